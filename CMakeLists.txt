@@ -1,0 +1,79 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensorcas VERSION 0.1.0 LANGUAGES CXX)
+
+include(CheckLanguage)
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(have_nvcc ON)
+else()
+  set(have_nvcc OFF)
+endif()
+
+option(TENSORCAS_CUDA "Build the CUDA path" ${have_nvcc})
+option(TENSORCAS_TESTS "Build the C++ tests and benchmarks" OFF)
+option(TENSORCAS_PYTHON "Build the Python module" OFF)
+option(TENSORCAS_WERROR "Treat warnings as errors" OFF)
+set(TENSORCAS_SANITIZE "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+if(TENSORCAS_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    # Machine code for Ampere and Hopper, and PTX for everything later.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  enable_language(CUDA)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake learns this in 3.25.2.
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  find_package(CUDAToolkit 12 REQUIRED)
+endif()
+
+if(TENSORCAS_SANITIZE)
+  set(sanitize -fsanitize=${TENSORCAS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitize}>")
+  add_link_options(${sanitize})
+endif()
+
+# What all of the project's own code is compiled with.
+add_library(tensorcas_settings INTERFACE)
+target_include_directories(tensorcas_settings INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                        ${PROJECT_SOURCE_DIR})
+target_compile_options(
+  tensorcas_settings
+  INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-semantic-interposition>"
+            # GCC 12 reports an impossible overlap inside std::string.
+            "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
+            "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TENSORCAS_WERROR}>>:-Werror>"
+            "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+
+add_subdirectory(kernels)
+add_subdirectory(store)
+add_subdirectory(tools/cli)
+if(TENSORCAS_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(TENSORCAS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()

@@ -1,0 +1,58 @@
+#pragma once
+
+// The one seam between a store and the place that holds its files. File names are chosen by the
+// store and look like "config" or "packs/1f3a"; no user text is ever part of one. Failures throw
+// IoError.
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tensorcas/buffer.h"
+
+namespace tensorcas {
+
+/// Streams one new file. Destroying it before publish() discards what was appended.
+class FileWriter {
+ public:
+  virtual ~FileWriter() = default;
+  virtual void append(ByteSpan bytes) = 0;
+  /// Makes the whole file visible at once. When this returns, the file survives power loss.
+  virtual void publish() = 0;
+};
+
+/// Reads one immutable file, from one thread at a time.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+  virtual std::uint64_t size() const = 0;
+  /// Returns the number of bytes read, which is short only at the end of the file.
+  virtual std::size_t read(std::uint64_t offset, MutableByteSpan into) = 0;
+  /// A hint that this range will be read soon.
+  virtual void prefetch(std::uint64_t /*offset*/, std::uint64_t /*size*/) {}
+};
+
+/// Must be safe to call from several threads at once.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The path or URL, for messages and to tell stores apart.
+  virtual std::string location() const = 0;
+
+  virtual std::unique_ptr<FileWriter> create(const std::string& name) = 0;
+  /// Creates the file atomically and durably, or returns false if it exists.
+  virtual bool put_if_absent(const std::string& name, ByteSpan bytes) = 0;
+  /// Null if there is no such file.
+  virtual std::unique_ptr<FileReader> open(const std::string& name) = 0;
+  /// The published entries directly in `folder` ("" is the top), in any order.
+  virtual std::vector<std::string> list(const std::string& folder) = 0;
+  /// Removing a file that does not exist succeeds.
+  virtual void remove(const std::string& name) = 0;
+};
+
+/// Files in a folder, which is created by the first write.
+std::shared_ptr<Backend> local_backend(const std::string& folder);
+
+}  // namespace tensorcas

@@ -1,0 +1,32 @@
+#pragma once
+
+// Hashing without a store. Each function waits for its result and is safe to call from any thread.
+// `threads` counts host threads; 0 means one for each core this process may use, at most 16.
+
+#include <span>
+#include <vector>
+
+#include "tensorcas/address.h"
+#include "tensorcas/buffer.h"
+#include "tensorcas/tensor.h"
+
+namespace tensorcas {
+
+/// Plain BLAKE3 of host memory of any length: what b3sum prints.
+Address blake3(ByteSpan bytes, int threads = 1);
+
+/// The address of every chunk of every buffer, in order. Buffers are hashed where they live, with
+/// one launch for all that share a device and a stream.
+std::vector<Address> hash_chunks(std::span<const ConstBuffer> buffers, int threads = 0,
+                                 const Hooks& hooks = {});
+
+/// The address that each buffer has as a storage.
+std::vector<Address> hash_storages(std::span<const ConstBuffer> buffers, int threads = 0,
+                                   const Hooks& hooks = {});
+
+/// Identifies a tensor's dtype, shape and values, whatever its strides, offset and device: the
+/// address of its contiguous copy. A tensor on a GPU must be contiguous already, and no tensor may
+/// be marked conjugated or negated.
+Address digest(const ConstTensor& tensor, int threads = 0, const Hooks& hooks = {});
+
+}  // namespace tensorcas

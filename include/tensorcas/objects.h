@@ -1,0 +1,103 @@
+#pragma once
+
+// The layer below snapshots, for clients with their own kinds of node. A Transaction or Reader
+// serves one thread at a time, should be short-lived, and must not be used across fork().
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorcas/address.h"
+#include "tensorcas/buffer.h"
+#include "tensorcas/node.h"
+#include "tensorcas/tensor.h"
+
+namespace tensorcas {
+
+struct Repository;
+
+/// A name is any UTF-8 text of 1 to 4096 bytes without NUL. Each client has its own `space`.
+struct Name {
+  std::string space{};
+  std::string text{};
+};
+
+/// What a name points at.
+struct NameRecord {
+  Name name{};
+  Address address{};
+  std::int64_t saved_at_ns = 0;  ///< Unix time by the writer's clock. For display only.
+  std::uint64_t logical_bytes = 0;
+  std::uint64_t stored_bytes = 0;  ///< What the save added to the store.
+  std::string meta = "{}";         ///< A JSON object of at most 64 KiB.
+};
+
+struct StorageSource {
+  ConstBuffer buffer{};
+  DType dtype{};  ///< Only chooses the codec.
+};
+
+/// Writes objects, then publishes them under a name. Destroying it before commit() discards them.
+class Transaction {
+ public:
+  Transaction(std::shared_ptr<const Repository> repository, Hooks hooks);
+  Transaction(Transaction&&) noexcept;
+  Transaction& operator=(Transaction&&) noexcept;
+  ~Transaction();
+
+  /// Returns the storages' addresses once it is done with the buffers. If a buffer changes during
+  /// the call, the storage holds some mix of old and new bytes, under the address of that mix.
+  std::vector<Address> put_storages(std::span<const StorageSource> sources);
+
+  /// Every child must have been put by this transaction. Putting known content again is cheap.
+  std::vector<Address> put_nodes(std::span<const Node> nodes);
+  Address put_node(const Node& node) { return put_nodes({&node, 1}).front(); }
+
+  /// Bytes of chunks that the store did not have, before encoding.
+  std::uint64_t new_bytes() const;
+
+  /// Points the name at `record.address`, durably and atomically, replacing any earlier target.
+  /// Returns the record with its time and stored_bytes filled in.
+  NameRecord commit(NameRecord record);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Asks for `into.size` bytes of a storage, starting at `offset`.
+struct StorageRead {
+  Address storage{};
+  std::uint64_t offset = 0;
+  MutableBuffer into{};
+  /// Set for host memory that was just allocated: it is then faulted in with huge pages.
+  bool untouched = false;
+};
+
+/// Reads objects and checks each against its checksum; throws CorruptError if one is damaged.
+class Reader {
+ public:
+  Reader(std::shared_ptr<const Repository> repository, Hooks hooks);
+  Reader(Reader&&) noexcept;
+  Reader& operator=(Reader&&) noexcept;
+  ~Reader();
+
+  /// Throws NotFoundError, with names that are near, if there is no such name.
+  NameRecord resolve(const Name& name);
+
+  std::vector<Node> nodes(std::span<const Address> addresses);
+  Node node(const Address& address) { return std::move(nodes({&address, 1}).front()); }
+
+  /// Waits until every buffer is filled, on a GPU too. After an error the buffers hold a mix of
+  /// their old bytes and correct new ones.
+  void read(std::span<const StorageRead> reads);
+  Bytes read_storage(const Address& storage);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tensorcas

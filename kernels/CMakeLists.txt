@@ -1,0 +1,12 @@
+add_library(tensorcas_cpu_kernels OBJECT cpu/blake3.cpp cpu/blake3_simd.cpp cpu/parallel.cpp
+                                         cpu/planes.cpp)
+target_link_libraries(tensorcas_cpu_kernels PUBLIC tensorcas_settings deps::highway Threads::Threads)
+# The kernels keep vectors in arrays, which needs their size at compile time.
+target_compile_definitions(
+  tensorcas_cpu_kernels
+  PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
+set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
+set(sources cuda/blake3.cu cuda/check.cpp cuda/chunk_lists.cu cuda/copy.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+set(TENSORCAS_CUDA_KERNEL_SOURCES ${sources} PARENT_SCOPE)
