@@ -1,0 +1,70 @@
+add_library(
+  tensorcas_store OBJECT
+  address.cpp
+  block_pool.cpp
+  catalog.cpp
+  checksum.cpp
+  chunk_map.cpp
+  chunk_writer.cpp
+  codec.cpp
+  config.cpp
+  hash.cpp
+  index/errors.cpp
+  index/index.cpp
+  index/index_file.cpp
+  index/index_home.cpp
+  index/table.cpp
+  layouts.cpp
+  load.cpp
+  local_backend.cpp
+  log.cpp
+  node_format.cpp
+  node_kinds.cpp
+  object_reader.cpp
+  object_writer.cpp
+  pack.cpp
+  pack_reader.cpp
+  pack_writer.cpp
+  posix.cpp
+  reader.cpp
+  repository.cpp
+  save.cpp
+  snapshot.cpp
+  store.cpp
+  tensor.cpp
+  text.cpp
+  transaction.cpp
+  wire.cpp)
+target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
+                                             deps::xxhash deps::zstd)
+
+set(sources cuda/download.cpp cuda/runtime.cpp cuda/upload.cpp)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+list(APPEND sources ${TENSORCAS_CUDA_KERNEL_SOURCES})
+set(TENSORCAS_CUDA_SOURCES ${sources} PARENT_SCOPE)
+
+if(TENSORCAS_CUDA)
+  add_library(tensorcas_gpu OBJECT ${sources})
+  # The static runtime looks for the driver on first use, so the library loads without one.
+  target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings CUDA::cudart_static)
+else()
+  add_library(tensorcas_gpu OBJECT no_cuda.cpp)
+  target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings)
+endif()
+
+set(parts tensorcas_cpu_kernels tensorcas_store tensorcas_gpu)
+
+# For the project's own programs, which then need no library path.
+add_library(tensorcas_static STATIC)
+target_link_libraries(tensorcas_static PUBLIC ${parts})
+
+add_library(tensorcas_core SHARED)
+add_library(tensorcas::core ALIAS tensorcas_core)
+target_link_libraries(tensorcas_core PRIVATE ${parts})
+target_compile_features(tensorcas_core PUBLIC cxx_std_20)
+target_include_directories(
+  tensorcas_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(tensorcas_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(tensorcas_core PROPERTIES OUTPUT_NAME tensorcas EXPORT_NAME core
+                                                VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace tensorcas {
+
+/// Page-aligned blocks of host memory, allocated on demand up to a limit and then reused. A forked
+/// child inherits none of their pages. The pool must outlive its blocks.
+class BlockPool {
+ public:
+  static constexpr std::size_t kBlockSize = std::size_t{4} << 20;
+  using Block = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+  /// The limit is rounded down to whole blocks, but is at least two.
+  explicit BlockPool(std::size_t max_bytes);
+  BlockPool(const BlockPool&) = delete;
+  BlockPool& operator=(const BlockPool&) = delete;
+  ~BlockPool();
+
+  /// Waits while every block is in use.
+  Block acquire();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::vector<std::byte*> free_;
+  std::size_t unallocated_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,161 @@
+#include "store/catalog.h"
+
+#include <fmt/core.h>
+
+#include <cerrno>
+
+#include "store/index/errors.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+/// Bounds the memory of catching up, and how long it holds the lock at a time.
+constexpr std::size_t kEntriesPerTransaction = 200'000;
+constexpr int kMaxRebuilds = 3;
+
+std::vector<PackEntry> table_or_nothing(Backend& backend, const PackRef& pack) {
+  try {
+    return read_pack_table(backend, pack);
+  } catch (const CorruptError&) {
+    return {};  // Its objects count as absent: loads report them, and saves write them again.
+  }
+}
+
+}  // namespace
+
+Catalog::Catalog(const Repository& repository)
+    : repository_(repository),
+      backend_(*repository.backend),
+      folder_(repository.index_home.folder()),
+      file_(folder_) {}
+
+NameRecord Catalog::resolve(const Name& name) {
+  if (auto record = query([&](Index& index) { return index.find(name); })) return *record;
+
+  const auto known = query([&](Index& index) {
+    std::vector<std::string> names;
+    index.for_each_name(name.space, [&](NameRecord record) {
+      names.push_back(std::move(record.name.text));
+      return true;
+    });
+    return names;
+  });
+  std::string hint = suggest(name.text, known);
+  if (hint.empty()) {
+    hint = known.empty() ? "; nothing is saved there" : "; the latest is " + quote(known.front());
+  }
+  throw NotFoundError(fmt::format("there is no {} in the store {}{}", quote(name.text),
+                                  quote(backend_.location()), hint));
+}
+
+void Catalog::commit(const std::function<std::vector<Change>()>& prepare) {
+  for (std::uint64_t lost = 0;;) {
+    refresh();
+    const std::uint64_t number = query([](Index& index) { return index.head().record; }) + 1;
+    if (number == lost) {
+      throw IoError(EAGAIN, fmt::format("{} in the store {} exists but cannot be read; try again",
+                                        log_file(number), quote(backend_.location())));
+    }
+    if (try_append(backend_, number, prepare())) break;
+    lost = number;
+  }
+  try {
+    refresh();
+    visit([](Index& /*index*/) {});
+  } catch (const std::exception&) {
+    // The commit stands. The next operation brings the index up to date.
+  }
+}
+
+void Catalog::visit(const std::function<void(Index&)>& body) {
+  for (int rebuilds = 0;;) {
+    try {
+      if (std::exchange(distrusted_, false)) {
+        refresh();
+        if (++rebuilds > kMaxRebuilds) throw IndexUnavailable("it keeps being damaged");
+        file_.discard();
+      }
+      if (!position_) position_ = catch_up();
+      bool current = false;
+      file_.read([&](Table& table) {
+        Index index(table);
+        current = index.head().record >= position_;  // Not so if someone else is rebuilding it.
+        if (current) body(index);
+      });
+      if (current) return;
+      refresh();
+    } catch (const IndexDamaged&) {
+      distrust_index();
+    } catch (const IndexUnavailable& error) {
+      if (!repository_.index_home.abandon(folder_)) {
+        throw IoError(EIO, fmt::format("cannot keep an index in {}: {}; set XDG_CACHE_HOME to a "
+                                       "writable folder on a local disk",
+                                       quote(folder_), error.what()));
+      }
+      folder_ = repository_.index_home.folder();
+      file_ = IndexFile(folder_);
+      rebuilds = 0;
+      refresh();
+    }
+  }
+}
+
+std::uint64_t Catalog::catch_up() {
+  Index::Head head;
+  file_.read([&](Table& table) { head = Index(table).head(); });
+  check_history(head);
+  const std::uint64_t known_last = head.record == 0 ? last_listed_record(backend_) : 0;
+
+  while (true) {
+    const std::vector<LoadedRecord> records = load_records(head.record, known_last);
+    if (records.empty()) return head.record;
+    file_.write([&](Table& table) {
+      Index index(table);
+      for (const LoadedRecord& loaded : records) {
+        if (loaded.record.number == index.head().record + 1) index.apply(loaded);
+      }
+      head = index.head();
+    });
+  }
+}
+
+/// An index can outlive its log, when a store is restored from a backup or made anew.
+void Catalog::check_history(const Index::Head& head) {
+  if (head.record == 0) return;
+  try {
+    const auto record = read_record(backend_, head.record);
+    if (!record || record->checksum != head.record_checksum) {
+      throw IndexDamaged("it belongs to another history");
+    }
+  } catch (const CorruptError&) {
+    // The index has what the damaged record said, which keeps the store readable.
+  }
+}
+
+std::vector<LoadedRecord> Catalog::load_records(std::uint64_t after, std::uint64_t known_last) {
+  std::vector<LoadedRecord> records;
+  for (std::size_t entries = 0; entries < kEntriesPerTransaction;) {
+    const std::uint64_t number = after + records.size() + 1;
+    auto record = read_record(backend_, number);
+    if (!record) {
+      if (number > known_last && !backend_.open(log_file(number + 1))) break;
+      record = read_record(backend_, number);  // Both may have been committed since the first look.
+    }
+    if (!record) {
+      throw CorruptError(fmt::format(
+          "in the store {}, {} is missing though later records exist; restore it from a backup",
+          quote(backend_.location()), log_file(number)));
+    }
+    LoadedRecord& loaded = records.emplace_back(LoadedRecord{std::move(*record)});
+    entries += loaded.record.changes.size() + 1;
+    for (const Change& change : loaded.record.changes) {
+      if (const auto* add = std::get_if<AddPack>(&change)) {
+        entries += loaded.tables.emplace_back(table_or_nothing(backend_, add->pack)).size();
+      }
+    }
+  }
+  return records;
+}
+
+}  // namespace tensorcas

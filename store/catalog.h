@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <type_traits>
+
+#include "store/index/index.h"
+#include "store/index/index_file.h"
+#include "store/repository.h"
+
+namespace tensorcas {
+
+/// The state of a store, for one operation: the log, seen through an index that it keeps up to
+/// date, and rebuilds or moves when that fails. Not thread-safe.
+class Catalog {
+ public:
+  explicit Catalog(const Repository& repository);
+
+  /// Returns ask(index), on a state no older than the first query or the last refresh(). `ask` may
+  /// run more than once. It holds a lock, so it must be brief and do no I/O.
+  template <class Ask>
+  auto query(const Ask& ask) {
+    std::optional<std::invoke_result_t<Ask, Index&>> answer;
+    visit([&](Index& index) { answer.emplace(ask(index)); });
+    return std::move(answer).value();
+  }
+
+  /// Throws NotFoundError, with names that are near.
+  NameRecord resolve(const Name& name);
+
+  /// Makes the next query catch up with the log.
+  void refresh() { position_.reset(); }
+  /// Makes the next query rebuild the index.
+  void distrust_index() { distrusted_ = true; }
+
+  /// Appends one record to the log. `prepare` gives its changes after looking at the catalog, and
+  /// runs again whenever another writer commits first, so what it saw still holds at the commit.
+  void commit(const std::function<std::vector<Change>()>& prepare);
+
+ private:
+  void visit(const std::function<void(Index&)>& body);
+  std::uint64_t catch_up();
+  void check_history(const Index::Head& head);
+  std::vector<LoadedRecord> load_records(std::uint64_t after, std::uint64_t known_last);
+
+  const Repository& repository_;
+  Backend& backend_;
+  std::string folder_;
+  IndexFile file_;
+  std::optional<std::uint64_t> position_;
+  bool distrusted_ = false;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,55 @@
+#include "store/chunk_map.h"
+
+#include <algorithm>
+#include <map>
+
+#include "store/node_kinds.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+
+ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers) {
+  std::size_t total_chunks = 0;
+  for (const ConstBuffer& buffer : buffers) {
+    check_buffer(buffer.data, buffer.size);
+    total_bytes_ += sizes_.emplace_back(buffer.size);
+    total_chunks += chunk_count(buffer.size);
+  }
+  addresses_.resize(total_chunks);
+
+  std::map<std::pair<Device, Stream>, Place> places;
+  Address* address = addresses_.data();
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    const auto [data, size, device, given_stream] = buffers[i];
+    if (size == 0) continue;
+    const Stream stream = device.is_cuda() ? given_stream : Stream{};
+    Place& place = places.try_emplace({device, stream}, Place{device, stream}).first->second;
+    place.buffers.push_back(buffers[i]);
+    for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
+      const ByteSpan bytes(static_cast<const std::byte*>(data) + offset,
+                           std::min<std::uint64_t>(size - offset, kChunkSize));
+      place.chunks.push_back({bytes, i, address++});
+    }
+  }
+  for (auto& [where, place] : places) places_.push_back(std::move(place));
+}
+
+std::vector<Node> ChunkMap::storage_nodes() const {
+  std::vector<Node> nodes;
+  nodes.reserve(sizes_.size());
+  std::span<const Address> rest = addresses_;
+  for (const std::uint64_t size : sizes_) {
+    nodes.push_back(storage_node(size, rest.first(chunk_count(size))));
+    rest = rest.subspan(chunk_count(size));
+  }
+  return nodes;
+}
+
+void check_buffer(const void* data, std::uint64_t size) {
+  if (data == nullptr && size > 0) {
+    throw InvalidArgumentError("a buffer of " + std::to_string(size) +
+                               " bytes has a null pointer; allocate it first");
+  }
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/parallel.h"
+#include "tensorcas/address.h"
+#include "tensorcas/buffer.h"
+#include "tensorcas/node.h"
+
+namespace tensorcas {
+
+/// Some buffers cut into chunks, and sorted by where they live.
+class ChunkMap {
+ public:
+  struct Chunk {
+    ByteSpan bytes;  ///< On its place's device.
+    std::size_t buffer;
+    Address* address;  ///< For the caller to fill in.
+  };
+
+  /// The host, or one stream of one GPU. It has at least one chunk.
+  struct Place {
+    Device device;
+    Stream stream;
+    std::vector<ConstBuffer> buffers{};
+    std::vector<Chunk> chunks{};
+  };
+
+  explicit ChunkMap(std::span<const ConstBuffer> buffers);
+  ChunkMap(const ChunkMap&) = delete;
+  ChunkMap& operator=(const ChunkMap&) = delete;
+
+  /// The host comes first, so that its work overlaps the hashing on the GPUs.
+  const std::vector<Place>& places() const { return places_; }
+  std::uint64_t total_bytes() const { return total_bytes_; }
+
+  // Once the addresses are filled in:
+  const std::vector<Address>& addresses() const { return addresses_; }
+  std::vector<Node> storage_nodes() const;
+
+ private:
+  std::vector<std::uint64_t> sizes_;
+  std::vector<Address> addresses_;
+  std::vector<Place> places_;
+  std::uint64_t total_bytes_ = 0;
+};
+
+/// Throws InvalidArgumentError for a null pointer with a size.
+void check_buffer(const void* data, std::uint64_t size);
+
+/// Cuts `count` items into runs of at most `max_items` whose sizes add up to at most `max_bytes`.
+template <class SizeOf>
+std::vector<kernels::Range> runs_of(std::size_t count, std::uint64_t max_bytes,
+                                    std::size_t max_items, const SizeOf& size_of) {
+  std::vector<kernels::Range> runs;
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    bytes += size_of(i);
+    if (runs.empty() || bytes > max_bytes || i - runs.back().begin == max_items) {
+      runs.push_back({i, i});
+      bytes = size_of(i);
+    }
+    ++runs.back().end;
+  }
+  return runs;
+}
+
+template <class T>
+std::span<T> slice(std::span<T> items, kernels::Range range) {
+  return items.subspan(range.begin, range.end - range.begin);
+}
+
+}  // namespace tensorcas

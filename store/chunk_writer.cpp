@@ -1,0 +1,151 @@
+#include "store/chunk_writer.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/blake3.h"
+
+namespace tensorcas {
+namespace {
+
+/// How many addresses to look up under one lock.
+constexpr std::size_t kLookupBatch = 1024;
+
+/// Runs that fit a core's cache, so that small chunks share a lookup.
+template <class Item>
+std::vector<kernels::Range> cache_sized_runs(std::span<const Item> items) {
+  return runs_of(items.size(), kChunkSize, kLookupBatch,
+                 [&](std::size_t i) { return items[i].bytes.size(); });
+}
+
+template <class Item>
+std::uint64_t bytes_in(std::span<const Item> items) {
+  std::uint64_t bytes = 0;
+  for (const Item& item : items) bytes += item.bytes.size();
+  return bytes;
+}
+
+std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks) {
+  std::vector<Address> addresses;
+  addresses.reserve(chunks.size());
+  for (const ChunkMap::Chunk& chunk : chunks) addresses.push_back(*chunk.address);
+  return addresses;
+}
+
+std::vector<StagedChunk> copy_and_hash(std::span<const ChunkMap::Chunk> chunks, std::byte* copy) {
+  std::vector<StagedChunk> staged;
+  for (const ChunkMap::Chunk& chunk : chunks) {
+    const ByteSpan bytes(copy, chunk.bytes.size());
+    std::memcpy(copy, chunk.bytes.data(), bytes.size());
+    staged.push_back({&chunk, kernels::blake3(bytes), bytes});
+    copy += bytes.size();
+  }
+  return staged;
+}
+
+}  // namespace
+
+ChunkWriter::ChunkWriter(const Repository& repository, ObjectWriter& objects, Progress& progress,
+                         std::vector<Elements> elements)
+    : repository_(repository),
+      objects_(objects),
+      progress_(progress),
+      elements_(std::move(elements)) {}
+
+void ChunkWriter::put(const ChunkMap& map, const Hooks& hooks) {
+  progress_.expect(map.total_bytes());
+  const auto gpus = hash_on_gpus(map, hooks);
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    if (gpus[i]) {
+      put_from_gpu(map.places()[i].chunks, *gpus[i]);
+    } else {
+      put_from_host(map.places()[i].chunks);
+    }
+  }
+}
+
+void ChunkWriter::put_from_host(Chunks chunks) {
+  struct Worker {
+    Scratchpad copy{kChunkSize};
+    // A stored chunk is best hashed in place, and a new one copied first. Neighbours tend to agree.
+    bool last_was_new = true;
+  };
+  constexpr std::size_t kRunsPerTask = 4;
+  std::vector<Worker> workers(repository_.options.threads);
+  const auto runs = cache_sized_runs(chunks);
+  kernels::parallel_ranges(
+      runs.size(), kRunsPerTask, repository_.options.threads, [&](kernels::Range task, int index) {
+        Worker& worker = workers[index];
+        for (const kernels::Range range : slice(std::span(runs), task)) {
+          const Chunks run = slice(chunks, range);
+          if (worker.last_was_new || !all_stored(run)) {
+            worker.last_was_new = put_staged(copy_and_hash(run, worker.copy.data()), index);
+          }
+          progress_.advance(bytes_in(run), index);
+        }
+      });
+}
+
+bool ChunkWriter::all_stored(Chunks chunks) {
+  for (const ChunkMap::Chunk& chunk : chunks) *chunk.address = kernels::blake3(chunk.bytes);
+  const auto missing = objects_.missing(addresses_of(chunks));
+  return std::count(missing.begin(), missing.end(), 1) == 0;
+}
+
+void ChunkWriter::put_from_gpu(Chunks chunks, GpuChunks& gpu) {
+  const auto download = [&](std::span<const std::uint8_t> flags) {
+    gpu.download(flags, repository_.gpu_batch_size(), [&](auto batch) { put_batch(batch); });
+  };
+  gpu.collect_addresses();
+  std::vector<std::uint8_t> flags = missing_once(chunks);
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (flags[i] == 0) progress_.advance(chunks[i].bytes.size());
+  }
+  download(flags);
+
+  // If a chunk changed between its two hashes, its twins still have an address that nobody wrote.
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    flags[i] = objects_.holds_all({chunks[i].address, 1}) ? 0 : 1;
+    if (flags[i] != 0) progress_.expect(chunks[i].bytes.size());
+  }
+  download(flags);
+}
+
+/// Flags the first chunk with each address that is missing.
+std::vector<std::uint8_t> ChunkWriter::missing_once(Chunks chunks) {
+  std::vector<std::uint8_t> flags;
+  std::unordered_set<Address> flagged;
+  while (!chunks.empty()) {
+    const auto addresses = addresses_of(chunks.first(std::min(chunks.size(), kLookupBatch)));
+    const auto missing = objects_.missing(addresses);
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      flags.push_back(missing[i] != 0 && flagged.insert(addresses[i]).second ? 1 : 0);
+    }
+    chunks = chunks.subspan(addresses.size());
+  }
+  return flags;
+}
+
+void ChunkWriter::put_batch(std::span<const StagedChunk> batch) {
+  const auto runs = cache_sized_runs(batch);
+  kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t i, int worker) {
+    put_staged(slice(batch, runs[i]), worker);
+    progress_.advance(bytes_in(slice(batch, runs[i])), worker);
+  });
+}
+
+bool ChunkWriter::put_staged(std::span<const StagedChunk> staged, int worker) {
+  std::vector<Address> addresses;
+  addresses.reserve(staged.size());
+  for (const StagedChunk& chunk : staged)
+    addresses.push_back(*chunk.source->address = chunk.address);
+  const auto claimed = objects_.claim(addresses);
+  for (std::size_t i = 0; i < staged.size(); ++i) {
+    if (claimed[i] == 0) continue;
+    objects_.write(addresses[i], Form::kChunk, staged[i].bytes, elements_[staged[i].source->buffer],
+                   worker);
+  }
+  return std::count(claimed.begin(), claimed.end(), 1) != 0;
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,125 @@
+#include "store/cuda/runtime.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "store/gpu.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+namespace {
+
+using kernels::check;
+
+/// Cleans up on a device. A failure here follows an earlier one that was reported, or means that
+/// the process is exiting.
+template <class Cleanup>
+void quietly_on(Device device, const Cleanup& cleanup) noexcept {
+  try {
+    const OnDevice scope(device);
+    check(cleanup(), "cleaning up");
+  } catch (const std::exception&) {
+    return;
+  }
+}
+
+struct PinnedPool {
+  std::mutex mutex;
+  std::map<std::size_t, std::vector<std::byte*>> free;
+};
+
+}  // namespace
+
+int cuda_device_count() noexcept {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+std::shared_ptr<void> allocate_on_gpu(std::uint64_t bytes, Device device) {
+  const OnDevice scope(device);
+  void* memory = nullptr;
+  check(cudaMalloc(&memory, bytes), "allocating a tensor");
+  return {memory, [device](void* owned) { quietly_on(device, [&] { return cudaFree(owned); }); }};
+}
+
+OnDevice::OnDevice(Device device) : current_(device.ordinal()) {
+  const std::string doing = "selecting " + device.str();
+  check(cudaGetDevice(&previous_), doing.c_str());
+  check(cudaSetDevice(current_), doing.c_str());
+}
+
+OnDevice::~OnDevice() {
+  if (previous_ != current_) cudaSetDevice(previous_);
+}
+
+std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
+  static auto& pool = *new PinnedPool;  // Never destroyed: CUDA may be gone by then.
+  const auto give_back = [bytes](std::byte* memory) {
+    const std::lock_guard lock(pool.mutex);
+    pool.free[bytes].push_back(memory);
+  };
+  void* memory = nullptr;
+  if (const std::lock_guard lock(pool.mutex); !pool.free[bytes].empty()) {
+    memory = pool.free[bytes].back();
+    pool.free[bytes].pop_back();
+  }
+  if (memory == nullptr) {
+    check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable), "allocating pinned memory");
+  }
+  return {static_cast<std::byte*>(memory), give_back};
+}
+
+Event::Event() : event_(nullptr, cudaEventDestroy) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  event_.reset(event);
+}
+
+void Event::record(cudaStream_t stream) {
+  check(cudaEventRecord(event_.get(), stream), "recording an event");
+}
+
+void Event::wait() { check(cudaEventSynchronize(event_.get()), "waiting for a copy"); }
+
+Queue::Queue(Device device, Stream stream, const Hooks& hooks)
+    : device_(device), stream_(static_cast<cudaStream_t>(stream.handle)), hooks_(hooks) {
+  const OnDevice scope(device_);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream_, &capture), "inspecting the stream");
+  if (capture != cudaStreamCaptureStatusNone) {
+    throw InvalidArgumentError("the stream on " + device_.str() +
+                               " is capturing a CUDA graph; call tensorcas outside the capture");
+  }
+}
+
+Queue::~Queue() {
+  quietly_on(device_, [&] { return cudaStreamSynchronize(stream_); });
+}
+
+void Queue::wait() { check(cudaStreamSynchronize(stream_), "waiting for the stream"); }
+
+void* Queue::allocate_bytes(std::size_t bytes) {
+  bytes = std::max<std::size_t>(bytes, 1);
+  if (hooks_.allocate) {
+    if (!memory_.emplace_back(hooks_.allocate(bytes, device_, Stream{stream_}))) {
+      throw DeviceError("the allocate hook gave no memory on " + device_.str() +
+                        "; free some, or lower device_budget");
+    }
+    return memory_.back().get();
+  }
+  void* memory = nullptr;
+  check(cudaMallocAsync(&memory, bytes, stream_), "allocating scratch memory");
+  memory_.emplace_back(memory, [device = device_, stream = stream_](void* owned) {
+    quietly_on(device, [&] { return cudaFreeAsync(owned, stream); });
+  });
+  return memory;
+}
+
+void Queue::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "copying between host and device");
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,87 @@
+#pragma once
+
+// Owners for the CUDA runtime's resources. No destructor throws.
+
+#include <cuda_runtime.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/cuda/kernels.h"
+#include "tensorcas/buffer.h"
+
+namespace tensorcas {
+
+/// Makes a device current for a scope.
+class OnDevice {
+ public:
+  explicit OnDevice(Device device);
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+  ~OnDevice();
+
+ private:
+  int previous_ = 0;
+  int current_;
+};
+
+/// Page-locked host memory from a pool that lasts as long as the process: pinning is slow, and
+/// unpinning waits for every stream of the device.
+std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes);
+
+/// Belongs to the device that is current when it is made.
+class Event {
+ public:
+  Event();
+  void record(cudaStream_t stream);
+  /// Returns at once if nothing was recorded.
+  void wait();
+
+ private:
+  std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> event_;
+};
+
+/// One operation's use of the caller's stream. It owns the device memory that its work needs, and
+/// its destructor waits for that work, so declare it after any host memory that the work touches.
+/// Its device must be current when a method is called.
+class Queue {
+ public:
+  Queue(Device device, Stream stream, const Hooks& hooks);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  Device device() const { return device_; }
+  cudaStream_t stream() const { return stream_; }
+
+  template <class T>
+  T* allocate(std::size_t count) {
+    return static_cast<T*>(allocate_bytes(count * sizeof(T)));
+  }
+  kernels::Scratch scratch() {
+    return [this](std::size_t bytes) { return allocate_bytes(bytes); };
+  }
+
+  template <class T>
+  void to_device(T* device, const T* host, std::size_t count) {
+    copy(device, host, count * sizeof(T), cudaMemcpyHostToDevice);
+  }
+  template <class T>
+  void to_host(T* host, const T* device, std::size_t count) {
+    copy(host, device, count * sizeof(T), cudaMemcpyDeviceToHost);
+  }
+
+  void wait();
+
+ private:
+  void* allocate_bytes(std::size_t bytes);
+  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
+
+  Device device_;
+  cudaStream_t stream_;
+  const Hooks& hooks_;
+  std::vector<std::shared_ptr<void>> memory_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,73 @@
+#pragma once
+
+// All that the store asks of a GPU. The build picks the implementation: cuda/ or no_cuda.cpp.
+// Work goes on the caller's stream, and destructors wait for it.
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/chunk_map.h"
+
+namespace tensorcas {
+
+/// The most chunks or pieces that cross the bus in one batch.
+inline constexpr std::size_t kMaxBatchItems = 8192;
+
+/// A private copy of a chunk in host memory, with the hash of that very copy.
+struct StagedChunk {
+  const ChunkMap::Chunk* source;
+  Address address;
+  ByteSpan bytes;
+};
+
+/// The chunks of one place on a GPU.
+class GpuChunks {
+ public:
+  virtual ~GpuChunks() = default;
+
+  /// Waits for the hashes, and fills in each chunk's address.
+  virtual void collect_addresses() = 0;
+
+  /// Brings the chunks whose flag is set to the host, and passes them to `consume` in batches of
+  /// at most `batch_size` bytes, each while the next is on its way.
+  virtual void download(std::span<const std::uint8_t> flags, std::size_t batch_size,
+                        const std::function<void(std::span<const StagedChunk>)>& consume) = 0;
+};
+
+/// Starts hashing and returns. The arguments must outlive the result.
+std::unique_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& hooks);
+
+/// hash_on_gpu() for each place; null for the host.
+inline std::vector<std::unique_ptr<GpuChunks>> hash_on_gpus(const ChunkMap& map,
+                                                            const Hooks& hooks) {
+  std::vector<std::unique_ptr<GpuChunks>> started;
+  for (const ChunkMap::Place& place : map.places()) {
+    started.push_back(place.device.is_cuda() ? hash_on_gpu(place, hooks) : nullptr);
+  }
+  return started;
+}
+
+/// Moves batches of small pieces to their places on one GPU, each while the next is being filled.
+class GpuUpload {
+ public:
+  /// Writes piece i of a batch to targets[i], which is host memory.
+  using Fill = std::function<void(std::span<std::byte* const> targets)>;
+
+  virtual ~GpuUpload() = default;
+
+  /// Each destination has at most kChunkSize bytes, and together they fit the batch size.
+  virtual void send(std::span<const MutableByteSpan> destinations, const Fill& fill) = 0;
+  virtual void finish() = 0;
+};
+
+/// `hooks` must outlive the result.
+std::unique_ptr<GpuUpload> upload_to_gpu(Device device, Stream stream, std::size_t batch_size,
+                                         const Hooks& hooks);
+
+/// Memory that is not tied to a stream.
+std::shared_ptr<void> allocate_on_gpu(std::uint64_t bytes, Device device);
+
+}  // namespace tensorcas

@@ -1,0 +1,205 @@
+#include "store/index/index_file.h"
+
+#include <fcntl.h>
+#include <lmdb.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <filesystem>
+#include <thread>
+
+#include "store/index/errors.h"
+
+namespace tensorcas {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
+constexpr std::uint64_t kLayoutVersion = 1;
+constexpr const char* kDataFile = "data.mdb";
+constexpr const char* kSealFile = "seal";
+constexpr auto kLockTimeout = 10s;
+
+using Transaction = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
+
+Transaction begin(MDB_env* environment, unsigned flags) {
+  MDB_txn* transaction = nullptr;
+  check_index(mdb_txn_begin(environment, nullptr, flags, &transaction));
+  return {transaction, mdb_txn_abort};
+}
+
+void check_call(bool succeeded) {
+  if (!succeeded) check_index(errno == 0 ? EIO : errno);
+}
+
+std::uint64_t nanoseconds(const timespec& time) {
+  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
+}
+
+FileDescriptor open_folder(const std::filesystem::path& folder) {
+  constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW;
+  FileDescriptor fd(open(folder.c_str(), kFlags));
+  if (!fd && errno == ENOENT) {
+    std::error_code ignored;
+    std::filesystem::create_directories(folder.parent_path(), ignored);
+    check_call(mkdir(folder.c_str(), 0755) == 0 || errno == EEXIST);
+    fd = FileDescriptor(open(folder.c_str(), kFlags));
+  }
+  struct stat status {};
+  check_call(fd && fstat(fd.get(), &status) == 0);
+  if (status.st_uid != geteuid()) throw IndexUnavailable("it belongs to another user");
+  return fd;
+}
+
+}  // namespace
+
+class IndexFile::Lock {
+ public:
+  Lock(int fd, int mode) : fd_(fd) {
+    auto pause = 20us;
+    for (auto waited = 0us; flock(fd, mode | LOCK_NB) != 0; waited += pause) {
+      check_call(errno == EWOULDBLOCK || errno == EINTR);
+      if (waited > kLockTimeout) throw IndexUnavailable("a stopped process holds its lock");
+      pause = std::min<std::chrono::microseconds>(2 * pause, 2ms);
+      std::this_thread::sleep_for(pause);
+    }
+  }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  // Closing would not unlock while a forked child has a copy of the descriptor.
+  ~Lock() { flock(fd_, LOCK_UN); }
+
+ private:
+  int fd_;
+};
+
+void IndexFile::read(const std::function<void(Table&)>& body) {
+  for (const int mode : {LOCK_SH, LOCK_EX}) {
+    const Lock held = lock(mode);
+    if (!connect()) {
+      if (mode == LOCK_SH) continue;
+      replace();
+    }
+    const Transaction transaction = begin(environment_.get(), MDB_RDONLY);
+    Table table(transaction.get());
+    return body(table);
+  }
+}
+
+void IndexFile::write(const std::function<void(Table&)>& body) {
+  const Lock held = lock(LOCK_EX);
+  if (!connect()) replace();
+  while (true) {
+    try {
+      return commit(body);
+    } catch (const Table::Full&) {
+      headroom_ *= 2;
+      open_environment();
+    }
+  }
+}
+
+void IndexFile::discard() {
+  const std::optional<Stamp> suspect = connected_;
+  const Lock held = lock(LOCK_EX);
+  const std::optional<Stamp> current = stamp();
+  if (!suspect || !current || suspect->inode == current->inode) replace();
+}
+
+IndexFile::Lock IndexFile::lock(int mode) {
+  struct stat status {};
+  if (!folder_fd_ || fstat(folder_fd_.get(), &status) != 0 || status.st_nlink == 0) {
+    folder_fd_ = open_folder(folder_);
+  }
+  return {folder_fd_.get(), mode};
+}
+
+std::optional<IndexFile::Stamp> IndexFile::stamp() const {
+  struct stat status {};
+  if (fstatat(folder_fd_.get(), kDataFile, &status, AT_SYMLINK_NOFOLLOW) != 0) return std::nullopt;
+  return Stamp{kLayoutVersion, status.st_ino, static_cast<std::uint64_t>(status.st_size),
+               nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
+bool IndexFile::connect() {
+  const std::optional<Stamp> current = stamp();
+  if (current && current == connected_) return true;
+
+  Stamp sealed{};
+  const FileDescriptor fd(openat(folder_fd_.get(), kSealFile, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd || ::read(fd.get(), &sealed, sizeof sealed) != sizeof sealed || current != sealed) {
+    return false;
+  }
+  open_environment();
+  return true;
+}
+
+void IndexFile::open_environment() {
+  environment_.reset();
+  connected_.reset();
+  MDB_env* opened = nullptr;
+  check_index(mdb_env_create(&opened));
+  std::shared_ptr<MDB_env> environment(opened, mdb_env_close);
+  mdb_env_set_assert(opened, [](MDB_env*, const char* message) { throw IndexDamaged(message); });
+  check_index(mdb_env_set_mapsize(opened, stamp().value_or(Stamp{}).size + headroom_));
+  // A power cut may undo the last transaction, which the log then replays.
+  check_index(mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
+                           MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOMETASYNC, 0644));
+
+  int fd = -1;
+  struct stat status {};
+  check_index(mdb_env_get_fd(opened, &fd));
+  check_call(fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 && fstat(fd, &status) == 0);
+  const std::optional<Stamp> current = stamp();
+  if (!current || current->inode != status.st_ino) {
+    throw IndexDamaged("its folder was replaced while in use");
+  }
+  environment_ = std::move(environment);
+  connected_ = current;
+}
+
+void IndexFile::replace() {
+  for (const char* name : {kSealFile, kDataFile}) {
+    check_call(unlinkat(folder_fd_.get(), name, 0) == 0 || errno == ENOENT);
+  }
+  open_environment();
+  commit([](Table& table) { table.initialise(); });
+}
+
+void IndexFile::commit(const std::function<void(Table&)>& body) {
+  Transaction transaction = begin(environment_.get(), 0);
+  {
+    Table table(transaction.get());
+    body(table);
+  }
+  const int status = mdb_txn_commit(transaction.release());
+  if (status == MDB_MAP_FULL) throw Table::Full();
+  check_index(status);
+  seal();
+}
+
+void IndexFile::seal() {
+  // A damaged offset or length within a page then points at zeros, not past the end of the file.
+  constexpr std::uint64_t kPadding = 2 * Table::kMaxValueSize;
+  MDB_envinfo info{};
+  MDB_stat statistics{};
+  int fd = -1;
+  check_index(mdb_env_info(environment_.get(), &info));
+  check_index(mdb_env_stat(environment_.get(), &statistics));
+  check_index(mdb_env_get_fd(environment_.get(), &fd));
+  const std::uint64_t size = (info.me_last_pgno + 1) * statistics.ms_psize + kPadding;
+  check_call(ftruncate(fd, static_cast<off_t>(size)) == 0);
+
+  connected_ = stamp();
+  const Stamp sealed = connected_.value_or(Stamp{});
+  const FileDescriptor file(openat(folder_fd_.get(), kSealFile,
+                                   O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644));
+  check_call(file && ::write(file.get(), &sealed, sizeof sealed) == sizeof sealed);
+}
+
+}  // namespace tensorcas

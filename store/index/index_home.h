@@ -1,0 +1,32 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+namespace tensorcas {
+
+/// Chooses the folder for a store's index. It prefers the store's own, then one in the user's
+/// cache, and last a temporary one that goes away with this object. Thread-safe.
+class IndexHome {
+ public:
+  /// `may_use_store` says that `location` is a folder which this process may write to.
+  IndexHome(const std::string& location, bool may_use_store);
+  IndexHome(const IndexHome&) = delete;
+  IndexHome& operator=(const IndexHome&) = delete;
+  ~IndexHome();
+
+  const std::string& folder() const { return candidates_[current_]; }
+
+  /// Moves on from a folder that failed. Returns false if it was the last.
+  bool abandon(const std::string& folder);
+
+ private:
+  std::vector<std::string> candidates_;
+  std::atomic<std::size_t> current_ = 0;
+  pid_t owner_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,120 @@
+#include "store/index/table.h"
+
+#include <lmdb.h>
+
+#include "store/checksum.h"
+#include "store/index/errors.h"
+#include "store/wire.h"
+
+namespace tensorcas {
+namespace {
+
+MDB_val to_lmdb(ByteSpan bytes) { return {bytes.size(), const_cast<std::byte*>(bytes.data())}; }
+ByteSpan from_lmdb(MDB_val value) {
+  return {static_cast<std::byte*>(value.mv_data), value.mv_size};
+}
+
+bool is_linked(std::string_view key) { return key.front() != Table::kUnlinkedPrefix; }
+
+std::uint64_t entry_checksum(std::string_view key, ByteSpan body) {
+  return checksum(body, checksum(as_bytes(key)));
+}
+
+void expect(bool condition) {
+  if (!condition) throw IndexDamaged("an entry is damaged or missing");
+}
+
+void check_write(int status) {
+  if (status == MDB_MAP_FULL) throw Table::Full();
+  check_index(status);
+}
+
+}  // namespace
+
+Table::Table(MDB_txn* transaction) {
+  MDB_dbi database = 0;
+  check_index(mdb_dbi_open(transaction, nullptr, 0, &database));
+  check_index(mdb_cursor_open(transaction, database, &cursor_));
+}
+
+Table::~Table() { mdb_cursor_close(cursor_); }
+
+std::optional<ByteSpan> Table::get(std::string_view key) {
+  const auto entry = is_linked(key) ? predecessor(key, true) : seek(MDB_SET_KEY, key);
+  if (!entry || entry->key != key) return std::nullopt;
+  return entry->value;
+}
+
+void Table::put(std::string_view key, ByteSpan value) {
+  if (!is_linked(key)) return write(key, {}, value);
+  const Entry before = predecessor(key, true);
+  const std::string next(before.next);
+  if (before.key != key) write(std::string(before.key), key, before.value);
+  write(key, next, value);
+}
+
+void Table::erase(std::string_view key) {
+  if (!get(key)) return;
+  const auto entry = seek(MDB_GET_CURRENT);
+  expect(entry.has_value());
+  const std::string next(entry->next);
+  check_write(mdb_cursor_del(cursor_, 0));
+  if (!is_linked(key)) return;
+  const Entry before = predecessor(key, false);
+  write(std::string(before.key), next, before.value);
+}
+
+void Table::scan(std::string_view prefix,
+                 const std::function<bool(std::string_view, ByteSpan)>& visit) {
+  if (!is_linked(prefix)) {
+    auto entry = seek(MDB_SET_RANGE, prefix);
+    while (entry && entry->key.starts_with(prefix) && visit(entry->key, entry->value)) {
+      entry = seek(MDB_NEXT);
+    }
+    return;
+  }
+  for (std::string_view next = predecessor(prefix, false).next; next.starts_with(prefix);) {
+    const auto entry = seek(MDB_NEXT);
+    expect(entry && entry->key == next);
+    if (!visit(entry->key, entry->value)) return;
+    next = entry->next;
+  }
+}
+
+std::optional<Table::Entry> Table::seek(int operation, std::string_view key) {
+  MDB_val found = to_lmdb(as_bytes(key));
+  MDB_val data{};
+  const int status = mdb_cursor_get(cursor_, &found, &data, static_cast<MDB_cursor_op>(operation));
+  if (status == MDB_NOTFOUND) return std::nullopt;
+  check_index(status);
+
+  expect(data.mv_size > sizeof(std::uint64_t) && data.mv_size <= kMaxValueSize);
+  WireReader in(from_lmdb(data), "the index");
+  const auto stored_checksum = in.get<std::uint64_t>();
+  const ByteSpan body = in.rest();
+  key = as_text(from_lmdb(found));
+  expect(entry_checksum(key, body) == stored_checksum);
+  WireReader fields(body, "the index");
+  return Entry{key, as_text(fields.sized()), fields.rest()};
+}
+
+Table::Entry Table::predecessor(std::string_view key, bool inclusive) {
+  auto entry = seek(MDB_SET_RANGE, key);
+  if (entry && inclusive && entry->key == key) return *entry;
+  entry = seek(entry ? MDB_PREV : MDB_LAST);
+  expect(entry && is_linked(entry->key) && entry->key < key);
+  expect(entry->next.empty() || entry->next > key || (!inclusive && entry->next == key));
+  return *entry;
+}
+
+void Table::write(std::string_view key, std::string_view next, ByteSpan value) {
+  WireWriter out;
+  Bytes entry = out.put(std::uint64_t{0}).text(next).raw(value).take();
+  const std::uint64_t sum = entry_checksum(key, ByteSpan(entry).subspan(sizeof sum));
+  std::memcpy(entry.data(), &sum, sizeof sum);
+  MDB_val lmdb_key = to_lmdb(as_bytes(key));
+  MDB_val data = to_lmdb(entry);
+  check_write(mdb_cursor_put(cursor_, &lmdb_key, &data, 0));
+}
+
+}  // namespace tensorcas

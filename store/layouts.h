@@ -1,0 +1,40 @@
+#pragma once
+
+// Reasoning about where tensors lie in memory.
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tensorcas/store.h"
+
+namespace tensorcas {
+
+/// Throws InvalidArgumentError unless the tensor lies within `storage_size` bytes.
+void check_bounds(const KeyPath& key, const Layout& layout, std::uint64_t storage_size);
+
+/// Copies the values of one host tensor into another of the same dtype and shape.
+void copy_values(const Layout& from, const void* from_storage, const Layout& to, void* to_storage);
+
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+/// Returns the part of their common storage that the tensors reach, and counts their offsets from
+/// its start instead. It starts early if that keeps the widest element aligned.
+ByteRange trim(std::span<Layout* const> layouts);
+
+/// Tensors sorted into groups that share memory.
+struct AliasGroups {
+  /// The trimmed bytes of each group, in the order of their first tensors.
+  std::vector<StorageSource> storages;
+  /// For each tensor: its group, and its layout within that group's bytes.
+  std::vector<std::uint32_t> group_of;
+  std::vector<Layout> layouts;
+};
+
+/// Tensors share memory if they have one storage or their bytes overlap. Empty ones never do.
+AliasGroups find_alias_groups(std::span<const TensorToSave> tensors);
+
+}  // namespace tensorcas

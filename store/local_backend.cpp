@@ -1,0 +1,214 @@
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+
+#include "store/posix.h"
+#include "store/text.h"
+#include "tensorcas/backend.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kUnpublished = ".tmp-";
+
+void sync_folder(const fs::path& folder) {
+  const FileDescriptor fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Some file systems cannot sync a folder, and a parent of the store may be unreadable.
+  if (!fd && errno == EACCES) return;
+  if (!fd || (fsync(fd.get()) != 0 && errno != EINVAL)) throw_errno("sync", folder);
+}
+
+void make_folder(const fs::path& folder) {
+  int result = mkdir(folder.c_str(), 0777);
+  if (result != 0 && errno == ENOENT && folder.has_relative_path()) {
+    make_folder(folder.parent_path());
+    result = mkdir(folder.c_str(), 0777);
+  }
+  if (result != 0 && errno != EEXIST) throw_errno("create the folder", folder);
+  sync_folder(folder.parent_path());
+}
+
+class LocalWriter final : public FileWriter {
+ public:
+  explicit LocalWriter(fs::path path)
+      : path_(std::move(path)),
+        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()))) {
+    constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+    fd_ = FileDescriptor(::open(temporary_.c_str(), kFlags, 0666));
+    if (!fd_ && errno == ENOENT) {
+      make_folder(path_.parent_path());
+      fd_ = FileDescriptor(::open(temporary_.c_str(), kFlags, 0666));
+    }
+    if (!fd_) throw_errno("create a file in", path_.parent_path());
+  }
+
+  ~LocalWriter() override { unlink(temporary_.c_str()); }
+
+  // Large aligned writes bypass the page cache. That takes a tenth of the CPU time, and does not
+  // evict the training data.
+  void append(ByteSpan bytes) override {
+    constexpr std::size_t kAlignment = 4096;
+    constexpr std::size_t kSmallestDirectWrite = std::size_t{1} << 20;
+    while (!bytes.empty()) {
+      const bool aligned =
+          (reinterpret_cast<std::uintptr_t>(bytes.data()) | size_) % kAlignment == 0;
+      set_direct(may_be_direct_ && aligned && bytes.size() >= kSmallestDirectWrite);
+      const std::size_t size = direct_ ? bytes.size() / kAlignment * kAlignment : bytes.size();
+      const ssize_t written = write(fd_.get(), bytes.data(), size);
+      if (written >= 0) {
+        bytes = bytes.subspan(written);
+        size_ += written;
+      } else if (direct_ && (errno == EINVAL || errno == EFAULT)) {
+        may_be_direct_ = false;
+      } else if (errno != EINTR) {
+        throw_errno("write", path_);
+      }
+    }
+  }
+
+  void publish() override {
+    sync();
+    if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
+    sync_folder(path_.parent_path());
+  }
+
+  bool publish_if_absent() {
+    sync();
+    int result = link(temporary_.c_str(), path_.c_str());
+    if (result != 0 && (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS)) {
+      // No hard links here, as on exFAT.
+      result = renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
+    }
+    if (result != 0 && errno == EEXIST) return false;
+    if (result != 0) throw_errno("atomically create", path_);
+    unlink(temporary_.c_str());
+    sync_folder(path_.parent_path());
+    return true;
+  }
+
+ private:
+  void set_direct(bool direct) {
+    if (direct == direct_) return;
+    if (fcntl(fd_.get(), F_SETFL, direct ? O_DIRECT : 0) == 0) {
+      direct_ = direct;
+    } else if (direct) {
+      may_be_direct_ = false;
+    } else {
+      throw_errno("write", path_);
+    }
+  }
+
+  void sync() {
+    if (fsync(fd_.get()) != 0) throw_errno("sync", path_);
+  }
+
+  fs::path path_;
+  fs::path temporary_;
+  FileDescriptor fd_;
+  std::uint64_t size_ = 0;
+  bool direct_ = false;
+  bool may_be_direct_ = true;
+};
+
+class LocalReader final : public FileReader {
+ public:
+  LocalReader(FileDescriptor fd, std::uint64_t size, std::string path)
+      : fd_(std::move(fd)), size_(size), path_(std::move(path)) {}
+
+  std::uint64_t size() const override { return size_; }
+
+  std::size_t read(std::uint64_t offset, MutableByteSpan into) override {
+    std::size_t done = 0;
+    while (done < into.size()) {
+      const ssize_t count = pread(fd_.get(), into.data() + done, into.size() - done,
+                                  static_cast<off_t>(offset + done));
+      if (count == 0) break;
+      if (count > 0) done += count;
+      if (count < 0 && errno != EINTR) throw_errno("read", path_);
+    }
+    return done;
+  }
+
+  void prefetch(std::uint64_t offset, std::uint64_t size) override {
+    posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
+                  POSIX_FADV_WILLNEED);
+  }
+
+ private:
+  FileDescriptor fd_;
+  std::uint64_t size_;
+  std::string path_;
+};
+
+class LocalBackend final : public Backend {
+ public:
+  explicit LocalBackend(fs::path root) : root_(std::move(root)) {}
+
+  std::string location() const override { return root_; }
+
+  std::unique_ptr<FileWriter> create(const std::string& name) override {
+    return std::make_unique<LocalWriter>(root_ / name);
+  }
+
+  bool put_if_absent(const std::string& name, ByteSpan bytes) override {
+    LocalWriter writer(root_ / name);
+    writer.append(bytes);
+    return writer.publish_if_absent();
+  }
+
+  std::unique_ptr<FileReader> open(const std::string& name) override {
+    const std::string path = root_ / name;
+    // O_NONBLOCK keeps a named pipe from hanging the call; regular files ignore it.
+    FileDescriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!fd && (errno == ENOENT || errno == ENOTDIR)) return nullptr;
+    struct stat status {};
+    if (!fd || fstat(fd.get(), &status) != 0) throw_errno("open", path);
+    if (!S_ISREG(status.st_mode)) return nullptr;
+    return std::make_unique<LocalReader>(std::move(fd), status.st_size, path);
+  }
+
+  std::vector<std::string> list(const std::string& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator entry(root_ / folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      std::string name = entry->path().filename();
+      if (!name.starts_with(kUnpublished)) names.push_back(std::move(name));
+    }
+    errno = error.value();
+    if (error && errno != ENOENT) throw_errno("list", root_ / folder);
+    return names;
+  }
+
+  void remove(const std::string& name) override {
+    const fs::path path = root_ / name;
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) throw_errno("remove", path);
+  }
+
+ private:
+  fs::path root_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> local_backend(const std::string& folder) {
+  if (folder.empty() || folder.find('\0') != std::string::npos) {
+    throw InvalidArgumentError(quote(folder) + " is not a path; name a folder for the store");
+  }
+  // Resolved now, so that a later chdir() or a changed link cannot move the store.
+  std::error_code error;
+  fs::path root = fs::absolute(folder, error);
+  if (!error) root = fs::weakly_canonical(root, error);
+  errno = error.value();
+  if (error) throw_errno("resolve", folder);
+  return std::make_shared<LocalBackend>(root.has_filename() ? root : root.parent_path());
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/catalog.h"
+#include "store/pack_reader.h"
+
+namespace tensorcas {
+
+/// The load pipeline: finds objects, and reads, decodes and checks them on several threads.
+class ObjectReader {
+ public:
+  /// Receives the checked bytes of addresses[index], which are valid during the call.
+  using Deliver = std::function<void(std::size_t index, ByteSpan bytes, int worker)>;
+
+  explicit ObjectReader(const Repository& repository);
+
+  Catalog& catalog() { return catalog_; }
+
+  /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy.
+  void fetch(std::span<const Address> addresses, Form form, const Deliver& deliver);
+
+ private:
+  struct Job {
+    std::size_t index;
+    Copy copy;
+  };
+
+  PackReader& reader(int worker);
+  void prefetch(std::span<const Job> jobs, int worker);
+  /// Reads neighbours together. Appends the objects that fail to `failed`.
+  void run(std::span<const Job> jobs, std::span<const Address> addresses, const Deliver& deliver,
+           int worker, std::vector<std::size_t>& failed);
+  /// The slow path: tries every copy, then again with a newer index.
+  ByteSpan recover(const Address& address, Form form);
+
+  const Repository& repository_;
+  Catalog catalog_;
+  std::vector<std::unique_ptr<PackReader>> readers_;
+  bool rebuilt_index_ = false;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,34 @@
+#include "store/pack_reader.h"
+
+namespace tensorcas {
+
+ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size) {
+  FileReader* file = open(pack);
+  if (file == nullptr) throw CorruptError("the file is missing");
+  const MutableByteSpan bytes(buffer_.data(), size);
+  if (file->read(offset, bytes) != size) throw CorruptError("the file is cut short");
+  return bytes;
+}
+
+void PackReader::prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size) {
+  if (FileReader* file = open(pack)) file->prefetch(offset, size);
+}
+
+ByteSpan PackReader::decode(const Address& address, const Slot& slot, ByteSpan stored) {
+  const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size);
+  if (object_checksum(address, bytes) != slot.checksum) throw CorruptError("its checksum fails");
+  return bytes;
+}
+
+FileReader* PackReader::open(const PackId& pack) {
+  constexpr std::size_t kMaxOpenFiles = 4;
+  for (const auto& [id, file] : recent_) {
+    if (id == pack) return file.get();
+  }
+  auto file = backend_.open(pack_file(pack));
+  if (!file) return nullptr;
+  if (recent_.size() == kMaxOpenFiles) recent_.erase(recent_.begin());
+  return recent_.emplace_back(pack, std::move(file)).second.get();
+}
+
+}  // namespace tensorcas

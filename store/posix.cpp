@@ -1,0 +1,68 @@
+#include "store/posix.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "store/text.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+namespace {
+
+const char* advice(int code) {
+  switch (code) {
+    case ENOSPC:
+    case EDQUOT:
+      return "; free some space and try again";
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return "; check the folder's permissions and how it is mounted";
+    case EMFILE:
+      return "; close some files or raise ulimit -n";
+    default:
+      return "";
+  }
+}
+
+void advise(MutableByteSpan memory, int advice) {
+  static const auto page_size = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  const std::uintptr_t skew = reinterpret_cast<std::uintptr_t>(memory.data()) % page_size;
+  madvise(memory.data() - skew, memory.size() + skew, advice);
+}
+
+}  // namespace
+
+FileDescriptor::~FileDescriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+void throw_errno(const char* action, const std::string& path) {
+  const int code = errno;
+  throw IoError(code, fmt::format("cannot {} {}: {}{}", action, quote(path),
+                                  std::generic_category().message(code), advice(code)));
+}
+
+RandomId random_id() {
+  RandomId id;
+  if (getentropy(id.data(), id.size()) != 0) throw_errno("read", "the kernel's random numbers");
+  return id;
+}
+
+void advise_huge_pages(MutableByteSpan memory) {
+  constexpr std::size_t kHugePageSize = std::size_t{2} << 20;
+  if (memory.size() >= kHugePageSize) advise(memory, MADV_HUGEPAGE);
+}
+
+void prefault(MutableByteSpan memory) {
+  constexpr int kPopulateWrite = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
+  constexpr std::size_t kWorthASystemCall = std::size_t{32} << 10;
+  if (memory.size() >= kWorthASystemCall) advise(memory, kPopulateWrite);
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,62 @@
+#include "store/repository.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/parallel.h"
+#include "store/config.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+constexpr std::uint64_t kMiB = 1 << 20;
+constexpr int kMaxThreads = 1024;
+
+StoreOptions resolved(StoreOptions options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    throw InvalidArgumentError(fmt::format("threads is {}; use 1 to {}, or 0 for one for each core",
+                                           options.threads, kMaxThreads));
+  }
+  options.threads = kernels::thread_count(options.threads);
+  return options;
+}
+
+std::string opened_location(Backend& backend, const StoreOptions& options) {
+  open_or_create(backend, options.create && !options.readonly);
+  return backend.location();
+}
+
+/// `most`, or less if a share of the budget does not cover it.
+std::uint64_t within(std::uint64_t most, std::uint64_t budget, std::uint64_t shares) {
+  return budget == 0 ? most : std::min(most, budget / shares);
+}
+
+}  // namespace
+
+Repository::Repository(std::shared_ptr<Backend> files, bool is_folder, const StoreOptions& settings)
+    : backend(std::move(files)),
+      options(resolved(settings)),
+      index_home(opened_location(*backend, options), is_folder && !options.readonly) {}
+
+void Repository::check_writable() const {
+  if (options.readonly) {
+    throw InvalidArgumentError(
+        fmt::format("the store {} was opened read-only; open it without readonly to change it",
+                    quote(backend->location())));
+  }
+}
+
+std::size_t Repository::write_buffer_size() const {
+  return within(96 * kMiB, options.host_budget, 2);
+}
+
+std::size_t Repository::gpu_batch_size() const {
+  const std::uint64_t size =
+      within(within(32 * kMiB, options.host_budget, 4), options.device_budget, 1);
+  return std::max<std::size_t>(std::bit_floor(size), kChunkSize);
+}
+
+}  // namespace tensorcas

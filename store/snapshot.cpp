@@ -1,0 +1,58 @@
+#include "tensorcas/snapshot.h"
+
+#include <unordered_map>
+
+#include "store/layouts.h"
+#include "store/node_kinds.h"
+
+namespace tensorcas {
+
+Snapshot::Snapshot(Reader reader, NameRecord record)
+    : reader_(std::move(reader)), record_(std::move(record)) {
+  StoredSnapshot stored = parse_snapshot(reader_.node(record_.address));
+  structure_ = stored.structure;
+  entries_ = std::move(stored.entries);
+}
+
+Bytes Snapshot::structure() { return reader_.read_storage(structure_); }
+
+std::vector<StoredTensor> Snapshot::tensors(std::span<const std::size_t> entries) {
+  std::vector<Address> addresses;
+  for (const std::size_t entry : entries) {
+    if (entry >= entries_.size()) {
+      throw InvalidArgumentError("the snapshot has no entry " + std::to_string(entry));
+    }
+    addresses.push_back(entries_[entry].tensor);
+  }
+  std::vector<StoredTensor> tensors;
+  tensors.reserve(addresses.size());
+  for (const Node& node : reader_.nodes(addresses)) tensors.push_back(parse_tensor(node));
+  return tensors;
+}
+
+std::vector<Region> Snapshot::plan(std::span<const std::size_t> entries) {
+  std::vector<StoredTensor> stored = tensors(entries);
+  std::vector<Region> regions;
+  std::unordered_map<std::uint32_t, std::size_t> region_of_group;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const auto [found, is_new] =
+        region_of_group.try_emplace(entries_[entries[i]].alias_group, regions.size());
+    if (is_new) regions.push_back({stored[i].storage});
+    Region& region = regions[found->second];
+    if (region.storage != stored[i].storage) {
+      throw CorruptError(
+          "a snapshot is damaged: tensors that share memory have different storages");
+    }
+    region.members.push_back({entries[i], std::move(stored[i].layout)});
+  }
+  for (Region& region : regions) {
+    std::vector<Layout*> layouts;
+    for (Region::Member& member : region.members) layouts.push_back(&member.layout);
+    const ByteRange range = trim(layouts);
+    region.offset = range.offset;
+    region.size = range.size;
+  }
+  return regions;
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,102 @@
+#include "tensorcas/store.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "store/catalog.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+std::shared_ptr<Backend> folder_backend(const std::string& folder) {
+  const std::size_t scheme = folder.find("://");
+  if (scheme != std::string::npos && scheme < folder.find('/')) {
+    throw InvalidArgumentError(quote(folder) + " is a URL; give the path of a folder");
+  }
+  return local_backend(folder);
+}
+
+}  // namespace
+
+Store::Store(const std::string& folder, const StoreOptions& options)
+    : repository_(std::make_shared<Repository>(folder_backend(folder), true, options)) {}
+
+Store::Store(std::shared_ptr<Backend> backend, const StoreOptions& options)
+    : repository_(std::make_shared<Repository>(std::move(backend), false, options)) {}
+
+std::vector<NameRecord> Store::list(const std::string& prefix, const std::string& space) const {
+  return Catalog(*repository_).query([&](Index& index) {
+    std::vector<NameRecord> records;
+    index.for_each_name(space, [&](NameRecord record) {
+      if (record.name.text.starts_with(prefix)) records.push_back(std::move(record));
+      return true;
+    });
+    std::reverse(records.begin(), records.end());
+    return records;
+  });
+}
+
+std::vector<std::string> Store::names(const std::string& prefix) const {
+  std::vector<std::string> names;
+  for (NameRecord& record : list(prefix)) names.push_back(std::move(record.name.text));
+  return names;
+}
+
+std::optional<std::string> Store::latest(const std::string& prefix) const {
+  return Catalog(*repository_).query([&](Index& index) {
+    std::optional<std::string> found;
+    index.for_each_name(kSnapshots, [&](NameRecord record) {
+      if (record.name.text.starts_with(prefix)) found = std::move(record.name.text);
+      return !found;
+    });
+    return found;
+  });
+}
+
+bool Store::contains(const std::string& name, const std::string& space) const {
+  return Catalog(*repository_).query([&](Index& index) {
+    return index.find({space, name}).has_value();
+  });
+}
+
+SnapshotInfo Store::info(const std::string& name) const {
+  Snapshot snapshot = open(name);
+  std::vector<std::size_t> all(snapshot.entries().size());
+  std::iota(all.begin(), all.end(), 0);
+  return {snapshot.record(), snapshot.entries(), snapshot.tensors(all)};
+}
+
+StoreStats Store::stats() const {
+  return Catalog(*repository_).query([](Index& index) {
+    StoreStats stats{.unique_bytes = index.head().chunk_bytes, .chunks = index.head().chunks};
+    index.for_each_name(kSnapshots, [&](const NameRecord& record) {
+      ++stats.snapshots;
+      stats.logical_bytes += record.logical_bytes;
+      return true;
+    });
+    for (const PackRef& pack : index.packs()) {
+      ++stats.packs;
+      stats.stored_bytes += pack.size;
+    }
+    return stats;
+  });
+}
+
+std::string Store::location() const { return repository_->backend->location(); }
+
+void Store::remove(const std::string& name, const std::string& space) const {
+  repository_->check_writable();
+  Catalog catalog(*repository_);
+  catalog.commit([&] {
+    return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}};
+  });
+}
+
+Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
+  Reader objects = reader(hooks);
+  NameRecord record = objects.resolve({kSnapshots, name});
+  return {std::move(objects), std::move(record)};
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensorcas/buffer.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas {
+
+std::string to_hex(ByteSpan bytes);
+bool is_utf8(std::string_view text);
+
+}  // namespace tensorcas

@@ -1,0 +1,42 @@
+#include "tools/cli/output.h"
+
+#include <fmt/chrono.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+namespace tensorcas::cli {
+
+std::string format_size(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  return fmt::format("{:.1f} {}", value, kUnits.at(unit));
+}
+
+std::string format_time(std::int64_t unix_ns) {
+  return fmt::format("{:%FT%T}Z", fmt::gmtime(static_cast<std::time_t>(unix_ns / 1'000'000'000)));
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows, const std::string& alignment) {
+  const auto width_of = [](const std::string& cell) -> std::size_t {
+    return std::count_if(cell.begin(), cell.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  };
+  std::vector<std::size_t> widths(alignment.size());
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
+      line += (alignment[i] == 'r' ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+  }
+}
+
+}  // namespace tensorcas::cli
