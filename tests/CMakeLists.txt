@@ -1,0 +1,2 @@
+add_subdirectory(emulation)
+add_subdirectory(cpp)

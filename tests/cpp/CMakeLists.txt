@@ -1,0 +1,41 @@
+include(GoogleTest)
+tensorcas_require(gtest gmock/gmock.h libgmock-dev gmock gtest_main gtest)
+
+# Tests are slow to optimise and gain nothing from it.
+add_compile_options(-O0)
+
+add_library(test_support OBJECT support/b3sum.cpp support/fixtures.cpp support/memory_backend.cpp)
+target_link_libraries(test_support PUBLIC tensorcas_settings deps::gtest)
+set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+# The same GPU tests run on the emulation and on real hardware.
+set(gpu_tests gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
+
+add_executable(
+  emulated_tests
+  ${gpu_tests}
+  blake3_test.cpp
+  codec_test.cpp
+  concurrency_test.cpp
+  damage_test.cpp
+  durability_test.cpp
+  emulation_test.cpp
+  format_test.cpp
+  index_test.cpp
+  layout_test.cpp
+  store_test.cpp)
+target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
+gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+if(TENSORCAS_CUDA)
+  add_executable(gpu_tests ${gpu_tests})
+  target_link_libraries(gpu_tests PRIVATE tensorcas_static test_support)
+  gtest_discover_tests(gpu_tests TEST_PREFIX hardware. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endif()
+
+if(NOT TENSORCAS_SANITIZE)
+  add_test(
+    NAME Install.AnExampleBuildsAgainstTheInstalledPackageAndRuns
+    COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -P
+            ${CMAKE_CURRENT_SOURCE_DIR}/install_test.cmake)
+endif()

@@ -1,0 +1,114 @@
+#include "store/codec.h"
+
+#include <random>
+
+#include "kernels/cpu/planes.h"
+#include "tests/cpp/support/fixtures.h"
+#include "tests/cpp/support/simd.h"
+
+namespace tensorcas::test {
+namespace {
+
+/// Planes one bit at a time, straight from their definition.
+Bytes reference_planes(ByteSpan elements, std::size_t width) {
+  const std::size_t count = elements.size() / width;
+  Bytes planes(elements.size());
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t from = 0; from < 8 * width; ++from) {
+      const std::size_t to = (from + 1) % (8 * width);
+      const std::byte bit = elements[i * width + from / 8] >> (from % 8) & std::byte{1};
+      planes[to / 8 * count + i] |= bit << (to % 8);
+    }
+  }
+  return planes;
+}
+
+TEST(Planes, EveryTargetMatchesTheDefinitionAtAnyAlignment) {
+  for (const std::size_t width : {1, 2, 4, 8}) {
+    for (const std::size_t count : {0, 1, 15, 16, 17, 63, 64, 65, 127, 129, 1000}) {
+      const Bytes padded = random_bytes(count * width + 1, count);
+      const Bytes elements(padded.begin() + 1, padded.end());
+      const Bytes expected = reference_planes(elements, width);
+      for_each_simd_target([&] {
+        Bytes planes(elements.size());
+        kernels::split_planes(padded.data() + 1, count, width, planes.data());
+        EXPECT_EQ(planes, expected);
+
+        kernels::Planes starts{};
+        for (std::size_t k = 0; k < width; ++k) starts.at(k) = planes.data() + k * count;
+        Bytes joined(padded.size(), padded[0]);
+        kernels::join_planes(starts, count, width, joined.data() + 1);
+        EXPECT_EQ(joined, padded);
+      });
+    }
+  }
+}
+
+class Codecs : public testing::Test {
+ protected:
+  /// Checks the round trip and the codec, and returns the stored share.
+  double round_trip(const Bytes& bytes, const DType& dtype, std::optional<Codec> codec = {}) {
+    const Encoded encoded = encoder_.encode(bytes, Elements::of(dtype));
+    EXPECT_EQ(encoded.codec, codec.value_or(encoded.codec));
+    EXPECT_LE(encoded.bytes.size(), bytes.size());
+    const ByteSpan decoded = decoder_.decode(encoded, bytes.size());
+    EXPECT_TRUE(Bytes(decoded.begin(), decoded.end()) == bytes);
+    return static_cast<double>(encoded.bytes.size()) / static_cast<double>(bytes.size());
+  }
+
+  Encoder encoder_;
+  Decoder decoder_;
+};
+
+TEST_F(Codecs, WeightsShrinkToNearTheirEntropy) {
+  EXPECT_LT(round_trip(random_weights(kChunkSize / 2, 2, 1), {"bfloat16", 2}, Codec::kPlanes),
+            0.67);
+  EXPECT_LT(round_trip(random_weights(kChunkSize / 4, 4, 1), {"float32", 4}, Codec::kPlanes), 0.84);
+  EXPECT_LT(round_trip(random_weights(kChunkSize / 4, 4, 1), {"complex64", 8}, Codec::kPlanes),
+            0.84);
+  EXPECT_LT(round_trip(random_weights(kChunkSize / 8, 8, 1), {"float64", 8}, Codec::kPlanes), 0.90);
+}
+
+TEST_F(Codecs, NoiseStaysRawAndRunsVanish) {
+  for (const DType& dtype : {DType{}, DType{"float32", 4}, DType{"void24", 3}}) {
+    round_trip(random_bytes(kChunkSize, 1), dtype, Codec::kRaw);
+    Bytes mask(kChunkSize);
+    for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = std::byte{i % 4096 < i / 64};
+    EXPECT_LT(round_trip(mask, dtype, dtype.size == 4 ? Codec::kPlanes : Codec::kZstd), 0.01);
+  }
+}
+
+TEST_F(Codecs, LengthsNeedNotBeWholeElements) {
+  for (const std::uint32_t width : {1, 2, 4, 8}) {
+    Bytes weights = random_weights(kChunkSize / 2, 2, width);
+    for (const std::size_t length : {kChunkSize, kChunkSize - 1, 4099UL, 129UL, 127UL, 7UL, 1UL}) {
+      weights.resize(length);
+      round_trip(weights, {"float", width});
+    }
+  }
+}
+
+TEST_F(Codecs, DamagedEncodingsAreRefusedOrKeepTheirLength) {
+  const Bytes weights = random_weights(4000, 2, 1);
+  std::mt19937 generator(1);
+  for (const DType& dtype : {DType{}, DType{"bfloat16", 2}}) {
+    const Encoded sound = encoder_.encode(weights, Elements::of(dtype));
+    int refused = 0;
+    for (int trial = 0; trial < 1000; ++trial) {
+      Bytes damaged(sound.bytes.begin(), sound.bytes.end());
+      damaged[generator() % (trial % 2 == 0 ? 16 : damaged.size())] ^= std::byte{1}
+                                                                       << generator() % 8;
+      if (trial % 5 == 0) damaged.resize(generator() % damaged.size());
+      try {
+        EXPECT_EQ(decoder_.decode({sound.codec, damaged}, weights.size()).size(), weights.size());
+      } catch (const CorruptError&) {
+        ++refused;
+      }
+    }
+    EXPECT_GE(refused, 200);
+  }
+  EXPECT_ERROR(decoder_.decode({Codec{200}, weights}, 10), FormatError, "upgrade");
+}
+
+}  // namespace
+}  // namespace tensorcas::test

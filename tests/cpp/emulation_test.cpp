@@ -1,0 +1,154 @@
+// What only the emulation can show about the GPU path, and that the emulation is as strict as it
+// claims to be.
+
+#include "tests/emulation/emulation.h"
+
+#include "tensorcas/hash.h"
+#include "tests/cpp/support/gpu.h"
+
+namespace tensorcas::test {
+namespace {
+
+class Emulated : public GpuTest {
+ protected:
+  ~Emulated() override {
+    emulation::before_each_kernel({});
+    emulation::fail_call(0);
+  }
+
+  SaveResult save_buffer(const std::string& name, const MutableBuffer& buffer) {
+    return store_.save(name, {{flat_tensor("x", as_const(buffer))}});
+  }
+
+  Store store_{folder_, {.device_budget = 2 * kChunkSize}};
+};
+
+TEST_F(Emulated, UnchangedChunksNeverLeaveTheDevice) {
+  Bytes data = random_bytes(8 * kChunkSize, 1);
+  const MutableBuffer buffer = gpu_->upload(data);
+  save_buffer("1", buffer);
+
+  emulation::take_counters();
+  save_buffer("2", buffer);
+  emulation::Counters counters = emulation::take_counters();
+  EXPECT_EQ(counters.bytes_to_host, 8 * sizeof(Address));
+  EXPECT_EQ(counters.launches, 1);
+
+  data[5 * kChunkSize] ^= std::byte{1};
+  gpu_->write(buffer, data);
+  save_buffer("3", buffer);
+  counters = emulation::take_counters();
+  EXPECT_EQ(counters.bytes_to_host, kChunkSize + 9 * sizeof(Address));
+  EXPECT_EQ(counters.device_wide_waits, 0);
+  EXPECT_EQ(load(store_, "3"), (State{{"x", data}}));
+}
+
+TEST_F(Emulated, EqualChunksLeaveTheDeviceOnce) {
+  const MutableBuffer buffer = gpu_->upload(Bytes(8 * kChunkSize));
+  emulation::take_counters();
+  save_buffer("a", buffer);
+  EXPECT_EQ(emulation::take_counters().bytes_to_host, kChunkSize + 9 * sizeof(Address));
+}
+
+TEST_F(Emulated, ManyStoragesTakeOneLaunch) {
+  const MutableBuffer buffer = gpu_->upload(random_bytes(1000, 1));
+  const std::vector<ConstBuffer> buffers(kSanitized ? 100 : 100'000,
+                                         as_const(part_of(buffer, 1, 9)));
+  emulation::take_counters();
+  EXPECT_EQ(hash_chunks(buffers).size(), buffers.size());
+  EXPECT_EQ(emulation::take_counters().launches, 1);
+}
+
+TEST_F(Emulated, StagingStaysWithinTheBudgetAndIsReturned) {
+  constexpr std::uint64_t kTables = 300 << 10;
+  const MutableBuffer buffer = gpu_->upload(random_bytes(16 * kChunkSize, 1));
+  const std::uint64_t before = emulation::live_device_bytes();
+  emulation::take_counters();
+  save_buffer("a", buffer);
+  store_.load_into("a", {{{{"x"}, {Layout::contiguous({}, {16 * kChunkSize}), buffer}}}});
+  EXPECT_LE(emulation::take_counters().peak_device_bytes, 2 * kChunkSize + kTables);
+  EXPECT_EQ(emulation::live_device_bytes(), before);
+}
+
+TEST_F(Emulated, AnotherStreamsWritesNeverPoisonTheStoreOrLeaveHoles) {
+  // The first chunk changes before every kernel; the last two are equal to what it was at first.
+  const MutableBuffer buffer = gpu_->upload(Bytes(3 * kChunkSize));
+  int kernels = 0;
+  emulation::before_each_kernel([&] { *static_cast<int*>(buffer.data) = kernels++; });
+  save_buffer("a", buffer);
+  emulation::before_each_kernel({});
+
+  const State loaded = load(store_, "a");
+  EXPECT_EQ(loaded.at("x").at(0), std::byte{1});
+  EXPECT_EQ(store_.info("a").entries.at(0).tensor, digest(tensors_of(loaded).at(0).tensor));
+  save(store_, "zeros", {{"x", Bytes(kChunkSize)}});
+  EXPECT_EQ(load(store_, "zeros"), (State{{"x", Bytes(kChunkSize)}}));
+}
+
+TEST_F(Emulated, AFailureOfAnyCudaCallIsAnErrorThatLeaksNothing) {
+  const Bytes data = random_bytes(4 * kChunkSize + 1, 1);
+  const MutableBuffer source = gpu_->upload(data);
+  const MutableBuffer target = gpu_->allocate(data.size());
+  const std::uint64_t before = emulation::live_device_bytes();
+  const auto sweep = [&](const std::function<void()>& operation) {
+    for (int nth = 1;; ++nth) {
+      emulation::fail_call(nth);
+      try {
+        operation();
+        EXPECT_FALSE(emulation::fail_call(0)) << "a failure was ignored";
+        return nth;
+      } catch (const DeviceError& error) {
+        EXPECT_THAT(error.what(), HasSubstr("CUDA failed while"));
+        EXPECT_EQ(emulation::live_device_bytes(), before);
+      }
+    }
+  };
+  EXPECT_GT(sweep([&] {
+              EXPECT_THAT(store_.names(), IsEmpty());
+              save_buffer("a", source);
+            }),
+            20);
+  const Layout layout = flat_tensor("x", as_const(source)).tensor.layout;
+  EXPECT_GT(sweep([&] { store_.load_into("a", {{{{"x"}, {layout, target}}}}); }), 10);
+  EXPECT_TRUE(gpu_->download(target) == data);
+}
+
+TEST_F(Emulated, WorkRunsOnlyWhenSomebodyWaits) {
+  bool ran = false;
+  must(emulation::enqueue(gpu_->stream(), [&] { ran = true; }));
+  must(cudaStreamSynchronize(nullptr));
+  EXPECT_FALSE(ran);
+  must(cudaStreamSynchronize(gpu_->stream()));
+  EXPECT_TRUE(ran);
+}
+
+using EmulatedDeathTest = Emulated;
+
+void run_kernel(void (*kernel)(int*), int* argument) {
+  const cudaLaunchConfig_t config{dim3(1), dim3(2), nullptr};
+  must(cudaLaunchKernelEx(&config, kernel, argument));
+  must(cudaStreamSynchronize(nullptr));
+}
+
+TEST_F(EmulatedDeathTest, MistakesAreCaught) {
+  auto* memory = static_cast<int*>(gpu_->upload(Bytes(8)).data);
+  EXPECT_DEATH(*static_cast<volatile int*>(memory) = 1, "");
+  const auto divergent = [](int* /*out*/) {
+    if (threadIdx.x == 0) __syncthreads();
+  };
+  EXPECT_DEATH(run_kernel(divergent, memory), "barrier");
+#ifdef __SANITIZE_ADDRESS__
+  EXPECT_DEATH(run_kernel([](int* out) { out[threadIdx.x + 1] = 1; }, memory), "AddressSanitizer");
+#endif
+#ifdef __SANITIZE_THREAD__
+  const auto no_barrier = [](int* out) {
+    __shared__ int values[2];
+    values[threadIdx.x] = 1;
+    out[threadIdx.x] = values[1 - threadIdx.x];
+  };
+  EXPECT_DEATH((run_kernel(no_barrier, memory), std::exit(0)), "data race");
+#endif
+}
+
+}  // namespace
+}  // namespace tensorcas::test

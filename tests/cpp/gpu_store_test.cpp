@@ -1,0 +1,162 @@
+#include "tensorcas/hash.h"
+#include "tests/cpp/support/gpu.h"
+
+namespace tensorcas::test {
+namespace {
+
+class GpuStore : public GpuTest {
+ protected:
+  /// Every third tensor stays on the host, and the others start at odd places.
+  std::vector<TensorToSave> spread(const State& state) {
+    std::vector<TensorToSave> tensors = tensors_of(state);
+    std::size_t i = 0;
+    for (const auto& [key, bytes] : state) {
+      if (i % 3 != 2) tensors[i].tensor.storage = as_const(gpu_->upload(bytes, i % 17));
+      ++i;
+    }
+    return tensors;
+  }
+
+  static State boundary_state() {
+    State state = sample_state(1);
+    for (const std::size_t length : boundary_lengths()) {
+      if (!kSanitized || length < 5000)
+        state[std::to_string(length)] = random_bytes(length, length);
+    }
+    return state;
+  }
+};
+
+TEST_F(GpuStore, MixedDevicesSaveWhatTheHostWould) {
+  const State state = boundary_state();
+  for (const std::uint64_t budget : {0, 1}) {
+    const Store store(root_ / std::to_string(budget), {.device_budget = budget});
+    store.save("gpu", spread(state));
+    EXPECT_EQ(load(store, "gpu"), state);
+    EXPECT_EQ(store.info("gpu").entries.at(1).device, "cuda:0");
+    EXPECT_EQ(save(store, "host", state).new_bytes, 0);
+  }
+}
+
+TEST_F(GpuStore, LoadsOntoTheGpu) {
+  const State state = boundary_state();
+  save(Store(folder_), "a", state);
+  for (const std::uint64_t budget : {0, 1}) {
+    State loaded;
+    const Store store(folder_, {.device_budget = budget});
+    for (const LoadedTensor& each :
+         store.load("a", {.device = gpu_->device(), .stream = {gpu_->stream()}})) {
+      loaded[to_string(each.key)] = gpu_->download(each.tensor.storage);
+    }
+    EXPECT_EQ(loaded, state);
+  }
+}
+
+TEST_F(GpuStore, LoadsIntoAnyAlignmentAndNoFurther) {
+  const State state = boundary_state();
+  const Store store(folder_, {.device_budget = kMiB});
+  save(store, "a", state);
+
+  constexpr std::byte kFence{0xEE};
+  Bytes expected;
+  std::vector<std::size_t> offsets;
+  for (const auto& [key, bytes] : state) {
+    expected.resize(expected.size() + 1 + offsets.size() % 16, kFence);
+    offsets.push_back(expected.size());
+    expected.insert(expected.end(), bytes.begin(), bytes.end());
+  }
+  expected.push_back(kFence);
+  const MutableBuffer all = gpu_->allocate(expected.size());
+  std::vector<TensorToFill> targets;
+  for (const TensorToSave& saved : tensors_of(state)) {
+    const Layout& layout = saved.tensor.layout;
+    targets.push_back(
+        {saved.key, {layout, part_of(all, offsets[targets.size()], layout.extent())}});
+  }
+  gpu_->fill_later(all, kFence);
+  store.load_into("a", targets);
+  EXPECT_TRUE(gpu_->download(all) == expected);
+}
+
+TEST_F(GpuStore, SavesWhatTheStreamWillHaveWritten) {
+  const MutableBuffer buffer = gpu_->upload(random_bytes(3 * kChunkSize + 9, 1));
+  gpu_->fill_later(buffer, std::byte{7});
+  const Store store(folder_);
+  EXPECT_EQ(store.save("a", {{flat_tensor("x", as_const(buffer))}}).new_bytes, kChunkSize + 9);
+  EXPECT_EQ(load(store, "a"), (State{{"x", Bytes(buffer.size, std::byte{7})}}));
+}
+
+TEST_F(GpuStore, MovesMoreTinyTensorsThanFitABatch) {
+  if (kSanitized) GTEST_SKIP() << "too slow under a sanitizer";
+  constexpr std::size_t kCount = 20'000;
+  const Bytes data = random_bytes(9 * kCount, 1);
+  const MutableBuffer source = gpu_->upload(data);
+  const MutableBuffer target = gpu_->allocate(data.size());
+  std::vector<TensorToSave> tensors;
+  std::vector<TensorToFill> targets;
+  for (std::size_t i = 0; i < kCount; ++i) {
+    tensors.push_back(flat_tensor(std::to_string(i), as_const(part_of(source, 9 * i, 9))));
+    targets.push_back({tensors[i].key, {tensors[i].tensor.layout, part_of(target, 9 * i, 9)}});
+  }
+  const Store store(folder_);
+  store.save("a", tensors);
+  store.load_into("a", targets);
+  EXPECT_TRUE(gpu_->download(target) == data);
+}
+
+TEST_F(GpuStore, HandlesAStoragePastFourGiB) {
+  if (kSanitized) GTEST_SKIP() << "too slow under a sanitizer";
+  constexpr std::uint64_t kFourGiB = std::uint64_t{4} << 30;
+  const Bytes tail = random_bytes(kChunkSize + 3, 1);
+  const MutableBuffer buffer = gpu_->allocate(kFourGiB + tail.size());
+  gpu_->fill_later(buffer, std::byte{0});
+  gpu_->write(part_of(buffer, kFourGiB, tail.size()), tail);
+
+  const Store store(folder_);
+  const TensorToSave tensor = flat_tensor("x", as_const(buffer));
+  EXPECT_EQ(store.save("a", {&tensor, 1}).new_bytes, kChunkSize + tail.size());
+  const Address storage = store.info("a").tensors.at(0).storage;
+  EXPECT_EQ(store.reader().node(storage).children.back(), blake3(ByteSpan(tail).last(3)));
+
+  const MutableBuffer copy = gpu_->allocate(tail.size());
+  store.reader().read({{{storage, kFourGiB, copy}}});
+  EXPECT_TRUE(gpu_->download(copy) == tail);
+}
+
+TEST_F(GpuStore, TakesScratchFromTheCallersAllocatorOnTheCallersThread) {
+  int live = 0;
+  int total = 0;
+  const auto caller = pthread_self();
+  const Hooks hooks{.allocate = [&](std::uint64_t bytes, Device device, Stream stream) {
+    EXPECT_EQ(pthread_self(), caller);
+    EXPECT_EQ(device, gpu_->device());
+    EXPECT_EQ(stream.handle, gpu_->stream());
+    ++live;
+    ++total;
+    return std::shared_ptr<void>(gpu_->allocate(bytes).data, [&](void* /*memory*/) { --live; });
+  }};
+  const State state = sample_state(1);
+  const Store store(folder_);
+  store.save("a", spread(state), {.hooks = hooks});
+  EXPECT_GT(total, 0);
+  EXPECT_EQ(live, 0);
+  EXPECT_EQ(load(store, "a"), state);
+}
+
+TEST_F(GpuStore, SpansTwoGpusAndRestoresTheCurrentOne) {
+  if (cuda_device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
+  Gpu second(1);
+  const State state = {{"a", random_bytes(kChunkSize + 1, 1)}, {"b", random_bytes(5000, 2)}};
+  const Store store(folder_);
+  store.save("a", {{flat_tensor("a", as_const(gpu_->upload(state.at("a")))),
+                    flat_tensor("b", as_const(second.upload(state.at("b"))))}});
+  const auto loaded = store.load("a", {.device = second.device(), .stream = {second.stream()}});
+  int current = -1;
+  must(cudaGetDevice(&current));
+  EXPECT_EQ(current, 0);
+  EXPECT_EQ(load(store, "a"), state);
+  EXPECT_TRUE(second.download(loaded.at(0).tensor.storage) == state.at("a"));
+}
+
+}  // namespace
+}  // namespace tensorcas::test

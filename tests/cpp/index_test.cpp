@@ -1,0 +1,165 @@
+// The index is derived: losing or damaging it loses nothing and misleads nobody.
+
+#include <fcntl.h>
+#include <lmdb.h>
+#include <sys/file.h>
+
+#include <random>
+
+#include "store/index/errors.h"
+#include "store/index/index_file.h"
+#include "store/wire.h"
+#include "tests/cpp/support/fixtures.h"
+
+namespace tensorcas::test {
+namespace {
+
+class Indexes : public FolderTest {
+ protected:
+  Indexes() {
+    for (int i = 0; i < 40; ++i) {
+      names_.push_back("step-" + std::to_string(i));
+      save(store_, names_.back(), state_of(i));
+    }
+  }
+
+  static State state_of(int step) { return {{"x", random_bytes(100, step)}}; }
+  fs::path data_file() const { return folder_ / "index/data.mdb"; }
+
+  void expect_sound() {
+    EXPECT_TRUE(store_.contains("step-17"));
+    EXPECT_EQ(store_.latest(), names_.back());
+    EXPECT_EQ(load(store_, "step-3"), state_of(3));
+    EXPECT_EQ(store_.names(), names_);
+  }
+
+  /// Changes the index through LMDB and seals it again: damage that leaves no trace on the file.
+  void tamper(const std::function<void(MDB_cursor*)>& change) {
+    IndexFile file(folder_ / "index");
+    // NOLINTNEXTLINE: a Table is one cursor, which nothing else has a reason to reach.
+    file.write([&](Table& table) { change(*reinterpret_cast<MDB_cursor**>(&table)); });
+  }
+
+  Store store_{folder_};
+  std::vector<std::string> names_;
+};
+
+TEST_F(Indexes, ADeletedOneIsRebuilt) {
+  for (const fs::path& path : {folder_ / "index", data_file(), folder_ / "index/seal"}) {
+    fs::remove_all(path);
+    expect_sound();
+    EXPECT_TRUE(fs::exists(data_file()));
+  }
+}
+
+TEST_F(Indexes, OneThatWasCutOrOverwrittenIsRebuilt) {
+  std::mt19937 generator(1);
+  for (int trial = 0; trial < 20; ++trial) {
+    Bytes bytes = read_file(data_file());
+    if (trial % 2 == 0) bytes.resize(generator() % 40'000);
+    for (int flip = 0; flip < 100 && !bytes.empty(); ++flip) {
+      bytes[generator() % std::min<std::size_t>(bytes.size(), 60'000)] ^= std::byte{0x40};
+    }
+    write_file(data_file(), bytes);
+    expect_sound();
+  }
+}
+
+TEST_F(Indexes, OneThatIsCutDuringAnOperationIsRebuilt) {
+  Snapshot snapshot = store_.open("step-3");
+  fs::resize_file(data_file(), 100);
+  EXPECT_EQ(snapshot.plan({{0}}).at(0).size, 100);
+}
+
+TEST_F(Indexes, NoSingleLostOrAlteredEntryMisleads) {
+  for (const bool lose : {true, false}) {
+    for (int position = 0; position < 280; position += kSanitized ? 23 : 3) {
+      SCOPED_TRACE(position);
+      fs::remove_all(folder_ / "index");
+      store_.stats();
+      tamper([&](MDB_cursor* cursor) {
+        MDB_val key{};
+        MDB_val value{};
+        for (int i = 0; i <= position; ++i) {
+          ASSERT_EQ(mdb_cursor_get(cursor, &key, &value, i == 0 ? MDB_LAST : MDB_PREV), 0);
+        }
+        std::string altered(static_cast<char*>(value.mv_data), value.mv_size);
+        std::string same_key(static_cast<char*>(key.mv_data), key.mv_size);
+        altered.back() ^= 1;
+        key.mv_data = same_key.data();
+        value.mv_data = altered.data();
+        ASSERT_EQ(lose ? mdb_cursor_del(cursor, 0) : mdb_cursor_put(cursor, &key, &value, 0), 0);
+      });
+      for (int i = 0; i < 40; ++i) ASSERT_EQ(load(store_, names_[i]), state_of(i));
+      expect_sound();
+    }
+  }
+}
+
+TEST_F(Indexes, OneFromAnotherHistoryIsRebuilt) {
+  const Store reader(folder_, {.readonly = true});
+  EXPECT_EQ(reader.names(), names_);
+  fs::remove(files_in(folder_ / "log").back());
+  save(store_, names_.back() = "another", {});
+  expect_sound();
+  EXPECT_EQ(reader.names(), names_);
+}
+
+TEST_F(Indexes, AnUnusableFolderIsPassedOver) {
+  fs::remove_all(folder_ / "index");
+  write_file(folder_ / "index", {});
+  expect_sound();
+  EXPECT_THAT(files_in(root_ / "cache"), testing::Not(IsEmpty()));
+
+  fs::remove_all(root_ / "cache");
+  write_file(root_ / "cache", {});
+  expect_sound();
+}
+
+TEST_F(Indexes, AStoppedProcessThatHoldsTheLockBlocksNobodyForGood) {
+  if (kSanitized) GTEST_SKIP() << "it only waits ten seconds";
+  const FileDescriptor holder(open((folder_ / "index").c_str(), O_RDONLY));
+  ASSERT_EQ(flock(holder.get(), LOCK_EX), 0);
+  save(store_, names_.emplace_back("more"), {});
+  expect_sound();
+}
+
+using Tables = FolderTest;
+
+TEST_F(Tables, BehaveLikeAnOrderedMap) {
+  std::mt19937 generator(1);
+  std::map<std::string, std::string> model;
+  IndexFile(root_ / "index").write([&](Table& table) {
+    for (int step = 0; step < 3000; ++step) {
+      const std::string prefix(1, "\0abc"[generator() % 4]);
+      const std::string key = prefix + std::to_string(generator() % 60);
+      if (generator() % 3 == 0) {
+        table.erase(key);
+        model.erase(key);
+      } else {
+        table.put(key, as_bytes(model[key] = std::string(generator() % 3000, 'v')));
+      }
+      std::map<std::string, std::string> found;
+      table.scan(prefix, [&](std::string_view each, ByteSpan value) {
+        return found.emplace(each, as_text(value)).second;
+      });
+      ASSERT_EQ(found, (std::map(model.lower_bound(prefix), model.lower_bound(prefix + '~'))));
+      ASSERT_EQ(table.get(key).has_value(), model.contains(key));
+    }
+  });
+}
+
+TEST_F(Tables, OutgrowTheirFirstMap) {
+  if (kSanitized) GTEST_SKIP() << "too slow under a sanitizer";
+  const Bytes value = random_bytes(100'000, 1);
+  IndexFile reader(root_ / "index");
+  reader.read([](Table& table) { EXPECT_FALSE(table.get("k2999")); });
+  IndexFile(root_ / "index").write([&](Table& table) {
+    for (int i = 0; i < 3000; ++i) table.put("k" + std::to_string(i), value);
+  });
+  reader.read(
+      [&](Table& table) { EXPECT_EQ(as_text(table.get("k2999").value()), as_text(value)); });
+}
+
+}  // namespace
+}  // namespace tensorcas::test

@@ -1,0 +1,121 @@
+#include "tests/cpp/support/fixtures.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <random>
+
+#include "tensorcas/hash.h"
+
+namespace tensorcas::test {
+
+Bytes random_bytes(std::size_t size, std::uint64_t seed) {
+  std::mt19937_64 generator(seed);
+  Bytes bytes(size);
+  for (std::size_t i = 0; i < size; i += 8) {
+    const std::uint64_t word = generator();
+    std::memcpy(&bytes[i], &word, std::min<std::size_t>(8, size - i));
+  }
+  return bytes;
+}
+
+Bytes random_weights(std::size_t count, std::size_t width, std::uint64_t seed) {
+  std::mt19937_64 generator(seed);
+  std::normal_distribution<double> normal(0, 0.02);
+  Bytes bytes(count * width);
+  for (std::size_t i = 0; i < count; ++i) {
+    const double wide = normal(generator);
+    const auto narrow = static_cast<float>(wide);
+    const auto* value = width == 8 ? reinterpret_cast<const char*>(&wide)
+                                   : reinterpret_cast<const char*>(&narrow) + 4 - width;
+    std::memcpy(&bytes[i * width], value, width);
+  }
+  return bytes;
+}
+
+std::vector<std::size_t> boundary_lengths() {
+  std::vector<std::size_t> lengths = {0, 1, 2, 3, 4, 5, 67, 68, 69};
+  for (const std::size_t edge :
+       {64, 128, 1024, 2 << 10, 3 << 10, 4 << 10, 5 << 10, 8 << 10, 16 << 10, 17 << 10, 31 << 10,
+        32 << 10, 129 << 10, 255 << 10, 256 << 10, 257 << 10, 512 << 10, 768 << 10}) {
+    lengths.insert(lengths.end(), {edge - 1, edge, edge + 1});
+  }
+  return lengths;
+}
+
+Bytes read_file(const fs::path& path) {
+  Bytes bytes(fs::file_size(path));
+  std::ifstream(path, std::ios::binary)
+      .read(reinterpret_cast<char*>(bytes.data()), static_cast<std::streamsize>(bytes.size()));
+  return bytes;
+}
+
+void write_file(const fs::path& path, ByteSpan bytes) {
+  std::ofstream(path, std::ios::binary)
+      .write(reinterpret_cast<const char*>(bytes.data()),
+             static_cast<std::streamsize>(bytes.size()));
+}
+
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  if (!fs::exists(folder)) return files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files.push_back(entry.path());
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+void PrintTo(const State& state, std::ostream* out) {
+  for (const auto& [key, bytes] : state) {
+    *out << key << ": " << bytes.size() << " bytes, " << blake3(bytes).hex().substr(0, 8) << "; ";
+  }
+}
+
+State sample_state(std::uint64_t seed) {
+  return {{"weights", random_weights(150'000, 2, seed)},
+          {"noise", random_bytes(kChunkSize + 5, seed)},
+          {"constant", Bytes(40'000, static_cast<std::byte>(seed))}};
+}
+
+TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer) {
+  const DType dtype = key.starts_with("weights") ? DType{"bfloat16", 2} : DType{};
+  const auto count = static_cast<std::int64_t>(buffer.size / dtype.size);
+  return {{key}, {Layout::contiguous(dtype, {count}), buffer}};
+}
+
+std::vector<TensorToSave> tensors_of(const State& state) {
+  std::vector<TensorToSave> tensors;
+  for (const auto& [key, bytes] : state) {
+    tensors.push_back(flat_tensor(key, {bytes.data(), bytes.size()}));
+  }
+  return tensors;
+}
+
+SaveResult save(const Store& store, const std::string& name, const State& state,
+                const SaveOptions& options) {
+  return store.save(name, tensors_of(state), options);
+}
+
+State load(const Store& store, const std::string& name) {
+  State state;
+  for (const auto& [key, tensor, memory] : store.load(name)) {
+    const auto* first = static_cast<const std::byte*>(tensor.storage.data) + tensor.layout.offset;
+    state[to_string(key)].assign(first, first + tensor.layout.extent());
+  }
+  return state;
+}
+
+FolderTest::FolderTest() {
+  std::string pattern = fs::temp_directory_path() / "tensorcas-test-XXXXXX";
+  root_ = mkdtemp(pattern.data());
+  folder_ = root_ / "store";
+  setenv("XDG_CACHE_HOME", (root_ / "cache").c_str(), 1);
+}
+
+FolderTest::~FolderTest() {
+  std::error_code ignored;
+  fs::remove_all(root_, ignored);
+}
+
+}  // namespace tensorcas::test

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tensorcas/store.h"
+
+namespace tensorcas {
+
+inline void PrintTo(const Address& address, std::ostream* out) {  // NOLINT: GoogleTest's name.
+  *out << address.hex();
+}
+
+}  // namespace tensorcas
+
+namespace tensorcas::test {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+inline constexpr std::size_t kMiB = 1 << 20;
+
+#define EXPECT_ERROR(statement, Type, text) \
+  EXPECT_THAT([&] { statement; }, testing::ThrowsMessage<Type>(testing::HasSubstr(text)))
+
+Bytes random_bytes(std::size_t size, std::uint64_t seed);
+/// Normally distributed floats of 2 (bfloat16), 4 or 8 bytes.
+Bytes random_weights(std::size_t count, std::size_t width, std::uint64_t seed);
+/// Lengths on both sides of every boundary in BLAKE3, its SIMD groups and chunking.
+std::vector<std::size_t> boundary_lengths();
+
+Bytes read_file(const fs::path& path);
+void write_file(const fs::path& path, ByteSpan bytes);
+std::vector<fs::path> files_in(const fs::path& folder);
+
+/// Named byte strings: the simplest thing to save and compare.
+class State : public std::map<std::string, Bytes> {
+ public:
+  using map::map;
+  friend void PrintTo(const State& state, std::ostream* out);  // NOLINT: GoogleTest's name.
+};
+
+/// Three tensors of different codecs and sizes, about 600 KiB in all.
+State sample_state(std::uint64_t seed);
+TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer);
+std::vector<TensorToSave> tensors_of(const State& state);
+SaveResult save(const Store& store, const std::string& name, const State& state,
+                const SaveOptions& options = {});
+State load(const Store& store, const std::string& name);
+
+/// Gives each test a folder, and keeps indexes out of the user's cache.
+class FolderTest : public testing::Test {
+ protected:
+  FolderTest();
+  ~FolderTest() override;
+
+  fs::path root_;
+  fs::path folder_;  ///< Does not exist yet.
+};
+
+}  // namespace tensorcas::test

@@ -1,0 +1,106 @@
+#include "tests/cpp/support/memory_backend.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tensorcas::test {
+
+class MemoryBackend::Writer final : public FileWriter {
+ public:
+  Writer(MemoryBackend& backend, std::string name) : backend_(backend), name_(std::move(name)) {}
+
+  void append(ByteSpan bytes) override {
+    backend_.announce("append", name_);
+    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  }
+
+  void publish() override {
+    backend_.announce("publish", name_);
+    backend_.insert(name_, std::move(bytes_));
+    backend_.announce("publish done", name_);
+  }
+
+ private:
+  MemoryBackend& backend_;
+  std::string name_;
+  Bytes bytes_;
+};
+
+class MemoryBackend::Reader final : public FileReader {
+ public:
+  Reader(MemoryBackend& backend, std::string name, std::shared_ptr<const Bytes> bytes)
+      : backend_(backend), name_(std::move(name)), bytes_(std::move(bytes)) {}
+
+  std::uint64_t size() const override { return bytes_->size(); }
+
+  std::size_t read(std::uint64_t offset, MutableByteSpan into) override {
+    backend_.announce("read", name_);
+    const std::size_t count =
+        std::min<std::uint64_t>(into.size(), size() - std::min(offset, size()));
+    if (count > 0) std::memcpy(into.data(), bytes_->data() + offset, count);
+    backend_.bytes_read_ += count;
+    return count;
+  }
+
+ private:
+  MemoryBackend& backend_;
+  std::string name_;
+  std::shared_ptr<const Bytes> bytes_;
+};
+
+MemoryBackend::MemoryBackend(Files files) : files_(std::move(files)) {
+  static std::atomic<int> instances = 0;
+  location_ = "memory-" + std::to_string(++instances);
+}
+
+MemoryBackend::Files MemoryBackend::files() const {
+  const std::lock_guard lock(mutex_);
+  return files_;
+}
+
+std::unique_ptr<FileWriter> MemoryBackend::create(const std::string& name) {
+  announce("create", name);
+  return std::make_unique<Writer>(*this, name);
+}
+
+bool MemoryBackend::put_if_absent(const std::string& name, ByteSpan bytes) {
+  announce("put", name);
+  if (!insert(name, {bytes.begin(), bytes.end()})) return false;
+  announce("put done", name);
+  return true;
+}
+
+std::unique_ptr<FileReader> MemoryBackend::open(const std::string& name) {
+  announce("open", name);
+  const std::lock_guard lock(mutex_);
+  const auto found = files_.find(name);
+  if (found == files_.end()) return nullptr;
+  return std::make_unique<Reader>(*this, name, found->second);
+}
+
+std::vector<std::string> MemoryBackend::list(const std::string& folder) {
+  announce("list", folder);
+  const std::string prefix = folder.empty() ? "" : folder + "/";
+  std::vector<std::string> names;
+  for (const auto& [name, bytes] : files()) {
+    if (name.starts_with(prefix)) names.push_back(name.substr(prefix.size()));
+  }
+  return names;
+}
+
+void MemoryBackend::remove(const std::string& name) {
+  announce("remove", name);
+  const std::lock_guard lock(mutex_);
+  files_.erase(name);
+}
+
+void MemoryBackend::announce(const std::string& operation, const std::string& name) const {
+  if (hook_) hook_(operation, name);
+}
+
+bool MemoryBackend::insert(const std::string& name, Bytes bytes) {
+  const std::lock_guard lock(mutex_);
+  return files_.emplace(name, std::make_shared<const Bytes>(std::move(bytes))).second;
+}
+
+}  // namespace tensorcas::test

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "tensorcas/backend.h"
+
+namespace tensorcas::test {
+
+/// Files in memory, with a hook before and after every operation. A file appears only when it is
+/// published, so the files at any moment are exactly what a power cut would leave.
+class MemoryBackend final : public Backend {
+ public:
+  using Files = std::map<std::string, std::shared_ptr<const Bytes>>;
+  /// Gets an operation, such as "publish" or "publish done", and its file. It may throw.
+  using Hook = std::function<void(const std::string& operation, const std::string& name)>;
+
+  explicit MemoryBackend(Files files = {});
+
+  Files files() const;
+  /// Not while an operation runs.
+  void set_hook(Hook hook) { hook_ = std::move(hook); }
+  std::uint64_t take_bytes_read() { return bytes_read_.exchange(0); }
+
+  std::string location() const override { return location_; }
+  std::unique_ptr<FileWriter> create(const std::string& name) override;
+  bool put_if_absent(const std::string& name, ByteSpan bytes) override;
+  std::unique_ptr<FileReader> open(const std::string& name) override;
+  std::vector<std::string> list(const std::string& folder) override;
+  void remove(const std::string& name) override;
+
+ private:
+  class Writer;
+  class Reader;
+
+  void announce(const std::string& operation, const std::string& name) const;
+  bool insert(const std::string& name, Bytes bytes);
+
+  std::string location_;
+  Hook hook_;
+  std::atomic<std::uint64_t> bytes_read_ = 0;
+  mutable std::mutex mutex_;
+  Files files_;
+};
+
+}  // namespace tensorcas::test

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+
+namespace emulation {
+
+/// The memory of all emulated devices: one mapping that is inaccessible except while work runs.
+/// Addresses are never reused, and ASan sees each allocation's exact bounds.
+class DeviceMemory {
+ public:
+  DeviceMemory();
+
+  /// Null if there is no room.
+  void* allocate(std::size_t bytes, int device);
+  bool free(void* memory);
+
+  bool contains(const void* memory) const;
+  bool is_live(const void* memory, std::size_t bytes, int device) const;
+  std::uint64_t live_bytes() const { return live_bytes_; }
+
+  /// Calls nest.
+  void open();
+  void close();
+
+ private:
+  struct Allocation {
+    std::size_t size;
+    int device;
+  };
+
+  char* arena_;
+  std::size_t used_ = 0;
+  std::map<const char*, Allocation> live_;
+  std::uint64_t live_bytes_ = 0;
+  int open_count_ = 0;
+};
+
+}  // namespace emulation

@@ -1,0 +1,16 @@
+#pragma once
+
+// Takes the place of the real header: Thrust runs on the host, when the emulated stream gets to it.
+
+#include <thrust/execution_policy.h>
+
+#include "kernels/cuda/kernels.h"
+
+namespace tensorcas::kernels {
+
+template <class Algorithm>
+void thrust_on_stream(cudaStream_t stream, const Scratch& /*scratch*/, Algorithm algorithm) {
+  check(emulation::enqueue(stream, [algorithm] { algorithm(thrust::host); }), "listing chunks");
+}
+
+}  // namespace tensorcas::kernels
