@@ -1,0 +1,49 @@
+# Thin names for the real tools. Every target first installs whatever is missing.
+
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := true
+export CMAKE_GENERATOR := Ninja
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
+
+PYTHON := .venv/bin/python
+
+.PHONY: demo test test-cpp test-python test-sanitizers build lint format bench \
+        gpu-bundle setup clean
+
+demo: build
+	$(PYTHON) examples/finetune.py
+
+build: setup
+	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-build-isolation --no-deps \
+	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
+
+test: test-cpp test-python test-sanitizers
+
+test-cpp: setup
+	cmake --workflow --preset release
+
+test-python: build
+	$(PYTHON) -m pytest
+
+test-sanitizers: setup
+	cmake --workflow --preset asan
+	cmake --workflow --preset tsan
+
+lint: setup
+	tools/lint
+
+format: setup
+	tools/lint --fix
+
+bench: build
+	$(PYTHON) bench/run.py
+
+gpu-bundle: setup
+	tools/gpu-bundle
+
+setup:
+	@tools/setup
+
+clean:
+	rm -rf build .gpu-bundle

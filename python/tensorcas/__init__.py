@@ -1,0 +1,43 @@
+"""A content-addressed tensor store for PyTorch."""
+
+from importlib.metadata import version as _version
+
+from ._digest import digest
+from ._results import LoadIntoResult, SaveResult, SnapshotInfo, Stats, TensorInfo
+from ._store import Store
+from .errors import (
+    ConflictError,
+    CorruptError,
+    DeviceError,
+    Error,
+    FormatError,
+    InvalidArgumentError,
+    IoError,
+    LimitError,
+    NotFoundError,
+    UnsafeError,
+    UnsafeWarning,
+)
+
+__version__ = _version("tensorcas")
+
+__all__ = [
+    "ConflictError",
+    "CorruptError",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "InvalidArgumentError",
+    "IoError",
+    "LimitError",
+    "LoadIntoResult",
+    "NotFoundError",
+    "SaveResult",
+    "SnapshotInfo",
+    "Stats",
+    "Store",
+    "TensorInfo",
+    "UnsafeError",
+    "UnsafeWarning",
+    "digest",
+]

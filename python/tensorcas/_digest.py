@@ -1,0 +1,31 @@
+import torch
+
+from . import _core, _memory
+from .errors import InvalidArgumentError
+
+
+def digest(value: torch.Tensor | torch.UntypedStorage | torch.TypedStorage) -> str:
+    """Return a hash in hex, computed on the device that holds the value.
+
+    For a storage it is the address of its bytes. For a tensor it covers the dtype, shape and
+    values, whatever the strides. It is the same on every device, in every process and release.
+    """
+    if isinstance(value, torch.TypedStorage):
+        value = value._untyped_storage
+    if isinstance(value, torch.UntypedStorage) and value.device.type != "meta":
+        storage = value if _memory.is_reachable(value.device) else value.cpu()
+        return _core.digest_storage(_memory.buffer_of(storage))
+    if not isinstance(value, torch.Tensor | torch.UntypedStorage):
+        raise TypeError(f"digest takes a tensor or a storage, not {type(value).__name__}")
+    if not isinstance(value, torch.Tensor) or not _memory.is_dense(value):
+        raise InvalidArgumentError(
+            "digest needs plain values, which a sparse, quantized, nested, wrapper or meta tensor "
+            "does not have; pass to_dense(), dequantize() or its parts"
+        )
+
+    with torch._C.DisableTorchFunctionSubclass():
+        tensor = value.detach().resolve_conj().resolve_neg().contiguous()
+    if not _memory.is_reachable(tensor.device):
+        tensor = tensor.cpu()
+    storage = tensor.untyped_storage()
+    return _core.digest_tensor(_memory.layout_of(tensor), _memory.buffer_of(storage))

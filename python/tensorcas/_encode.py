@@ -1,0 +1,185 @@
+"""Splits an object into its tensors and a pickle of everything around them.
+
+docs/format.md lists the persistent ids that stand for the tensors in the pickle.
+"""
+
+import io
+import pickle
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import _memory
+from ._types import Buffer, KeyPath, Layout, TensorToSave
+from .errors import InvalidArgumentError
+
+PROTOCOL = 4
+_SMALLEST_ARRAY_ENTRY = 4096
+_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3)
+
+
+@dataclass
+class Encoded:
+    structure: bytes
+    tensors: list[TensorToSave]
+    owners: object
+    """Keeps alive the memory that `tensors` point at."""
+
+
+def encode(root: object) -> Encoded:
+    stream = io.BytesIO()
+    pickler = _Pickler(stream)
+    try:
+        pickler.dump(root)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise InvalidArgumentError(
+            f"the object cannot be pickled: {error}; remove that value, or save its state_dict()"
+        ) from error
+
+    tensors: list[TensorToSave] = [((), *source) for source in pickler.sources]
+    named = set()
+    for key, index in _paths(root, pickler.entry_of):
+        if index in named:
+            tensors.append((key, *pickler.sources[index]))
+        else:
+            tensors[index] = (key, *pickler.sources[index])
+            named.add(index)
+    return Encoded(stream.getvalue(), tensors, pickler.owners)
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, PROTOCOL)
+        self.sources: list[tuple[Layout, Buffer, str]] = []
+        self.entry_of: dict[int, int] = {}
+        self.owners: list[object] = []
+        self._ids: dict[int, object] = {}
+        self._host_copies: dict[int, torch.UntypedStorage] = {}
+
+    def persistent_id(self, value: Any) -> object:
+        if type(value) in _ATOMS:
+            return None
+        if (known := self._ids.get(id(value))) is not None:
+            return known
+
+        index = len(self.sources)
+        if isinstance(value, torch.Tensor):
+            found = self._tensor_id(value, index)
+        elif isinstance(value, torch.UntypedStorage | torch.TypedStorage):
+            found = self._storage_id(value, index)
+        elif type(value) is np.ndarray:
+            found = self._array_id(value, index)
+        elif type(value) is torch.memory_format:
+            # Left alone, pickle finds it through whichever module happens to import torch.
+            return "global", "torch", str(value).removeprefix("torch.")
+        else:
+            return None
+        if found is not None:
+            self.owners.append(value)  # An id() is only unique while its object lives.
+            self._ids[id(value)] = found
+            self.entry_of[id(value)] = index
+        return found
+
+    def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:
+        """Return None to let the tensor's own __reduce_ex__ break it into simpler ones."""
+        with torch._C.DisableTorchFunctionSubclass():
+            if not _memory.is_dense(tensor):
+                return None
+            requires_grad = tensor.requires_grad
+            layout = _memory.layout_of(tensor)
+            storage = tensor.untyped_storage()
+
+        found: object
+        if type(tensor) is torch.Tensor and not tensor.__dict__ and not requires_grad:
+            found = index
+        else:
+            match tensor.__reduce_ex__(PROTOCOL):
+                case (torch._utils._rebuild_parameter, _):
+                    found = ("parameter", index, requires_grad, None)
+                case (torch._utils._rebuild_parameter_with_state, (*_, state)):
+                    found = ("parameter", index, requires_grad, state)
+                case (rebuild, _) if rebuild in _PLAIN_REBUILDERS:
+                    found = ("tensor", index, requires_grad, torch.Tensor, None)
+                case (torch._tensor._rebuild_from_type_v2, (rebuild, cls, _, state)) if (
+                    rebuild in _PLAIN_REBUILDERS
+                ):
+                    found = ("tensor", index, requires_grad, cls, state)
+                case _:
+                    return None
+        self._add(layout, storage)
+        return found
+
+    def _storage_id(self, value: torch.UntypedStorage | torch.TypedStorage, index: int) -> object:
+        if isinstance(value, torch.TypedStorage):
+            storage, dtype = value._untyped_storage, value.dtype
+        else:
+            storage, dtype = value, None
+        if storage.device.type == "meta":
+            raise InvalidArgumentError("a meta storage has no bytes to save; save a meta tensor")
+        self._add(_memory.flat_layout(storage.nbytes(), dtype or torch.uint8), storage)
+        return "storage", index, dtype
+
+    def _array_id(self, array: np.ndarray[Any, Any], index: int) -> object:
+        if array.nbytes < _SMALLEST_ARRAY_ENTRY or array.dtype.hasobject:
+            return None
+        if not array.flags.forc:
+            array = np.ascontiguousarray(array)
+            self.owners.append(array)
+        dtype, size = array.dtype, array.itemsize
+        name = dtype.name if dtype.kind in "biufc" and dtype.isnative else f"void{8 * size}"
+        strides = [max(stride // size, 0) for stride in array.strides]
+        layout = (name, size, array.shape, strides, 0, False, False)
+        self.sources.append((layout, (array.ctypes.data, array.nbytes, -1, 0), "cpu"))
+        return "array", index, dtype
+
+    def _add(self, layout: Layout, storage: torch.UntypedStorage) -> None:
+        self.owners.append(storage)
+        device = storage.device
+        if not _memory.is_reachable(device):
+            if storage._cdata not in self._host_copies:
+                self._host_copies[storage._cdata] = storage.cpu()
+            storage = self._host_copies[storage._cdata]
+            self.owners.append(storage)
+        self.sources.append((layout, _memory.buffer_of(storage), str(device)))
+
+
+def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath, int]]:
+    """Yield the path to each entry that containers and attributes lead to."""
+    visited = {}
+    pending: list[tuple[tuple[str | int, ...], object]] = [((), root)] if entry_of else []
+    while pending:
+        path, value = pending.pop()
+        if id(value) in entry_of:
+            yield path, entry_of[id(value)]
+        elif id(value) not in visited:
+            visited[id(value)] = value
+            children = [
+                ((*path, key_part(key)), child)
+                for key, child in _children(value)
+                if type(child) not in _ATOMS
+            ]
+            pending.extend(reversed(children))
+
+
+def _children(value: object) -> Iterable[tuple[object, object]]:
+    if isinstance(value, dict):
+        return dict.items(value)
+    if isinstance(value, list | tuple | deque):
+        return enumerate(value)
+    if isinstance(value, type | types.ModuleType | types.FunctionType):
+        return ()
+    attributes = getattr(value, "__dict__", None)
+    return attributes.items() if isinstance(attributes, dict) else ()
+
+
+def key_part(key: object) -> str | int:
+    if type(key) is int and -(2**63) <= key < 2**63:
+        return key
+    text = key if type(key) is str else str(key)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

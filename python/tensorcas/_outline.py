@@ -1,0 +1,232 @@
+"""Reads a snapshot's pickle as inert data, importing and calling nothing that it names.
+
+That tells which classes and tensors a load needs before it reads any, and lets it keep only some
+keys: the kept parts are pickled again, and loaded like a whole snapshot.
+"""
+
+import copyreg
+import io
+import pickle
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+from . import _core
+from ._encode import PROTOCOL, key_part
+from ._types import Entry
+from .errors import CorruptError, NotFoundError
+
+Path: TypeAlias = tuple[Any, ...]
+Key: TypeAlias = str | int | Path
+
+
+@dataclass(eq=False, slots=True)
+class Reference:
+    """A persistent id."""
+
+    id: Any
+
+    @property
+    def kind(self) -> str:
+        return "tensor" if type(self.id) is int else str(self.id[0])
+
+    @property
+    def entry(self) -> int:
+        return self.id if type(self.id) is int else int(self.id[1])
+
+
+class _Global(type):
+    """A class or function that the pickle names."""
+
+    name: tuple[str, str]
+
+    def __call__(cls, *args: object) -> Any:
+        return _Object.made_by(cls, args)
+
+
+class _Object:
+    """An object that the pickle would build, as the steps that would build it."""
+
+    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
+        self = super().__new__(cls)
+        self.recipe = (copyreg.__newobj_ex__, (cls, args, kwargs))  # type: ignore[attr-defined]
+        if not kwargs:
+            self.recipe = (copyreg.__newobj__, (cls, *args))  # type: ignore[attr-defined]
+        self.fields, self.state, self.elements, self.entries = args, None, [], {}
+        return self
+
+    recipe: tuple[Any, Path]
+    fields: Path
+    state: Any
+    elements: list[object]
+    entries: dict[object, object]
+
+    @staticmethod
+    def made_by(function: object, args: Path) -> "_Object":
+        result = _Object()
+        result.recipe = (function, args)
+        return result
+
+    def __call__(self, *args: object) -> "_Object":
+        return _Object.made_by(self, args)
+
+    def __setstate__(self, state: object) -> None:
+        self.state = state
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.entries[key] = value
+
+    def extend(self, elements: Iterable[object]) -> None:
+        self.elements.extend(elements)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return *self.recipe, self.state, iter(self.elements), iter(self.entries.items())
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, structure: bytes) -> None:
+        super().__init__(io.BytesIO(structure))
+        self.globals: dict[tuple[str, str], _Global] = {}
+        self.references: list[Reference] = []
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        if (module, name) not in self.globals:
+            self.globals[module, name] = _Global("Global", (_Object,), {"name": (module, name)})
+        return self.globals[module, name]
+
+    def persistent_load(self, pid: Any) -> Any:
+        if type(pid) is tuple and pid[0] == "global":
+            return self.find_class(*pid[1:])
+        self.references.append(Reference(pid))
+        return self.references[-1]
+
+
+class _Writer(pickle.Pickler):
+    def persistent_id(self, value: Any) -> object:
+        if isinstance(value, _Global):
+            return "global", *value.name
+        return value.id if type(value) is Reference else None
+
+
+class Outline:
+    def __init__(self, structure: bytes) -> None:
+        self.structure = structure
+        reader = _Reader(structure)
+        try:
+            self.root: object = reader.load()
+            self.kinds = {reference.entry: reference.kind for reference in reader.references}
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise CorruptError(f"the snapshot's structure is not a valid pickle: {error}") from None
+        self.globals = [f"{module}.{name}" for module, name in reader.globals]
+
+    @classmethod
+    def of(cls, root: object) -> Self:
+        """Make an outline from parts of another."""
+        stream = io.BytesIO()
+        _Writer(stream, PROTOCOL).dump(root)
+        return cls(stream.getvalue())
+
+    @classmethod
+    def of_entries(cls, entries: Sequence[Entry]) -> Self:
+        """Nest the tensors of a snapshot that has no pickle by their keys, or else list them."""
+        root: dict[object, Any] = {}
+        for index, (key, *_) in enumerate(entries):
+            parent = root
+            for part in key[:-1]:
+                parent = parent.setdefault(part, {}) if isinstance(parent, dict) else parent
+            if not key or not isinstance(parent, dict) or key[-1] in parent:
+                return cls.of([Reference(i) for i in range(len(entries))])
+            parent[key[-1]] = Reference(index)
+        return cls.of(root)
+
+    def select(self, keys: Iterable[Key], name: str) -> "Outline":
+        """Keep these keys, in dictionaries nested as the paths to them are."""
+        wanted: dict[object, Any] = {}
+        # Longest first, so that a whole branch replaces what was wanted within it.
+        for path in sorted((self._resolve(key, name) for key in keys), key=len, reverse=True):
+            if not path:
+                return self
+            branch = wanted
+            for part in path[:-1]:
+                branch = branch.setdefault(part, {})
+            branch[path[-1]] = None
+        return Outline.of(_pruned(self.root, wanted))
+
+    def _resolve(self, key: Key, name: str) -> Path:
+        if isinstance(key, str):
+            path = _split(self.root, key)
+        else:
+            path = tuple(key) if isinstance(key, tuple | list) else (key,)
+            path = path if _leads_somewhere(self.root, path) else None
+        if path is None:
+            text = key if isinstance(key, str) else display(key if type(key) is tuple else (key,))
+            hint = _core.suggest(str(key_part(text)), _all_paths(self.root))
+            raise NotFoundError(
+                f"{name!r} has no key {key!r}{hint or '; info() lists the keys of its tensors'}"
+            )
+        return path
+
+
+def children(node: object) -> Mapping[Any, object]:
+    """Return the items, elements or attributes of a node of an outline."""
+    if isinstance(node, _Object):
+        attributes = node.state if isinstance(node.state, dict) else None
+        node = node.entries or node.elements or attributes or node.fields
+    if isinstance(node, dict):
+        return node
+    return dict(enumerate(node)) if isinstance(node, list | tuple) else {}
+
+
+def display(path: Iterable[object]) -> str:
+    return "/".join(str(key_part(part)) for part in path)
+
+
+def _leads_somewhere(node: object, path: Path) -> bool:
+    for part in path:
+        if part not in (items := children(node)):
+            return False
+        node = items[part]
+    return True
+
+
+def _split(node: object, text: str) -> Path | None:
+    """Find the path whose parts, joined by '/' or '.', spell the text. Longer parts come first."""
+    items = children(node)
+    for end in range(len(text), -1, -1):
+        if end < len(text) and text[end] not in "/.":
+            continue
+        head = text[:end]
+        for part in (head, int(head)) if head.isdecimal() else (head,):
+            if part in items:
+                rest = () if end == len(text) else _split(items[part], text[end + 1 :])
+                if rest is not None:
+                    return part, *rest
+    return None
+
+
+def _pruned(node: object, wanted: Mapping[object, Any]) -> object:
+    kept: dict[object, object] = {}
+    if isinstance(node, OrderedDict):
+        kept = OrderedDict()
+        vars(kept).update(vars(node))  # A state_dict's _metadata.
+    for key, child in children(node).items():
+        if key in wanted:
+            kept[key] = child if wanted[key] is None else _pruned(child, wanted[key])
+    return kept
+
+
+def _all_paths(root: object) -> list[str]:
+    paths, visited = [], set()
+    pending: list[tuple[Path, object]] = [((), root)]
+    for path, node in pending:
+        if id(node) not in visited and len(pending) < 100_000:
+            visited.add(id(node))
+            for key, child in children(node).items():
+                paths.append(display((*path, key)))
+                pending.append(((*path, key), child))
+    return paths

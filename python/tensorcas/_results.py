@@ -1,0 +1,63 @@
+"""What a store's methods return."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True)
+class SaveResult:
+    address: str
+    logical_bytes: int
+    """Of all tensors, counting shared memory once."""
+    new_bytes: int
+    """The part of those that the store did not have."""
+    stored_bytes: int
+    """Written to disk, after compression, with metadata."""
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    key: tuple[str | int, ...]
+    """Empty for a bare tensor, and for the parts of a sparse, quantized or nested one."""
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    device: str
+    nbytes: int
+    alias_group: int
+    """Tensors with equal numbers share memory."""
+    address: str
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    name: str
+    address: str
+    saved_at: datetime
+    logical_bytes: int
+    stored_bytes: int
+    """What saving it added to the store."""
+    meta: dict[str, Any]
+    tensors: tuple[TensorInfo, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Stats:
+    snapshots: int
+    logical_bytes: int
+    """The sum over all snapshots."""
+    unique_bytes: int
+    """After deduplication, before compression."""
+    stored_bytes: int
+    """On disk, without the index."""
+    chunks: int
+    packs: int
+
+
+@dataclass(frozen=True)
+class LoadIntoResult:
+    missing_keys: list[str]
+    """In the target but not in the snapshot."""
+    unexpected_keys: list[str]
+    """In the snapshot but not in the target."""

@@ -1,0 +1,28 @@
+"""The tuples that cross into C++."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+KeyPath: TypeAlias = Sequence[str | int]
+Address: TypeAlias = bytes
+
+Buffer: TypeAlias = tuple[int, int, int, int]
+"""Pointer, size, CUDA ordinal or -1, stream."""
+
+Layout: TypeAlias = tuple[str, int, Sequence[int], Sequence[int], int, bool, bool]
+"""Dtype, element size, shape, strides, offset in bytes, conjugated, negated."""
+
+TensorToSave: TypeAlias = tuple[KeyPath, Layout, Buffer, str]
+"""Key, layout, storage, the device to record."""
+
+StorageRead: TypeAlias = tuple[Address, int, Buffer, bool]
+"""Storage, offset, destination, whether that was just allocated."""
+
+Entry: TypeAlias = tuple[KeyPath, Address, int, str]
+"""Key, tensor, alias group, device."""
+
+Region: TypeAlias = tuple[Address, int, int, list[tuple[int, Layout]]]
+"""Storage, offset, size, and the entries that lie in that range."""
+
+NameRecord: TypeAlias = tuple[str, Address, int, int, int, str]
+"""Name, address, Unix time in nanoseconds, logical bytes, stored bytes, meta."""

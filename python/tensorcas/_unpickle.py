@@ -1,0 +1,93 @@
+"""Runs a snapshot's pickle, once its tensors are in memory."""
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from . import _allowed, _numpy_guard
+from .errors import UnsafeError
+
+Resolve = Callable[[Any], object]
+"""Returns the value of a persistent id."""
+
+_OPCODES: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
+
+
+def unpickle(structure: bytes, resolve: Resolve, weights_only: bool) -> Any:
+    unpickler = (_Restricted if weights_only else _Unrestricted)(io.BytesIO(structure))
+    unpickler.resolve = resolve
+    return unpickler.load()
+
+
+class _Resolving:
+    resolve: Resolve
+
+    def persistent_load(self: Any, pid: Any) -> Any:
+        if type(pid) is tuple and pid[0] == "global":
+            return self.find_class(*pid[1:])
+        return self.resolve(pid)
+
+
+class _Unrestricted(_Resolving, pickle.Unpickler):
+    pass
+
+
+class _Restricted(_Resolving, pickle._Unpickler):
+    """The pure-Python unpickler, because only it lets single opcodes be checked."""
+
+    stack: list[Any]
+    memo: dict[int, Any]
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self._trusted = _allowed.trusted_by_user()
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = _allowed.find(f"{module}.{name}", self._trusted)
+        if found is None:
+            raise _refusal(f"names {f'{module}.{name}'!r}")
+        return found
+
+    def get_extension(self, code: int) -> None:
+        raise _refusal("names a class by an extension code")
+
+    def _is_trusted(self, cls: object) -> bool:
+        if not any(cls is trusted for trusted in self._trusted.values()):
+            self._trusted = _allowed.trusted_by_user()  # PyTorch adds to it as modules load.
+        return any(cls is trusted for trusted in self._trusted.values())
+
+    def _build(self) -> None:
+        target, state = self.stack[-2:]
+        if isinstance(target, np.dtype):
+            self.stack[-2:] = [_numpy_guard.with_state(target, state)]
+            slot = next((i for i in reversed(self.memo) if self.memo[i] is target), None)
+            if slot is not None:
+                self.memo[slot] = self.stack[-1]
+        elif type(target) is np.ndarray:
+            _numpy_guard.fill(target, self.stack.pop())
+        elif type(target) in _allowed.STATEFUL_TYPES or self._is_trusted(type(target)):
+            _OPCODES[pickle.BUILD[0]](self)
+        else:
+            raise _refusal(f"sets the state of a {type(target).__name__}")
+
+    def _new_with_keywords(self) -> None:
+        # Keywords reach constructors, such as Tensor(cdata=...), that take raw pointers.
+        if not self._is_trusted(self.stack[-3]):
+            raise _refusal("passes keywords to a constructor")
+        _OPCODES[pickle.NEWOBJ_EX[0]](self)
+
+    dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
+        **_OPCODES,
+        pickle.BUILD[0]: _build,
+        pickle.NEWOBJ_EX[0]: _new_with_keywords,
+    }
+
+
+def _refusal(action: str) -> UnsafeError:
+    return UnsafeError(
+        f"the snapshot {action}, which could run code; "
+        "if you trust whoever saved it, load it with weights_only=False"
+    )

@@ -1,0 +1,48 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import tensorcas
+import torch
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        assert "TENSORCAS_REQUIRE_GPU" not in os.environ, "there is no usable GPU"
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def store(folder):
+    return tensorcas.Store(folder)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def in_new_process(folder):
+    """Runs code with `store`, `tensorcas` and `torch` defined, and returns what it prints."""
+
+    def run(code):
+        prologue = "import sys, torch, tensorcas\nstore = tensorcas.Store(sys.argv[1])\n"
+        command = [sys.executable, "-c", prologue + textwrap.dedent(code), folder]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run

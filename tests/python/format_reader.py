@@ -1,0 +1,161 @@
+"""A reader and hasher written from docs/format.md alone, on other people's libraries."""
+
+import json
+import struct
+
+import blake3
+import numpy as np
+import xxhash
+import zstandard
+
+CHUNK = 256 * 1024
+
+
+class Fields:
+    def __init__(self, data):
+        self.data = memoryview(data)
+
+    def take(self, size):
+        assert size <= len(self.data)
+        head, self.data = self.data[:size], self.data[size:]
+        return bytes(head)
+
+    def number(self, code):
+        return struct.unpack("<" + code, self.take(struct.calcsize(code)))[0]
+
+    def blob(self):
+        return self.take(self.number("I"))
+
+    def text(self):
+        return self.blob().decode()
+
+    def integers(self):
+        return [self.number("q") for _ in range(self.number("I"))]
+
+
+def blob(data):
+    return struct.pack("<I", len(data)) + data
+
+
+def node_hash(data):
+    return blake3.blake3(data, derive_key_context="tensorcas 2026-12-25 node").digest()
+
+
+def node_address(kind, children, payload):
+    parts = max(-(-len(children) // 4096), -(-len(payload) // 65536))
+    if parts <= 1:
+        listed = struct.pack("<I", len(children)) + b"".join(children)
+        return node_hash(blob(kind) + listed + blob(payload))
+    pieces = [
+        node_address(b"part", children[i * 4096 :][:4096], payload[i * 65536 :][:65536])
+        for i in range(parts)
+    ]
+    return node_address(b"folded", pieces, kind)
+
+
+def storage_address(data):
+    chunks = [blake3.blake3(data[i : i + CHUNK]).digest() for i in range(0, len(data), CHUNK)]
+    return node_address(b"storage", chunks, struct.pack("<Q", len(data)))
+
+
+def tensor_address(dtype, size, shape, strides, storage):
+    dimensions = b"".join(struct.pack(f"<I{len(v)}q", len(v), *v) for v in (shape, strides))
+    payload = blob(dtype.encode()) + struct.pack("<I", size) + dimensions + struct.pack("<QB", 0, 0)
+    return node_address(b"tensor", [storage], payload)
+
+
+def seed_of(identifier):
+    return int.from_bytes(identifier[:8], "little")
+
+
+def unzstd(frame):
+    return zstandard.ZstdDecompressor().decompress(frame)
+
+
+def join_planes(stored, size):
+    fields = Fields(stored)
+    width = fields.number("B")
+    count = size // width
+    planes = [fields.blob() for _ in range(width)]
+    planes = [np.frombuffer(p if len(p) == count else unzstd(p), np.uint8) for p in planes]
+    words = np.stack(planes, axis=1).reshape(-1).view(f"<u{width}")
+    return (words >> 1 | words << (8 * width - 1)).tobytes() + fields.take(size % width)
+
+
+class Reader:
+    def __init__(self, folder):
+        assert json.loads((folder / "config").read_text())["version"] == 1
+        self.folder, self.objects, self.names, self.codecs = folder, {}, {}, set()
+        for number, path in enumerate(sorted((folder / "log").iterdir()), 1):
+            assert path.name == f"{number:020}"
+            self._apply(path.read_bytes(), number)
+
+    def _apply(self, record, number):
+        assert xxhash.xxh3_64_intdigest(record[:-8]) == seed_of(record[-8:])
+        fields = Fields(record[:-8])
+        assert (fields.take(8), fields.number("Q")) == (b"tcas.log", number)
+        while fields.data:
+            tag, body = fields.number("B"), Fields(fields.blob())
+            if tag == 1:
+                self._add_pack(body.take(16), body.number("Q"))
+                continue
+            name = body.text(), body.text()
+            self.names.pop(name, None)
+            if tag == 2:
+                address, _ = body.take(32), body.take(24)
+                self.names[name] = address, json.loads(body.text())
+            assert tag in (2, 3)
+
+    def _add_pack(self, identifier, size):
+        pack = (self.folder / "packs" / identifier.hex()).read_bytes()
+        table_size, checksum, magic = struct.unpack("<QQ8s", pack[-24:])
+        table = pack[-24 - table_size : -24]
+        assert (len(pack), magic) == (size, b"tcaspack")
+        assert xxhash.xxh3_64_intdigest(table, seed_of(identifier)) == checksum
+        for address, checksum, at, stored, *rest in struct.iter_unpack("<32sQIIIBBH", table):
+            self.objects[address] = pack[at : at + stored], checksum, *rest
+
+    def object(self, address):
+        stored, checksum, size, form, codec, _ = self.objects[address]
+        data = {0: lambda: stored, 1: lambda: unzstd(stored), 2: lambda: join_planes(stored, size)}[
+            codec
+        ]()
+        self.codecs.add(codec)
+        assert xxhash.xxh3_64_intdigest(data, seed_of(address)) == checksum
+        assert address == (node_hash(data) if form else blake3.blake3(data).digest())
+        return data
+
+    def node(self, address):
+        fields = Fields(self.object(address))
+        kind = fields.text()
+        children = [fields.take(32) for _ in range(fields.number("I"))]
+        payload = fields.blob()
+        while kind == "folded":
+            parts = [self.node(part) for part in children]
+            kind = payload.decode()
+            children = [child for part in parts for child in part[1]]
+            payload = b"".join(part[2] for part in parts)
+        return kind, children, payload
+
+    def storage(self, address):
+        return b"".join(map(self.object, self.node(address)[1]))
+
+    def tensor(self, address):
+        """Return the dtype's name, and the elements as an array of raw bytes."""
+        _, (storage,), payload = self.node(address)
+        fields = Fields(payload)
+        dtype, size = fields.text(), fields.number("I")
+        shape, strides, offset = fields.integers(), fields.integers(), fields.number("Q")
+        strides = [stride * size for stride in strides]
+        return dtype, np.ndarray(shape, f"V{size}", self.storage(storage), offset, strides)
+
+    def snapshot(self, name):
+        """Return the pickle, and each tensor by its key."""
+        _, (structure, *tensors), payload = self.node(self.names["snapshots", name][0])
+        fields, entries = Fields(payload), {}
+        for tensor in tensors:
+            parts = range(fields.number("I"))
+            key = tuple(fields.number("q") if fields.number("B") else fields.text() for _ in parts)
+            fields.number("I"), fields.text(), fields.blob()
+            entries[key] = self.tensor(tensor)
+        return self.storage(structure), entries

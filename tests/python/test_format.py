@@ -1,0 +1,81 @@
+"""Addresses and files are what docs/format.md says."""
+
+import pickletools
+
+import format_reader
+import pytest
+import tensorcas
+import torch
+
+CHUNK = format_reader.CHUNK
+
+
+def raw(tensor):
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes()
+
+
+def test_addresses_are_pinned(device):
+    tensor = torch.arange(1.0, 7.0, device=device).reshape(2, 3)
+    assert tensorcas.digest(tensor.untyped_storage()) == (
+        "2f1cb8720397a89ed69af71dd7abd3ab3222deccf124d78628a976a2ee6deb3c"
+    )
+    assert tensorcas.digest(tensor) == (
+        "727b0eba5281708c6db1653db2d30289b58c1072aa1e089bdd77d55cfaaffe9e"
+    )
+
+
+@pytest.mark.parametrize("edge", [1, 64, 1024, 2048, 16 * 1024, CHUNK, 2 * CHUNK, 9 * CHUNK])
+def test_digests_agree_with_the_blake3_package(device, edge):
+    data = torch.randint(256, (edge + 4,), dtype=torch.uint8, device=device)
+    for length in (edge - 1, edge, edge + 1):
+        part = data[3 : 3 + length]
+        storage = format_reader.storage_address(raw(part))
+        assert tensorcas.digest(part.clone().untyped_storage()) == storage.hex()
+        expected = format_reader.tensor_address("uint8", 1, [length], [1], storage)
+        assert tensorcas.digest(part) == expected.hex()
+
+
+def test_a_digest_covers_dtype_shape_and_values_only(device):
+    z = torch.complex(torch.arange(6.0), torch.ones(6)).reshape(2, 3).to(device)
+    equal = [z, z.t().contiguous().t(), z.conj().resolve_conj().conj(), torch.nn.Parameter(z)]
+    assert len(set(map(tensorcas.digest, equal))) == 1
+    different = [z, z.conj(), -z, z.t(), z.reshape(3, 2), z.view(torch.int64), z[:, :0], z[:0]]
+    assert len(set(map(tensorcas.digest, different))) == len(different)
+
+
+def test_tensors_on_which_xxh3_collides_differ():
+    a, b = torch.zeros(2, 32, 8, dtype=torch.int64)
+    a[:16, 0] = torch.tensor([13, 8, 12, 7, 6, 9, 11, 3, 5, 2, 1, 4, 0, 15, 10, 14])
+    b[:16, 0] = torch.tensor([3, 13, 12, 6, 0, 2, 5, 1, 4, 14, 10, 9, 11, 15, 8, 7])
+    assert tensorcas.digest(a) != tensorcas.digest(b)
+
+
+def test_what_has_no_plain_values_has_no_digest():
+    for value in (torch.eye(2).to_sparse(), torch.empty(2, device="meta")):
+        with pytest.raises(tensorcas.InvalidArgumentError, match="plain values"):
+            tensorcas.digest(value)
+    with pytest.raises(TypeError, match="list"):
+        tensorcas.digest([1])
+
+
+def test_an_independent_reader_opens_a_store(store, folder):
+    tensors = {
+        "bf16": torch.randn(400, 500).bfloat16().t(),
+        "f64": torch.randn(1001, dtype=torch.float64),
+        "text": torch.tensor(list(b"the same words " * 100), dtype=torch.uint8),
+        **{f"tiny{i}": torch.tensor([i]) for i in range(4200)},
+    }
+    store.save("gone", 1)
+    store.save("a", {"all": [tensors]}, meta={"step": 1})
+    store.remove("gone")
+
+    reader = format_reader.Reader(folder)
+    assert reader.names == {
+        ("snapshots", "a"): (bytes.fromhex(store.info("a").address), {"step": 1})
+    }
+    structure, entries = reader.snapshot("a")
+    assert reader.codecs == {0, 1, 2}
+    assert sum(op.name == "BINPERSID" for op, *_ in pickletools.genops(structure)) == len(tensors)
+    for key, tensor in tensors.items():
+        dtype, elements = entries["all", 0, key]
+        assert (f"torch.{dtype}", elements.tobytes()) == (str(tensor.dtype), raw(tensor))

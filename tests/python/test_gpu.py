@@ -1,0 +1,68 @@
+"""CUDA tensors through PyTorch. The other files run on a GPU too, where they take `device`."""
+
+import os
+
+import pytest
+import tensorcas
+import torch
+from sameness import same
+
+pytestmark = pytest.mark.gpu
+
+
+def test_the_core_was_built_with_cuda():
+    assert tensorcas._core.cuda_device_count() == torch.cuda.device_count()
+
+
+def test_mixed_devices_and_views_come_back(store):
+    base = torch.randn(1 << 22, device="cuda").bfloat16()
+    value = {
+        "base": base,
+        "odd": base[3:1001:2],
+        "alone": torch.arange(1 << 20, device="cuda").view(torch.uint8)[5:],
+        "empty": torch.empty(0, device="cuda"),
+        "parameter": torch.nn.Parameter(torch.randn(9, device="cuda")),
+        "sparse": torch.eye(3, device="cuda").to_sparse(),
+        "host": torch.randn(100),
+        "pinned": torch.randn(100).pin_memory(),
+    }
+    store.save("a", value)
+    assert same(value, store.load("a")) is None
+    assert same(value, store.load("a", "cpu"), ignore=["device"]) is None
+    assert store.load("a", "cuda")["host"].is_cuda
+    assert store.save("b", store.load("a", "cpu")).new_bytes == 0
+
+
+def test_work_is_ordered_after_the_current_stream(store):
+    tensor = torch.zeros(1 << 20, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        tensor.fill_(1)
+        store.save("a", tensor)
+        torch.cuda._sleep(200_000_000)
+        tensor.fill_(2)
+        store.load_into("a", tensor)
+    torch.cuda.synchronize()
+    assert tensor.eq(1).all()
+
+
+def test_staging_is_pytorchs_memory_within_the_budget(folder):
+    tensor = torch.randn(32 << 20, device="cuda")
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    tensorcas.Store(folder, device_budget=8 << 20).save("a", tensor)
+    assert 8 << 20 <= torch.cuda.max_memory_allocated() - before < 10 << 20
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_a_machine_without_a_gpu_needs_map_location(store, in_new_process, monkeypatch):
+    store.save("a", torch.ones(3, device="cuda"))
+    monkeypatch.setitem(os.environ, "CUDA_VISIBLE_DEVICES", "")
+    output = in_new_process("""
+        try:
+            store.load("a")
+        except tensorcas.DeviceError as error:
+            print("map_location" in str(error), store.load("a", "cpu").tolist())
+    """)
+    assert output == "True [1.0, 1.0, 1.0]"

@@ -1,0 +1,120 @@
+import pytest
+import tensorcas
+import torch
+from sameness import same
+from torch import nn
+
+
+def make_model(seed, device="cpu"):
+    torch.manual_seed(seed)
+    model = nn.Sequential(nn.Embedding(50, 8), nn.BatchNorm1d(8), nn.Linear(8, 50))
+    model[2].weight = model[0].weight
+    return model.to(device)
+
+
+def test_fills_in_place(store, device):
+    saved, model = make_model(1, device), make_model(2, device)
+    store.save("a", saved.state_dict())
+    pointers = [p.data_ptr() for p in model.parameters()]
+    store.load_into("a", model.state_dict())
+    assert same(saved.state_dict(), model.state_dict()) is None
+    assert [p.data_ptr() for p in model.parameters()] == pointers
+
+
+def test_autograd_notices_the_write(store, device):
+    model = make_model(1, device)
+    store.save("a", model.state_dict())
+    loss = model(torch.arange(4, device=device)).sum()
+    store.load_into("a", model)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_every_problem_is_named_and_nothing_is_written(store):
+    store.save("a", {name: torch.ones(2) for name in "abcdef"} | {"g": 1})
+    target = {
+        "a": torch.zeros(2),
+        "b": torch.zeros(3),
+        "c": torch.zeros(2, dtype=torch.int32),
+        "d": torch.zeros(2, device="meta"),
+        "e": torch.zeros(1).expand(2),
+        "f": torch.zeros(2),
+        "g": 0,
+    }
+    target["f"].untyped_storage().resize_(0)
+    with pytest.raises(tensorcas.InvalidArgumentError) as caught:
+        store.load_into("a", target)
+    for text in (
+        "'b' has shape (3,)",
+        "'c' has dtype",
+        "'d' has no memory",
+        "'e' is expanded",
+        "'f' reaches",
+    ):
+        assert text in str(caught.value)
+    with pytest.raises(tensorcas.InvalidArgumentError, match="'g' is a tensor, but"):
+        store.load_into("a", {"a": target["a"], "g": torch.zeros(())}, strict=False)
+    assert (target["a"].tolist(), target["a"]._version, target["g"]) == ([0, 0], 0, 0)
+
+
+def test_keys_must_match_unless_strict_is_off(store):
+    store.save("a", {"model": {"w": torch.ones(2), "old": torch.ones(1)}, "step": 3})
+    target = {"model": {"w": torch.zeros(2), "new": torch.zeros(1)}}
+    with pytest.raises(ValueError, match=r"(?s)strict=False.*'model/new' is not in the snapshot"):
+        store.load_into("a", target)
+    assert target["model"]["w"].tolist() == [0, 0]
+    result = store.load_into("a", target, strict=False)
+    assert (result.missing_keys, result.unexpected_keys) == (["model/new"], ["model/old", "step"])
+    assert target["model"]["w"].tolist() == [1, 1]
+
+
+def test_resumes_a_whole_training_state(store, device):
+    def train(model, optimizer):
+        optimizer.zero_grad()
+        model(torch.arange(6, device=device)).square().sum().backward()
+        optimizer.step()
+
+    saved, model = make_model(1, device), make_model(2, device)
+    saved_optimizer, optimizer = (torch.optim.AdamW(m.parameters()) for m in (saved, model))
+    train(saved, saved_optimizer)
+    store.save("a", {"model": saved.state_dict(), "opt": saved_optimizer.state_dict(), "step": 1})
+
+    state = {"model": model, "opt": optimizer.state_dict(), "step": 0}
+    store.load_into("a", state)
+    optimizer.load_state_dict(state["opt"])
+    train(saved, saved_optimizer)
+    train(model, optimizer)
+    assert state["step"] == 1
+    assert same(saved.state_dict(), model.state_dict()) is None
+
+
+def test_other_strides_and_kinds_get_the_values(store, device):
+    grid = torch.arange(12.0).reshape(3, 4)
+    saved = [grid, grid.t(), grid[1], torch.tensor([1j]).conj(), torch.arange(3).expand(2, 3)]
+    saved += [torch.eye(2).to_sparse(), torch.empty(0)]
+    store.save("a", saved)
+    with torch.device(device):
+        fenced = torch.zeros(9)
+        target = [torch.zeros(4, 3).t(), torch.zeros(4, 3), fenced[1::2], torch.tensor([0j])]
+        target += [torch.zeros(3, dtype=torch.int64).expand(2, 3), torch.zeros(2, 2).to_sparse()]
+        target += [torch.empty(0)]
+    store.load_into("a", target)
+    assert [t.to_dense().tolist() for t in target] == [t.to_dense().tolist() for t in saved]
+    assert fenced[::2].tolist() == [0] * 5
+
+
+def test_fills_inference_tensors_and_a_bare_tensor(store):
+    store.save("a", torch.arange(4.0).reshape(2, 2))
+    with torch.inference_mode():
+        targets = torch.zeros(2, 2), torch.zeros(2, 2).t()
+    for target in targets:
+        store.load_into("a", target)
+        assert target.tolist() == [[0, 1], [2, 3]]
+
+
+def test_what_cannot_be_filled_is_refused(store):
+    store.save("a", (torch.ones(1), 5))
+    with pytest.raises(tensorcas.InvalidArgumentError, match="immutable"):
+        store.load_into("a", (torch.zeros(1), 0))
+    with pytest.raises(TypeError, match="state_dict"):
+        store.load_into("a", torch.optim.SGD([torch.zeros(1)]))

@@ -1,0 +1,168 @@
+"""Whatever torch.save takes comes back the same."""
+
+import collections
+import contextlib
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import tensorcas
+import torch
+from cases import BEYOND_TORCH_SAVE, CASES, TaggedTensor
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from sameness import same
+from torch import nn
+
+FOREIGN = {"tensor_subclass", "user_classes", "whole_module"}
+
+
+def round_trip(store, value, **options):
+    store.save("x", value)
+    return store.load("x", **options)
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf", "ignore:TypedStorage")
+@pytest.mark.parametrize("name", CASES)
+def test_conformance(store, name):
+    assert set(BEYOND_TORCH_SAVE) <= set(CASES)
+    value = CASES[name]()
+    with pytest.warns(tensorcas.UnsafeWarning) if name in FOREIGN else contextlib.nullcontext():
+        store.save(name, value)
+    for weights_only in {False, name not in FOREIGN}:
+        loaded = store.load(name, weights_only=weights_only)
+        assert same(value, loaded) is None
+        assert same(CASES[name](), loaded) is None
+    if isinstance(value, dict):
+        assert same(value, store.load(name, keys=list(value), weights_only=False)) is None
+
+
+def test_a_new_process_loads_what_pytorch_allows_only_after_imports(store, in_new_process):
+    store.save("x", CASES["nested_jagged"]())
+    assert in_new_process("print(store.load('x')['n'].values().sum().item())") == "27.0"
+
+
+def with_attribute(tensor):
+    tensor.note = {"nested": torch.ones(2)}
+    return tensor
+
+
+def cyclic():
+    root = {"w": torch.ones(2), "list": []}
+    root["list"].append(root)
+    return root
+
+
+RECORD = np.dtype([("a", "<f4"), ("b", "O"), ("c", ">i2", (2,))], align=True)
+
+MORE = {
+    "attribute on a tensor": lambda: with_attribute(torch.ones(3).requires_grad_()),
+    "attribute on a parameter": lambda: with_attribute(nn.Parameter(torch.ones(3))),
+    "attribute on a conjugate": lambda: with_attribute(torch.tensor([1j]).conj()),
+    "sparse parameter": lambda: nn.Parameter(torch.eye(2).to_sparse()),
+    "sparse csr": lambda: torch.eye(3).to_sparse_csr(),
+    "negated": lambda: torch.tensor([1 + 2j, 3 - 4j]).conj().imag,
+    "empty slice": lambda: torch.ones(8)[8:],
+    "misaligned mix": lambda: [(base := torch.arange(8.0)).view(torch.uint8)[3:9], base[2:]],
+    "cycle": cyclic,
+    "counter": lambda: collections.Counter("aab"),
+    "odd keys": lambda: {
+        None: torch.ones(1),
+        (1, 2): torch.ones(2),
+        2**70: 1,
+        "\ud800": torch.ones(3),
+    },
+    "version": lambda: {"torch": torch.__version__, "format": torch.channels_last},
+    "large arrays": lambda: [
+        (grid := np.arange(6000.0).reshape(60, 100)),
+        grid,
+        grid.T,
+        grid[::-1, ::2],
+        grid.astype(">f4"),
+        grid.astype("datetime64[s]"),
+        np.array(["text"] * 2000),
+        np.zeros(1000, [("a", "i1"), ("b", "f8")]),
+    ],
+    "array beside its tensor": lambda: [(array := np.arange(6000.0)), torch.from_numpy(array)[9:]],
+    "object arrays": lambda: [np.array([{"a": 1}, None]), np.zeros(2, RECORD)[["a", "b"]]],
+    "numpy types": lambda: [
+        np.dtype("M8[ns]"),
+        RECORD,
+        np.float32,
+        np.str_("a"),
+        np.zeros(2, "U3"),
+    ],
+}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("name", MORE)
+def test_more_shapes_of_object(store, name):
+    assert same(MORE[name](), round_trip(store, MORE[name]())) is None
+
+
+def test_storages_and_generators(store):
+    tensor = torch.arange(6, dtype=torch.int16)
+    generator = torch.Generator().manual_seed(3)
+    loaded = round_trip(store, [tensor[2:], tensor.untyped_storage(), generator])
+    assert loaded[1].tolist() == tensor.untyped_storage().tolist()
+    assert loaded[0].data_ptr() == loaded[1].data_ptr() + 4
+    assert torch.equal(loaded[2].get_state(), generator.get_state())
+
+
+def test_a_slice_stores_only_its_bytes(store):
+    base = torch.randn(1 << 20)
+    parts = [base[5000:5005], with_attribute(torch.randn(1 << 20)[7:12])]
+    assert store.save("x", parts).logical_bytes == 20 + 20 + 8
+    with torch.serialization.safe_globals([TaggedTensor]):
+        assert store.save("x", base[:5].as_subclass(TaggedTensor)).logical_bytes == 20
+
+
+def test_loaded_memory_is_ordinary_and_freed_at_once(store):
+    loaded = round_trip(store, {"t": torch.ones(4), "a": np.ones(5000)})
+    loaded["t"].resize_(100)
+    loaded["a"] += 1
+    gc.disable()
+    try:
+        storage = weakref.ref(loaded["t"].untyped_storage())
+        del loaded
+        assert storage() is None
+    finally:
+        gc.enable()
+
+
+def test_default_device_and_inference_mode_do_not_interfere(store):
+    value = {"t": torch.ones(4), "a": np.ones(5000)}
+    with torch.device("meta"), torch.inference_mode():
+        loaded = round_trip(store, value)
+    assert same(value, loaded) is None
+
+
+DTYPES = [torch.uint8, torch.bfloat16, torch.float32, torch.int64, torch.complex128]
+
+
+@st.composite
+def views(draw):
+    """Random views of two random storages."""
+    generator = torch.Generator().manual_seed(draw(st.integers(0, 99)))
+    bases = [torch.randint(256, (1 << 20,), dtype=torch.uint8, generator=generator) for _ in "ab"]
+    result = []
+    for _ in range(draw(st.integers(1, 5))):
+        flat = draw(st.sampled_from(bases)).view(draw(st.sampled_from(DTYPES)))
+        shape = draw(st.lists(st.integers(0, 9), max_size=3))
+        strides = [draw(st.integers(0, 1000)) for _ in shape]
+        result.append(flat.as_strided(shape, strides, draw(st.integers(0, 40_000))))
+    return result
+
+
+@settings(
+    max_examples=60,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(views())
+def test_any_views_keep_values_strides_and_sharing(store, value):
+    assert same(value, round_trip(store, value)) is None
