@@ -1,0 +1,44 @@
+"""tensorcas and its peers, each as a durable save and a load into the process's own memory."""
+
+import os
+import warnings
+from pathlib import Path
+
+import safetensors.torch
+import tensorcas
+import torch
+from harness import State, files_under
+
+OURS = "tensorcas"
+OURS_RAW = 'tensorcas, compression="none"'
+TORCH = "torch"
+SAFETENSORS = "safetensors"
+DCP = "DCP"
+
+
+def save(kind: str, state: State, path: Path, name: str = "a") -> None:
+    if kind in (OURS, OURS_RAW):
+        tensorcas.Store(path, compression="auto" if kind == OURS else "none").save(name, state)
+        return
+    if kind == TORCH:
+        torch.save(state, path)
+    elif kind == SAFETENSORS:
+        safetensors.torch.save_file(state, path)
+    else:
+        from torch.distributed import checkpoint
+
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint.save(state, checkpoint_id=path, no_dist=True)
+    for file in files_under(path):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
+def load(kind: str, path: Path, device: str = "cpu") -> State:
+    if kind in (OURS, OURS_RAW):
+        return tensorcas.Store(path).load("a", device)
+    if kind == TORCH:
+        return torch.load(path, device)
+    # On the CPU it only maps the file, so the copy is what reads it.
+    mapped = safetensors.torch.load_file(path, device)
+    return {key: tensor.clone() for key, tensor in mapped.items()} if device == "cpu" else mapped

@@ -1,0 +1,41 @@
+"""Measures tensorcas beside its peers, and prints a Markdown table."""
+
+import argparse
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import gpu
+import hashing
+import loading
+import memory
+import saving
+import torch
+from harness import row
+
+SUITES = {"hash": hashing, "save": saving, "load": loading, "memory": memory, "gpu": gpu}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--folder", default="/var/tmp", help="a folder on the disk to measure")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+
+    cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["CPU"]
+    print(
+        f"{cpu[0]} ({torch.backends.cpu.get_cpu_capability()}), "
+        f"{len(os.sched_getaffinity(0))} cores, PyTorch {torch.__version__}\n"
+    )
+    row("work", "tensorcas", "peer", "its figure", "ratio")
+    row(*["---"] * 5)
+    for name in arguments.suites or SUITES:
+        with tempfile.TemporaryDirectory(prefix="tensorcas-bench-", dir=arguments.folder) as folder:
+            SUITES[name].run(Path(folder).resolve())
+
+
+if __name__ == "__main__":
+    main()
