@@ -16,7 +16,7 @@ import torch
 
 State = dict[str, torch.Tensor]
 GB = 10**9
-ROUNDS = 7
+ROUNDS = 5
 
 
 def weights(nbytes: int, dtype: torch.dtype, device: str = "cpu") -> State:
@@ -45,7 +45,7 @@ def remove(path: Path) -> None:
     os.sync()
 
 
-def touch_memory(nbytes: int = 4 * GB) -> None:
+def touch_memory(nbytes: int = 5 * GB // 2) -> None:
     """A virtual machine's host faults in guest memory on first use, at a cost that would be
     charged to whoever happens to need new pages."""
     with mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) as memory:

@@ -6,7 +6,10 @@ add_library(
   checksum.cpp
   chunk_map.cpp
   chunk_writer.cpp
-  codec.cpp
+  codec/codec.cpp
+  codec/sample.cpp
+  codec/tiered_code.cpp
+  codec/zstd.cpp
   config.cpp
   hash.cpp
   index/errors.cpp

@@ -24,6 +24,7 @@ ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers) {
     if (size == 0) continue;
     const Stream stream = device.is_cuda() ? given_stream : Stream{};
     Place& place = places.try_emplace({device, stream}, Place{device, stream}).first->second;
+    if (places.size() == 1) place.chunks.reserve(total_chunks);  // Usually the only place.
     place.buffers.push_back(buffers[i]);
     for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
       const ByteSpan bytes(static_cast<const std::byte*>(data) + offset,

@@ -4,9 +4,9 @@
 #include <map>
 #include <utility>
 
-#include "store/codec.h"
 #include "store/gpu.h"
 #include "store/layouts.h"
+#include "store/scratchpad.h"
 #include "store/text.h"
 #include "tensorcas/store.h"
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "store/codec.h"
+#include "store/codec/codec.h"
 #include "store/posix.h"
 #include "tensorcas/address.h"
 #include "tensorcas/backend.h"

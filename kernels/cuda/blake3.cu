@@ -11,31 +11,38 @@ namespace {
 
 constexpr unsigned kThreads = kChunkSize / kLeafSize;
 
+template <int Words>
+__device__ __forceinline__ void load_quads(const std::byte* aligned,
+                                           std::uint32_t (&words)[Words]) {
+  for (int i = 0; i < Words; i += 4) {
+    const uint4 quad = __ldg(reinterpret_cast<const uint4*>(aligned) + i / 4);
+    words[i] = quad.x;
+    words[i + 1] = quad.y;
+    words[i + 2] = quad.z;
+    words[i + 3] = quad.w;
+  }
+}
+
 /// Reads the `length` bytes at `offset`, padded with zeros, touching nothing outside the chunk.
 __device__ __forceinline__ void load_block(const Extent& chunk, std::uint32_t offset,
                                            std::uint32_t length, std::uint32_t (&block)[16]) {
   const std::byte* data = chunk.data + offset;
-  const auto address = reinterpret_cast<std::uintptr_t>(data);
-  const auto skew = static_cast<std::uint32_t>(address % 4);
+  const auto skew = static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(data) % 16);
 
-  if (length == kBlockSize && address % 16 == 0) {
-    // Threads are 1 KiB apart, but each uses all of the 32-byte sectors that it fetches.
-    const auto* quads = reinterpret_cast<const uint4*>(data);
-    for (int i = 0; i < 16; i += 4) {
-      const uint4 quad = __ldg(quads + i / 4);
-      block[i] = quad.x;
-      block[i + 1] = quad.y;
-      block[i + 2] = quad.z;
-      block[i + 3] = quad.w;
+  // Threads are 1 KiB apart, so every load costs a pass through L1 for each: make them all wide.
+  if (length == kBlockSize && skew == 0) {
+    load_quads(data, block);
+  } else if (offset >= skew && offset - skew + kBlockSize + 16 <= chunk.size) {
+    std::uint32_t words[20];
+    load_quads(data - skew, words);
+    // Shifted in steps, with constant indices, so that the words stay in registers.
+    if ((skew & 8) != 0) {
+      for (int i = 0; i < 18; ++i) words[i] = words[i + 2];
     }
-  } else if (offset >= skew && offset - skew + kBlockSize + 4 <= chunk.size) {
-    const auto* words = reinterpret_cast<const std::uint32_t*>(data - skew);
-    std::uint32_t low = __ldg(words);
-    for (int i = 0; i < 16; ++i) {
-      const std::uint32_t high = __ldg(words + i + 1);
-      block[i] = __funnelshift_r(low, high, 8 * skew);
-      low = high;
+    if ((skew & 4) != 0) {
+      for (int i = 0; i < 17; ++i) words[i] = words[i + 1];
     }
+    for (int i = 0; i < 16; ++i) block[i] = __funnelshift_r(words[i], words[i + 1], 8 * (skew % 4));
   } else {
     const auto* bytes = reinterpret_cast<const unsigned char*>(data);
 #pragma unroll

@@ -13,8 +13,8 @@ class PinnedBatch {
     return batch_size + kMaxBatchItems * kernels::kStagingAlignment;
   }
 
-  explicit PinnedBatch(std::size_t batch_size)
-      : memory_(acquire_pinned(kTableSize + capacity(batch_size))) {}
+  PinnedBatch(Device device, std::size_t batch_size)
+      : memory_(acquire_pinned(kTableSize + capacity(batch_size))), copied_(device) {}
 
   template <class Row>
   Row* table() const {

@@ -92,7 +92,7 @@ class CudaChunks final : public GpuChunks {
     device_staged_ = queue_.allocate<Extent>(std::min(selected_.size(), kMaxBatchItems));
     pinned_.clear();
     while (pinned_.size() < std::min<std::size_t>(batches.size(), 2)) {
-      pinned_.emplace_back(batch_size);
+      pinned_.emplace_back(queue_.device(), batch_size);
     }
   }
 

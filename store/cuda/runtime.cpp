@@ -24,6 +24,24 @@ void quietly_on(Device device, const Cleanup& cleanup) noexcept {
   }
 }
 
+/// Selecting a device creates its context, which takes hundreds of megabytes there. A thread that
+/// never chose a device reports device 0, and must not be "restored" to it.
+bool has_context(int ordinal) {
+  using GetState = int (*)(int ordinal, unsigned* flags, int* active);
+  static const auto get_state = [] {
+    void* function = nullptr;
+#if CUDART_VERSION >= 12050
+    cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000, 0);
+#else
+    cudaGetDriverEntryPoint("cuDevicePrimaryCtxGetState", &function, 0);
+#endif
+    return reinterpret_cast<GetState>(function);
+  }();
+  unsigned flags = 0;
+  int active = 0;
+  return get_state == nullptr || get_state(ordinal, &flags, &active) != 0 || active != 0;
+}
+
 struct PinnedPool {
   std::mutex mutex;
   std::map<std::size_t, std::vector<std::byte*>> free;
@@ -52,7 +70,9 @@ OnDevice::OnDevice(Device device) : current_(device.ordinal()) {
 }
 
 OnDevice::~OnDevice() {
-  if (previous_ != current_) cudaSetDevice(previous_);
+  if (previous_ != current_ && has_context(previous_) && cudaSetDevice(previous_) != cudaSuccess) {
+    cudaGetLastError();
+  }
 }
 
 std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
@@ -72,10 +92,12 @@ std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
   return {static_cast<std::byte*>(memory), give_back};
 }
 
-Event::Event() : event_(nullptr, cudaEventDestroy) {
+Event::Event(Device device) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-  event_.reset(event);
+  event_.reset(event, [device](cudaEvent_t owned) {
+    quietly_on(device, [&] { return cudaEventDestroy(owned); });
+  });
 }
 
 void Event::record(cudaStream_t stream) {

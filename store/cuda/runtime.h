@@ -30,16 +30,16 @@ class OnDevice {
 /// unpinning waits for every stream of the device.
 std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes);
 
-/// Belongs to the device that is current when it is made.
 class Event {
  public:
-  Event();
+  /// The device must be current.
+  explicit Event(Device device);
   void record(cudaStream_t stream);
   /// Returns at once if nothing was recorded.
   void wait();
 
  private:
-  std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)> event_;
+  std::shared_ptr<CUevent_st> event_;
 };
 
 /// One operation's use of the caller's stream. It owns the device memory that its work needs, and

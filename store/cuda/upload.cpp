@@ -17,7 +17,7 @@ class CudaUpload final : public GpuUpload {
 
   void send(std::span<const MutableByteSpan> destinations, const Fill& fill) override {
     const OnDevice scope(queue_.device());
-    if (pinned_.size() < 2) pinned_.emplace_back(batch_size_);
+    if (pinned_.size() < 2) pinned_.emplace_back(queue_.device(), batch_size_);
     PinnedBatch& pinned = pinned_[sent_++ % 2];
     pinned.copied().wait();
 

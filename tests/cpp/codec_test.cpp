@@ -1,6 +1,7 @@
-#include "store/codec.h"
+#include "store/codec/codec.h"
 
 #include <random>
+#include <set>
 
 #include "kernels/cpu/planes.h"
 #include "tests/cpp/support/fixtures.h"
@@ -44,6 +45,31 @@ TEST(Planes, EveryTargetMatchesTheDefinitionAtAnyAlignment) {
   }
 }
 
+TEST(Tiers, EveryTargetWritesAndReadsTheSameBytes) {
+  TieredCoder coder;
+  for (const std::size_t count : {1, 7, 8, 63, 64, 65, 200, 4099}) {
+    Bytes plane = random_bytes(count, count);
+    for (std::byte& symbol : plane) symbol &= std::byte{31};
+    TieredCode code;
+    std::uint8_t symbol = 1;
+    for (const std::size_t bits : {2, 1, 4, 3}) {
+      kernels::Tier& tier = code.tiers.emplace_back(kernels::Tier{bits});
+      for (std::size_t i = 0; i < tier.escape(); ++i) tier.symbols.at(i) = symbol++;
+    }
+    std::set<Bytes> encodings;
+    for_each_simd_target([&] {
+      Bytes encoded(3 * count + 64);
+      encoded.resize(coder.encode(code, plane, encoded).value());
+      Bytes decoded(count);
+      coder.decode(encoded, decoded);
+      EXPECT_EQ(decoded, plane);
+      encodings.insert(encoded);
+      EXPECT_EQ(coder.encode(code, plane, MutableByteSpan(encoded).subspan(1)), std::nullopt);
+    });
+    EXPECT_EQ(encodings.size(), 1);
+  }
+}
+
 class Codecs : public testing::Test {
  protected:
   /// Checks the round trip and the codec, and returns the stored share.
@@ -76,6 +102,23 @@ TEST_F(Codecs, NoiseStaysRawAndRunsVanish) {
     for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = std::byte{i % 4096 < i / 64};
     EXPECT_LT(round_trip(mask, dtype, dtype.size == 4 ? Codec::kPlanes : Codec::kZstd), 0.01);
   }
+}
+
+TEST_F(Codecs, AnyDistributionComesNearItsEntropy) {
+  std::mt19937 generator(1);
+  for (const double rate : {0.9, 0.5, 0.3, 0.1, 0.03}) {
+    std::geometric_distribution<int> geometric(rate);
+    Bytes bytes(kChunkSize);
+    for (std::byte& each : bytes) each = static_cast<std::byte>(geometric(generator));
+    const double entropy = -((1 - rate) * std::log2(1 - rate) + rate * std::log2(rate)) / rate;
+    EXPECT_LT(8 * round_trip(bytes, {"float8", 1}), std::max(entropy, 1.0) + 0.3) << rate;
+  }
+}
+
+TEST_F(Codecs, DataThatMisleadsTheSampleStillComesBack) {
+  Bytes bytes = random_bytes(kChunkSize, 1);
+  for (std::size_t i = 1; i < bytes.size(); i += 257) bytes[i] &= std::byte{3};
+  round_trip(bytes, {"float8", 1}, Codec::kRaw);
 }
 
 TEST_F(Codecs, LengthsNeedNotBeWholeElements) {

@@ -113,6 +113,14 @@ TEST_F(Emulated, AFailureOfAnyCudaCallIsAnErrorThatLeaksNothing) {
   EXPECT_TRUE(gpu_->download(target) == data);
 }
 
+TEST_F(Emulated, UsingOneDeviceCreatesNoContextOnAnother) {
+  Gpu second(1);
+  const MutableBuffer buffer = second.upload(random_bytes(5000, 1));
+  emulation::drop_context(0);
+  save_buffer("a", buffer);
+  EXPECT_FALSE(emulation::drop_context(0));
+}
+
 TEST_F(Emulated, WorkRunsOnlyWhenSomebodyWaits) {
   bool ran = false;
   must(emulation::enqueue(gpu_->stream(), [&] { ran = true; }));

@@ -14,7 +14,7 @@ TEST_F(GpuHash, EqualsB3sumOnBoundaryLengthsAtAnyAlignment) {
     if (length > 0 && length <= kChunkSize) inputs.push_back(ByteSpan(data).first(length));
   }
   const std::vector<Address> expected = b3sum(inputs, root_);
-  for (const std::size_t skew : {0, 1, 2, 3, 4, 8, 15}) {
+  for (const std::size_t skew : {0, 1, 4, 6, 8, 11, 12, 15}) {
     std::vector<ConstBuffer> buffers;
     buffers.reserve(inputs.size());
     for (const ByteSpan input : inputs) buffers.push_back(as_const(gpu_->upload(input, skew)));

@@ -21,6 +21,9 @@ std::uint64_t live_device_bytes();
 /// Runs just before each kernel from now on, with device memory open, as another stream could.
 void before_each_kernel(std::function<void()> interference);
 
+/// Makes the device look unused by this process. Returns whether it had a context.
+bool drop_context(int device);
+
 /// Makes the nth runtime call from now fail once, counting from 1. Returns whether the failure
 /// that was planned before has happened.
 bool fail_call(int nth);

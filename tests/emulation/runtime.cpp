@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -39,6 +40,7 @@ struct State {
   DeviceMemory memory;
   std::array<CUstream_st, kDevices> default_streams{{{0}, {1}}};
   std::list<CUstream_st> streams;
+  std::array<std::atomic<bool>, kDevices> has_context{};
   Counters counters;
   std::uint64_t baseline_bytes = 0;
   std::function<void()> before_kernel;
@@ -141,6 +143,8 @@ void before_each_kernel(std::function<void()> interference) {
   state().before_kernel = std::move(interference);
 }
 
+bool drop_context(int device) { return state().has_context[device].exchange(false); }
+
 bool fail_call(int nth) {
   const std::lock_guard lock(state().mutex);
   return std::exchange(state().calls_until_failure, nth) == 0;
@@ -174,6 +178,17 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= emulation::kDevices) return cudaErrorInvalidDevice;
   current_device = device;
+  state().has_context[device] = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/) {
+  if (std::strcmp(symbol, "cuDevicePrimaryCtxGetState") != 0) return cudaErrorInvalidValue;
+  *function = reinterpret_cast<void*>(+[](int device, unsigned* /*flags*/, int* active) {
+    *active = state().has_context[device] ? 1 : 0;
+    return 0;
+  });
   return cudaSuccess;
 }
 

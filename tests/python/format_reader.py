@@ -72,12 +72,29 @@ def unzstd(frame):
     return zstandard.ZstdDecompressor().decompress(frame)
 
 
+def untier(fields, count):
+    bits = fields.number("B")
+    if bits == 0:
+        return np.frombuffer(fields.take(count), np.uint8)
+    table = np.frombuffer(fields.take(2**bits - 1) + b"\0", np.uint8)
+    arrays = [np.frombuffer(fields.take(-(-count // 8)), np.uint8) for _ in range(bits)]
+    codes = sum(np.unpackbits(a, count=count, bitorder="little") << j for j, a in enumerate(arrays))
+    symbols, escapes = table[codes], codes == 2**bits - 1
+    symbols[escapes] = untier(fields, int(escapes.sum()))
+    return symbols
+
+
+def read_plane(fields, count):
+    coder, stored = fields.number("B"), fields.blob()
+    if coder == 2:
+        return untier(Fields(stored), count)
+    return np.frombuffer(unzstd(stored) if coder == 1 else stored, np.uint8)
+
+
 def join_planes(stored, size):
     fields = Fields(stored)
     width = fields.number("B")
-    count = size // width
-    planes = [fields.blob() for _ in range(width)]
-    planes = [np.frombuffer(p if len(p) == count else unzstd(p), np.uint8) for p in planes]
+    planes = [read_plane(fields, size // width) for _ in range(width)]
     words = np.stack(planes, axis=1).reshape(-1).view(f"<u{width}")
     return (words >> 1 | words << (8 * width - 1)).tobytes() + fields.take(size % width)
 

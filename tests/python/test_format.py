@@ -61,6 +61,7 @@ def test_what_has_no_plain_values_has_no_digest():
 def test_an_independent_reader_opens_a_store(store, folder):
     tensors = {
         "bf16": torch.randn(400, 500).bfloat16().t(),
+        "f16": torch.randn(5001).half(),
         "f64": torch.randn(1001, dtype=torch.float64),
         "text": torch.tensor(list(b"the same words " * 100), dtype=torch.uint8),
         **{f"tiny{i}": torch.tensor([i]) for i in range(4200)},

@@ -19,6 +19,8 @@
 // Thrust pulls in NVIDIA's declarations wherever it finds them. Such a file only calls enqueue().
 #ifndef __CUDA_RUNTIME_API_H__
 
+#define CUDART_VERSION 13000
+
 #define __global__
 #define __host__
 #define __device__
@@ -70,6 +72,8 @@ cudaError_t cudaGetLastError();
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function, unsigned version,
+                                             unsigned long long flags);
 
 cudaError_t cudaMalloc(void** memory, std::size_t bytes);
 cudaError_t cudaFree(void* memory);

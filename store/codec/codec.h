@@ -1,14 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <optional>
 
-#include "tensorcas/buffer.h"
+#include "store/codec/tiered_code.h"
+#include "store/codec/zstd.h"
+#include "store/scratchpad.h"
 #include "tensorcas/tensor.h"
-
-struct ZSTD_CCtx_s;
-struct ZSTD_DCtx_s;
 
 namespace tensorcas {
 
@@ -27,53 +24,38 @@ struct Encoded {
   ByteSpan bytes{};
 };
 
-/// Uninitialised scratch memory of a fixed size, aligned for SIMD.
-class Scratchpad {
- public:
-  explicit Scratchpad(std::size_t size);
-  std::byte* data() const { return memory_.get(); }
-
- private:
-  std::unique_ptr<std::byte, void (*)(void*)> memory_;
-};
-
 /// Encodes objects of at most kChunkSize bytes. One for each thread.
 class Encoder {
  public:
-  Encoder();
-
   /// Falls back to raw, which is `bytes` itself, if compression saves too little. The result is
   /// valid until the next call.
   Encoded encode(ByteSpan bytes, Elements elements);
 
  private:
-  enum class Effort { kEntropyOnly, kMatches };
+  ByteSpan encode_planes(ByteSpan bytes, std::size_t width);
+  /// Returns the end of what it wrote.
+  std::byte* encode_plane(ByteSpan plane, std::byte* out);
 
-  /// Returns the size of the frame, if it is worth decoding later.
-  std::optional<std::size_t> compress(ByteSpan bytes, Effort effort, std::byte* out);
-  std::size_t encode_planes(ByteSpan bytes, std::size_t width);
-
-  std::unique_ptr<ZSTD_CCtx_s, std::size_t (*)(ZSTD_CCtx_s*)> zstd_;
-  Scratchpad planes_;
-  Scratchpad out_;
+  ZstdEncoder zstd_;
+  TieredCoder tiers_;
+  Scratchpad planes_{kChunkSize};
+  Scratchpad out_{kChunkSize + 64};  // Raw planes and their headers.
 };
 
 /// One for each thread.
 class Decoder {
  public:
-  Decoder();
-
   /// Returns `size` bytes, at most kChunkSize, that are valid until the next call. Throws
   /// CorruptError if the encoding is malformed; the caller still has to check the checksum.
   ByteSpan decode(const Encoded& encoded, std::size_t size);
 
  private:
-  void decompress(ByteSpan frame, MutableByteSpan out);
   void decode_planes(ByteSpan encoded, MutableByteSpan out);
 
-  std::unique_ptr<ZSTD_DCtx_s, std::size_t (*)(ZSTD_DCtx_s*)> zstd_;
-  Scratchpad planes_;
-  Scratchpad out_;
+  ZstdDecoder zstd_;
+  TieredCoder tiers_;
+  Scratchpad planes_{kChunkSize};
+  Scratchpad out_{kChunkSize};
 };
 
 }  // namespace tensorcas

@@ -1,0 +1,212 @@
+// SIMD handles groups of 64 symbols. The plain loops that finish each job are the reference, and
+// do all of it on the scalar target.
+
+#include "kernels/cpu/tiers.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/tiers.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tensorcas::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Byte = std::uint8_t;
+
+constexpr std::size_t kGroup = 64;
+
+/// The bit arrays of one tier.
+template <class B>
+struct Codes {
+  B* first;
+  std::size_t bits;
+  std::size_t array_size;
+
+  B* at(std::size_t bit, std::size_t symbol) const { return first + bit * array_size + symbol / 8; }
+
+  std::size_t code(std::size_t symbol) const {
+    std::size_t code = 0;
+    for (std::size_t bit = 0; bit < bits; ++bit)
+      code |= (*at(bit, symbol) >> symbol % 8 & 1U) << bit;
+    return code;
+  }
+
+  HWY_INLINE std::uint64_t escapes_of_group(std::size_t symbol) const {
+    std::uint64_t all = ~std::uint64_t{0};
+    for (std::size_t bit = 0; bit < bits; ++bit) {
+      std::uint64_t word;
+      std::memcpy(&word, at(bit, symbol), sizeof word);
+      all &= word;
+    }
+    return all;
+  }
+};
+
+#if HWY_TARGET != HWY_SCALAR
+
+/// For each mask of eight lanes, the shuffle that packs its lanes together, or spreads them out.
+template <bool Pack>
+constexpr auto kShuffles = [] {
+  std::array<std::array<Byte, 8>, 256> shuffles{};
+  for (unsigned mask = 0; mask < 256; ++mask) {
+    shuffles[mask].fill(0x80);
+    for (Byte lane = 0, packed = 0; lane < 8; ++lane) {
+      if ((mask >> lane & 1) == 0) continue;
+      shuffles[mask][Pack ? packed : lane] = Pack ? lane : packed;
+      ++packed;
+    }
+  }
+  return shuffles;
+}();
+
+template <bool Pack>
+HWY_INLINE auto shuffle_eight(const Byte* from, Byte mask) {
+  const hn::Full64<Byte> eight;
+  return hn::TableLookupBytesOr0(hn::LoadU(eight, from),
+                                 hn::LoadU(eight, kShuffles<Pack>[mask].data()));
+}
+
+template <std::size_t Bits>
+Byte* encode_groups(const Tier tier, const Byte* symbols, std::size_t count, Codes<Byte> codes,
+                    Byte* escaped) {
+  constexpr Byte kEscape = (1 << Bits) - 1;
+  const hn::CappedTag<Byte, kGroup> d;
+  codes.bits = Bits;
+  for (std::size_t group = 0; group < count; group += kGroup) {
+    for (std::size_t i = group; i < group + kGroup; i += hn::Lanes(d)) {
+      const auto values = hn::LoadU(d, symbols + i);
+      auto code = hn::Set(d, kEscape);
+      for (Byte k = kEscape; k-- > 0;) {
+        code = hn::IfThenElse(hn::Eq(values, hn::Set(d, tier.symbols[k])), hn::Set(d, k), code);
+      }
+      for (std::size_t bit = 0; bit < Bits; ++bit) {
+        hn::StoreMaskBits(d, hn::TestBit(code, hn::Set(d, Byte(1 << bit))), codes.at(bit, i));
+      }
+    }
+    const std::uint64_t escapes = codes.escapes_of_group(group);
+    for (std::size_t i = 0; i < kGroup; i += 8) {
+      const auto mask = static_cast<Byte>(escapes >> i);
+      hn::StoreU(shuffle_eight<true>(symbols + group + i, mask), hn::Full64<Byte>(), escaped);
+      escaped += std::popcount(mask);
+    }
+  }
+  return escaped;
+}
+
+template <std::size_t Bits>
+const Byte* decode_groups(const Tier& tier, Codes<const Byte> codes, std::size_t count,
+                          const Byte* escaped, Byte* symbols) {
+  const hn::CappedTag<Byte, kGroup> d;
+  const hn::Full64<Byte> eight;
+  const auto table = hn::LoadDup128(d, tier.symbols.data());
+  codes.bits = Bits;
+  for (std::size_t group = 0; group < count; group += kGroup) {
+    for (std::size_t i = group; i < group + kGroup; i += hn::Lanes(d)) {
+      auto code = hn::Zero(d);
+      for (std::size_t bit = 0; bit < Bits; ++bit) {
+        const auto is_set = hn::LoadMaskBits(d, codes.at(bit, i));
+        code = hn::Or(code, hn::IfThenElseZero(is_set, hn::Set(d, Byte(1 << bit))));
+      }
+      hn::StoreU(hn::TableLookupBytes(table, code), d, symbols + i);
+    }
+    const std::uint64_t escapes = codes.escapes_of_group(group);
+    for (std::size_t i = 0; i < kGroup; i += 8) {
+      const auto mask = static_cast<Byte>(escapes >> i);
+      Byte* lanes = symbols + group + i;
+      hn::StoreU(hn::Or(hn::LoadU(eight, lanes), shuffle_eight<false>(escaped, mask)), eight,
+                 lanes);
+      escaped += std::popcount(mask);
+    }
+  }
+  return escaped;
+}
+
+#endif
+
+std::size_t encode_tier(const Tier& tier, const Byte* symbols, std::size_t count, Byte* bit_arrays,
+                        Byte* escaped) {
+  const Codes<Byte> codes{bit_arrays, tier.bits, bit_array_size(count)};
+  Byte* next = escaped;
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  constexpr std::array kByBits = {encode_groups<1>, encode_groups<2>, encode_groups<3>,
+                                  encode_groups<4>};
+  i = count / kGroup * kGroup;
+  next = kByBits[tier.bits - 1](tier, symbols, i, codes, next);
+#endif
+  for (const Byte* table = tier.symbols.data(); i < count; ++i) {
+    const std::size_t code = std::find(table, table + tier.escape(), symbols[i]) - table;
+    for (std::size_t bit = 0; bit < tier.bits; ++bit) {
+      if (i % 8 == 0) *codes.at(bit, i) = 0;
+      *codes.at(bit, i) |= (code >> bit & 1) << i % 8;
+    }
+    if (code == tier.escape()) *next++ = symbols[i];
+  }
+  return next - escaped;
+}
+
+std::size_t count_escapes(const Tier& tier, const Byte* bit_arrays, std::size_t count) {
+  const Codes<const Byte> codes{bit_arrays, tier.bits, bit_array_size(count)};
+  std::size_t escapes = 0;
+  std::size_t i = 0;
+  for (; i + kGroup <= count; i += kGroup) escapes += std::popcount(codes.escapes_of_group(i));
+  for (; i < count; ++i) escapes += codes.code(i) == tier.escape() ? 1 : 0;
+  return escapes;
+}
+
+void decode_tier(const Tier& tier, const Byte* bit_arrays, std::size_t count, const Byte* escaped,
+                 Byte* symbols) {
+  const Codes<const Byte> codes{bit_arrays, tier.bits, bit_array_size(count)};
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  constexpr std::array kByBits = {decode_groups<1>, decode_groups<2>, decode_groups<3>,
+                                  decode_groups<4>};
+  i = count / kGroup * kGroup;
+  escaped = kByBits[tier.bits - 1](tier, codes, i, escaped, symbols);
+#endif
+  for (; i < count; ++i) {
+    const std::size_t code = codes.code(i);
+    symbols[i] = code == tier.escape() ? *escaped++ : tier.symbols[code];
+  }
+}
+
+}  // namespace tensorcas::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensorcas::kernels {
+namespace {
+
+std::uint8_t* lanes(std::byte* bytes) { return reinterpret_cast<std::uint8_t*>(bytes); }
+const std::uint8_t* lanes(const std::byte* bytes) {
+  return reinterpret_cast<const std::uint8_t*>(bytes);
+}
+
+}  // namespace
+
+HWY_EXPORT(encode_tier);
+HWY_EXPORT(count_escapes);
+HWY_EXPORT(decode_tier);
+
+std::size_t encode_tier(const Tier& tier, const std::byte* symbols, std::size_t count,
+                        std::byte* codes, std::byte* escaped) {
+  return HWY_DYNAMIC_DISPATCH(encode_tier)(tier, lanes(symbols), count, lanes(codes),
+                                           lanes(escaped));
+}
+
+std::size_t count_escapes(const Tier& tier, const std::byte* codes, std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(count_escapes)(tier, lanes(codes), count);
+}
+
+void decode_tier(const Tier& tier, const std::byte* codes, std::size_t count,
+                 const std::byte* escaped, std::byte* symbols) {
+  HWY_DYNAMIC_DISPATCH(decode_tier)(tier, lanes(codes), count, lanes(escaped), lanes(symbols));
+}
+
+}  // namespace tensorcas::kernels
+#endif

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "tensorcas/buffer.h"
+
+struct ZSTD_CCtx_s;
+struct ZSTD_DCtx_s;
+
+namespace tensorcas {
+
+class ZstdEncoder {
+ public:
+  enum class Effort { kEntropyOnly, kMatches };
+
+  ZstdEncoder();
+
+  /// Writes one frame and returns its size, or nothing if it does not fit.
+  std::optional<std::size_t> compress(ByteSpan bytes, Effort effort, MutableByteSpan out);
+
+ private:
+  std::unique_ptr<ZSTD_CCtx_s, std::size_t (*)(ZSTD_CCtx_s*)> context_;
+};
+
+class ZstdDecoder {
+ public:
+  ZstdDecoder();
+
+  /// Throws CorruptError unless the frame fills `out` exactly.
+  void decompress(ByteSpan frame, MutableByteSpan out);
+
+ private:
+  std::unique_ptr<ZSTD_DCtx_s, std::size_t (*)(ZSTD_DCtx_s*)> context_;
+};
+
+}  // namespace tensorcas
