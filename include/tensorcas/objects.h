@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,6 +38,8 @@ struct NameRecord {
 struct StorageSource {
   ConstBuffer buffer{};
   DType dtype{};  ///< Only chooses the codec.
+  /// A stored storage whose elements are probably close to these, to encode deltas against.
+  std::optional<Address> parent{};
 };
 
 /// Writes objects, then publishes them under a name. Destroying it before commit() discards them.

@@ -10,6 +10,8 @@
 #include "tensorcas/backend.h"
 #include "tensorcas/error.h"
 #include "tensorcas/objects.h"
+#include "tensorcas/pending_save.h"
+#include "tensorcas/retention.h"
 #include "tensorcas/snapshot.h"
 #include "tensorcas/tensor.h"
 
@@ -28,8 +30,10 @@ struct StoreOptions {
   Compression compression = Compression::kAuto;
   /// Threads that hash, encode and decode; 0 means one for each usable core, at most 16.
   int threads = 0;
-  /// Limits on staging memory in bytes, on the host and on each GPU; 0 picks the default.
+  /// The most bytes that pending saves may stage on the host. 0 means this process's share of a
+  /// quarter of the memory that is available.
   std::uint64_t host_budget = 0;
+  /// The same on each GPU. 0 means none beyond one batch: new chunks go straight to the host.
   std::uint64_t device_budget = 0;
 };
 
@@ -45,14 +49,10 @@ struct SaveOptions {
   std::string meta = "{}";
   /// What surrounds the tensors. Python stores a pickle here; C++ callers can leave it empty.
   ByteSpan structure{};
+  /// The snapshot to encode deltas against; "" for none. By default it is the latest one whose name
+  /// is the same up to its last '/'. Removing a parent never harms its children.
+  std::optional<std::string> parent{};
   Hooks hooks{};
-};
-
-struct SaveResult {
-  Address address{};
-  std::uint64_t logical_bytes = 0;  ///< Of all tensors, counting shared memory once.
-  std::uint64_t new_bytes = 0;      ///< The part of those that the store did not have.
-  std::uint64_t stored_bytes = 0;   ///< Written to packs, after encoding, with metadata.
 };
 
 struct LoadOptions {
@@ -102,6 +102,19 @@ class Store {
   SaveResult save(const std::string& name, std::span<const TensorToSave> tensors,
                   const SaveOptions& options = {}) const;
 
+  /// Returns once the tensors may be changed or freed, which on a GPU means by later work on their
+  /// stream. It waits while the staging budgets are used up. A process's saves to one store commit
+  /// in the order of their calls, and finish before it exits.
+  ///
+  /// The hooks run only during the call, but memory from `hooks.allocate` is released later, on
+  /// another thread, when no stream uses it any more.
+  PendingSave save_async(const std::string& name, std::span<const TensorToSave> tensors,
+                         const SaveOptions& options = {}) const;
+
+  /// Waits for this process's pending saves to the store. So do save() and gc(), and a call that is
+  /// given the name of one. Listings and prune() do not: they see only what has been committed.
+  void wait(const Hooks& hooks = {}) const;
+
   /// Loads into new memory on `options.device`, in the order of saving.
   std::vector<LoadedTensor> load(const std::string& name, const LoadOptions& options = {}) const;
 
@@ -121,14 +134,21 @@ class Store {
   StoreStats stats() const;
   std::string location() const;
 
-  /// Forgets the name. Its bytes stay in the packs.
+  /// Forgets the name. Its bytes stay until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;
+  /// Removes, in one commit, the snapshots with this prefix that no rule keeps.
+  PruneResult prune(const std::string& prefix, const PruneOptions& options) const;
+  /// Frees the space that no name needs. Safe beside any other use of the store, and to interrupt.
+  /// Throws CorruptError, and deletes nothing more, if something that a name needs is missing.
+  GcResult gc(const GcOptions& options = {}) const;
 
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
-  Transaction begin(const Hooks& hooks = {}) const { return {repository_, hooks}; }
-  Reader reader(const Hooks& hooks = {}) const { return {repository_, hooks}; }
+  Transaction begin(const Hooks& hooks = {}) const { return {ready(), hooks}; }
+  Reader reader(const Hooks& hooks = {}) const { return {ready(), hooks}; }
 
  private:
+  /// The way in for every call: throws the failure of a pending save if nobody has seen it.
+  const std::shared_ptr<const Repository>& ready() const;
   std::shared_ptr<const Repository> repository_;
 };
 

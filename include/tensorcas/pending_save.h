@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "tensorcas/address.h"
+#include "tensorcas/buffer.h"
+
+namespace tensorcas {
+
+struct SaveResult {
+  Address address{};
+  std::uint64_t logical_bytes = 0;  ///< Of all tensors, counting shared memory once.
+  std::uint64_t new_bytes = 0;      ///< The part of those that the store did not have.
+  std::uint64_t stored_bytes = 0;   ///< Written to packs, after encoding, with metadata.
+};
+
+struct SaveOutcome;
+
+/// A handle on a save that runs in the background. Thread-safe; dropping it does not stop the save.
+/// If the save fails and nobody calls get(), the next call on the store throws the failure instead
+/// of doing its own work, or else it is printed at exit.
+class PendingSave {
+ public:
+  explicit PendingSave(std::shared_ptr<SaveOutcome> outcome) : outcome_(std::move(outcome)) {}
+
+  /// Whether the save has committed or failed.
+  bool done() const;
+  /// Waits for that. Throwing from `hooks.progress` ends the wait, not the save.
+  void wait(const Hooks& hooks = {}) const;
+  /// Waits, then returns the result or throws the failure.
+  SaveResult get() const;
+  /// Like get(), but a failure still counts as unseen. For wrapping this in another kind of future.
+  SaveResult peek() const;
+
+ private:
+  std::shared_ptr<SaveOutcome> outcome_;
+};
+
+}  // namespace tensorcas

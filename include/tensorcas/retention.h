@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tensorcas/buffer.h"
+
+namespace tensorcas {
+
+/// Ranks snapshots by a number in their meta. Those without one are not ranked.
+struct KeepBest {
+  std::string key{};
+  std::uint64_t count = 0;
+  bool highest = false;  ///< Otherwise lowest is best, as for a loss. A tie goes to the later save.
+};
+
+/// A snapshot stays if any rule keeps it. A count of 0 turns a rule off; at least one must be on.
+struct PruneOptions {
+  /// The ones saved last.
+  std::uint64_t keep_last = 0;
+  /// Those whose step is a multiple of this. The step is the integer "step" in the meta, or else
+  /// the last number in the name. A snapshot with neither is kept.
+  std::uint64_t keep_every = 0;
+  KeepBest keep_best{};
+  bool dry_run = false;
+};
+
+/// Oldest save first.
+struct PruneResult {
+  std::vector<std::string> kept{};
+  std::vector<std::string> removed{};
+};
+
+struct GcOptions {
+  /// Change nothing, and estimate the result.
+  bool dry_run = false;
+  Hooks hooks{};
+};
+
+struct GcResult {
+  std::uint64_t freed_bytes = 0;  ///< Deleted, less written.
+  std::uint64_t written_bytes = 0;
+  std::uint64_t removed_packs = 0;
+  /// Garbage left for a later gc: an operation that began earlier may still need it, or the disk
+  /// has no room to repack.
+  std::uint64_t deferred_bytes = 0;
+  /// Of packs that gc never touches, because their table is damaged or no record explains them.
+  std::uint64_t unknown_bytes = 0;
+};
+
+}  // namespace tensorcas
