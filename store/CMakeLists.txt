@@ -1,16 +1,24 @@
 add_library(
   tensorcas_store OBJECT
   address.cpp
+  async/available_memory.cpp
+  async/budget.cpp
+  async/capture.cpp
+  async/save_queue.cpp
+  async/stager.cpp
   block_pool.cpp
   catalog.cpp
   checksum.cpp
   chunk_map.cpp
   chunk_writer.cpp
   codec/codec.cpp
+  codec/plane_coder.cpp
   codec/sample.cpp
   codec/tiered_code.cpp
   codec/zstd.cpp
   config.cpp
+  draft.cpp
+  fork.cpp
   hash.cpp
   index/errors.cpp
   index/index.cpp
@@ -21,18 +29,24 @@ add_library(
   load.cpp
   local_backend.cpp
   log.cpp
+  marker.cpp
   node_format.cpp
   node_kinds.cpp
+  object_encoder.cpp
   object_reader.cpp
   object_writer.cpp
   pack.cpp
   pack_reader.cpp
   pack_writer.cpp
   posix.cpp
+  prune.cpp
   reader.cpp
+  reliance.cpp
   repository.cpp
+  reserve.cpp
   save.cpp
   snapshot.cpp
+  snapshot_writer.cpp
   store.cpp
   tensor.cpp
   text.cpp

@@ -1,7 +1,5 @@
 #include "tensorcas/address.h"
 
-#include <charconv>
-
 #include "store/text.h"
 #include "tensorcas/error.h"
 
@@ -9,12 +7,9 @@ namespace tensorcas {
 
 Address Address::from_hex(std::string_view text) {
   Address address;
-  bool valid = text.size() == 2 * address.bytes.size();
-  for (std::size_t i = 0; valid && i < address.bytes.size(); ++i) {
-    const char* digits = text.data() + 2 * i;
-    valid = std::from_chars(digits, digits + 2, address.bytes[i], 16).ptr == digits + 2;
+  if (!tensorcas::from_hex(text, std::as_writable_bytes(std::span(address.bytes)))) {
+    throw InvalidArgumentError(quote(text) + " is not an address: it needs 64 hexadecimal digits");
   }
-  if (!valid) throw InvalidArgumentError(quote(text) + " is not an address of 64 hex digits");
   return address;
 }
 

@@ -32,6 +32,7 @@ BlockPool::Block BlockPool::acquire() {
   std::byte* block = free_.back();
   free_.pop_back();
   return {block, [this](std::byte* returned) {
+            if (yields_idle_pages_) madvise(returned, kBlockSize, MADV_FREE);
             const std::lock_guard guard(mutex_);
             free_.push_back(returned);
             returned_.notify_one();

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -16,6 +17,8 @@ class BlockPool {
   static constexpr std::size_t kBlockSize = std::size_t{4} << 20;
   using Block = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
+  /// For a pool that lasts. It has no limit, and the kernel may take the pages of idle blocks back.
+  BlockPool() : unallocated_(SIZE_MAX), yields_idle_pages_(true) {}
   /// The limit is rounded down to whole blocks, but is at least two.
   explicit BlockPool(std::size_t max_bytes);
   BlockPool(const BlockPool&) = delete;
@@ -30,6 +33,7 @@ class BlockPool {
   std::condition_variable returned_;
   std::vector<std::byte*> free_;
   std::size_t unallocated_;
+  bool yields_idle_pages_ = false;
 };
 
 }  // namespace tensorcas

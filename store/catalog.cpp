@@ -28,19 +28,13 @@ Catalog::Catalog(const Repository& repository)
     : repository_(repository),
       backend_(*repository.backend),
       folder_(repository.index_home.folder()),
-      file_(folder_) {}
+      file_(std::make_unique<IndexFile>(folder_)) {}
 
 NameRecord Catalog::resolve(const Name& name) {
   if (auto record = query([&](Index& index) { return index.find(name); })) return *record;
 
-  const auto known = query([&](Index& index) {
-    std::vector<std::string> names;
-    index.for_each_name(name.space, [&](NameRecord record) {
-      names.push_back(std::move(record.name.text));
-      return true;
-    });
-    return names;
-  });
+  std::vector<std::string> known;
+  for (NameRecord& record : names(name.space)) known.push_back(std::move(record.name.text));
   std::string hint = suggest(name.text, known);
   if (hint.empty()) {
     hint = known.empty() ? "; nothing is saved there" : "; the latest is " + quote(known.front());
@@ -49,15 +43,29 @@ NameRecord Catalog::resolve(const Name& name) {
                                   quote(backend_.location()), hint));
 }
 
+std::vector<NameRecord> Catalog::names(const std::string& space, const std::string& prefix) {
+  return query([&](Index& index) {
+    std::vector<NameRecord> records;
+    index.for_each_name(space, [&](NameRecord record) {
+      if (record.name.text.starts_with(prefix)) records.push_back(std::move(record));
+      return true;
+    });
+    return records;
+  });
+}
+
+std::uint64_t Catalog::position() {
+  return query([](Index& index) { return index.head().record; });
+}
+
 void Catalog::commit(const std::function<std::vector<Change>()>& prepare) {
   for (std::uint64_t lost = 0;;) {
     refresh();
-    const std::uint64_t number = query([](Index& index) { return index.head().record; }) + 1;
-    if (number == lost) {
-      throw IoError(EAGAIN, fmt::format("{} in the store {} exists but cannot be read; try again",
-                                        log_file(number), quote(backend_.location())));
-    }
-    if (try_append(backend_, number, prepare())) break;
+    const std::uint64_t number = position() + 1;
+    if (number == lost) refuse_unreadable_record(backend_, number);
+    const std::vector<Change> changes = prepare();
+    if (changes.empty()) return;
+    if (try_append(backend_, number, changes)) break;
     lost = number;
   }
   try {
@@ -74,11 +82,11 @@ void Catalog::visit(const std::function<void(Index&)>& body) {
       if (std::exchange(distrusted_, false)) {
         refresh();
         if (++rebuilds > kMaxRebuilds) throw IndexUnavailable("it keeps being damaged");
-        file_.discard();
+        file_->discard();
       }
       if (!position_) position_ = catch_up();
       bool current = false;
-      file_.read([&](Table& table) {
+      file_->read([&](Table& table) {
         Index index(table);
         current = index.head().record >= position_;  // Not so if someone else is rebuilding it.
         if (current) body(index);
@@ -94,7 +102,7 @@ void Catalog::visit(const std::function<void(Index&)>& body) {
                                        quote(folder_), error.what()));
       }
       folder_ = repository_.index_home.folder();
-      file_ = IndexFile(folder_);
+      file_ = std::make_unique<IndexFile>(folder_);
       rebuilds = 0;
       refresh();
     }
@@ -103,18 +111,16 @@ void Catalog::visit(const std::function<void(Index&)>& body) {
 
 std::uint64_t Catalog::catch_up() {
   Index::Head head;
-  file_.read([&](Table& table) { head = Index(table).head(); });
+  file_->read([&](Table& table) { head = Index(table).head(); });
   check_history(head);
   const std::uint64_t known_last = head.record == 0 ? last_listed_record(backend_) : 0;
 
   while (true) {
     const std::vector<LoadedRecord> records = load_records(head.record, known_last);
     if (records.empty()) return head.record;
-    file_.write([&](Table& table) {
+    file_->write([&](Table& table) {
       Index index(table);
-      for (const LoadedRecord& loaded : records) {
-        if (loaded.record.number == index.head().record + 1) index.apply(loaded);
-      }
+      index.apply(records);
       head = index.head();
     });
   }
@@ -136,17 +142,8 @@ void Catalog::check_history(const Index::Head& head) {
 std::vector<LoadedRecord> Catalog::load_records(std::uint64_t after, std::uint64_t known_last) {
   std::vector<LoadedRecord> records;
   for (std::size_t entries = 0; entries < kEntriesPerTransaction;) {
-    const std::uint64_t number = after + records.size() + 1;
-    auto record = read_record(backend_, number);
-    if (!record) {
-      if (number > known_last && !backend_.open(log_file(number + 1))) break;
-      record = read_record(backend_, number);  // Both may have been committed since the first look.
-    }
-    if (!record) {
-      throw CorruptError(fmt::format(
-          "in the store {}, {} is missing though later records exist; restore it from a backup",
-          quote(backend_.location()), log_file(number)));
-    }
+    auto record = read_next_record(backend_, after + records.size() + 1, known_last);
+    if (!record) break;
     LoadedRecord& loaded = records.emplace_back(LoadedRecord{std::move(*record)});
     entries += loaded.record.changes.size() + 1;
     for (const Change& change : loaded.record.changes) {

@@ -11,6 +11,9 @@
 
 namespace tensorcas {
 
+/// How many addresses to look up in one query.
+inline constexpr std::size_t kLookupBatch = 1024;
+
 /// The state of a store, for one operation: the log, seen through an index that it keeps up to
 /// date, and rebuilds or moves when that fails. Not thread-safe.
 class Catalog {
@@ -29,12 +32,18 @@ class Catalog {
   /// Throws NotFoundError, with names that are near.
   NameRecord resolve(const Name& name);
 
+  /// Newest first.
+  std::vector<NameRecord> names(const std::string& space, const std::string& prefix = "");
+
+  /// The number of the last record that queries reflect.
+  std::uint64_t position();
+
   /// Makes the next query catch up with the log.
   void refresh() { position_.reset(); }
   /// Makes the next query rebuild the index.
   void distrust_index() { distrusted_ = true; }
 
-  /// Appends one record to the log. `prepare` gives its changes after looking at the catalog, and
+  /// Appends one record to the log, if there are any changes. `prepare` gives its changes after looking at the catalog, and
   /// runs again whenever another writer commits first, so what it saw still holds at the commit.
   void commit(const std::function<std::vector<Change>()>& prepare);
 
@@ -47,7 +56,7 @@ class Catalog {
   const Repository& repository_;
   Backend& backend_;
   std::string folder_;
-  IndexFile file_;
+  std::unique_ptr<IndexFile> file_;
   std::optional<std::uint64_t> position_;
   bool distrusted_ = false;
 };

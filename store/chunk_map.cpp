@@ -7,6 +7,18 @@
 #include "tensorcas/error.h"
 
 namespace tensorcas {
+namespace {
+
+std::vector<ConstBuffer> buffers_of(std::span<const StorageSource> sources) {
+  std::vector<ConstBuffer> buffers;
+  buffers.reserve(sources.size());
+  for (const StorageSource& source : sources) buffers.push_back(source.buffer);
+  return buffers;
+}
+
+}  // namespace
+
+ChunkMap::ChunkMap(std::span<const StorageSource> sources) : ChunkMap(buffers_of(sources)) {}
 
 ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers) {
   std::size_t total_chunks = 0;
@@ -29,7 +41,7 @@ ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers) {
     for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
       const ByteSpan bytes(static_cast<const std::byte*>(data) + offset,
                            std::min<std::uint64_t>(size - offset, kChunkSize));
-      place.chunks.push_back({bytes, i, address++});
+      place.chunks.push_back({bytes, static_cast<std::uint32_t>(i), static_cast<std::uint32_t>(offset / kChunkSize), address++});
     }
   }
   for (auto& [where, place] : places) places_.push_back(std::move(place));
@@ -44,6 +56,13 @@ std::vector<Node> ChunkMap::storage_nodes() const {
     rest = rest.subspan(chunk_count(size));
   }
   return nodes;
+}
+
+std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks) {
+  std::vector<Address> addresses;
+  addresses.reserve(chunks.size());
+  for (const ChunkMap::Chunk& chunk : chunks) addresses.push_back(*chunk.address);
+  return addresses;
 }
 
 void check_buffer(const void* data, std::uint64_t size) {

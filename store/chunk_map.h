@@ -7,7 +7,7 @@
 #include "kernels/cpu/parallel.h"
 #include "tensorcas/address.h"
 #include "tensorcas/buffer.h"
-#include "tensorcas/node.h"
+#include "tensorcas/objects.h"
 
 namespace tensorcas {
 
@@ -16,7 +16,8 @@ class ChunkMap {
  public:
   struct Chunk {
     ByteSpan bytes;  ///< On its place's device.
-    std::size_t buffer;
+    std::uint32_t buffer;
+    std::uint32_t position;  ///< Among the chunks of its buffer.
     Address* address;  ///< For the caller to fill in.
   };
 
@@ -29,6 +30,7 @@ class ChunkMap {
   };
 
   explicit ChunkMap(std::span<const ConstBuffer> buffers);
+  explicit ChunkMap(std::span<const StorageSource> sources);
   ChunkMap(const ChunkMap&) = delete;
   ChunkMap& operator=(const ChunkMap&) = delete;
 
@@ -46,6 +48,8 @@ class ChunkMap {
   std::vector<Place> places_;
   std::uint64_t total_bytes_ = 0;
 };
+
+std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks);
 
 /// Throws InvalidArgumentError for a null pointer with a size.
 void check_buffer(const void* data, std::uint64_t size);

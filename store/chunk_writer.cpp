@@ -1,15 +1,11 @@
 #include "store/chunk_writer.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "kernels/cpu/blake3.h"
 
 namespace tensorcas {
 namespace {
-
-/// How many addresses to look up under one lock.
-constexpr std::size_t kLookupBatch = 1024;
 
 /// Runs that fit a core's cache, so that small chunks share a lookup.
 template <class Item>
@@ -25,32 +21,15 @@ std::uint64_t bytes_in(std::span<const Item> items) {
   return bytes;
 }
 
-std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks) {
-  std::vector<Address> addresses;
-  addresses.reserve(chunks.size());
-  for (const ChunkMap::Chunk& chunk : chunks) addresses.push_back(*chunk.address);
-  return addresses;
-}
-
-std::vector<StagedChunk> copy_and_hash(std::span<const ChunkMap::Chunk> chunks, std::byte* copy) {
-  std::vector<StagedChunk> staged;
-  for (const ChunkMap::Chunk& chunk : chunks) {
-    const ByteSpan bytes(copy, chunk.bytes.size());
-    std::memcpy(copy, chunk.bytes.data(), bytes.size());
-    staged.push_back({&chunk, kernels::blake3(bytes), bytes});
-    copy += bytes.size();
-  }
-  return staged;
-}
-
 }  // namespace
 
 ChunkWriter::ChunkWriter(const Repository& repository, ObjectWriter& objects, Progress& progress,
-                         std::vector<Elements> elements)
+                         std::vector<BufferHints> hints)
     : repository_(repository),
       objects_(objects),
       progress_(progress),
-      elements_(std::move(elements)) {}
+      hints_(std::move(hints)),
+      backoffs_(hints_.size()) {}
 
 void ChunkWriter::put(const ChunkMap& map, const Hooks& hooks) {
   progress_.expect(map.total_bytes());
@@ -60,6 +39,17 @@ void ChunkWriter::put(const ChunkMap& map, const Hooks& hooks) {
       put_from_gpu(map.places()[i].chunks, *gpus[i]);
     } else {
       put_from_host(map.places()[i].chunks);
+    }
+  }
+}
+
+void ChunkWriter::put(Capture& capture) {
+  while (const auto batch = capture.pop()) batch->drain([&](auto chunks) { put_batch(chunks); });
+  for (const ChunkMap::Place& place : capture.map.places()) {
+    if (place.device.is_cuda() && std::ranges::count(missing_once(place.chunks), 1) != 0) {
+      throw ConflictError(
+          "chunks that it left on the GPU are not in the store, because an earlier save failed, a "
+          "pack was deleted, or another stream changed a tensor during the call; save it again");
     }
   }
 }
@@ -79,7 +69,9 @@ void ChunkWriter::put_from_host(Chunks chunks) {
         for (const kernels::Range range : slice(std::span(runs), task)) {
           const Chunks run = slice(chunks, range);
           if (worker.last_was_new || !all_stored(run)) {
-            worker.last_was_new = put_staged(copy_and_hash(run, worker.copy.data()), index);
+            std::vector<StagedChunk> staged(run.size());
+            copy_chunks(run, worker.copy.data(), staged.data());
+            worker.last_was_new = put_staged(staged, index);
           }
           progress_.advance(bytes_in(run), index);
         }
@@ -137,15 +129,32 @@ void ChunkWriter::put_batch(std::span<const StagedChunk> batch) {
 bool ChunkWriter::put_staged(std::span<const StagedChunk> staged, int worker) {
   std::vector<Address> addresses;
   addresses.reserve(staged.size());
-  for (const StagedChunk& chunk : staged)
-    addresses.push_back(*chunk.source->address = chunk.address);
+  for (const auto& [source, bytes, address] : staged) {
+    addresses.push_back(*source->address = address ? *address : kernels::blake3(bytes));
+  }
   const auto claimed = objects_.claim(addresses);
   for (std::size_t i = 0; i < staged.size(); ++i) {
-    if (claimed[i] == 0) continue;
-    objects_.write(addresses[i], Form::kChunk, staged[i].bytes, elements_[staged[i].source->buffer],
-                   worker);
+    if (claimed[i] != 0) write(staged[i], worker);
   }
   return std::count(claimed.begin(), claimed.end(), 1) != 0;
+}
+
+void ChunkWriter::write(const StagedChunk& chunk, int worker) {
+  const auto& [original, buffer, position, address] = *chunk.source;
+  const auto& [elements, parents] = hints_[buffer];
+  if (position < parents.size() && chunk.bytes.size() >= kSmallestDelta &&
+      backoffs_[buffer].should_try()) {
+    backoffs_[buffer].record(
+        objects_.write_after(parents[position], *address, chunk.bytes, elements, worker));
+  } else {
+    objects_.write(*address, Form::kChunk, chunk.bytes, elements, worker);
+  }
+}
+
+void ChunkWriter::Backoff::record(bool paid) {
+  constexpr int kMostDoublings = 5;
+  const int failures = paid ? failures_ = 0 : ++failures_;
+  skips_ = (1 << std::min(failures, kMostDoublings)) - 2;
 }
 
 }  // namespace tensorcas

@@ -1,26 +1,47 @@
 #pragma once
 
+#include "store/async/capture.h"
 #include "store/gpu.h"
 #include "store/object_writer.h"
 #include "store/progress.h"
 
 namespace tensorcas {
 
-/// The save pipeline: hashes chunks where they live and writes those that the store lacks.
+/// How to encode the chunks of one buffer.
+struct BufferHints {
+  Elements elements{};
+  /// The chunks of a stored buffer that probably resembles it.
+  std::vector<Address> parents{};
+};
+
+/// The save pipeline: hashes chunks where they live and writes those that the store lacks. Both
+/// forms of put() fill in every chunk's address, and the object writer then holds all of them.
 ///
 /// What is written is always a private copy under the hash of that copy, so memory that changes
 /// during a save cannot put wrong bytes under an address.
 class ChunkWriter {
  public:
-  /// `elements` describes each buffer of the map that will be put.
+  /// `hints` has one element for each buffer of the map that will be put.
   ChunkWriter(const Repository& repository, ObjectWriter& objects, Progress& progress,
-              std::vector<Elements> elements);
+              std::vector<BufferHints> hints);
 
-  /// Fills in every chunk's address. The object writer then holds all of them.
   void put(const ChunkMap& map, const Hooks& hooks);
+  /// Throws ConflictError if a chunk that stayed on a GPU is not in the store.
+  void put(Capture& capture);
 
  private:
   using Chunks = std::span<const ChunkMap::Chunk>;
+
+  /// A try at a delta costs a read. While tries in a buffer fail, they get rarer.
+  class Backoff {
+   public:
+    bool should_try() { return skips_.fetch_sub(1) <= 0; }
+    void record(bool paid);
+
+   private:
+    std::atomic<int> failures_ = 0;
+    std::atomic<int> skips_ = 0;
+  };
 
   void put_from_host(Chunks chunks);
   bool all_stored(Chunks chunks);
@@ -29,11 +50,13 @@ class ChunkWriter {
   void put_batch(std::span<const StagedChunk> batch);
   /// Returns whether any chunk was new.
   bool put_staged(std::span<const StagedChunk> staged, int worker);
+  void write(const StagedChunk& chunk, int worker);
 
   const Repository& repository_;
   ObjectWriter& objects_;
   Progress& progress_;
-  std::vector<Elements> elements_;
+  std::vector<BufferHints> hints_;
+  std::vector<Backoff> backoffs_;
 };
 
 }  // namespace tensorcas

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "store/reserve.h"
 #include "store/text.h"
 #include "store/wire.h"
 #include "tensorcas/address.h"
@@ -83,6 +85,7 @@ void open_or_create(Backend& backend, bool create) {
   if (names.empty()) {
     if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
     backend.put_if_absent(kConfigFile, as_bytes(current_config().dump() + "\n"));
+    restore_reserve(backend);
   }
   // Another process may have created the store since the first look.
   if (const auto file = backend.open(kConfigFile)) return check_config(*file, where);
@@ -93,6 +96,13 @@ void open_or_create(Backend& backend, bool create) {
 
 bool is_valid_meta(const std::string& meta) {
   return meta.size() <= kMaxJsonSize && parse(meta).is_object();
+}
+
+std::optional<double> meta_number(const std::string& meta, const std::string& key) {
+  const Json object = parse(meta);
+  const auto value = object.find(key);
+  if (value == object.end()) return std::nullopt;
+  return value->is_number() ? value->get<double>() : std::nan("");
 }
 
 void check_meta(const std::string& meta) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "tensorcas/backend.h"
@@ -16,5 +17,8 @@ void open_or_create(Backend& backend, bool create);
 bool is_valid_meta(const std::string& meta);
 /// Throws, saying why, unless is_valid_meta().
 void check_meta(const std::string& meta);
+
+/// A top-level value of a valid meta. Nothing if there is no such key; NaN if it is not a number.
+std::optional<double> meta_number(const std::string& meta, const std::string& key);
 
 }  // namespace tensorcas

@@ -9,19 +9,12 @@
 #include <span>
 #include <vector>
 
-#include "store/chunk_map.h"
+#include "store/staging.h"
 
 namespace tensorcas {
 
 /// The most chunks or pieces that cross the bus in one batch.
 inline constexpr std::size_t kMaxBatchItems = 8192;
-
-/// A private copy of a chunk in host memory, with the hash of that very copy.
-struct StagedChunk {
-  const ChunkMap::Chunk* source;
-  Address address;
-  ByteSpan bytes;
-};
 
 /// The chunks of one place on a GPU.
 class GpuChunks {
@@ -34,16 +27,22 @@ class GpuChunks {
   /// Brings the chunks whose flag is set to the host, and passes them to `consume` in batches of
   /// at most `batch_size` bytes, each while the next is on its way.
   virtual void download(std::span<const std::uint8_t> flags, std::size_t batch_size,
-                        const std::function<void(std::span<const StagedChunk>)>& consume) = 0;
+                        const ConsumeChunks& consume) = 0;
+
+  /// Enqueues copies of the chunks whose flag is set, and does not wait for them: on the device as
+  /// far as its budget allows, and the rest to the host. This is the last use of the caller's
+  /// memory, stream and hooks.
+  virtual void stage(std::span<const std::uint8_t> flags, std::size_t batch_size,
+                     StagingArea& area) = 0;
 };
 
-/// Starts hashing and returns. The arguments must outlive the result.
-std::unique_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& hooks);
+/// Starts hashing and returns. The place must outlive the result and what it stages.
+std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& hooks);
 
 /// hash_on_gpu() for each place; null for the host.
-inline std::vector<std::unique_ptr<GpuChunks>> hash_on_gpus(const ChunkMap& map,
+inline std::vector<std::shared_ptr<GpuChunks>> hash_on_gpus(const ChunkMap& map,
                                                             const Hooks& hooks) {
-  std::vector<std::unique_ptr<GpuChunks>> started;
+  std::vector<std::shared_ptr<GpuChunks>> started;
   for (const ChunkMap::Place& place : map.places()) {
     started.push_back(place.device.is_cuda() ? hash_on_gpu(place, hooks) : nullptr);
   }

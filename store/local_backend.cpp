@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kUnpublished = ".tmp-";
 
 void sync_folder(const fs::path& folder) {
-  const FileDescriptor fd(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const FileDescriptor fd(folder.c_str(), O_RDONLY | O_DIRECTORY);
   // Some file systems cannot sync a folder, and a parent of the store may be unreadable.
   if (!fd && errno == EACCES) return;
   if (!fd || (fsync(fd.get()) != 0 && errno != EINVAL)) throw_errno("sync", folder);
@@ -39,12 +39,12 @@ class LocalWriter final : public FileWriter {
  public:
   explicit LocalWriter(fs::path path)
       : path_(std::move(path)),
-        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()))) {
-    constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-    fd_ = FileDescriptor(::open(temporary_.c_str(), kFlags, 0666));
+        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()) + "-" + path_.filename().string())) {
+    constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
+    fd_ = FileDescriptor(temporary_.c_str(), kFlags, 0666);
     if (!fd_ && errno == ENOENT) {
       make_folder(path_.parent_path());
-      fd_ = FileDescriptor(::open(temporary_.c_str(), kFlags, 0666));
+      fd_ = FileDescriptor(temporary_.c_str(), kFlags, 0666);
     }
     if (!fd_) throw_errno("create a file in", path_.parent_path());
   }
@@ -166,7 +166,7 @@ class LocalBackend final : public Backend {
   std::unique_ptr<FileReader> open(const std::string& name) override {
     const std::string path = root_ / name;
     // O_NONBLOCK keeps a named pipe from hanging the call; regular files ignore it.
-    FileDescriptor fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    FileDescriptor fd(path.c_str(), O_RDONLY | O_NONBLOCK);
     if (!fd && (errno == ENOENT || errno == ENOTDIR)) return nullptr;
     struct stat status {};
     if (!fd || fstat(fd.get(), &status) != 0) throw_errno("open", path);
@@ -175,16 +175,23 @@ class LocalBackend final : public Backend {
   }
 
   std::vector<std::string> list(const std::string& folder) override {
-    std::vector<std::string> names;
+    return entries(folder, /*published=*/true);
+  }
+
+  std::vector<std::string> list_unfinished(const std::string& folder) override {
+    return entries(folder, /*published=*/false);
+  }
+
+  void touch(const std::string& name) override {
+    const fs::path path = root_ / name;
+    if (!FileDescriptor(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666)) throw_errno("create", path);
+  }
+
+  std::optional<std::uint64_t> free_space() override {
     std::error_code error;
-    for (fs::directory_iterator entry(root_ / folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      std::string name = entry->path().filename();
-      if (!name.starts_with(kUnpublished)) names.push_back(std::move(name));
-    }
-    errno = error.value();
-    if (error && errno != ENOENT) throw_errno("list", root_ / folder);
-    return names;
+    const fs::space_info space = fs::space(root_, error);
+    if (error || space.capacity == 0) return std::nullopt;
+    return space.available;
   }
 
   void remove(const std::string& name) override {
@@ -193,6 +200,20 @@ class LocalBackend final : public Backend {
   }
 
  private:
+  std::vector<std::string> entries(const std::string& folder, bool published) const {
+    const auto delay = delay_fork();
+    std::vector<std::string> names;
+    std::error_code error;
+    for (fs::directory_iterator entry(root_ / folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      std::string name = entry->path().filename();
+      if (name.starts_with(kUnpublished) != published) names.push_back(std::move(name));
+    }
+    errno = error.value();
+    if (error && errno != ENOENT) throw_errno("list", root_ / folder);
+    return names;
+  }
+
   fs::path root_;
 };
 

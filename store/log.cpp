@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 
 #include "store/checksum.h"
@@ -18,7 +19,7 @@ constexpr std::size_t kMaxRecordSize = std::size_t{64} << 20;
 constexpr std::size_t kMaxNameSize = 4096;
 constexpr std::size_t kMaxSpaceSize = 64;
 
-enum class Tag : std::uint8_t { kAddPack = 1, kSetName = 2, kRemoveName = 3 };
+enum class Tag : std::uint8_t { kAddPack = 1, kSetName = 2, kRemoveName = 3, kRetirePack = 4, kDropPack = 5 };
 
 bool is_valid(const std::string& text, std::size_t longest) {
   return !text.empty() && text.size() <= longest && text.find('\0') == std::string::npos &&
@@ -49,6 +50,16 @@ Tag put_body(WireWriter& out, const RemoveName& change) {
   return Tag::kRemoveName;
 }
 
+Tag put_body(WireWriter& out, const RetirePack& change) {
+  out.put(change.pack);
+  return Tag::kRetirePack;
+}
+
+Tag put_body(WireWriter& out, const DropPack& change) {
+  out.put(change.pack);
+  return Tag::kDropPack;
+}
+
 Change get_body(Tag tag, WireReader& in) {
   switch (tag) {
     case Tag::kAddPack:
@@ -60,6 +71,10 @@ Change get_body(Tag tag, WireReader& in) {
     }
     case Tag::kRemoveName:
       return RemoveName{get_name(in)};
+    case Tag::kRetirePack:
+      return RetirePack{in.get<PackRef>()};
+    case Tag::kDropPack:
+      return DropPack{in.get<PackRef>()};
   }
   refuse_newer(fmt::format("a log entry of type {}", static_cast<int>(tag)));
 }
@@ -83,6 +98,17 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number, const char* what) {
 }
 
 }  // namespace
+
+std::optional<PackStatus> PackStatus::after(const Change& change, std::uint64_t record) {
+  if (const auto* add = std::get_if<AddPack>(&change)) return {{add->pack, State::kLive, record}};
+  if (const auto* retire = std::get_if<RetirePack>(&change)) {
+    return {{retire->pack, State::kRetired, record}};
+  }
+  if (const auto* drop = std::get_if<DropPack>(&change)) {
+    return {{drop->pack, State::kDropped, record}};
+  }
+  return std::nullopt;
+}
 
 std::string log_file(std::uint64_t number) {
   return fmt::format("log/{:0{}}", number, kNumberDigits);
@@ -116,6 +142,22 @@ std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
     throw CorruptError(fmt::format("in the store {}, {}; restore that file from a backup",
                                    quote(backend.location()), error.what()));
   }
+}
+
+std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
+                                          std::uint64_t known_last) {
+  if (auto record = read_record(backend, number)) return record;
+  if (number > known_last && !backend.open(log_file(number + 1))) return std::nullopt;
+  // Both may have been committed since the first look.
+  if (auto record = read_record(backend, number)) return record;
+  throw CorruptError(fmt::format(
+      "in the store {}, {} is missing though later records exist; restore it from a backup",
+      quote(backend.location()), log_file(number)));
+}
+
+void refuse_unreadable_record(const Backend& backend, std::uint64_t number) {
+  throw IoError(EAGAIN, fmt::format("{} in the store {} exists but cannot be read; try again",
+                                    log_file(number), quote(backend.location())));
 }
 
 std::uint64_t last_listed_record(Backend& backend) {

@@ -24,7 +24,27 @@ struct SetName {
 struct RemoveName {
   Name name;
 };
-using Change = std::variant<AddPack, SetName, RemoveName>;
+/// No name needs the pack now. Adding it again revives it.
+struct RetirePack {
+  PackRef pack;
+};
+/// Gives a pack up for good, so that its file may be deleted.
+struct DropPack {
+  PackRef pack;
+};
+using Change = std::variant<AddPack, SetName, RemoveName, RetirePack, DropPack>;
+
+/// What the log last said about a pack.
+struct PackStatus {
+  enum class State : std::uint64_t { kLive, kRetired, kDropped };
+
+  PackRef pack{};
+  State state = State::kLive;
+  std::uint64_t since = 0;  ///< A record's number.
+
+  /// Nothing if the change is about a name.
+  static std::optional<PackStatus> after(const Change& change, std::uint64_t record);
+};
 
 struct LogRecord {
   std::uint64_t number = 0;
@@ -39,6 +59,13 @@ bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> 
 
 /// Nothing if there is no such record. Throws CorruptError if it is damaged.
 std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number);
+
+/// For a replay: like read_record(), but a gap in the log is a CorruptError too.
+std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
+                                          std::uint64_t known_last);
+
+/// For a number that try_append() found taken and a replay still does not show.
+[[noreturn]] void refuse_unreadable_record(const Backend& backend, std::uint64_t number);
 
 /// The highest number that a listing shows, or 0.
 std::uint64_t last_listed_record(Backend& backend);

@@ -14,7 +14,7 @@ namespace {
 
 int cuda_device_count() noexcept { return 0; }
 
-std::unique_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& /*hooks*/) {
+std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& /*hooks*/) {
   refuse(place.device);
 }
 

@@ -102,10 +102,10 @@ StoredTensor parse_tensor(const Node& node) {
   return {std::move(layout), node.children.front()};
 }
 
-Node snapshot_node(const StoredSnapshot& snapshot) {
-  Node node{"snapshot", {snapshot.structure}};
+Node snapshot_node(const Address& structure, std::span<const Entry> entries) {
+  Node node{"snapshot", {structure}};
   WireWriter out;
-  for (const Entry& entry : snapshot.entries) {
+  for (const Entry& entry : entries) {
     node.children.push_back(entry.tensor);
     put_key(out, entry.key);
     put_utf8(out.put(entry.alias_group), entry.device);

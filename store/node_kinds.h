@@ -26,7 +26,7 @@ StoredStorage parse_storage(Node node);
 Node tensor_node(const StoredTensor& tensor);
 StoredTensor parse_tensor(const Node& node);
 
-Node snapshot_node(const StoredSnapshot& snapshot);
+Node snapshot_node(const Address& structure, std::span<const Entry> entries);
 StoredSnapshot parse_snapshot(const Node& node);
 
 }  // namespace tensorcas

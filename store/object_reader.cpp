@@ -13,7 +13,6 @@ namespace {
 
 using kernels::Range;
 
-constexpr std::size_t kLookupBatch = 4096;
 /// A task fills whole huge pages, so that two threads seldom fault in the same one.
 constexpr std::uint64_t kTaskBytes = std::uint64_t{4} << 20;
 constexpr std::size_t kTaskObjects = 4096;
@@ -25,13 +24,12 @@ struct Stretch {
   std::uint64_t size;
 };
 
-/// Groups sorted jobs that lie within `max_gap` of each other in a pack.
-template <class Job>
-std::vector<Stretch> stretches_of(std::span<const Job> jobs, std::uint64_t max_size,
+/// Groups sorted copies that lie within `max_gap` of each other in a pack.
+std::vector<Stretch> stretches_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
                                   std::uint64_t max_gap) {
   std::vector<Stretch> stretches;
-  for (std::size_t i = 0; i < jobs.size(); ++i) {
-    const auto& [pack, slot] = jobs[i].copy;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const auto& [pack, slot] = *copies[i];
     const std::uint64_t end = std::uint64_t{slot.offset} + slot.stored_size;
     if (stretches.empty() || stretches.back().pack != pack ||
         slot.offset > stretches.back().offset + stretches.back().size + max_gap ||
@@ -45,22 +43,22 @@ std::vector<Stretch> stretches_of(std::span<const Job> jobs, std::uint64_t max_s
   return stretches;
 }
 
-/// Nothing if the attempt met damage or a failing disk: another copy may still serve.
-template <class Attempt>
-std::optional<ByteSpan> try_to(const Attempt& attempt) {
-  try {
-    return attempt();
-  } catch (const CorruptError&) {
-    return std::nullopt;
-  } catch (const IoError&) {
-    return std::nullopt;
-  }
+bool lies_before(const Copy& a, const Copy& b) {
+  return std::tie(a.pack, a.slot.offset) < std::tie(b.pack, b.slot.offset);
 }
 
 }  // namespace
 
 ObjectReader::ObjectReader(const Repository& repository)
-    : repository_(repository), catalog_(repository), readers_(repository.options.threads) {}
+    : repository_(repository), catalog_(repository), readers_(repository.options.threads) {
+  if (repository.options.readonly) return;
+  const std::uint64_t position = catalog_.position();
+  try {
+    marker_.emplace(*repository.backend, position);
+  } catch (const IoError&) {
+    return;  // Reading needs no right to write.
+  }
+}
 
 void ObjectReader::fetch(std::span<const Address> addresses, Form form, const Deliver& deliver) {
   const int threads = repository_.options.threads;
@@ -68,16 +66,11 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
   std::vector<Job> jobs;
   jobs.reserve(addresses.size());
   for (std::size_t first = 0; first < addresses.size(); first += kLookupBatch) {
-    const auto copies = catalog_.query([&](Index& index) {
-      std::vector<std::vector<Copy>> found;
-      for (std::size_t i = first; i < std::min(addresses.size(), first + kLookupBatch); ++i) {
-        found.push_back(index.copies(addresses[i]));
-      }
-      return found;
-    });
-    for (std::size_t i = 0; i < copies.size(); ++i) {
-      if (!copies[i].empty() && copies[i].front().slot.form == form) {
-        jobs.push_back({first + i, copies[i].front()});
+    const auto batch = slice(addresses, {first, std::min(addresses.size(), first + kLookupBatch)});
+    const auto sources = catalog_.query([&](Index& index) { return index.sources(batch); });
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (!sources[i].empty() && sources[i].front().copy.slot.form == form) {
+        jobs.push_back({first + i, sources[i].front()});
       } else {
         failed[0].push_back(first + i);
       }
@@ -85,14 +78,14 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
   }
 
   std::uint64_t bytes = 0;
-  for (const Job& job : jobs) bytes += job.copy.slot.size;
+  for (const Job& job : jobs) bytes += job.source.copy.slot.size;
   const auto tasks =
       runs_of(jobs.size(), std::clamp<std::uint64_t>(bytes / threads / 2, kChunkSize, kTaskBytes),
-              kTaskObjects, [&](std::size_t i) { return jobs[i].copy.slot.size; });
+              kTaskObjects, [&](std::size_t i) { return jobs[i].source.copy.slot.size; });
   for (const Range task : tasks) {
     const auto run = slice(std::span(jobs), task);
     std::sort(run.begin(), run.end(), [](const Job& a, const Job& b) {
-      return std::tie(a.copy.pack, a.copy.slot.offset) < std::tie(b.copy.pack, b.copy.slot.offset);
+      return lies_before(a.source.copy, b.source.copy);
     });
   }
   const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
@@ -115,9 +108,15 @@ PackReader& ObjectReader::reader(int worker) {
 }
 
 void ObjectReader::prefetch(std::span<const Job> jobs, int worker) {
-  for (const Stretch& stretch : stretches_of(jobs, kTaskBytes, 0)) {
+  std::vector<const Copy*> copies;
+  for (const Job& job : jobs) {
+    copies.push_back(&job.source.copy);
+    if (job.source.base) copies.push_back(&*job.source.base);
+  }
+  std::ranges::sort(copies, [](const Copy* a, const Copy* b) { return lies_before(*a, *b); });
+  for (const Stretch& stretch : stretches_of(copies, kTaskBytes, 0)) {
     if (stretch.size <= PackReader::kMaxRead) continue;
-    try_to([&] {
+    unless_unreadable([&] {
       reader(worker).prefetch(stretch.pack, stretch.offset, stretch.size);
       return ByteSpan();
     });
@@ -128,16 +127,18 @@ void ObjectReader::run(std::span<const Job> jobs, std::span<const Address> addre
                        const Deliver& deliver, int worker, std::vector<std::size_t>& failed) {
   constexpr std::uint64_t kCheaperThanASystemCall = 4096;
   PackReader& packs = reader(worker);
-  for (const Stretch& stretch : stretches_of(jobs, PackReader::kMaxRead, kCheaperThanASystemCall)) {
+  std::vector<const Copy*> copies;
+  for (const Job& job : jobs) copies.push_back(&job.source.copy);
+  for (const Stretch& stretch : stretches_of(copies, PackReader::kMaxRead, kCheaperThanASystemCall)) {
     const auto stored =
-        try_to([&] { return packs.read(stretch.pack, stretch.offset, stretch.size); });
+        unless_unreadable([&] { return packs.read(stretch.pack, stretch.offset, stretch.size); });
     for (const Job& job : slice(jobs, stretch.jobs)) {
-      const Slot& slot = job.copy.slot;
+      const Slot& slot = job.source.copy.slot;
       const auto decode = [&] {
-        return packs.decode(addresses[job.index], slot,
+        return packs.decode(addresses[job.index], job.source,
                             stored->subspan(slot.offset - stretch.offset, slot.stored_size));
       };
-      if (const auto bytes = stored ? try_to(decode) : std::nullopt) {
+      if (const auto bytes = stored ? unless_unreadable(decode) : std::nullopt) {
         deliver(job.index, *bytes, worker);
       } else {
         failed.push_back(job.index);
@@ -147,33 +148,44 @@ void ObjectReader::run(std::span<const Job> jobs, std::span<const Address> addre
 }
 
 ByteSpan ObjectReader::recover(const Address& address, Form form) {
+  constexpr int kMaxAttempts = 16;
   std::string problem = "is in no readable pack";
   std::exception_ptr io_failure;
-  for (int attempt = 0; attempt < 3; ++attempt) {
-    const auto copies = catalog_.query([&](Index& index) { return index.copies(address); });
-    for (const Copy& copy : copies) {
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    const std::uint64_t position = catalog_.position();
+    const auto sources = catalog_.query([&](Index& index) { return index.sources(address); });
+    for (const Source& source : sources) {
       try {
-        if (copy.slot.form != form) throw CorruptError("it is another form of object");
-        return reader(0).fetch(address, copy);
+        if (source.copy.slot.form != form) throw CorruptError("it is another form of object");
+        return reader(0).fetch(address, source);
       } catch (const CorruptError& error) {
-        problem = fmt::format("in {} is damaged ({})", pack_file(copy.pack), error.what());
+        problem = fmt::format("in {} is damaged ({})", pack_file(source.copy.pack), error.what());
       } catch (const IoError&) {
         io_failure = std::current_exception();
       }
     }
-    if (attempt == 0) {
-      catalog_.refresh();
-    } else if (copies.empty() && !std::exchange(rebuilt_index_, true)) {
-      catalog_.distrust_index();
-    } else {
-      break;
-    }
+    catalog_.refresh();
+    if (attempt == 0 || catalog_.position() != position) continue;  // gc may have moved it.
+    check_still_named();
+    if (!sources.empty() || std::exchange(rebuilt_index_, true)) break;
+    catalog_.distrust_index();
   }
+  check_still_named();
   if (io_failure) std::rethrow_exception(io_failure);
   throw CorruptError(fmt::format(
       "in the store {}, the {} {} {}; restore the pack from a backup, or load another snapshot",
       quote(repository_.backend->location()), form == Form::kChunk ? "chunk" : "node",
       address.hex().substr(0, 16), problem));
+}
+
+void ObjectReader::check_still_named() {
+  if (!resolved_) return;
+  const NameRecord& before = *resolved_;
+  const auto now = catalog_.query([&](Index& index) { return index.find(before.name); });
+  if (now && now->address == before.address) return;
+  throw NotFoundError(fmt::format(
+      "{} was {} and its space was freed while it was being read; load {}", quote(before.name.text),
+      now ? "replaced" : "removed", now ? "it again" : "another snapshot"));
 }
 
 }  // namespace tensorcas

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "store/catalog.h"
+#include "store/marker.h"
 #include "store/pack_reader.h"
 
 namespace tensorcas {
@@ -18,7 +19,8 @@ class ObjectReader {
 
   explicit ObjectReader(const Repository& repository);
 
-  Catalog& catalog() { return catalog_; }
+  /// Throws NotFoundError, with names that are near.
+  NameRecord resolve(const Name& name) { return resolved_.emplace(catalog_.resolve(name)); }
 
   /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy.
   void fetch(std::span<const Address> addresses, Form form, const Deliver& deliver);
@@ -26,7 +28,7 @@ class ObjectReader {
  private:
   struct Job {
     std::size_t index;
-    Copy copy;
+    Source source;
   };
 
   PackReader& reader(int worker);
@@ -36,10 +38,13 @@ class ObjectReader {
            int worker, std::vector<std::size_t>& failed);
   /// The slow path: tries every copy, then again with a newer index.
   ByteSpan recover(const Address& address, Form form);
+  void check_still_named();
 
   const Repository& repository_;
   Catalog catalog_;
+  std::optional<Marker> marker_;
   std::vector<std::unique_ptr<PackReader>> readers_;
+  std::optional<NameRecord> resolved_;
   bool rebuilt_index_ = false;
 };
 

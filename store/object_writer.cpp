@@ -1,18 +1,19 @@
 #include "store/object_writer.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "store/text.h"
 
 namespace tensorcas {
 
-ObjectWriter::ObjectWriter(const Repository& repository)
+ObjectWriter::ObjectWriter(const Repository& repository, std::shared_ptr<Marker> marker)
     : repository_(repository),
-      packs_(*repository.backend, repository.write_buffer_size()),
-      encoders_(repository.options.threads),
-      catalog_(repository) {}
+      catalog_(repository),
+      marker_(marker ? std::move(marker)
+                     : std::make_shared<Marker>(*repository.backend, catalog_.position())),
+      packs_(*repository.backend, *marker_, repository.write_buffer_size()),
+      workers_(repository.options.threads),
+      reliance_(catalog_, *repository.backend, marker_->position()) {}
 
 bool ObjectWriter::holds_all(std::span<const Address> addresses) {
   const std::lock_guard lock(mutex_);
@@ -22,18 +23,29 @@ bool ObjectWriter::holds_all(std::span<const Address> addresses) {
 
 void ObjectWriter::write(const Address& address, Form form, ByteSpan bytes, Elements elements,
                          int worker) {
-  Encoded encoded{Codec::kRaw, bytes};
-  if (repository_.options.compression == Compression::kAuto) {
-    if (!encoders_[worker]) encoders_[worker] = std::make_unique<Encoder>();
-    encoded = encoders_[worker]->encode(bytes, elements);
+  add(repository_.options.compression == Compression::kAuto
+          ? worker_at(worker).encoder.whole(address, form, bytes, elements)
+          : ObjectEncoder::raw(address, form, bytes));
+}
+
+bool ObjectWriter::write_after(const Address& parent, const Address& address, ByteSpan bytes,
+                               Elements elements, int worker) {
+  Worker& tools = worker_at(worker);
+  const auto found = find_parent(parent, bytes.size());
+  const auto base = !found ? std::nullopt : unless_unreadable([&] {
+    return tools.bases.fetch(found->base_address(), {found->base_copy()});
+  });
+  if (!found || !base) {
+    write(address, Form::kChunk, bytes, elements, worker);
+    return false;
   }
-  packs_.add({address,
-              {.checksum = object_checksum(address, bytes),
-               .size = static_cast<std::uint32_t>(bytes.size()),
-               .form = form,
-               .codec = encoded.codec}},
-             encoded.bytes);
-  if (form == Form::kChunk) new_chunk_bytes_ += bytes.size();
+  const EncodedObject object = tools.encoder.after(*found, *base, address, bytes, elements);
+  if (object.entry.slot.base() != nullptr) {
+    const std::lock_guard lock(mutex_);
+    reliance_.count_on_base(found->base_address(), found->base_copy());
+  }
+  add(object);
+  return object.entry.slot.lineage.has_value();
 }
 
 std::uint64_t ObjectWriter::flush() {
@@ -44,61 +56,64 @@ std::uint64_t ObjectWriter::flush() {
 }
 
 void ObjectWriter::commit(const NameRecord& record) {
-  const auto require = [&](bool exists, const PackId& id) {
-    if (exists) return;
-    throw ConflictError(fmt::format(
-        "{} was not saved, because {} was deleted from the store meanwhile; save it again",
-        quote(record.name.text), pack_file(id)));
-  };
   catalog_.commit([&] {
-    for (const auto& [id, relied_on] : relied_on_) require(!relied_on || is_live(id), id);
-    std::vector<Change> changes;
-    for (const PackRef& pack : written_) {
-      require(is_whole(pack), pack.id);
-      changes.emplace_back(AddPack{pack});
+    const auto revived = reliance_.confirm();
+    if (!revived || !std::ranges::all_of(written_, [&](auto& pack) { return may_add(pack); })) {
+      throw ConflictError(quote(record.name.text) +
+                          " was not saved, because a pack that it needs was deleted from the store "
+                          "meanwhile; save it again");
     }
+    std::vector<Change> changes;
+    for (const PackRef& pack : *revived) changes.emplace_back(AddPack{pack});
+    for (const PackRef& pack : written_) changes.emplace_back(AddPack{pack});
     changes.emplace_back(SetName{record});
-    packs_.release();  // Even an append that reports a failure may have happened.
+    packs_.offer();
     return changes;
   });
+  packs_.accepted();
 }
 
 std::vector<std::uint8_t> ObjectWriter::look_up(std::span<const Address> addresses,
                                                 bool claim_missing) {
   const std::lock_guard lock(mutex_);
-  const auto copies = catalog_.query([&](Index& index) {
-    std::vector<std::vector<Copy>> found(addresses.size());
-    for (std::size_t i = 0; i < addresses.size(); ++i) {
-      if (!held_.contains(addresses[i])) found[i] = index.copies(addresses[i]);
-    }
-    return found;
-  });
-
-  std::vector<std::uint8_t> flags(addresses.size());
+  std::vector<Address> unknown;
+  std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (held_.contains(addresses[i])) continue;
-    const bool stored = std::any_of(copies[i].begin(), copies[i].end(),
-                                    [&](const Copy& copy) { return rely_on(copy.pack); });
-    if (stored || claim_missing) held_.insert(addresses[i]);
-    flags[i] = stored ? 0 : 1;
+    unknown.push_back(addresses[i]);
+    positions.push_back(i);
+  }
+  const auto missing = reliance_.count_on(unknown);
+  std::vector<std::uint8_t> flags(addresses.size());
+  for (std::size_t i = 0; i < unknown.size(); ++i) {
+    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]).second;
+    flags[positions[i]] = is_first ? missing[i] : 0;
   }
   return flags;
 }
 
-bool ObjectWriter::rely_on(const PackId& id) {
-  const auto known = relied_on_.find(id);
-  if (known != relied_on_.end()) return known->second;
-  return relied_on_[id] = is_live(id);
+ObjectWriter::Worker& ObjectWriter::worker_at(int index) {
+  if (!workers_[index]) workers_[index].reset(new Worker{{}, PackReader(*repository_.backend)});
+  return *workers_[index];
 }
 
-bool ObjectWriter::is_whole(const PackRef& pack) const {
-  const auto file = repository_.backend->open(pack_file(pack.id));
-  return file && file->size() == pack.size;
+std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  const auto source = reliance_.find(address);
+  if (!source) return std::nullopt;
+  const ParentChunk parent{address, *source};
+  return parent.base_copy().slot.size == size ? std::optional(parent) : std::nullopt;
 }
 
-bool ObjectWriter::is_live(const PackId& id) {
-  const auto pack = catalog_.query([&](Index& index) { return index.pack(id); });
-  return pack && is_whole(*pack);
+void ObjectWriter::add(const EncodedObject& object) {
+  packs_.add(object.entry, object.bytes);
+  if (object.entry.slot.form == Form::kChunk) new_chunk_bytes_ += object.entry.slot.size;
+}
+
+/// The log knows one of this transaction's packs only if gc took it for abandoned.
+bool ObjectWriter::may_add(const PackRef& pack) {
+  return !catalog_.query([&](Index& index) { return index.pack(pack.id); }) &&
+         is_intact(*repository_.backend, pack);
 }
 
 }  // namespace tensorcas

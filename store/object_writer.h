@@ -1,14 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <span>
 #include <unordered_set>
 #include <vector>
 
-#include "store/catalog.h"
+#include "store/object_encoder.h"
+#include "store/pack_reader.h"
 #include "store/pack_writer.h"
+#include "store/reliance.h"
 
 namespace tensorcas {
 
@@ -16,7 +17,8 @@ namespace tensorcas {
 /// An object is *held* once it is either. Thread-safe, except for commit().
 class ObjectWriter {
  public:
-  explicit ObjectWriter(const Repository& repository);
+  /// Makes a marker, unless the operation has one already.
+  ObjectWriter(const Repository& repository, std::shared_ptr<Marker> marker);
 
   /// Holds the objects that the store has. Returns a flag for each address, set if it is missing.
   std::vector<std::uint8_t> missing(std::span<const Address> addresses) {
@@ -30,6 +32,9 @@ class ObjectWriter {
 
   /// `bytes` are private to the caller, and hash to `address`.
   void write(const Address& address, Form form, ByteSpan bytes, Elements elements, int worker);
+  /// write() for a chunk that may resemble the stored `parent`. Returns whether it does.
+  bool write_after(const Address& parent, const Address& address, ByteSpan bytes, Elements elements,
+                   int worker);
 
   std::uint64_t new_chunk_bytes() const { return new_chunk_bytes_; }
 
@@ -39,22 +44,28 @@ class ObjectWriter {
   void commit(const NameRecord& record);
 
  private:
+  struct Worker {
+    ObjectEncoder encoder;
+    PackReader bases;
+  };
+
   std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing);
-  bool rely_on(const PackId& id);
-  bool is_whole(const PackRef& pack) const;
-  bool is_live(const PackId& id);
+  Worker& worker_at(int index);
+  std::optional<ParentChunk> find_parent(const Address& address, std::size_t size);
+  void add(const EncodedObject& object);
+  bool may_add(const PackRef& pack);
 
   const Repository& repository_;
+  Catalog catalog_;
+  std::shared_ptr<Marker> marker_;
   PackWriter packs_;
   std::vector<PackRef> written_;
-  std::vector<std::unique_ptr<Encoder>> encoders_;
+  std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<std::uint64_t> new_chunk_bytes_ = 0;
 
-  std::mutex mutex_;
-  Catalog catalog_;
+  std::mutex mutex_;  // Also guards the catalog.
+  Reliance reliance_;
   std::unordered_set<Address> held_;
-  /// The stored packs that were asked about: true for those relied on, false for those now gone.
-  std::map<PackId, bool> relied_on_;
 };
 
 }  // namespace tensorcas

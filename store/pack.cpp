@@ -4,7 +4,7 @@
 
 #include "store/checksum.h"
 #include "store/text.h"
-#include "store/wire.h"
+
 
 namespace tensorcas {
 namespace {
@@ -18,7 +18,10 @@ struct Trailer {
   Magic magic;
 };
 
-static_assert(sizeof(PackEntry) == 56 && sizeof(Trailer) == 24);
+static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == 24);
+
+constexpr std::uint64_t kPlainRowSize = 56;
+constexpr std::uint16_t kHasLineage = 1;
 
 constexpr std::uint64_t kMaxTableSize = std::uint64_t{256} << 20;
 
@@ -28,6 +31,39 @@ std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
 
 }  // namespace
 
+void put_slot(WireWriter& out, const Slot& slot) {
+  out.put(slot.checksum).put(slot.offset).put(slot.stored_size).put(slot.size);
+  out.put(slot.form).put(slot.codec).put(slot.lineage ? kHasLineage : std::uint16_t{0});
+  if (slot.lineage) out.put(*slot.lineage);
+}
+
+Slot get_slot(WireReader& in) {
+  Slot slot{in.get<std::uint64_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
+            in.get<std::uint32_t>(), in.get<Form>(),          in.get<Codec>()};
+  const auto flags = in.get<std::uint16_t>();
+  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kDelta) {
+    refuse_newer("a new kind of pack entry");
+  }
+  if (flags == kHasLineage) slot.lineage = in.get<Lineage>();
+  in.expect(slot.lineage ? slot.lineage->elements.is_valid() : slot.codec != Codec::kDelta,
+            "a lineage is invalid");
+  return slot;
+}
+
+std::uint64_t footprint(const Slot& slot) {
+  return slot.stored_size + kPlainRowSize + (slot.lineage ? sizeof(Lineage) : 0);
+}
+
+PackId new_pack_id(WriterTag writer) {
+  PackId id = random_id();
+  std::memcpy(&id[id.size() - sizeof writer], &writer, sizeof writer);
+  return id;
+}
+
+WriterTag writer_of(const PackId& id) {
+  return WireReader(ByteSpan(id).last(sizeof(WriterTag)), "a pack's name").get<WriterTag>();
+}
+
 std::string pack_file(const PackId& id) { return "packs/" + to_hex(id); }
 
 std::uint64_t object_checksum(const Address& address, ByteSpan decoded) {
@@ -36,7 +72,7 @@ std::uint64_t object_checksum(const Address& address, ByteSpan decoded) {
 
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   WireWriter out;
-  for (const PackEntry& entry : entries) out.put(entry);
+  for (const PackEntry& entry : entries) put_slot(out.put(entry.address), entry.slot);
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kMagic}).take();
 }
 
@@ -62,10 +98,9 @@ std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
   in.expect(table_checksum(pack.id, table) == trailer.table_checksum, "its table's checksum fails");
 
   std::vector<PackEntry> entries;
-  entries.reserve(table.size() / sizeof(PackEntry));
+  entries.reserve(table.size() / kPlainRowSize);
   while (!in.at_end()) {
-    const Slot& slot = entries.emplace_back(in.get<PackEntry>()).slot;
-    if (slot.reserved != 0 || slot.form > Form::kNode) refuse_newer("a new kind of pack entry");
+    const Slot& slot = entries.emplace_back(PackEntry{in.get<Address>(), get_slot(in)}).slot;
     in.expect(slot.size <= kChunkSize && slot.stored_size <= slot.size &&
                   std::uint64_t{slot.offset} + slot.stored_size <= objects_end,
               "an object lies outside it");

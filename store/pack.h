@@ -3,12 +3,14 @@
 // The pack file format: encoded objects, then a checksummed table of them.
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "store/codec/codec.h"
 #include "store/posix.h"
+#include "store/wire.h"
 #include "tensorcas/address.h"
 #include "tensorcas/backend.h"
 
@@ -23,6 +25,18 @@ struct PackRef {
 
 enum class Form : std::uint8_t { kChunk = 0, kNode = 1 };
 
+/// How a chunk descends from those in the same place in earlier snapshots.
+struct Lineage {
+  /// What a delta is the difference from. For a whole copy, the base that had grown too far away.
+  Address base{};
+  std::uint64_t family = 0;  ///< The first word of the oldest ancestor's address.
+  /// A delta's run: its base and the deltas against it, up to this one.
+  std::uint64_t run_bytes = 0;
+  std::uint16_t run_length = 0;
+  Elements elements{};
+  std::uint32_t generation = 0;
+};
+
 /// Where in its pack one copy of an object lies, and how to decode and check it.
 struct Slot {
   std::uint64_t checksum = 0;
@@ -31,13 +45,41 @@ struct Slot {
   std::uint32_t size = 0;
   Form form = Form::kChunk;
   Codec codec = Codec::kRaw;
-  std::uint16_t reserved = 0;
+  std::optional<Lineage> lineage{};
+
+  /// Null for a whole copy.
+  const Address* base() const {
+    return codec == Codec::kDelta && lineage ? &lineage->base : nullptr;
+  }
 };
+
+void put_slot(WireWriter& out, const Slot& slot);
+Slot get_slot(WireReader& in);
 
 struct PackEntry {
   Address address{};
   Slot slot{};
 };
+
+/// One stored copy of an object.
+struct Copy {
+  PackId pack{};
+  Slot slot{};
+};
+
+/// One way to read an object: a copy and, if that is a delta, a whole copy of its base.
+struct Source {
+  Copy copy{};
+  std::optional<Copy> base{};
+};
+
+/// What the entry takes in a pack, with its row of the table.
+std::uint64_t footprint(const Slot& slot);
+
+/// Ends a pack's id, and ties it to the marker of the operation that wrote it.
+using WriterTag = std::uint64_t;
+PackId new_pack_id(WriterTag writer);
+WriterTag writer_of(const PackId& id);
 
 std::string pack_file(const PackId& id);
 

@@ -14,8 +14,18 @@ void PackReader::prefetch(const PackId& pack, std::uint64_t offset, std::uint64_
   if (FileReader* file = open(pack)) file->prefetch(offset, size);
 }
 
-ByteSpan PackReader::decode(const Address& address, const Slot& slot, ByteSpan stored) {
-  const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size);
+ByteSpan PackReader::decode(const Address& address, const Source& source, ByteSpan stored) {
+  const Slot& slot = source.copy.slot;
+  ByteSpan base;
+  if (source.base) {
+    if (!bases_) bases_ = std::make_unique<PackReader>(backend_);
+    try {
+      base = bases_->fetch(*slot.base(), {*source.base});
+    } catch (const CorruptError& error) {
+      throw CorruptError("for its base in " + pack_file(source.base->pack) + ", " + error.what());
+    }
+  }
+  const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size, base);
   if (object_checksum(address, bytes) != slot.checksum) throw CorruptError("its checksum fails");
   return bytes;
 }

@@ -3,9 +3,21 @@
 #include <memory>
 #include <vector>
 
-#include "store/index/index.h"
+#include "store/pack.h"
 
 namespace tensorcas {
+
+/// Nothing if the attempt met damage or a failing disk, for a caller that has another way.
+template <class Attempt>
+auto unless_unreadable(const Attempt& attempt) -> std::optional<decltype(attempt())> {
+  try {
+    return attempt();
+  } catch (const CorruptError&) {
+    return std::nullopt;
+  } catch (const IoError&) {
+    return std::nullopt;
+  }
+}
 
 /// Reads, decodes and checks objects. One for each thread.
 class PackReader {
@@ -20,10 +32,11 @@ class PackReader {
   void prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size);
 
   /// The object's bytes, valid until the next call. Throws CorruptError unless they are right.
-  ByteSpan decode(const Address& address, const Slot& slot, ByteSpan stored);
+  ByteSpan decode(const Address& address, const Source& source, ByteSpan stored);
 
-  ByteSpan fetch(const Address& address, const Copy& copy) {
-    return decode(address, copy.slot, read(copy.pack, copy.slot.offset, copy.slot.stored_size));
+  ByteSpan read(const Copy& copy) { return read(copy.pack, copy.slot.offset, copy.slot.stored_size); }
+  ByteSpan fetch(const Address& address, const Source& source) {
+    return decode(address, source, read(source.copy));
   }
 
  private:
@@ -34,6 +47,7 @@ class PackReader {
   Scratchpad buffer_;
   Decoder decoder_;
   std::vector<std::pair<PackId, std::unique_ptr<FileReader>>> recent_;
+  std::unique_ptr<PackReader> bases_;
 };
 
 }  // namespace tensorcas

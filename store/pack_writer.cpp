@@ -82,16 +82,18 @@ class PackWriter::Upload {
   std::thread thread_;
 };
 
-PackWriter::PackWriter(Backend& backend, std::size_t buffer_bytes)
-    : backend_(backend), pool_(buffer_bytes) {}
+PackWriter::PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes)
+    : backend_(backend), marker_(marker), pool_(buffer_bytes) {}
 
 PackWriter::~PackWriter() {
   uploads_.clear();
+  if (state_ == State::kOffered) marker_.abandon();
+  if (state_ != State::kPrivate) return;
   for (const PackRef& pack : packs_) {
     try {
       backend_.remove(pack_file(pack.id));
     } catch (const std::exception&) {
-      // Nothing refers to the pack, so it only wastes space.
+      marker_.abandon();
     }
   }
 }
@@ -105,7 +107,8 @@ void PackWriter::add(PackEntry entry, ByteSpan encoded) {
     entry.slot.stored_size = static_cast<std::uint32_t>(encoded.size());
     entries_.push_back(entry);
     append(encoded);
-    if (packs_.back().size + entries_.size() * sizeof entry >= kPackSize) close_pack();
+    final_size_ += footprint(entry.slot);
+    if (final_size_ >= kPackSize) close_pack();
   } catch (...) {
     failure_ = std::current_exception();  // The open pack is torn: no other thread may add to it.
     throw;
@@ -122,7 +125,7 @@ std::vector<PackRef> PackWriter::finish() {
 
 void PackWriter::open_pack() {
   wait_for_uploads(kMaxUploads - 1);
-  packs_.push_back({random_id(), 0});
+  packs_.push_back({new_pack_id(marker_.tag()), 0});
   uploads_.push_back(std::make_unique<Upload>(backend_, pack_file(packs_.back().id)));
 }
 
@@ -145,6 +148,7 @@ void PackWriter::close_pack() {
   if (block_) uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
   uploads_.back()->close();
   entries_.clear();
+  final_size_ = 0;
 }
 
 void PackWriter::wait_for_uploads(std::size_t leaving) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "store/block_pool.h"
+#include "store/marker.h"
 #include "store/pack.h"
 
 namespace tensorcas {
@@ -14,8 +15,8 @@ namespace tensorcas {
 /// callers go on encoding meanwhile, until `buffer_bytes` are waiting for the disk.
 class PackWriter {
  public:
-  PackWriter(Backend& backend, std::size_t buffer_bytes);
-  /// Removes the packs, unless release() was called.
+  PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes);
+  /// Removes the packs, unless a record may refer to them.
   ~PackWriter();
 
   /// Thread-safe. Fills in the entry's offset and stored size.
@@ -24,11 +25,14 @@ class PackWriter {
   /// Returns every pack so far, once all are durable.
   std::vector<PackRef> finish();
 
-  /// Call before anything may come to refer to the packs.
-  void release() { packs_.clear(); }
+  /// Call before appending a record that adds the packs. Even an append that reports a failure may
+  /// have happened, so from then on only gc can remove them.
+  void offer() { state_ = State::kOffered; }
+  void accepted() { state_ = State::kAccepted; }
 
  private:
   class Upload;
+  enum class State { kPrivate, kOffered, kAccepted };
 
   void open_pack();
   void append(ByteSpan bytes);
@@ -36,6 +40,8 @@ class PackWriter {
   void wait_for_uploads(std::size_t leaving);
 
   Backend& backend_;
+  Marker& marker_;
+  State state_ = State::kPrivate;
   BlockPool pool_;
   std::mutex mutex_;
   std::exception_ptr failure_;
@@ -44,6 +50,7 @@ class PackWriter {
 
   // The open pack, which is the last of packs_ and uploads_. None is open if entries_ is empty.
   std::vector<PackEntry> entries_;
+  std::uint64_t final_size_ = 0;
   BlockPool::Block block_;
   std::size_t block_used_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "store/posix.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -38,8 +39,22 @@ void advise(MutableByteSpan memory, int advice) {
 
 }  // namespace
 
-FileDescriptor::~FileDescriptor() {
-  if (fd_ >= 0) close(fd_);
+FileDescriptor::FileDescriptor(int folder, const char* path, int flags, mode_t mode)
+    : file_(std::make_unique<File>()) {
+  const auto delay = delay_fork();
+  file_->fd = openat(folder, path, flags | O_CLOEXEC, mode);
+}
+
+FileDescriptor::FileDescriptor(const char* path, int flags, mode_t mode)
+    : FileDescriptor(AT_FDCWD, path, flags, mode) {}
+
+FileDescriptor::File::~File() {
+  const auto delay = delay_fork();
+  close();
+}
+
+void FileDescriptor::File::close() {
+  if (fd >= 0) ::close(std::exchange(fd, -1));
 }
 
 void throw_errno(const char* action, const std::string& path) {

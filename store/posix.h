@@ -1,28 +1,38 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
+#include <memory>
 #include <string>
 #include <utility>
 
+#include "store/fork.h"
 #include "tensorcas/buffer.h"
 
 namespace tensorcas {
 
+/// An open file. It is closed on exec, and in a forked child.
 class FileDescriptor {
  public:
-  explicit FileDescriptor(int fd = -1) : fd_(fd) {}
-  FileDescriptor(FileDescriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  FileDescriptor& operator=(FileDescriptor&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~FileDescriptor();
+  FileDescriptor() = default;
+  /// As openat(): on failure the result is false and errno says why.
+  FileDescriptor(int folder, const char* path, int flags, mode_t mode = 0);
+  FileDescriptor(const char* path, int flags, mode_t mode = 0);
 
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
+  int get() const { return file_ ? file_->fd : -1; }
+  explicit operator bool() const { return get() >= 0; }
 
  private:
-  int fd_;
+  struct File {
+    int fd = -1;
+    AtFork in_child{AtFork::When::kInChild, [this] { close(); }};
+
+    ~File();
+    void close();
+  };
+
+  std::unique_ptr<File> file_;
 };
 
 /// Throws the IoError for the current errno: "cannot <action> <path>: ...".

@@ -66,7 +66,7 @@ class Reader::Impl {
         progress_(hooks_),
         objects_(*repository_) {}
 
-  NameRecord resolve(const Name& name) { return objects_.catalog().resolve(name); }
+  NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
   std::vector<Node> nodes(std::span<const Address> addresses) {
     std::vector<Node> nodes = stored_nodes(addresses);

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/cpu/parallel.h"
+#include "store/async/save_queue.h"
 #include "store/config.h"
 #include "store/text.h"
 
@@ -48,6 +49,8 @@ void Repository::check_writable() const {
                     quote(backend->location())));
   }
 }
+
+SaveQueue& Repository::queue() const { return SaveQueue::of(backend->location()); }
 
 std::size_t Repository::write_buffer_size() const {
   return within(96 * kMiB, options.host_budget, 2);

@@ -2,11 +2,15 @@
 
 #include <memory>
 
+#include "store/block_pool.h"
+#include "store/fork.h"
 #include "store/index/index_home.h"
 #include "tensorcas/backend.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas {
+
+class SaveQueue;
 
 /// What every operation on one store shares. It holds no open file, lock or thread.
 struct Repository {
@@ -16,6 +20,8 @@ struct Repository {
   /// Throws if the store was opened read-only.
   void check_writable() const;
 
+  SaveQueue& queue() const;
+
   /// How much encoded data may wait for the disk in one save.
   std::size_t write_buffer_size() const;
   /// How much moves to or from a GPU at a time. Two such batches are pinned on the host.
@@ -24,6 +30,7 @@ struct Repository {
   std::shared_ptr<Backend> backend;
   StoreOptions options;  ///< With `threads` resolved.
   mutable IndexHome index_home;
+  mutable PerProcess<BlockPool> staging_blocks;
 };
 
 }  // namespace tensorcas

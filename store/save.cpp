@@ -1,69 +1,84 @@
-#include "store/config.h"
-#include "store/layouts.h"
-#include "store/log.h"
-#include "store/node_kinds.h"
-#include "tensorcas/store.h"
+#include "store/async/stager.h"
+#include "store/catalog.h"
+#include "store/snapshot_writer.h"
 
 namespace tensorcas {
 namespace {
 
-std::vector<Entry> put_tensors(Transaction& transaction, std::span<const TensorToSave> tensors,
-                               const AliasGroups& groups) {
-  const std::vector<Address> storages = transaction.put_storages(groups.storages);
-  std::vector<Node> nodes;
-  nodes.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    nodes.push_back(tensor_node({groups.layouts[i], storages[groups.group_of[i]]}));
-  }
-  const std::vector<Address> addresses = transaction.put_nodes(nodes);
-
-  std::vector<Entry> entries;
-  entries.reserve(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const auto& [key, tensor, device] = tensors[i];
-    entries.push_back({key, addresses[i], groups.group_of[i],
-                       device.empty() ? tensor.storage.device.str() : device});
-  }
-  return entries;
+/// A misspelt parent would otherwise cost the deltas without a word.
+void check_parent(const Repository& repository, SaveQueue& queue, const SaveOptions& options) {
+  if (!options.parent || options.parent->empty() || queue.last(&*options.parent)) return;
+  Catalog(repository).resolve({kSnapshots, *options.parent});
 }
 
-SaveResult save_once(Transaction transaction, const Name& name,
-                     std::span<const TensorToSave> tensors, const AliasGroups& groups,
-                     const SaveOptions& options) {
-  SaveResult result;
-  for (const StorageSource& source : groups.storages) result.logical_bytes += source.buffer.size;
+/// What an asynchronous save holds until it is done.
+struct Background {
+  explicit Background(SnapshotWriter checked) : writer(std::move(checked)), capture(writer.storages()) {}
 
-  StoredSnapshot snapshot{.entries = put_tensors(transaction, tensors, groups)};
-  result.new_bytes = transaction.new_bytes();
-  const StorageSource structure{{options.structure.data(), options.structure.size()}};
-  snapshot.structure = transaction.put_storages({&structure, 1}).front();
-  result.address = transaction.put_node(snapshot_node(snapshot));
+  SaveResult run() {
+    try {
+      return writer.write({}, &capture);
+    } catch (...) {
+      capture.abandon();
+      throw;
+    }
+  }
 
-  result.stored_bytes = transaction
-                            .commit({.name = name,
-                                     .address = result.address,
-                                     .logical_bytes = result.logical_bytes,
-                                     .meta = options.meta})
-                            .stored_bytes;
-  return result;
-}
+  Lease metadata;
+  SnapshotWriter writer;
+  Capture capture;
+};
 
 }  // namespace
 
 SaveResult Store::save(const std::string& name, std::span<const TensorToSave> tensors,
                        const SaveOptions& options) const {
   constexpr int kAttempts = 3;
-  const Name full_name{kSnapshots, name};
-  check_name(full_name);
-  check_meta(options.meta);
-  const AliasGroups groups = find_alias_groups(tensors);
+  SnapshotWriter writer(repository_, name, tensors, options);
+  wait(options.hooks);
+  check_parent(*repository_, repository_->queue(), options);
   for (int attempt = 1;; ++attempt) {
     try {
-      return save_once(begin(options.hooks), full_name, tensors, groups, options);
+      return writer.write(options.hooks);
     } catch (const ConflictError&) {
       if (attempt == kAttempts) throw;
     }
   }
+}
+
+PendingSave Store::save_async(const std::string& name, std::span<const TensorToSave> tensors,
+                              const SaveOptions& options) const {
+  const auto save = std::make_shared<Background>(SnapshotWriter(ready(), name, tensors, options));
+  SaveQueue& queue = repository_->queue();
+  check_parent(*repository_, queue, options);
+  Progress waiting(options.hooks);
+  const Lease turn = queue.turn().acquire(1, 1, [&] { waiting.report(); });
+
+  // The background starts as late as it can, so that it does not compete with the staging.
+  std::shared_ptr<SaveOutcome> outcome;
+  const auto start = [&] {
+    if (!outcome) outcome = queue.push(name, [save] { return save->run(); });
+  };
+  Stager stager(*repository_, queue, save->capture, options.hooks, start);
+  save->metadata = queue.metadata_budget().acquire(
+      save->writer.memory_size(), stager.host_limit() / 8, [&] { waiting.report(); });
+  try {
+    auto staged = std::make_shared<const AddressSet>(stager.run());
+    save->capture.close();
+    start();
+    queue.promise(*outcome, std::move(staged));
+  } catch (...) {
+    if (outcome) outcome->seen = true;
+    save->capture.abandon();
+    throw;
+  }
+  outcome->handed_out = true;
+  return PendingSave(outcome);
+}
+
+void Store::wait(const Hooks& hooks) const {
+  repository_->queue().wait(hooks);
+  ready();
 }
 
 }  // namespace tensorcas

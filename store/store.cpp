@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "store/async/save_queue.h"
 #include "store/catalog.h"
+#include "store/reserve.h"
 #include "store/text.h"
 
 namespace tensorcas {
@@ -26,15 +28,9 @@ Store::Store(std::shared_ptr<Backend> backend, const StoreOptions& options)
     : repository_(std::make_shared<Repository>(std::move(backend), false, options)) {}
 
 std::vector<NameRecord> Store::list(const std::string& prefix, const std::string& space) const {
-  return Catalog(*repository_).query([&](Index& index) {
-    std::vector<NameRecord> records;
-    index.for_each_name(space, [&](NameRecord record) {
-      if (record.name.text.starts_with(prefix)) records.push_back(std::move(record));
-      return true;
-    });
-    std::reverse(records.begin(), records.end());
-    return records;
-  });
+  std::vector<NameRecord> records = Catalog(*ready()).names(space, prefix);
+  std::reverse(records.begin(), records.end());
+  return records;
 }
 
 std::vector<std::string> Store::names(const std::string& prefix) const {
@@ -44,7 +40,7 @@ std::vector<std::string> Store::names(const std::string& prefix) const {
 }
 
 std::optional<std::string> Store::latest(const std::string& prefix) const {
-  return Catalog(*repository_).query([&](Index& index) {
+  return Catalog(*ready()).query([&](Index& index) {
     std::optional<std::string> found;
     index.for_each_name(kSnapshots, [&](NameRecord record) {
       if (record.name.text.starts_with(prefix)) found = std::move(record.name.text);
@@ -55,7 +51,7 @@ std::optional<std::string> Store::latest(const std::string& prefix) const {
 }
 
 bool Store::contains(const std::string& name, const std::string& space) const {
-  return Catalog(*repository_).query([&](Index& index) {
+  return Catalog(*ready()).query([&](Index& index) {
     return index.find({space, name}).has_value();
   });
 }
@@ -68,16 +64,17 @@ SnapshotInfo Store::info(const std::string& name) const {
 }
 
 StoreStats Store::stats() const {
-  return Catalog(*repository_).query([](Index& index) {
+  return Catalog(*ready()).query([](Index& index) {
     StoreStats stats{.unique_bytes = index.head().chunk_bytes, .chunks = index.head().chunks};
     index.for_each_name(kSnapshots, [&](const NameRecord& record) {
       ++stats.snapshots;
       stats.logical_bytes += record.logical_bytes;
       return true;
     });
-    for (const PackRef& pack : index.packs()) {
+    for (const PackStatus& status : index.packs()) {
+      if (status.state == PackStatus::State::kDropped) continue;
       ++stats.packs;
-      stats.stored_bytes += pack.size;
+      stats.stored_bytes += status.pack.size;
     }
     return stats;
   });
@@ -87,16 +84,23 @@ std::string Store::location() const { return repository_->backend->location(); }
 
 void Store::remove(const std::string& name, const std::string& space) const {
   repository_->check_writable();
-  Catalog catalog(*repository_);
-  catalog.commit([&] {
-    return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}};
+  if (space == kSnapshots) repository_->queue().wait({}, &name);
+  Catalog catalog(*ready());
+  with_reserve(*repository_->backend, [&] {
+    catalog.commit([&] { return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}}; });
   });
 }
 
 Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
+  repository_->queue().wait(hooks, &name);
   Reader objects = reader(hooks);
   NameRecord record = objects.resolve({kSnapshots, name});
   return {std::move(objects), std::move(record)};
+}
+
+const std::shared_ptr<const Repository>& Store::ready() const {
+  repository_->queue().throw_unseen_failure();
+  return repository_;
 }
 
 }  // namespace tensorcas

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <bit>
 #include <numeric>
 
@@ -54,6 +55,17 @@ std::string to_hex(ByteSpan bytes) {
     text += kDigits[std::to_integer<std::size_t>(byte) % 16];
   }
   return text;
+}
+
+bool from_hex(std::string_view text, MutableByteSpan bytes) {
+  if (text.size() != 2 * bytes.size()) return false;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    std::uint8_t value = 0;
+    const char* end = text.data() + 2 * i + 2;
+    if (std::from_chars(end - 2, end, value, 16).ptr != end) return false;
+    bytes[i] = std::byte{value};
+  }
+  return true;
 }
 
 bool is_utf8(std::string_view text) {

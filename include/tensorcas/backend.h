@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,14 @@ class Backend {
   virtual std::vector<std::string> list(const std::string& folder) = 0;
   /// Removing a file that does not exist succeeds.
   virtual void remove(const std::string& name) = 0;
+
+  /// Creates an empty file that need not survive power loss.
+  virtual void touch(const std::string& name) { put_if_absent(name, {}); }
+  /// What unpublished writers have left in `folder`, for open() and remove(). Each such name ends
+  /// with the one that it was to be published under.
+  virtual std::vector<std::string> list_unfinished(const std::string& /*folder*/) { return {}; }
+  /// Nothing if there is no known limit.
+  virtual std::optional<std::uint64_t> free_space() { return std::nullopt; }
 };
 
 /// Files in a folder, which is created by the first write.

@@ -60,7 +60,8 @@ struct Hooks {
   std::function<void(std::uint64_t bytes_done, std::uint64_t bytes_total)> progress{};
 
   /// Provides scratch memory on a GPU, aligned to 256 bytes, for use on the given stream. The
-  /// default is cudaMallocAsync; a framework should pass its caching allocator.
+  /// default is cudaMallocAsync; a framework should pass its caching allocator. It returns null if
+  /// the device is out of memory.
   std::function<std::shared_ptr<void>(std::uint64_t bytes, Device, Stream)> allocate{};
 };
 

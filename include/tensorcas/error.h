@@ -9,6 +9,11 @@ namespace tensorcas {
 class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
+
+  /// Puts "context: " before the message.
+  void add_context(const std::string& context) {
+    std::runtime_error::operator=(std::runtime_error(context + ": " + what()));
+  }
 };
 
 /// No such store, name or key.

@@ -37,4 +37,8 @@ class PendingSave {
   std::shared_ptr<SaveOutcome> outcome_;
 };
 
+/// Waits for every pending save, and prints the failures that nobody has seen. It runs at exit, so
+/// call it only before _exit() or exec().
+void finish_pending_saves() noexcept;
+
 }  // namespace tensorcas

@@ -111,8 +111,9 @@ class Store {
   PendingSave save_async(const std::string& name, std::span<const TensorToSave> tensors,
                          const SaveOptions& options = {}) const;
 
-  /// Waits for this process's pending saves to the store. So do save() and gc(), and a call that is
-  /// given the name of one. Listings and prune() do not: they see only what has been committed.
+  /// Waits for this process's pending saves to the store. So do save() and gc(). A call that reads
+  /// or removes a snapshot waits for the saves under its name. The rest, contains() and prune()
+  /// among them, see only what has been committed.
   void wait(const Hooks& hooks = {}) const;
 
   /// Loads into new memory on `options.device`, in the order of saving.

@@ -2,21 +2,20 @@
 
 #include <cstdint>
 
-#include "store/codec/tiered_code.h"
-#include "store/codec/zstd.h"
-#include "store/scratchpad.h"
+#include "store/codec/plane_coder.h"
 #include "tensorcas/tensor.h"
 
 namespace tensorcas {
 
-enum class Codec : std::uint8_t { kRaw = 0, kZstd = 1, kPlanes = 2 };
+enum class Codec : std::uint8_t { kRaw = 0, kZstd = 1, kPlanes = 2, kDelta = 3 };
 
 /// What a codec needs to know about the elements of a chunk.
 struct Elements {
   std::uint8_t width = 1;  ///< 1, 2, 4 or 8.
-  bool floating = false;
+  std::uint8_t floating = 0;
 
   static Elements of(const DType& dtype);
+  bool is_valid() const;
 };
 
 struct Encoded {
@@ -24,20 +23,23 @@ struct Encoded {
   ByteSpan bytes{};
 };
 
-/// Encodes objects of at most kChunkSize bytes. One for each thread.
+/// Encodes objects of at most kChunkSize bytes. A result is valid until the next call. One for each
+/// thread.
 class Encoder {
  public:
-  /// Falls back to raw, which is `bytes` itself, if compression saves too little. The result is
-  /// valid until the next call.
+  /// Falls back to raw, which is `bytes` itself, if compression saves too little.
   Encoded encode(ByteSpan bytes, Elements elements);
 
+  /// `base` is as long as `bytes`. The result may be longer than both.
+  Encoded encode_delta(ByteSpan bytes, ByteSpan base, Elements elements) {
+    return {Codec::kDelta, encode_planes(bytes, base.data(), elements.width)};
+  }
+
  private:
-  ByteSpan encode_planes(ByteSpan bytes, std::size_t width);
-  /// Returns the end of what it wrote.
-  std::byte* encode_plane(ByteSpan plane, std::byte* out);
+  ByteSpan encode_planes(ByteSpan bytes, const std::byte* base, std::size_t width);
 
   ZstdEncoder zstd_;
-  TieredCoder tiers_;
+  PlaneEncoder plane_{zstd_};
   Scratchpad planes_{kChunkSize};
   Scratchpad out_{kChunkSize + 64};  // Raw planes and their headers.
 };
@@ -47,13 +49,13 @@ class Decoder {
  public:
   /// Returns `size` bytes, at most kChunkSize, that are valid until the next call. Throws
   /// CorruptError if the encoding is malformed; the caller still has to check the checksum.
-  ByteSpan decode(const Encoded& encoded, std::size_t size);
+  ByteSpan decode(const Encoded& encoded, std::size_t size, ByteSpan base = {});
 
  private:
-  void decode_planes(ByteSpan encoded, MutableByteSpan out);
+  void decode_planes(ByteSpan encoded, const std::byte* base, MutableByteSpan out);
 
   ZstdDecoder zstd_;
-  TieredCoder tiers_;
+  PlaneDecoder plane_{zstd_};
   Scratchpad planes_{kChunkSize};
   Scratchpad out_{kChunkSize};
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "store/gpu.h"
 #include "tensorcas/error.h"
@@ -67,9 +68,11 @@ OnDevice::OnDevice(Device device) : current_(device.ordinal()) {
   const std::string doing = "selecting " + device.str();
   check(cudaGetDevice(&previous_), doing.c_str());
   check(cudaSetDevice(current_), doing.c_str());
+  cudaThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 OnDevice::~OnDevice() {
+  cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   if (previous_ != current_ && has_context(previous_) && cudaSetDevice(previous_) != cudaSuccess) {
     cudaGetLastError();
   }
@@ -94,8 +97,10 @@ std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
 
 Event::Event(Device device) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  // A thread that waits should sleep, and leave its core to the training loop.
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "creating an event");
   event_.reset(event, [device](cudaEvent_t owned) {
+    quietly_on(device, [&] { return cudaEventSynchronize(owned); });
     quietly_on(device, [&] { return cudaEventDestroy(owned); });
   });
 }
@@ -106,8 +111,12 @@ void Event::record(cudaStream_t stream) {
 
 void Event::wait() { check(cudaEventSynchronize(event_.get()), "waiting for a copy"); }
 
+void Event::precede(cudaStream_t stream) {
+  check(cudaStreamWaitEvent(stream, event_.get(), 0), "ordering two streams");
+}
+
 Queue::Queue(Device device, Stream stream, const Hooks& hooks)
-    : device_(device), stream_(static_cast<cudaStream_t>(stream.handle)), hooks_(hooks) {
+    : device_(device), callers_stream_(static_cast<cudaStream_t>(stream.handle)), stream_(callers_stream_), hooks_(hooks) {
   const OnDevice scope(device_);
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream_, &capture), "inspecting the stream");
@@ -117,27 +126,45 @@ Queue::Queue(Device device, Stream stream, const Hooks& hooks)
   }
 }
 
-Queue::~Queue() {
-  quietly_on(device_, [&] { return cudaStreamSynchronize(stream_); });
-}
-
 void Queue::wait() { check(cudaStreamSynchronize(stream_), "waiting for the stream"); }
 
-void* Queue::allocate_bytes(std::size_t bytes) {
+void Queue::detach() {
+  Event& so_far = detached_at_.emplace(device_);
+  so_far.record(stream_);
+  cudaStream_t own = nullptr;
+  check(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking), "creating a stream");
+  stream_ = own;
+  so_far.precede(stream_);
+}
+
+void Queue::close() noexcept {
+  if (std::exchange(closed_, true)) return;
+  detached_at_.reset();
+  quietly_on(device_, [&] { return cudaStreamSynchronize(stream_); });
+  memory_.clear();
+  if (stream_ != callers_stream_) quietly_on(device_, [&] { return cudaStreamDestroy(stream_); });
+}
+
+void* Queue::try_allocate(std::size_t bytes) {
   bytes = std::max<std::size_t>(bytes, 1);
-  if (hooks_.allocate) {
-    if (!memory_.emplace_back(hooks_.allocate(bytes, device_, Stream{stream_}))) {
-      throw DeviceError("the allocate hook gave no memory on " + device_.str() +
-                        "; free some, or lower device_budget");
-    }
-    return memory_.back().get();
-  }
+  if (hooks_.allocate) return memory_.emplace_back(hooks_.allocate(bytes, device_, {stream_})).get();
   void* memory = nullptr;
-  check(cudaMallocAsync(&memory, bytes, stream_), "allocating scratch memory");
-  memory_.emplace_back(memory, [device = device_, stream = stream_](void* owned) {
-    quietly_on(device, [&] { return cudaFreeAsync(owned, stream); });
+  const cudaError_t status = cudaMallocAsync(&memory, bytes, stream_);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "allocating scratch memory");
+  memory_.emplace_back(memory, [this](void* owned) {
+    quietly_on(device_, [&] { return cudaFreeAsync(owned, stream_); });
   });
   return memory;
+}
+
+void* Queue::allocate_bytes(std::size_t bytes) {
+  if (void* memory = try_allocate(bytes)) return memory;
+  throw DeviceError("CUDA failed while allocating scratch memory: " + device_.str() +
+                    " has too little; free some, or lower device_budget");
 }
 
 void Queue::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {

@@ -5,6 +5,7 @@
 #include <cuda_runtime.h>
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,7 +14,8 @@
 
 namespace tensorcas {
 
-/// Makes a device current for a scope.
+/// Makes a device current for a scope. Within it, this thread does not disturb a graph that another
+/// thread is capturing.
 class OnDevice {
  public:
   explicit OnDevice(Device device);
@@ -24,12 +26,14 @@ class OnDevice {
  private:
   int previous_ = 0;
   int current_;
+  cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 /// Page-locked host memory from a pool that lasts as long as the process: pinning is slow, and
 /// unpinning waits for every stream of the device.
 std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes);
 
+/// Its last copy waits for it, so declare it after the memory that the work before it touches.
 class Event {
  public:
   /// The device must be current.
@@ -37,6 +41,8 @@ class Event {
   void record(cudaStream_t stream);
   /// Returns at once if nothing was recorded.
   void wait();
+  /// Holds back later work on `stream` until the event has happened.
+  void precede(cudaStream_t stream);
 
  private:
   std::shared_ptr<CUevent_st> event_;
@@ -50,7 +56,7 @@ class Queue {
   Queue(Device device, Stream stream, const Hooks& hooks);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
-  ~Queue();
+  ~Queue() { close(); }
 
   Device device() const { return device_; }
   cudaStream_t stream() const { return stream_; }
@@ -59,6 +65,8 @@ class Queue {
   T* allocate(std::size_t count) {
     return static_cast<T*>(allocate_bytes(count * sizeof(T)));
   }
+  /// Null if the device is out of memory.
+  void* try_allocate(std::size_t bytes);
   kernels::Scratch scratch() {
     return [this](std::size_t bytes) { return allocate_bytes(bytes); };
   }
@@ -74,13 +82,22 @@ class Queue {
 
   void wait();
 
+  /// Goes on after the work so far on a stream of its own, so that the caller's is free for other
+  /// work, or to be destroyed. Nothing may be allocated afterwards.
+  void detach();
+  /// What the destructor does. Nothing may be enqueued afterwards.
+  void close() noexcept;
+
  private:
   void* allocate_bytes(std::size_t bytes);
   void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind);
 
   Device device_;
+  cudaStream_t callers_stream_;
   cudaStream_t stream_;
   const Hooks& hooks_;
+  std::optional<Event> detached_at_;
+  bool closed_ = false;
   std::vector<std::shared_ptr<void>> memory_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "store/index/table.h"
@@ -9,12 +10,6 @@
 #include "store/pack.h"
 
 namespace tensorcas {
-
-/// One stored copy of an object.
-struct Copy {
-  PackId pack{};
-  Slot slot{};
-};
 
 /// A log record, with the table of each pack that it adds, in order.
 struct LoadedRecord {
@@ -39,18 +34,23 @@ class Index {
 
   /// Newest first. Damage to the index can hide a copy, but never invent one.
   std::vector<Copy> copies(const Address& address);
-  std::optional<PackRef> pack(const PackId& id);
-  std::vector<PackRef> packs();
+  /// Every way to read the object, in the order of its copies. A delta without its base is none.
+  std::vector<Source> sources(const Address& address);
+  std::vector<std::vector<Source>> sources(std::span<const Address> addresses);
+  std::optional<PackStatus> pack(const PackId& id);
+  std::vector<PackStatus> packs();
 
   std::optional<NameRecord> find(const Name& name);
   /// Newest first, until `visit` returns false.
   void for_each_name(const std::string& space, const std::function<bool(NameRecord)>& visit);
 
-  /// Applies the record that follows head().
-  void apply(const LoadedRecord& loaded);
+  /// Applies those of the consecutive records that follow head().
+  void apply(std::span<const LoadedRecord> records);
 
  private:
-  void add_pack(const PackRef& pack, const std::vector<PackEntry>& entries);
+  void add_copies(const PackId& pack, const std::vector<PackEntry>& entries);
+  void forget_copies(const std::set<PackId>& packs);
+  void put_copies(std::string_view key, const std::vector<Copy>& copies);
   void set_name(const NameRecord& record);
   void remove_name(const Name& name);
 

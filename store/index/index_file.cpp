@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
-constexpr std::uint64_t kLayoutVersion = 1;
+constexpr std::uint64_t kLayoutVersion = 2;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr auto kLockTimeout = 10s;
@@ -42,13 +42,13 @@ std::uint64_t nanoseconds(const timespec& time) {
 }
 
 FileDescriptor open_folder(const std::filesystem::path& folder) {
-  constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW;
-  FileDescriptor fd(open(folder.c_str(), kFlags));
+  constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+  FileDescriptor fd(folder.c_str(), kFlags);
   if (!fd && errno == ENOENT) {
     std::error_code ignored;
     std::filesystem::create_directories(folder.parent_path(), ignored);
     check_call(mkdir(folder.c_str(), 0755) == 0 || errno == EEXIST);
-    fd = FileDescriptor(open(folder.c_str(), kFlags));
+    fd = FileDescriptor(folder.c_str(), kFlags);
   }
   struct stat status {};
   check_call(fd && fstat(fd.get(), &status) == 0);
@@ -68,15 +68,21 @@ class IndexFile::Lock {
       pause = std::min<std::chrono::microseconds>(2 * pause, 2ms);
       std::this_thread::sleep_for(pause);
     }
+    delay_ = delay_fork();
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
-  // Closing would not unlock while a forked child has a copy of the descriptor.
   ~Lock() { flock(fd_, LOCK_UN); }
 
  private:
   int fd_;
+  std::shared_lock<std::shared_mutex> delay_;
 };
+
+IndexFile::~IndexFile() {
+  const auto delay = delay_fork();
+  environment_.reset();
+}
 
 void IndexFile::read(const std::function<void(Table&)>& body) {
   for (const int mode : {LOCK_SH, LOCK_EX}) {
@@ -128,10 +134,10 @@ std::optional<IndexFile::Stamp> IndexFile::stamp() const {
 
 bool IndexFile::connect() {
   const std::optional<Stamp> current = stamp();
-  if (current && current == connected_) return true;
+  if (environment_ && current && current == connected_) return true;
 
   Stamp sealed{};
-  const FileDescriptor fd(openat(folder_fd_.get(), kSealFile, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const FileDescriptor fd(folder_fd_.get(), kSealFile, O_RDONLY | O_NONBLOCK);
   if (!fd || ::read(fd.get(), &sealed, sizeof sealed) != sizeof sealed || current != sealed) {
     return false;
   }
@@ -197,8 +203,8 @@ void IndexFile::seal() {
 
   connected_ = stamp();
   const Stamp sealed = connected_.value_or(Stamp{});
-  const FileDescriptor file(openat(folder_fd_.get(), kSealFile,
-                                   O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0644));
+  const FileDescriptor file(folder_fd_.get(), kSealFile,
+                                   O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0644);
   check_call(file && ::write(file.get(), &sealed, sizeof sealed) == sizeof sealed);
 }
 

@@ -24,6 +24,7 @@ namespace tensorcas {
 class IndexFile {
  public:
   explicit IndexFile(std::string folder) : folder_(std::move(folder)) {}
+  ~IndexFile();
 
   void read(const std::function<void(Table&)>& body);
   /// `body` may run more than once; only its last run takes effect.
@@ -53,6 +54,8 @@ class IndexFile {
   std::shared_ptr<MDB_env> environment_;
   std::optional<Stamp> connected_;
   std::uint64_t headroom_ = std::uint64_t{256} << 20;
+  // A child would inherit the mapping. The next transaction opens the file again.
+  AtFork disconnect_{AtFork::When::kBefore, [this] { environment_.reset(); }};
 };
 
 }  // namespace tensorcas

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+
+#include "store/chunk_map.h"
+#include "store/marker.h"
+#include "store/staging.h"
+
+namespace tensorcas {
+
+/// The chunks of an asynchronous save, as they pass from its caller to the background. Thread-safe.
+class Capture {
+ public:
+  explicit Capture(std::span<const StorageSource> sources) : map(sources) {}
+
+  void push(std::unique_ptr<StagedBatch> batch);
+  /// Says that nothing more will be pushed.
+  void close() { end(State::kClosed); }
+  /// Says that one side has failed. Drops all that was and will be pushed.
+  void abandon() { end(State::kAbandoned); }
+
+  /// Waits for a batch. Null after the last; throws if the capture was abandoned.
+  std::unique_ptr<StagedBatch> pop();
+
+  /// Only the caller's thread may touch the bytes that it points at. A chunk on a GPU that no batch
+  /// holds has its address, and was stored or promised at the time of the call.
+  const ChunkMap map;
+  /// Keeps gc from those chunks. Null if nothing is on a GPU.
+  std::shared_ptr<Marker> marker;
+
+ private:
+  enum class State { kOpen, kClosed, kAbandoned };
+
+  void end(State state);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::unique_ptr<StagedBatch>> batches_;
+  State state_ = State::kOpen;
+};
+
+}  // namespace tensorcas

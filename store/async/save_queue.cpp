@@ -1,0 +1,163 @@
+#include "store/async/save_queue.h"
+
+#include <cstdio>
+#include <thread>
+#include <utility>
+
+#include "tensorcas/display.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+namespace {
+
+struct Queues {
+  std::mutex mutex;
+  std::map<std::string, SaveQueue> by_location;
+};
+
+Queues& queues() {
+  static auto& instance = *new PerProcess<Queues>;  // Never destroyed: saves finish during exit.
+  return instance.get();
+}
+
+}  // namespace
+
+SaveQueue& SaveQueue::of(const std::string& location) {
+  const std::lock_guard lock(queues().mutex);
+  return queues().by_location[location];
+}
+
+Budget& SaveQueue::staging_budget(Device device) {
+  const std::lock_guard lock(mutex_);
+  return staging_[device];
+}
+
+std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<SaveResult()> work) {
+  [[maybe_unused]] static const int registered = std::atexit(finish_pending_saves);
+  auto outcome = std::make_shared<SaveOutcome>();
+  outcome->name = std::move(name);
+  const std::lock_guard lock(mutex_);
+  jobs_.push_back({outcome, std::move(work)});
+  try {
+    if (jobs_.size() == 1) std::thread([this] { run(); }).detach();
+  } catch (const std::system_error& error) {
+    jobs_.clear();
+    throw IoError(error.code().value(), "cannot start a thread to save in; use save() instead");
+  }
+  return outcome;
+}
+
+void SaveQueue::promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks) {
+  const std::lock_guard lock(mutex_);
+  if (!jobs_.empty() && jobs_.back().outcome.get() == &save) jobs_.back().promised = std::move(chunks);
+}
+
+std::vector<std::shared_ptr<const AddressSet>> SaveQueue::promises() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<const AddressSet>> all;
+  for (const Job& job : jobs_) {
+    if (job.promised) all.push_back(job.promised);
+  }
+  return all;
+}
+
+std::optional<PendingSave> SaveQueue::last(const std::string* name) {
+  const std::lock_guard lock(mutex_);
+  for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
+    if (job->outcome->handed_out && (name == nullptr || job->outcome->name == *name)) {
+      return PendingSave(job->outcome);
+    }
+  }
+  return std::nullopt;
+}
+
+void SaveQueue::wait(const Hooks& hooks, const std::string* name) {
+  if (const auto save = last(name)) save->wait(hooks);
+}
+
+void SaveQueue::throw_unseen_failure() {
+  const std::lock_guard lock(mutex_);
+  while (!failed_.empty() && (failed_.front()->handed_out || failed_.front()->seen)) {
+    const std::shared_ptr<SaveOutcome> oldest = std::move(failed_.front());
+    failed_.pop_front();
+    if (!oldest->seen.exchange(true)) std::rethrow_exception(oldest->failure);
+  }
+}
+
+void SaveQueue::run() {
+  std::unique_lock lock(mutex_);
+  while (!jobs_.empty()) {
+    const std::shared_ptr<SaveOutcome> outcome = jobs_.front().outcome;
+    auto work = std::exchange(jobs_.front().work, nullptr);
+    lock.unlock();
+    try {
+      outcome->result = work();
+    } catch (Error& error) {
+      error.add_context("the background save of " + quote(outcome->name) + " failed");
+      outcome->failure = std::current_exception();
+    } catch (...) {
+      outcome->failure = std::current_exception();
+    }
+    work = nullptr;  // Its memory and its marker go before anybody hears that it is done.
+
+    lock.lock();
+    jobs_.pop_front();
+    if (outcome->failure) {
+      failed_.push_back(outcome);
+      // Those that counted on this one will fail too.
+      for (Job& job : jobs_) job.promised.reset();
+    }
+    const std::lock_guard guard(outcome->mutex);
+    outcome->done = true;
+    outcome->finished.notify_all();
+  }
+}
+
+void finish_pending_saves() noexcept {
+  std::vector<SaveQueue*> all;
+  {
+    const std::lock_guard lock(queues().mutex);
+    for (auto& [location, queue] : queues().by_location) all.push_back(&queue);
+  }
+  for (SaveQueue* queue : all) {
+    queue->wait({});
+    while (true) {
+      try {
+        queue->throw_unseen_failure();
+        break;
+      } catch (const std::exception& error) {
+        std::fprintf(stderr, "tensorcas: %s\n", error.what());
+      } catch (...) {
+        std::fputs("tensorcas: a background save failed\n", stderr);
+      }
+    }
+  }
+}
+
+bool PendingSave::done() const { return outcome_->done; }
+
+void PendingSave::wait(const Hooks& hooks) const {
+  if (done()) return;
+  if (outcome_->process != fork_depth()) {
+    throw InvalidArgumentError("the save of " + quote(outcome_->name) +
+                               " runs in the process that this one was forked from; wait there");
+  }
+  std::unique_lock lock(outcome_->mutex);
+  const auto report = [&] {
+    if (hooks.progress) hooks.progress(0, 0);
+  };
+  wait_for(outcome_->finished, lock, [&] { return done(); }, report);
+}
+
+SaveResult PendingSave::get() const {
+  outcome_->seen = true;
+  return peek();
+}
+
+SaveResult PendingSave::peek() const {
+  wait();
+  if (outcome_->failure) std::rethrow_exception(outcome_->failure);
+  return outcome_->result;
+}
+
+}  // namespace tensorcas

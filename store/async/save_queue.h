@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "store/async/budget.h"
+#include "store/fork.h"
+#include "tensorcas/pending_save.h"
+
+namespace tensorcas {
+
+/// What a PendingSave shares with the thread that does the work.
+struct SaveOutcome {
+  std::string name;
+  std::uint64_t process = fork_depth();
+  /// Set when save_async returns. Nobody but its caller waits for a save before then.
+  std::atomic<bool> handed_out = false;
+  std::atomic<bool> seen = false;
+
+  std::mutex mutex{};
+  std::condition_variable finished{};
+  std::atomic<bool> done = false;  // The rest does not change once this is set.
+  SaveResult result{};
+  std::exception_ptr failure{};
+};
+
+using AddressSet = std::unordered_set<Address>;
+
+/// This process's pending saves to one store. A thread runs them in order, while there are any.
+class SaveQueue {
+ public:
+  /// Lasts as long as the process.
+  static SaveQueue& of(const std::string& location);
+
+  /// Held while a save is being staged. Two at once could each hold what the other waits for.
+  Budget& turn() { return turn_; }
+  Budget& metadata_budget() { return metadata_; }
+  Budget& staging_budget(Device device);
+
+  std::shared_ptr<SaveOutcome> push(std::string name, std::function<SaveResult()> work);
+
+  /// Tells later saves that these chunks will have been stored before their turn.
+  void promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks);
+  std::vector<std::shared_ptr<const AddressSet>> promises();
+
+  /// The last pending save, or the last under this name.
+  std::optional<PendingSave> last(const std::string* name = nullptr);
+  /// Returns once last() is done.
+  void wait(const Hooks& hooks, const std::string* name = nullptr);
+
+  /// Throws the oldest failure that nobody has seen, which then counts as seen.
+  void throw_unseen_failure();
+
+ private:
+  struct Job {
+    std::shared_ptr<SaveOutcome> outcome;
+    std::function<SaveResult()> work;
+    std::shared_ptr<const AddressSet> promised{};
+  };
+
+  void run();
+
+  Budget turn_;
+  Budget metadata_;
+  std::mutex mutex_;
+  std::map<Device, Budget> staging_;
+  std::deque<Job> jobs_;  // The first is running.
+  std::deque<std::shared_ptr<SaveOutcome>> failed_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,124 @@
+#include "store/async/stager.h"
+
+#include <algorithm>
+
+#include "store/async/available_memory.h"
+#include "store/gpu.h"
+#include "store/reliance.h"
+
+namespace tensorcas {
+namespace {
+
+struct HostBatch final : StagedBatch {
+  Lease lease;
+  std::vector<BlockPool::Block> blocks;
+  std::vector<StagedChunk> chunks;
+
+  void drain(const ConsumeChunks& consume) override { consume(chunks); }
+};
+
+std::uint64_t host_limit_for(const StoreOptions& options, Budget& budget) {
+  if (options.host_budget != 0) return options.host_budget;
+  const auto delay = delay_fork();
+  return (available_memory() + budget.in_use()) / 4 / local_ranks();
+}
+
+}  // namespace
+
+Stager::Stager(const Repository& repository, SaveQueue& queue, Capture& capture, const Hooks& hooks,
+               std::function<void()> before_waiting)
+    : repository_(repository),
+      queue_(queue),
+      capture_(capture),
+      hooks_(hooks),
+      progress_(hooks),
+      before_waiting_(std::move(before_waiting)),
+      host_limit_(host_limit_for(repository.options, queue.staging_budget(Device::cpu()))) {}
+
+AddressSet Stager::run() {
+  const ChunkMap& map = capture_.map;
+  progress_.expect(map.total_bytes());
+  const auto gpus = hash_on_gpus(map, hooks_);
+  if (!gpus.empty() && gpus.back()) {
+    // In this order, a pending save's chunks are either promised or in the index.
+    promised_ = queue_.promises();
+    capture_.marker = std::make_shared<Marker>(*repository_.backend, Catalog(repository_).position());
+    // Exit handlers run last to first, and the CUDA runtime has registered its own by now.
+    [[maybe_unused]] static const int registered = std::atexit(finish_pending_saves);
+  }
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    const ChunkMap::Place& place = map.places()[i];
+    if (!gpus[i]) {
+      stage_from_host(place.chunks);
+      continue;
+    }
+    gpus[i]->collect_addresses();
+    gpus[i]->stage(flag_new(place.chunks), repository_.gpu_batch_size(), *this);
+    for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
+  }
+  return std::move(staged_);
+}
+
+Lease Stager::reserve_host(std::uint64_t bytes) { return reserve(Device::cpu(), bytes, host_limit_); }
+
+Lease Stager::reserve_device(Device device, std::uint64_t bytes) {
+  const std::uint64_t budget = repository_.options.device_budget;
+  return reserve(device, bytes, budget != 0 ? budget : 2 * repository_.gpu_batch_size());
+}
+
+Lease Stager::try_reserve_device(Device device, std::uint64_t bytes) {
+  return queue_.staging_budget(device).try_acquire(bytes, repository_.options.device_budget);
+}
+
+Lease Stager::reserve(Device device, std::uint64_t bytes, std::uint64_t limit) {
+  return queue_.staging_budget(device).acquire(bytes, limit, [&] {
+    before_waiting_();
+    progress_.advance(0);
+  });
+}
+
+void Stager::stage_from_host(Chunks chunks) {
+  constexpr std::size_t kBlockSize = BlockPool::kBlockSize;
+  constexpr std::size_t kMostBlocksInABatch = 32;
+  const std::size_t step = std::clamp<std::size_t>(host_limit_ / 4 / kBlockSize, 1, kMostBlocksInABatch);
+  const auto blocks = runs_of(chunks.size(), kBlockSize, kMaxBatchItems,
+                              [&](std::size_t i) { return chunks[i].bytes.size(); });
+  for (std::size_t first = 0; first < blocks.size(); first += step) {
+    const auto runs = slice(std::span(blocks), {first, std::min(blocks.size(), first + step)});
+    auto batch = std::make_unique<HostBatch>();
+    batch->lease = reserve_host(runs.size() * kBlockSize);
+    batch->blocks.resize(runs.size());
+    batch->chunks.resize(runs.back().end - runs.front().begin);
+    kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t run, int worker) {
+      batch->blocks[run] = repository_.staging_blocks.get().acquire();
+      const std::size_t bytes = copy_chunks(slice(chunks, runs[run]), batch->blocks[run].get(),
+                                            &batch->chunks[runs[run].begin - runs.front().begin]);
+      progress_.advance(bytes, worker);
+    });
+    hand_over(std::move(batch));
+  }
+}
+
+/// Flags the first chunk with each address that is neither stored nor on its way.
+std::vector<std::uint8_t> Stager::flag_new(Chunks chunks) {
+  std::vector<std::uint8_t> flags(chunks.size());
+  std::vector<std::optional<Catalog>> catalogs(repository_.options.threads);
+  kernels::parallel_ranges(
+      chunks.size(), kLookupBatch, repository_.options.threads, [&](kernels::Range range, int worker) {
+        std::optional<Catalog>& catalog = catalogs[worker];
+        if (!catalog) catalog.emplace(repository_);
+        const std::vector<Address> addresses = addresses_of(slice(chunks, range));
+        const auto missing =
+            Reliance(*catalog, *repository_.backend, capture_.marker->position()).count_on(addresses);
+        for (std::size_t i = 0; i < addresses.size(); ++i) {
+          const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
+          flags[range.begin + i] = missing[i] != 0 && std::ranges::none_of(promised_, holds) ? 1 : 0;
+        }
+      });
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (flags[i] != 0 && !staged_.insert(*chunks[i].address).second) flags[i] = 0;
+  }
+  return flags;
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "store/async/capture.h"
+#include "store/async/save_queue.h"
+#include "store/progress.h"
+#include "store/repository.h"
+
+namespace tensorcas {
+
+/// The part of an asynchronous save that runs in its call. It copies every chunk on the host, which
+/// is quicker than hashing it, and on a GPU only the new ones.
+class Stager final : public StagingArea {
+ public:
+  /// `before_waiting` must start the work that drains the capture.
+  Stager(const Repository& repository, SaveQueue& queue, Capture& capture, const Hooks& hooks,
+         std::function<void()> before_waiting);
+
+  /// Fills the capture. Returns the addresses of the chunks that it staged from GPUs.
+  AddressSet run();
+
+  /// The host budget, as it stands for this save.
+  std::uint64_t host_limit() const { return host_limit_; }
+
+  Lease reserve_host(std::uint64_t bytes) override;
+  Lease reserve_device(Device device, std::uint64_t bytes) override;
+  Lease try_reserve_device(Device device, std::uint64_t bytes) override;
+  void hand_over(std::unique_ptr<StagedBatch> batch) override { capture_.push(std::move(batch)); }
+
+ private:
+  using Chunks = std::span<const ChunkMap::Chunk>;
+
+  Lease reserve(Device device, std::uint64_t bytes, std::uint64_t limit);
+  void stage_from_host(Chunks chunks);
+  std::vector<std::uint8_t> flag_new(Chunks chunks);
+
+  const Repository& repository_;
+  SaveQueue& queue_;
+  Capture& capture_;
+  const Hooks& hooks_;
+  Progress progress_;
+  std::function<void()> before_waiting_;
+  std::uint64_t host_limit_;
+  std::vector<std::shared_ptr<const AddressSet>> promised_;
+  AddressSet staged_;
+};
+
+}  // namespace tensorcas

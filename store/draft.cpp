@@ -1,0 +1,102 @@
+#include "store/draft.h"
+
+#include <chrono>
+
+#include "store/config.h"
+#include "store/node_format.h"
+#include "store/node_kinds.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+const Repository& writable(const Repository& repository) {
+  repository.check_writable();
+  return repository;
+}
+
+}  // namespace
+
+Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, std::shared_ptr<Marker> marker)
+    : repository_(std::move(repository)),
+      hooks_(std::move(hooks)),
+      progress_(hooks_),
+      objects_(writable(*repository_), std::move(marker)) {}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources) {
+  const ChunkMap map(sources);
+  chunk_writer(sources).put(map, hooks_);
+  return put_nodes(map.storage_nodes());
+}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, Capture& capture) {
+  chunk_writer(sources).put(capture);
+  return put_nodes(capture.map.storage_nodes());
+}
+
+std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
+  constexpr std::size_t kNodesPerTask = 1024;
+  std::vector<Address> results(nodes.size());
+  kernels::parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
+                           [&](kernels::Range range, int worker) {
+                             put_nodes(slice(nodes, range), slice(std::span(results), range), worker);
+                             progress_.advance(0, worker);
+                           });
+  return results;
+}
+
+NameRecord Draft::commit(NameRecord record) {
+  check_name(record.name);
+  check_meta(record.meta);
+  require_held({&record.address, 1}, "the target of " + quote(record.name.text));
+  record.stored_bytes = objects_.flush();
+  progress_.report();  // The last chance to cancel.
+  record.saved_at_ns =
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+  objects_.commit(record);
+  return record;
+}
+
+ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {
+  std::vector<BufferHints> hints;
+  std::vector<Address> parents;
+  for (const StorageSource& source : sources) {
+    hints.push_back({Elements::of(source.dtype)});
+    if (source.parent) parents.push_back(*source.parent);
+  }
+  if (!parents.empty() && repository_->options.compression == Compression::kAuto) {
+    unless_unreadable([&] {
+      std::vector<Node> nodes = Reader(repository_, {}).nodes(parents);
+      auto node = nodes.begin();
+      for (std::size_t i = 0; i < sources.size(); ++i) {
+        if (sources[i].parent) hints[i].parents = parse_storage(std::move(*node++)).chunks;
+      }
+      return true;
+    });
+  }
+  return {*repository_, objects_, progress_, std::move(hints)};
+}
+
+void Draft::require_held(std::span<const Address> addresses, std::string_view what) {
+  if (!objects_.holds_all(addresses)) {
+    throw InvalidArgumentError(std::string(what) + " was not put in this transaction; put it first");
+  }
+}
+
+void Draft::put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker) {
+  std::vector<Address> addresses;
+  std::vector<Bytes> objects;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    require_held(nodes[i].children, "a node's child");
+    results[i] = fold(nodes[i], [&](const Address& address, Bytes bytes) {
+      addresses.push_back(address);
+      objects.push_back(std::move(bytes));
+    });
+  }
+  const auto claimed = objects_.claim(addresses);
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    if (claimed[i] != 0) objects_.write(addresses[i], Form::kNode, objects[i], {}, worker);
+  }
+}
+
+}  // namespace tensorcas

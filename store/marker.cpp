@@ -1,0 +1,71 @@
+#include "store/marker.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <fstream>
+
+#include "store/checksum.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+constexpr std::string_view kPrefix = "busy-";
+constexpr std::chrono::seconds kLifetime = std::chrono::hours(6);
+
+std::int64_t now_s() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
+
+/// Equal only for processes that see each other's ids. 0 if that cannot be told.
+std::uint64_t this_host() {
+  std::string boot;
+  struct stat pids {};
+  const auto delay = delay_fork();
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  if (boot.empty() || stat("/proc/self/ns/pid", &pids) != 0) return 0;
+  return checksum(as_bytes(boot), pids.st_ino);
+}
+
+}  // namespace
+
+std::string MarkerInfo::file() const {
+  return std::string(kPrefix) + to_hex(std::as_bytes(std::span(this, 1)));
+}
+
+bool MarkerInfo::has_expired() const {
+  if (began_at_s < now_s() - kLifetime.count()) return true;
+  return host != 0 && host == this_host() && pid > 0 && kill(static_cast<pid_t>(pid), 0) != 0 &&
+         errno == ESRCH;
+}
+
+std::vector<MarkerInfo> list_markers(Backend& backend) {
+  std::vector<MarkerInfo> markers;
+  for (const std::string_view name : backend.list("")) {
+    MarkerInfo marker;
+    if (name.starts_with(kPrefix) &&
+        from_hex(name.substr(kPrefix.size()), std::as_writable_bytes(std::span(&marker, 1)))) {
+      markers.push_back(marker);
+    }
+  }
+  return markers;
+}
+
+Marker::Marker(Backend& backend, std::uint64_t position)
+    : backend_(backend), info_{position, now_s(), this_host(), getpid(), writer_of(random_id())} {
+  backend_.touch(info_.file());
+}
+
+Marker::~Marker() {
+  if (info_.pid != getpid()) return;
+  try {
+    if (abandoned_) backend_.touch(MarkerInfo{.tag = info_.tag}.file());
+    backend_.remove(info_.file());
+  } catch (const std::exception&) {
+    return;  // It expires.
+  }
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,99 @@
+#include "store/reliance.h"
+
+#include <algorithm>
+
+namespace tensorcas {
+
+std::vector<std::uint8_t> Reliance::count_on(std::span<const Address> addresses) {
+  const auto sources = sources_of(addresses);
+  std::vector<std::uint8_t> missing(addresses.size(), 1);
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (const Source* source = best(sources[i], Standing::kJustRetired)) {
+      count_on(*source);
+      objects_.push_back(addresses[i]);
+      missing[i] = 0;
+    }
+  }
+  return missing;
+}
+
+std::optional<Source> Reliance::find(const Address& address) {
+  const auto sources = sources_of({&address, 1});
+  const Source* source = best(sources.front(), Standing::kJustRetired);
+  return source != nullptr ? std::optional(*source) : std::nullopt;
+}
+
+void Reliance::count_on_base(const Address& address, const Copy& copy) {
+  count_on(Source{copy});
+  bases_.push_back(address);
+}
+
+std::optional<std::vector<PackRef>> Reliance::confirm() {
+  bool all_live = true;
+  for (const auto& [id, before] : std::exchange(packs_, {})) {
+    if (!before.counted_on) continue;
+    pack(id).counted_on = true;
+    all_live = all_live && pack(id).standing == Standing::kLive;
+  }
+  if (!all_live) {
+    packs_.clear();
+    if (!count_again(objects_, false) || !count_again(bases_, true)) return std::nullopt;
+  }
+  std::vector<PackRef> to_revive;
+  for (const auto& [id, each] : packs_) {
+    if (each.counted_on && each.standing != Standing::kLive) to_revive.push_back(each.ref);
+  }
+  return to_revive;
+}
+
+Reliance::Pack& Reliance::pack(const PackId& id) {
+  if (const auto known = packs_.find(id); known != packs_.end()) return known->second;
+  const auto status = catalog_.query([&](Index& index) { return index.pack(id); });
+  if (!status || status->state == PackStatus::State::kDropped ||
+      !is_intact(backend_, status->pack)) {
+    return packs_[id];
+  }
+  const Standing retired = status->since > began_at_ ? Standing::kJustRetired : Standing::kRetired;
+  const bool is_live = status->state == PackStatus::State::kLive;
+  return packs_[id] = {is_live ? Standing::kLive : retired, status->pack};
+}
+
+Reliance::Standing Reliance::standing(const Source& source) {
+  const Standing own = pack(source.copy.pack).standing;
+  return source.base ? std::max(own, pack(source.base->pack).standing) : own;
+}
+
+const Source* Reliance::best(const std::vector<Source>& sources, Standing worst) {
+  const auto found = std::ranges::min_element(sources, {}, [&](const Source& each) { return standing(each); });
+  return found != sources.end() && standing(*found) <= worst ? &*found : nullptr;
+}
+
+void Reliance::count_on(const Source& source) {
+  pack(source.copy.pack).counted_on = true;
+  if (source.base) pack(source.base->pack).counted_on = true;
+}
+
+std::vector<std::vector<Source>> Reliance::sources_of(std::span<const Address> addresses) {
+  return catalog_.query([&](Index& index) { return index.sources(addresses); });
+}
+
+bool Reliance::count_again(std::span<const Address> addresses, bool as_bases) {
+  while (!addresses.empty()) {
+    const auto batch = addresses.first(std::min(addresses.size(), kLookupBatch));
+    addresses = addresses.subspan(batch.size());
+    for (std::vector<Source>& sources : sources_of(batch)) {
+      if (as_bases) std::erase_if(sources, [](const Source& each) { return each.base.has_value(); });
+      const Source* source = best(sources, Standing::kRetired);
+      if (source == nullptr) return false;
+      count_on(*source);
+    }
+  }
+  return true;
+}
+
+bool is_intact(Backend& backend, const PackRef& pack) {
+  const auto file = backend.open(pack_file(pack.id));
+  return file && file->size() == pack.size;
+}
+
+}  // namespace tensorcas

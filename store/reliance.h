@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "store/catalog.h"
+
+namespace tensorcas {
+
+/// The stored objects that a save counts on instead of writing them. Not thread-safe.
+class Reliance {
+ public:
+  /// Packs that were retired by the record `began_at` count as gone, since gc will not wait for
+  /// this save before it deletes them.
+  Reliance(Catalog& catalog, Backend& backend, std::uint64_t began_at)
+      : catalog_(catalog), backend_(backend), began_at_(began_at) {}
+
+  /// Counts on the objects that the store has. Returns a flag for each, set if it is missing.
+  std::vector<std::uint8_t> count_on(std::span<const Address> addresses);
+
+  /// A way to read the object that could be counted on.
+  std::optional<Source> find(const Address& address);
+  /// Counts on a whole copy that find() gave, as the base of a new delta.
+  void count_on_base(const Address& address, const Copy& copy);
+
+  /// Checks everything against the catalog as it is now, and turns to other copies where gc has
+  /// moved some. Returns the retired packs that the commit must revive, or nothing if an object is
+  /// gone.
+  std::optional<std::vector<PackRef>> confirm();
+
+ private:
+  /// From the best to the worst.
+  enum class Standing { kLive, kJustRetired, kRetired, kGone };
+  struct Pack {
+    Standing standing = Standing::kGone;
+    PackRef ref{};
+    bool counted_on = false;
+  };
+
+  Pack& pack(const PackId& id);
+  Standing standing(const Source& source);
+  /// Null if none stands as well as `worst`.
+  const Source* best(const std::vector<Source>& sources, Standing worst);
+  void count_on(const Source& source);
+  std::vector<std::vector<Source>> sources_of(std::span<const Address> addresses);
+  bool count_again(std::span<const Address> addresses, bool as_bases);
+
+  Catalog& catalog_;
+  Backend& backend_;
+  std::uint64_t began_at_;
+  std::map<PackId, Pack> packs_;
+  std::vector<Address> objects_;
+  std::vector<Address> bases_;
+};
+
+/// Whether the file is there, with the size that was written.
+bool is_intact(Backend& backend, const PackRef& pack);
+
+}  // namespace tensorcas
