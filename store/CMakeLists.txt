@@ -19,6 +19,13 @@ add_library(
   config.cpp
   draft.cpp
   fork.cpp
+  gc/families.cpp
+  gc/gc.cpp
+  gc/ledger.cpp
+  gc/leftovers.cpp
+  gc/repacking.cpp
+  gc/selection.cpp
+  gc/sweeper.cpp
   hash.cpp
   index/errors.cpp
   index/index.cpp

@@ -18,7 +18,7 @@ struct Trailer {
   Magic magic;
 };
 
-static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == 24);
+static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == kPackTrailerSize);
 
 constexpr std::uint64_t kPlainRowSize = 56;
 constexpr std::uint16_t kHasLineage = 1;

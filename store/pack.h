@@ -73,6 +73,8 @@ struct Source {
   std::optional<Copy> base{};
 };
 
+inline constexpr std::uint64_t kPackTrailerSize = 24;
+
 /// What the entry takes in a pack, with its row of the table.
 std::uint64_t footprint(const Slot& slot);
 

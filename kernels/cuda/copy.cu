@@ -46,6 +46,8 @@ __global__ void __launch_bounds__(kThreads)
   const Extent chunk = chunks[blockIdx.x];
   std::byte* copy = staging + (offsets[blockIdx.x] - offsets[0]);
   copy_bytes(copy, chunk.data, static_cast<std::uint32_t>(chunk.size));
+  // The padding crosses the bus too, and should not be whatever the memory held before.
+  if (chunk.size + threadIdx.x < staged_size(chunk.size)) copy[chunk.size + threadIdx.x] = {};
   if (threadIdx.x == 0) staged[blockIdx.x] = {copy, chunk.size};
 }
 

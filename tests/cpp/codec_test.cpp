@@ -32,13 +32,13 @@ TEST(Planes, EveryTargetMatchesTheDefinitionAtAnyAlignment) {
       const Bytes expected = reference_planes(elements, width);
       for_each_simd_target([&] {
         Bytes planes(elements.size());
-        kernels::split_planes(padded.data() + 1, count, width, planes.data());
+        kernels::split_planes(padded.data() + 1, nullptr, count, width, planes.data());
         EXPECT_EQ(planes, expected);
 
         kernels::Planes starts{};
         for (std::size_t k = 0; k < width; ++k) starts.at(k) = planes.data() + k * count;
         Bytes joined(padded.size(), padded[0]);
-        kernels::join_planes(starts, count, width, joined.data() + 1);
+        kernels::join_planes(starts, nullptr, count, width, joined.data() + 1);
         EXPECT_EQ(joined, padded);
       });
     }

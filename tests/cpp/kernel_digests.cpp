@@ -7,6 +7,7 @@
 
 #include "kernels/cpu/blake3.h"
 #include "kernels/cpu/planes.h"
+#include "kernels/cpu/sparse.h"
 #include "kernels/cpu/tiers.h"
 
 int main() {
@@ -30,17 +31,26 @@ int main() {
   print("blake3", data);
 
   data.resize(8 * 1001);
+  const Bytes reversed(data.rbegin(), data.rend());
   Bytes coded(data.size());
   Bytes decoded(data.size());
   for (const std::size_t width : {1, 2, 4, 8}) {
     const std::size_t count = data.size() / width;
     Planes planes{};
     for (std::size_t k = 0; k < width; ++k) planes.at(k) = &coded[k * count];
-    split_planes(data.data(), count, width, coded.data());
-    join_planes(planes, count, width, decoded.data());
-    correct = correct && decoded == data;
-    print("planes", coded);
+    for (const std::byte* base : {static_cast<const std::byte*>(nullptr), reversed.data()}) {
+      split_planes(data.data(), base, count, width, coded.data());
+      join_planes(planes, base, count, width, decoded.data());
+      correct = correct && decoded == data;
+      print("planes", coded);
+    }
   }
+
+  Bytes sparse(data.size());
+  for (std::size_t i = 1; i < sparse.size(); i += i / 9 + 1) sparse[i] = data[i];
+  const std::size_t pairs = find_exceptions(sparse, {}, 1000, coded.data(), &coded[1000]).value_or(0);
+  correct = correct && apply_exceptions({}, pairs, coded.data(), &coded[1000], decoded) && decoded == sparse;
+  print("sparse", ByteSpan(coded).first(pairs));
 
   const Tier tier{2, {37, 0, 111}};
   Bytes escaped(data.size() + kTierSlack);

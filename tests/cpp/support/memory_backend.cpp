@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tensorcas/error.h"
+
 namespace tensorcas::test {
 
 class MemoryBackend::Writer final : public FileWriter {
@@ -94,11 +96,30 @@ void MemoryBackend::remove(const std::string& name) {
   files_.erase(name);
 }
 
+void MemoryBackend::touch(const std::string& name) {
+  announce("touch", name);
+  insert(name, {});
+}
+
+std::optional<std::uint64_t> MemoryBackend::free_space() {
+  if (!capacity_) return std::nullopt;
+  return is_quota_ ? UINT64_MAX : *capacity_ - std::min(*capacity_, used_bytes());
+}
+
+std::uint64_t MemoryBackend::used_bytes(const std::string& prefix) const {
+  std::uint64_t used = 0;
+  for (const auto& [name, bytes] : files()) used += name.starts_with(prefix) ? bytes->size() : 0;
+  return used;
+}
+
 void MemoryBackend::announce(const std::string& operation, const std::string& name) const {
   if (hook_) hook_(operation, name);
 }
 
 bool MemoryBackend::insert(const std::string& name, Bytes bytes) {
+  if (capacity_ && !bytes.empty() && used_bytes() + bytes.size() > *capacity_) {
+    throw IoError(is_quota_ ? EDQUOT : ENOSPC, "the disk is full");
+  }
   const std::lock_guard lock(mutex_);
   return files_.emplace(name, std::make_shared<const Bytes>(std::move(bytes))).second;
 }

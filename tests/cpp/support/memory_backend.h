@@ -22,6 +22,13 @@ class MemoryBackend final : public Backend {
   Files files() const;
   /// Not while an operation runs.
   void set_hook(Hook hook) { hook_ = std::move(hook); }
+  /// Writing past this total fails. A quota does not show in free_space().
+  void set_capacity(std::uint64_t bytes, bool is_quota = false) {
+    capacity_ = bytes;
+    is_quota_ = is_quota;
+  }
+  /// Of the files whose names start with the prefix.
+  std::uint64_t used_bytes(const std::string& prefix = "") const;
   std::uint64_t take_bytes_read() { return bytes_read_.exchange(0); }
 
   std::string location() const override { return location_; }
@@ -30,6 +37,8 @@ class MemoryBackend final : public Backend {
   std::unique_ptr<FileReader> open(const std::string& name) override;
   std::vector<std::string> list(const std::string& folder) override;
   void remove(const std::string& name) override;
+  void touch(const std::string& name) override;
+  std::optional<std::uint64_t> free_space() override;
 
  private:
   class Writer;
@@ -40,6 +49,8 @@ class MemoryBackend final : public Backend {
 
   std::string location_;
   Hook hook_;
+  std::optional<std::uint64_t> capacity_;
+  bool is_quota_ = false;
   std::atomic<std::uint64_t> bytes_read_ = 0;
   mutable std::mutex mutex_;
   Files files_;

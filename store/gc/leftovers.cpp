@@ -1,0 +1,60 @@
+#include "store/gc/leftovers.h"
+
+#include <set>
+
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+std::optional<PackId> parse_pack_id(std::string_view text) {
+  PackId id;
+  return from_hex(text, id) ? std::optional(id) : std::nullopt;
+}
+
+std::uint64_t size_of_file(Backend& backend, const std::string& name) {
+  const auto file = backend.open(name);
+  return file ? file->size() : 0;
+}
+
+}  // namespace
+
+// The order of the listings matters. A writer that had ended before the packs were listed has no
+// others, and one that began later has a marker in the second listing or a record in the log.
+Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
+  std::vector<MarkerInfo> expired = list_markers(backend);
+  std::erase_if(expired, [](const MarkerInfo& marker) { return !marker.has_expired(); });
+  const std::vector<std::string> unfinished = backend.list_unfinished("packs");
+  const std::vector<PackId> published = list_packs(backend);
+
+  std::set<WriterTag> ended;
+  std::set<WriterTag> marked;
+  for (const MarkerInfo& marker : expired) ended.insert(marker.tag);
+  for (const MarkerInfo& marker : list_markers(backend)) marked.insert(marker.tag);
+  ledger.catch_up();
+
+  for (const PackId& id : published) {
+    if (ledger.packs().contains(id)) continue;
+    if (ended.contains(writer_of(id))) {
+      packs.push_back({id, size_of_file(backend, pack_file(id))});
+    } else if (!marked.contains(writer_of(id))) {
+      unexplained_bytes += size_of_file(backend, pack_file(id));
+    }
+  }
+  for (const std::string& name : unfinished) {
+    const auto id = parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
+    if (!id || !ended.contains(writer_of(*id))) continue;
+    files.emplace_back("packs/" + name, size_of_file(backend, "packs/" + name));
+  }
+  for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);
+}
+
+std::vector<PackId> list_packs(Backend& backend) {
+  std::vector<PackId> ids;
+  for (const std::string& name : backend.list("packs")) {
+    if (const auto id = parse_pack_id(name)) ids.push_back(*id);
+  }
+  return ids;
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "store/gc/ledger.h"
+#include "store/marker.h"
+
+namespace tensorcas {
+
+/// What writers that died or gave up have left behind.
+struct Leftovers {
+  /// Catches the ledger up.
+  Leftovers(Backend& backend, Ledger& ledger);
+
+  /// Published but never committed. The log must drop them first, in case their writer lives.
+  std::vector<PackRef> packs;
+  /// Half-written packs, and after them the markers that explain all these. With their sizes.
+  std::vector<std::pair<std::string, std::uint64_t>> files;
+  /// Of packs that neither a record nor a marker explains. If the log has lost its last records,
+  /// they hold the only copy of those saves.
+  std::uint64_t unexplained_bytes = 0;
+};
+
+std::vector<PackId> list_packs(Backend& backend);
+
+}  // namespace tensorcas

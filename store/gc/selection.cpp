@@ -1,0 +1,152 @@
+#include "store/gc/selection.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "store/node_format.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+[[noreturn]] void refuse_object(const Address& address, const Name& needed_by) {
+  throw CorruptError("gc stopped, because " + quote(needed_by.text) + " needs the object " +
+                     address.hex().substr(0, 16) +
+                     ", which is missing or damaged; restore the store's packs from a backup, or "
+                     "remove that name");
+}
+
+std::optional<ByteSpan> unless_damaged(const std::function<ByteSpan()>& read) {
+  try {
+    return read();
+  } catch (const CorruptError&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+void Selection::extend() {
+  std::vector<Need> needs;
+  for (const auto& [name, address] : ledger_.names()) {
+    if (std::exchange(keepers_[address].is_named, true)) continue;
+    needs.push_back({address, &names_.emplace_back(Name{name.first, name.second})});
+  }
+  std::vector<Address> reached;
+  while (!needs.empty()) needs = follow(std::move(needs), reached);
+  keep_with_bases(reached);
+}
+
+bool Selection::is_stale() const {
+  return std::ranges::any_of(kept_, [](const auto& each) { return each.first->is_dropped(); });
+}
+
+bool Selection::is_named(const Address& address) const {
+  const auto found = keepers_.find(address);
+  return found != keepers_.end() && found->second.is_named;
+}
+
+const Selection::Kept& Selection::kept_in(const Ledger::Pack& pack) const {
+  static const Kept nothing;
+  const auto found = kept_.find(&pack);
+  return found != kept_.end() ? found->second : nothing;
+}
+
+std::pair<ByteSpan, ByteSpan> Selection::read(const Object& copy, PackReader& reader) const {
+  Source source{copy.copy()};
+  if (const Address* base = copy.slot.base()) source.base = keepers_.at(*base).copy->copy();
+  ByteSpan stored;
+  const auto decoded = unless_damaged([&] {
+    stored = reader.read(source.copy);
+    return reader.decode(copy.address, source, stored);
+  });
+  if (!decoded) refuse_object(copy.address, *keepers_.at(copy.address).needed_by);
+  return {stored, *decoded};
+}
+
+/// Finds copies for one level of the graph, and returns the next.
+std::vector<Selection::Need> Selection::follow(std::vector<Need> needs,
+                                               std::vector<Address>& reached) {
+  choose(needs, /*as_bases=*/false);
+  std::vector<Need> next;
+  for (const Need& need : needs) {
+    if (Keeper& keeper = keepers_.at(need.address); keeper.copy == nullptr) {
+      keeper = {need.copy, need.needed_by, true};
+      reached.push_back(need.address);
+    }
+    for (const Address& child : need.children) {
+      if (!std::exchange(keepers_[child].is_named, true)) next.push_back({child, need.needed_by});
+    }
+  }
+  return next;
+}
+
+void Selection::choose(std::span<Need> needs, bool as_bases) {
+  crew_.for_each(needs.size(), [&](std::size_t i, Crew::Tools& tools) {
+    Need& need = needs[i];
+    need.copy = sound_copy(need.address, as_bases, tools.reader);
+    if (need.copy == nullptr) refuse_object(need.address, *need.needed_by);
+    if (need.copy->slot.form == Form::kNode) {
+      const auto bytes =
+          unless_damaged([&] { return tools.reader.fetch(need.address, {need.copy->copy()}); });
+      if (!bytes) refuse_object(need.address, *need.needed_by);
+      need.children = parse_node(*bytes).children;
+    }
+    return 0;
+  });
+}
+
+const Ledger::Object* Selection::sound_copy(const Address& address, bool must_be_whole,
+                                            PackReader& reader) const {
+  const std::vector<const Object*> copies = ledger_.copies(address);
+  for (const Object* copy : copies) {
+    Source source{copy->copy()};
+    if (const Address* base = copy->slot.base()) {
+      const Object* whole = must_be_whole ? nullptr : sound_copy(*base, true, reader);
+      if (whole == nullptr) continue;
+      source.base = whole->copy();
+    }
+    if (copies.size() == 1 || copy->verified) return copy;
+    if (unless_damaged([&] { return reader.fetch(address, source); })) {
+      copy->verified = true;
+      return copy;
+    }
+  }
+  return nullptr;
+}
+
+void Selection::keep_with_bases(std::span<const Address> reached) {
+  std::vector<Need> bases;
+  std::unordered_set<Address> is_base;
+  for (const Address& address : reached) {
+    const Keeper& keeper = keepers_.at(address);
+    const Address* base = keeper.copy->slot.base();
+    if (base != nullptr && is_base.insert(*base).second) bases.push_back({*base, keeper.needed_by});
+  }
+  choose(bases, /*as_bases=*/true);
+  std::unordered_map<Address, const Need*> whole;
+  for (const Need& base : bases) whole[base.address] = &base;
+
+  const auto keep = [&](const Object& copy) {
+    Kept& kept = kept_[&copy.pack];
+    kept.objects.push_back(&copy);
+    kept.bytes += footprint(copy.slot);
+  };
+  // An object that is both named and a base needs its whole copy alone.
+  for (const Address& address : reached) {
+    Keeper& keeper = keepers_.at(address);
+    if (const auto base = whole.find(address); base != whole.end()) keeper.copy = base->second->copy;
+    keep(*keeper.copy);
+  }
+  for (const Address& address : reached) {
+    const Address* needed = keepers_.at(address).copy->slot.base();
+    if (needed == nullptr) continue;
+    Keeper& keeper = keepers_[*needed];
+    if (keeper.copy != nullptr && keeper.copy->slot.base() == nullptr) continue;
+    const Need& base = *whole.at(*needed);
+    keeper = {base.copy, base.needed_by, keeper.is_named};
+    keep(*base.copy);
+  }
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,100 @@
+#include "store/gc/sweeper.h"
+
+namespace tensorcas {
+
+void Sweeper::select() {
+  selection_.reset();
+  bring_up_to_date();
+}
+
+void Sweeper::sweep() {
+  commit([&](const Ledger::Pack& pack) -> std::optional<Change> {
+    if (pack.is_live() && is_garbage(pack)) return RetirePack{pack.ref()};
+    if (pack.is_retired() && !is_garbage(pack)) return AddPack{pack.ref()};
+    return std::nullopt;
+  });
+  // Packs that another gc retires from here on have not been checked against the markers.
+  const std::uint64_t unused_until = std::min(horizon(), ledger_.position());
+  commit([&](const Ledger::Pack& pack) -> std::optional<Change> {
+    if (pack.is_retired() && pack.status.since <= unused_until && is_garbage(pack)) {
+      return DropPack{pack.ref()};
+    }
+    return std::nullopt;
+  });
+  delete_dropped();
+}
+
+void Sweeper::remove(const Leftovers& leftovers) {
+  std::vector<Change> changes;
+  do {
+    changes.clear();
+    for (const PackRef& pack : leftovers.packs) {
+      if (!ledger_.packs().contains(pack.id)) changes.emplace_back(DropPack{pack});
+    }
+  } while (!changes.empty() && !ledger_.try_commit(changes));
+  delete_dropped();
+  for (const auto& [name, size] : leftovers.files) {
+    backend_.remove(name);
+    deleted_bytes_ += size;
+  }
+}
+
+void Sweeper::add(std::span<const PackRef> packs) {
+  std::vector<Change> changes;
+  do {
+    changes.clear();
+    for (const PackRef& pack : packs) {
+      // The log knows it only if another gc took it for abandoned.
+      if (!ledger_.packs().contains(pack.id)) changes.emplace_back(AddPack{pack});
+    }
+  } while (!changes.empty() && !ledger_.try_commit(changes));
+}
+
+bool Sweeper::is_garbage(const Ledger::Pack& pack) const {
+  if (!selection_->kept_in(pack).objects.empty()) return false;
+  return pack.is_retired() ||
+         (pack.is_live() && pack.has_table && pack.added <= selection_->began_at());
+}
+
+std::uint64_t Sweeper::horizon() const {
+  std::uint64_t earliest = UINT64_MAX;
+  for (const MarkerInfo& marker : list_markers(backend_)) {
+    if (!marker.has_expired()) earliest = std::min(earliest, marker.position);
+  }
+  return earliest;
+}
+
+void Sweeper::bring_up_to_date() {
+  while (true) {
+    if (!selection_ || selection_->is_stale()) selection_ = std::make_unique<Selection>(ledger_, crew_);
+    try {
+      return selection_->extend();
+    } catch (const CorruptError&) {
+      selection_.reset();
+      if (!ledger_.catch_up()) throw;
+    }
+  }
+}
+
+void Sweeper::commit(const std::function<std::optional<Change>(const Ledger::Pack&)>& decide) {
+  std::vector<Change> changes;
+  do {
+    bring_up_to_date();
+    changes.clear();
+    for (const auto& [id, pack] : ledger_.packs()) {
+      if (auto change = decide(pack)) changes.push_back(std::move(*change));
+    }
+  } while (!changes.empty() && !ledger_.try_commit(changes));
+}
+
+void Sweeper::delete_dropped() {
+  for (const PackId& id : list_packs(backend_)) {
+    const auto known = ledger_.packs().find(id);
+    if (known == ledger_.packs().end() || !known->second.is_dropped()) continue;
+    backend_.remove(pack_file(id));
+    deleted_bytes_ += known->second.ref().size;
+    ++deleted_packs_;
+  }
+}
+
+}  // namespace tensorcas

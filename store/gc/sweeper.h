@@ -1,0 +1,48 @@
+#pragma once
+
+#include "store/gc/leftovers.h"
+#include "store/gc/selection.h"
+
+namespace tensorcas {
+
+/// The only code that deletes stored data. Each of its commits follows the very record that its
+/// selection is up to date with, so no name can come between the decision and the deed.
+class Sweeper {
+ public:
+  Sweeper(Backend& backend, Crew& crew) : backend_(backend), crew_(crew), ledger_(backend) {}
+
+  Ledger& ledger() { return ledger_; }
+  /// Follows select().
+  const Selection& selection() const { return *selection_; }
+
+  /// Selects anew, which prefers the newest copies.
+  void select();
+  /// Retires the packs that hold nothing selected, drops those that no running operation may be
+  /// using, and deletes what is dropped.
+  void sweep();
+  void remove(const Leftovers& leftovers);
+  /// Commits packs of additional copies.
+  void add(std::span<const PackRef> packs);
+
+  bool is_garbage(const Ledger::Pack& pack) const;
+  /// Packs retired by this record or an earlier one are of no use to any running operation.
+  std::uint64_t horizon() const;
+
+  std::uint64_t deleted_bytes() const { return deleted_bytes_; }
+  std::uint64_t deleted_packs() const { return deleted_packs_; }
+
+ private:
+  void bring_up_to_date();
+  /// `decide` gives the change for one pack, if any.
+  void commit(const std::function<std::optional<Change>(const Ledger::Pack&)>& decide);
+  void delete_dropped();
+
+  Backend& backend_;
+  Crew& crew_;
+  Ledger ledger_;
+  std::unique_ptr<Selection> selection_;
+  std::uint64_t deleted_bytes_ = 0;
+  std::uint64_t deleted_packs_ = 0;
+};
+
+}  // namespace tensorcas
