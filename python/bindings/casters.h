@@ -113,6 +113,22 @@ struct AsTuple<SaveResult> {
 };
 
 template <>
+struct AsTuple<PruneResult> {
+  using Tuple = std::tuple<std::vector<std::string>, std::vector<std::string>>;
+  static Tuple to(const PruneResult& result) { return {result.kept, result.removed}; }
+};
+
+template <>
+struct AsTuple<GcResult> {
+  using Count = std::uint64_t;
+  using Tuple = std::tuple<Count, Count, Count, Count, Count>;
+  static Tuple to(const GcResult& result) {
+    return {result.freed_bytes, result.written_bytes, result.removed_packs, result.deferred_bytes,
+            result.unknown_bytes};
+  }
+};
+
+template <>
 struct AsTuple<StoreStats> {
   using Count = std::uint64_t;
   using Tuple = std::tuple<Count, Count, Count, Count, Count, Count>;
@@ -150,7 +166,7 @@ struct type_caster<T> {
   using TupleCaster = make_caster<typename Conversion::Tuple>;
   NB_TYPE_CASTER(T, const_name("tuple"))
 
-  template <class Flags>
+  template <class Flags>  // NOLINTNEXTLINE(bugprone-exception-escape): nanobind demands noexcept.
   bool from_python(handle source, Flags flags, cleanup_list* cleanup) noexcept {
     TupleCaster caster;
     if (!caster.from_python(source, flags, cleanup)) return false;

@@ -8,4 +8,7 @@ namespace tensorcas::python {
 /// GIL when they run, and hold no Python object.
 Hooks python_hooks();
 
+/// Hands the GPU memory of finished background saves back to PyTorch. Needs the GIL.
+void release_returned_scratch();
+
 }  // namespace tensorcas::python

@@ -66,12 +66,35 @@ void open_store(Store* self, const nb::bytes& path, bool readonly, bool compress
                             .device_budget = device_budget});
 }
 
-SaveResult save(const Store& store, const std::string& name,
-                const std::vector<TensorToSave>& tensors, const nb::bytes& structure,
-                const std::string& meta) {
+/// For Store::save or Store::save_async.
+template <auto Save>
+auto save(const Store& store, const std::string& name, const std::vector<TensorToSave>& tensors,
+          const nb::bytes& structure, const std::string& meta,
+          const std::optional<std::string>& parent) {
   const ByteSpan bytes(static_cast<const std::byte*>(structure.data()), structure.size());
   const nb::gil_scoped_release no_gil;
-  return store.save(name, tensors, {.meta = meta, .structure = bytes, .hooks = python_hooks()});
+  return (store.*Save)(name, tensors, {meta, bytes, parent, python_hooks()});
+}
+
+PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t keep_last,
+                  std::uint64_t keep_every, const std::string& key, std::uint64_t count,
+                  bool highest, bool dry_run) {
+  return store.prune(prefix, {keep_last, keep_every, {key, count, highest}, dry_run});
+}
+
+void bind_pending_save(nb::module_& module) {
+  nb::class_<PendingSave>(module, "PendingSave")
+      .def("done", &PendingSave::done)
+      .def("get", &PendingSave::get, NoGil())
+      .def("peek", &PendingSave::peek, NoGil())
+      .def(
+          "wait",
+          [](const PendingSave& self, bool interruptible) {
+            self.wait(interruptible ? python_hooks() : Hooks{});
+          },
+          NoGil());
+  module.def("release_returned_scratch", release_returned_scratch);
+  module.def("finish_pending_saves", finish_pending_saves, NoGil());
 }
 
 void bind_store(nb::module_& module) {
@@ -79,7 +102,11 @@ void bind_store(nb::module_& module) {
   nb::class_<Store>(module, "Store")
       .def("__init__", open_store)
       .def("location", [](const Store& self) { return nb::bytes(self.location().c_str()); })
-      .def("save", save)
+      .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("save_async", save<&Store::save_async>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
+      .def("prune", prune, NoGil())
+      .def("gc", [](const Store& self, bool dry_run) { return self.gc({dry_run, python_hooks()}); }, NoGil())
       .def(
           "open",
           [](const Store& self, Text name) {
@@ -124,6 +151,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   tensorcas::python::register_errors();
   tensorcas::python::bind_snapshot(module);
+  tensorcas::python::bind_pending_save(module);
   tensorcas::python::bind_store(module);
   tensorcas::python::bind_functions(module);
 }

@@ -3,7 +3,7 @@
 from importlib.metadata import version as _version
 
 from ._digest import digest
-from ._results import LoadIntoResult, SaveResult, SnapshotInfo, Stats, TensorInfo
+from ._results import GcResult, LoadIntoResult, PruneResult, SaveResult, SnapshotInfo, Stats, TensorInfo
 from ._store import Store
 from .errors import (
     ConflictError,
@@ -27,11 +27,13 @@ __all__ = [
     "DeviceError",
     "Error",
     "FormatError",
+    "GcResult",
     "InvalidArgumentError",
     "IoError",
     "LimitError",
     "LoadIntoResult",
     "NotFoundError",
+    "PruneResult",
     "SaveResult",
     "SnapshotInfo",
     "Stats",

@@ -86,9 +86,12 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     return storage.data_ptr(), storage.nbytes(), device.index, stream
 
 
-def gpu_scratch(nbytes: int, ordinal: int) -> torch.UntypedStorage:
+def gpu_scratch(nbytes: int, ordinal: int) -> torch.UntypedStorage | None:
     """Called by the core, so that staging memory comes from PyTorch's caching allocator."""
-    return torch.UntypedStorage(nbytes, device=torch.device("cuda", ordinal))
+    try:
+        return torch.UntypedStorage(nbytes, device=torch.device("cuda", ordinal))
+    except torch.OutOfMemoryError:
+        return None
 
 
 def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:

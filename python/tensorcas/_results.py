@@ -61,3 +61,23 @@ class LoadIntoResult:
     """In the target but not in the snapshot."""
     unexpected_keys: list[str]
     """In the snapshot but not in the target."""
+
+
+@dataclass(frozen=True)
+class PruneResult:
+    """Names, oldest save first."""
+
+    kept: list[str]
+    removed: list[str]
+
+
+@dataclass(frozen=True)
+class GcResult:
+    freed_bytes: int
+    """Deleted, less written."""
+    written_bytes: int
+    removed_packs: int
+    deferred_bytes: int
+    """Left for a later gc: a running save or load may need it, or there is no room to repack."""
+    unknown_bytes: int
+    """Of packs that gc never touches, because their table is damaged or no record explains them."""

@@ -1,22 +1,22 @@
 import contextlib
+import functools
 import json
-import math
 import os
 import warnings
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-import numpy as np
-import torch
-
 from . import _allowed, _core
-from ._encode import encode
+from ._arguments import KeepBest, Parent, best_rule, meta_json, parent_name, positive, text
+from ._encode import Encoded, encode
+from ._future import future_of
 from ._load import Loader, needs_trust
 from ._load_into import load_into
 from ._outline import Key, Outline
 from ._placement import MapLocation
-from ._results import LoadIntoResult, SaveResult, SnapshotInfo, Stats, TensorInfo
+from ._results import GcResult, LoadIntoResult, PruneResult, SaveResult, SnapshotInfo, Stats, TensorInfo
 from .errors import InvalidArgumentError, UnsafeWarning
 
 
@@ -31,8 +31,9 @@ class Store:
         readonly: Never write into the folder.
         compression: "auto" compresses each chunk where that pays.
         threads: For hashing, encoding and decoding. By default one for each core, at most 16.
-        host_budget: The most bytes of host memory to use for staging.
-        device_budget: The same on each GPU.
+        host_budget: The most bytes that pending saves may stage on the host. By default this
+            process's share of a quarter of the available memory.
+        device_budget: The same on each GPU. By default new chunks go straight to the host.
     """
 
     def __init__(
@@ -51,10 +52,17 @@ class Store:
             os.fsencode(os.path.expanduser(path)),  # noqa: PTH111 - Path("") would mean "."
             bool(readonly),
             compression == "auto",
-            _positive("threads", threads, 1024),
-            _positive("host_budget", host_budget, 2**62),
-            _positive("device_budget", device_budget, 2**62),
+            positive("threads", threads, 1024),
+            positive("host_budget", host_budget),
+            positive("device_budget", device_budget),
         )
+        self._options: dict[str, Any] = {
+            "readonly": readonly,
+            "compression": compression,
+            "threads": threads,
+            "host_budget": host_budget,
+            "device_budget": device_budget,
+        }
 
     @property
     def path(self) -> str:
@@ -63,17 +71,42 @@ class Store:
     def __repr__(self) -> str:
         return f"tensorcas.Store({self.path!r})"
 
-    def save(self, name: str, obj: object, *, meta: Mapping[str, Any] | None = None) -> SaveResult:
+    def __reduce__(self) -> tuple[object, ...]:
+        return functools.partial(Store, **self._options), (self.path,)
+
+    def save(
+        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None
+    ) -> SaveResult:
         """Save whatever torch.save takes under a name, replacing what it named before.
 
         When this returns, the snapshot survives power loss; until then the name is as it was.
-        `meta` is a small dict of JSON values, which `info` returns without loading anything.
+
+        Args:
+            parent: The snapshot to store differences from, or None. By default it is the latest
+                one whose name is the same up to its last "/". Removing it later is harmless.
+            meta: A small dict of JSON values, for `info` and `prune`.
         """
-        name, meta_json = _text("name", name), _meta_json(meta)
-        encoded = encode(obj)
-        if refused := _allowed.refused(Outline(encoded.structure).globals):
-            warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=2)
-        return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, meta_json))
+        options = meta_json(meta), parent_name(parent)
+        encoded = _encode_checked(text("name", name), obj)
+        return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, *options))
+
+    def save_async(
+        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None
+    ) -> Future[SaveResult]:
+        """Like `save`, but return as soon as the object may be changed or freed.
+
+        On a GPU that means by later work on the current stream. The call waits while the staging
+        budgets are used up. Saves commit in order, and finish before the process exits. A failure
+        that nobody takes from the future is raised by the next call, or printed at exit.
+        """
+        options = meta_json(meta), parent_name(parent)
+        encoded = _encode_checked(text("name", name), obj)
+        pending = self._core.save_async(name, encoded.tensors, encoded.structure, *options)
+        return future_of(pending, self.path)
+
+    def wait(self) -> None:
+        """Wait for this process's pending saves to the store."""
+        self._core.wait()
 
     def load(
         self,
@@ -118,14 +151,14 @@ class Store:
 
     def names(self, prefix: str = "") -> list[str]:
         """Return the names that start with the prefix, oldest save first."""
-        return self._core.names(_text("prefix", prefix))
+        return self._core.names(text("prefix", prefix))
 
     def latest(self, prefix: str = "") -> str | None:
         """Return the name with this prefix that was saved last, or None."""
-        return self._core.latest(_text("prefix", prefix))
+        return self._core.latest(text("prefix", prefix))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._core.contains(_text("name", name))
+        return isinstance(name, str) and self._core.contains(text("name", name))
 
     def info(self, name: str) -> SnapshotInfo:
         """Describe a snapshot and its tensors without reading their values."""
@@ -152,52 +185,48 @@ class Store:
         )
 
     def remove(self, name: str) -> None:
-        """Forget a name. Its bytes stay in the store."""
-        self._core.remove(_text("name", name))
+        """Forget a name. Its bytes stay until `gc`."""
+        self._core.remove(text("name", name))
+
+    def prune(
+        self,
+        prefix: str,
+        *,
+        keep_last: int | None = None,
+        keep_every: int | None = None,
+        keep_best: KeepBest | None = None,
+        dry_run: bool = False,
+    ) -> PruneResult:
+        """Forget the committed snapshots with this prefix that no rule keeps. `gc` frees them.
+
+        Args:
+            keep_last: How many of the latest saves to keep.
+            keep_every: Keep those whose step is a multiple of this, and those without a step. The
+                step is `meta["step"]`, or else the last number in the name.
+            keep_best: "loss" keeps the one with the lowest `meta["loss"]`, ("loss", 3) the lowest
+                three, and ("accuracy", 3, "max") the highest three.
+        """
+        counts = positive("keep_last", keep_last), positive("keep_every", keep_every)
+        return PruneResult(
+            *self._core.prune(text("prefix", prefix), *counts, *best_rule(keep_best), bool(dry_run))
+        )
+
+    def gc(self, *, dry_run: bool = False) -> GcResult:
+        """Free the space that no name needs, after waiting for this process's pending saves.
+
+        It is safe beside any other use of the store, and to interrupt. A dry run estimates.
+        """
+        return GcResult(*self._core.gc(bool(dry_run)))
 
     def stats(self) -> Stats:
         return Stats(*self._core.stats())
 
     def _open(self, name: str) -> contextlib.closing[_core.Snapshot]:
-        return contextlib.closing(self._core.open(_text("name", name)))
+        return contextlib.closing(self._core.open(text("name", name)))
 
 
-def _positive(what: str, value: int | None, most: int) -> int:
-    if value is None:
-        return 0
-    if not 1 <= value <= most:
-        raise InvalidArgumentError(f"{what} is {value}; use 1 to {most}, or None for the default")
-    return int(value)
-
-
-def _text(what: str, value: str) -> str:
-    if not isinstance(value, str):
-        advice = "; latest() gives None when nothing matches" if value is None else ""
-        raise TypeError(f"{what} must be a str, not {type(value).__name__}{advice}")
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise InvalidArgumentError(f"{what} {value!r} is not valid Unicode; rename it") from None
-    return value
-
-
-def _meta_json(meta: Mapping[str, Any] | None) -> str:
-    if not isinstance(meta, Mapping | None):
-        raise TypeError(f"meta must be a dict, not {type(meta).__name__}")
-    try:
-        return json.dumps(_json_value(meta or {}), separators=(",", ":"))
-    except (TypeError, RecursionError) as error:
-        raise InvalidArgumentError(
-            f"meta must hold JSON values: {error}; put other values in the saved object"
-        ) from None
-
-
-def _json_value(value: Any) -> object:
-    if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.ndim == 0:
-        value = value.item()
-    if isinstance(value, Mapping):
-        return {key: _json_value(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_value(item) for item in value]
-    # JSON has no NaN, and a loss that diverged must not cost the checkpoint.
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _encode_checked(name: str, obj: object) -> Encoded:
+    encoded = encode(obj)
+    if refused := _allowed.refused(Outline(encoded.structure).globals):
+        warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=3)
+    return encoded

@@ -86,26 +86,39 @@ def untier(fields, count):
 
 def read_plane(fields, count):
     coder, stored = fields.number("B"), fields.blob()
+    if coder == 3:
+        sparse = Fields(stored)
+        plane, pairs = np.full(count, sparse.number("B"), np.uint8), sparse.number("I")
+        gaps, values = read_plane(sparse, pairs), read_plane(sparse, pairs)
+        plane[np.cumsum(gaps.astype(int) + 1) - 1] = values
+        return plane
     if coder == 2:
         return untier(Fields(stored), count)
     return np.frombuffer(unzstd(stored) if coder == 1 else stored, np.uint8)
 
 
-def join_planes(stored, size):
+def join_planes(stored, size, base):
     fields = Fields(stored)
     width = fields.number("B")
     planes = [read_plane(fields, size // width) for _ in range(width)]
     words = np.stack(planes, axis=1).reshape(-1).view(f"<u{width}")
-    return (words >> 1 | words << (8 * width - 1)).tobytes() + fields.take(size % width)
+    if base is None:
+        words = words >> 1 | words << (8 * width - 1)
+    else:
+        words = np.frombuffer(base, words.dtype, len(words)) + (words >> 1 ^ -(words & 1))
+    return words.tobytes() + fields.take(size % width)
 
 
 class Reader:
     def __init__(self, folder):
         assert json.loads((folder / "config").read_text())["version"] == 1
         self.folder, self.objects, self.names, self.codecs = folder, {}, {}, set()
+        self.packs = {}
         for number, path in enumerate(sorted((folder / "log").iterdir()), 1):
             assert path.name == f"{number:020}"
             self._apply(path.read_bytes(), number)
+        for identifier, size in self.packs.items():
+            self._add_pack(identifier, size)
 
     def _apply(self, record, number):
         assert xxhash.xxh3_64_intdigest(record[:-8]) == seed_of(record[-8:])
@@ -113,8 +126,11 @@ class Reader:
         assert (fields.take(8), fields.number("Q")) == (b"tcas.log", number)
         while fields.data:
             tag, body = fields.number("B"), Fields(fields.blob())
-            if tag == 1:
-                self._add_pack(body.take(16), body.number("Q"))
+            if tag in (1, 4, 5):
+                identifier, size = body.take(16), body.number("Q")
+                self.packs.pop(identifier, None)
+                if tag == 1:
+                    self.packs[identifier] = size
                 continue
             name = body.text(), body.text()
             self.names.pop(name, None)
@@ -129,14 +145,21 @@ class Reader:
         table = pack[-24 - table_size : -24]
         assert (len(pack), magic) == (size, b"tcaspack")
         assert xxhash.xxh3_64_intdigest(table, seed_of(identifier)) == checksum
-        for address, checksum, at, stored, *rest in struct.iter_unpack("<32sQIIIBBH", table):
-            self.objects[address] = pack[at : at + stored], checksum, *rest
+        rows = Fields(table)
+        while rows.data:
+            address, checksum, at, stored, *rest, flags = struct.unpack("<32sQIIIBBH", rows.take(56))
+            base = rows.take(56)[:32] if flags & 1 else None
+            copy = pack[at : at + stored], checksum, *rest, base
+            self.objects.setdefault(address, []).append(copy)
 
     def object(self, address):
-        stored, checksum, size, form, codec, _ = self.objects[address]
-        data = {0: lambda: stored, 1: lambda: unzstd(stored), 2: lambda: join_planes(stored, size)}[
-            codec
-        ]()
+        """Prefers a whole copy, which a base must have."""
+        copy = min(self.objects[address], key=lambda copy: (copy[4] == 3, copy[5] not in self.objects))
+        stored, checksum, size, form, codec, base = copy
+        if codec < 2:
+            data = unzstd(stored) if codec else stored
+        else:
+            data = join_planes(stored, size, self.object(base) if codec == 3 else None)
         self.codecs.add(codec)
         assert xxhash.xxh3_64_intdigest(data, seed_of(address)) == checksum
         assert address == (node_hash(data) if form else blake3.blake3(data).digest())

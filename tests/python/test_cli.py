@@ -52,3 +52,35 @@ def test_failures_exit_1_and_wrong_usage_2(folder, tmp_path):
     assert not (tmp_path / "typo").exists()
     for arguments in ([], ["list"], ["show", folder], ["ls", folder, "--long"]):
         assert "--help" in run(*arguments, status=2)
+
+
+def test_rm_removes_all_or_nothing(store, folder):
+    assert run("rm", folder, "run/1", "--dry-run") == "would remove run/1\n"
+    assert "did you mean" in run("rm", folder, "run/1", "run/2", status=1)
+    assert "run/1" in store
+    assert json.loads(run("rm", folder, "run/1", "run/1", "--json"))["removed"] == ["run/1"]
+    assert "run/1" not in store
+
+
+def test_prune_and_gc(store, folder):
+    for step in (2, 3, 4):
+        store.save(f"run/{step}", torch.randn(100_000), meta={"loss": step + 1})
+    rules = ["--keep-last=1", "--keep-best=loss"]
+    assert run("prune", folder, "run/", *rules, "-n").splitlines() == (
+        ["would keep run/1", "would keep run/4", "would remove run/2", "would remove run/3"]
+    )
+    best = ["--keep-best=loss", "--best-count=2", "--highest", "--json"]
+    assert json.loads(run("prune", folder, "run/", *best))["kept"] == ["run/3", "run/4"]
+    assert store.names("run/") == ["run/3", "run/4"]
+
+    before = store.stats().stored_bytes
+    assert run("gc", folder, "--dry-run").startswith("would free")
+    assert store.stats().stored_bytes == before
+    freed = json.loads(run("gc", folder, "--json"))["freed_bytes"]
+    assert store.stats().stored_bytes == before - freed < before - 300_000
+
+
+def test_prune_needs_a_sensible_rule(store, folder):
+    for rules in ([], ["--keep-last=0"], ["--keep-last=-1"], ["--keep-last=1", "--highest"]):
+        run("prune", folder, "", *rules, status=2)
+    assert len(store.names()) == 2

@@ -66,7 +66,8 @@ def test_an_independent_reader_opens_a_store(store, folder):
         "text": torch.tensor(list(b"the same words " * 100), dtype=torch.uint8),
         **{f"tiny{i}": torch.tensor([i]) for i in range(4200)},
     }
-    store.save("gone", 1)
+    store.save("gone", {"all": [{"f64": tensors["f64"] + 1e-12, "f16": tensors["f16"].clone()}]})
+    tensors["f16"][::300] = 1
     store.save("a", {"all": [tensors]}, meta={"step": 1})
     store.remove("gone")
 
@@ -75,7 +76,7 @@ def test_an_independent_reader_opens_a_store(store, folder):
         ("snapshots", "a"): (bytes.fromhex(store.info("a").address), {"step": 1})
     }
     structure, entries = reader.snapshot("a")
-    assert reader.codecs == {0, 1, 2}
+    assert reader.codecs == {0, 1, 2, 3}
     assert sum(op.name == "BINPERSID" for op, *_ in pickletools.genops(structure)) == len(tensors)
     for key, tensor in tensors.items():
         dtype, elements = entries["all", 0, key]

@@ -46,6 +46,14 @@ Json to_json(const Entry& entry, const Layout& layout) {
           {"address", entry.tensor.hex()}};
 }
 
+void print_removed(const std::vector<std::string>& names, bool dry_run) {
+  for (const std::string& name : names) {
+    fmt::print("{} {}\n", dry_run ? "would remove" : "removed", escape(name));
+  }
+  if (names.empty()) fmt::print("nothing to remove\n");
+  if (!names.empty() && !dry_run) fmt::print("Run tensorcas gc to free the space.\n");
+}
+
 void print_tensors(const SnapshotInfo& info) {
   Rows rows = {{"KEY", "TENSOR", "DEVICE", "SIZE", "SHARES MEMORY WITH"}};
   std::map<std::uint32_t, std::string> first_of_group;
@@ -117,6 +125,53 @@ void stats(const Store& store, Style style) {
                {"chunks", std::to_string(stats.chunks)},
                {"packs", std::to_string(stats.packs)}},
               "lr");
+}
+
+void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style) {
+  std::vector<std::string> removed;
+  for (const std::string& name : names) {
+    store.reader().resolve({kSnapshots, name});
+    if (std::find(removed.begin(), removed.end(), name) == removed.end()) removed.push_back(name);
+  }
+  if (!dry_run) {
+    for (const std::string& name : removed) store.remove(name);
+  }
+  if (style == Style::kJson) return print({{"dry_run", dry_run}, {"removed", removed}});
+  print_removed(removed, dry_run);
+}
+
+void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style) {
+  const auto [kept, removed] = store.prune(prefix, options);
+  if (style == Style::kJson) {
+    return print({{"dry_run", options.dry_run}, {"kept", kept}, {"removed", removed}});
+  }
+  for (const std::string& name : kept) {
+    fmt::print("{} {}\n", options.dry_run ? "would keep" : "kept", escape(name));
+  }
+  print_removed(removed, options.dry_run);
+}
+
+void gc(const Store& store, bool dry_run, Style style) {
+  const GcResult result = store.gc({dry_run, ProgressLine().hooks()});
+  if (style == Style::kJson) {
+    return print({{"dry_run", dry_run},
+                  {"freed_bytes", result.freed_bytes},
+                  {"written_bytes", result.written_bytes},
+                  {"removed_packs", result.removed_packs},
+                  {"deferred_bytes", result.deferred_bytes},
+                  {"unknown_bytes", result.unknown_bytes}});
+  }
+  Rows rows = {{dry_run ? "would free" : "freed", format_size(result.freed_bytes)},
+               {dry_run ? "would rewrite" : "rewrote", format_size(result.written_bytes)}};
+  if (result.deferred_bytes > 0) {
+    rows.push_back({"deferred", format_size(result.deferred_bytes),
+                    "in use, or no room to repack; run gc again later"});
+  }
+  if (result.unknown_bytes > 0) {
+    rows.push_back({"left alone", format_size(result.unknown_bytes),
+                    "packs that are damaged, or that the log does not mention"});
+  }
+  print_table(rows, "lrl");
 }
 
 }  // namespace tensorcas::cli

@@ -10,8 +10,28 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
+  const auto at_least_one = CLI::Range(std::int64_t{1}, INT64_MAX, "N");
+  CLI::App* group = verb.add_option_group("Rules", "A snapshot stays if any rule keeps it");
+  group->require_option();
+  group->add_option("--keep-last", rules.keep_last, "The N saved last")->check(at_least_one);
+  group->add_option("--keep-every", rules.keep_every, "Those whose step is a multiple of N")
+      ->check(at_least_one);
+  CLI::Option* best = group->add_option_function<std::string>(
+      "--keep-best",
+      [&rules](const std::string& key) {
+        rules.keep_best.key = key;
+        rules.keep_best.count = std::max<std::uint64_t>(rules.keep_best.count, 1);
+      },
+      "The one with the lowest value for this key of its meta");
+  verb.add_option("--best-count", rules.keep_best.count, "Keep the N best, not one")
+      ->check(at_least_one)
+      ->needs(best);
+  verb.add_flag("--highest", rules.keep_best.highest, "The highest value is best")->needs(best);
+}
+
 int run(int argc, char** argv) {
-  CLI::App app("Inspect a tensorcas store.", "tensorcas");
+  CLI::App app("Inspect and tidy a tensorcas store.", "tensorcas");
   app.set_version_flag("--version", TENSORCAS_VERSION);
   app.require_subcommand(1);
   app.footer("Exit status: 0 for success, 1 for a failure or damage, 2 for wrong usage.");
@@ -39,6 +59,27 @@ int run(int argc, char** argv) {
       ->add_option("name", name, "The snapshot")
       ->required();
   add_verb("stats", "Show how much the store holds and takes", "stats checkpoints", stats);
+
+  std::vector<std::string> names;
+  PruneOptions rules;
+  bool dry_run = false;
+  CLI::App* rm_verb =
+      add_verb("rm", "Forget snapshots", "rm checkpoints run1/step-100",
+               [&](const Store& store, Style style) { remove(store, names, dry_run, style); });
+  rm_verb->add_option("names", names, "The snapshots")->required();
+  CLI::App* prune_verb = add_verb("prune", "Forget the snapshots that no rule keeps",
+                                  "prune checkpoints run1/ --keep-last 3 --keep-best loss",
+                                  [&](const Store& store, Style style) {
+                                    rules.dry_run = dry_run;
+                                    prune(store, name, rules, style);
+                                  });
+  prune_verb->add_option("prefix", name, "Only names that start with this; '' for all")->required();
+  add_prune_rules(*prune_verb, rules);
+  CLI::App* gc_verb = add_verb("gc", "Free the space that no snapshot needs", "gc checkpoints",
+                               [&](const Store& store, Style style) { gc(store, dry_run, style); });
+  for (CLI::App* verb : {rm_verb, prune_verb, gc_verb}) {
+    verb->add_flag("-n,--dry-run", dry_run, "Only say what would happen");
+  }
 
   try {
     app.parse(argc, argv);

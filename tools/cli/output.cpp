@@ -1,6 +1,7 @@
 #include "tools/cli/output.h"
 
 #include <fmt/chrono.h>
+#include <unistd.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -19,6 +20,19 @@ std::string format_size(std::uint64_t bytes) {
 
 std::string format_time(std::int64_t unix_ns) {
   return fmt::format("{:%FT%T}Z", fmt::gmtime(static_cast<std::time_t>(unix_ns / 1'000'000'000)));
+}
+
+ProgressLine::~ProgressLine() {
+  if (shown_) std::fputs("\r\x1b[K", stderr);
+}
+
+Hooks ProgressLine::hooks() {
+  if (isatty(STDERR_FILENO) == 0) return {};
+  return {[this](std::uint64_t done, std::uint64_t total) {
+    if (total == 0) return;
+    shown_ = true;
+    fmt::print(stderr, "\r{} of {}\x1b[K", format_size(done), format_size(total));
+  }};
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows, const std::string& alignment) {

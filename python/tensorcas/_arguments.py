@@ -1,0 +1,81 @@
+"""Checks arguments, and turns them into what the core takes."""
+
+import json
+import math
+import numbers
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+
+from .errors import InvalidArgumentError
+
+Parent: TypeAlias = str | EllipsisType | None
+KeepBest: TypeAlias = str | tuple[str, int] | tuple[str, int, Literal["min", "max"]]
+
+
+def positive(what: str, value: float | None, most: int = 2**62) -> int:
+    if value is None:
+        return 0
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value // 1:
+        raise TypeError(f"{what} must be a whole number, not {value!r}")
+    if not 1 <= value <= most:
+        raise InvalidArgumentError(f"{what} is {value}; use 1 to {most}, or None for the default")
+    return int(value)
+
+
+def text(what: str, value: str) -> str:
+    if not isinstance(value, str):
+        advice = "; latest() gives None when nothing matches" if value is None else ""
+        raise TypeError(f"{what} must be a str, not {type(value).__name__}{advice}")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgumentError(f"{what} {value!r} is not valid Unicode; rename it") from None
+    return value
+
+
+def meta_json(meta: Mapping[str, Any] | None) -> str:
+    if not isinstance(meta, Mapping | None):
+        raise TypeError(f"meta must be a dict, not {type(meta).__name__}")
+    try:
+        return json.dumps(_json_value(meta or {}), separators=(",", ":"))
+    except (TypeError, RecursionError) as error:
+        raise InvalidArgumentError(
+            f"meta must hold JSON values: {error}; put other values in the saved object"
+        ) from None
+
+
+def _json_value(value: Any) -> object:
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    if isinstance(value, Mapping):
+        return {key: _json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_value(item) for item in value]
+    # JSON has no NaN, and a loss that diverged must not cost the checkpoint.
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def parent_name(parent: Parent) -> str | None:
+    """The core takes None for the default, and "" for no parent."""
+    if parent is ...:
+        return None
+    return "" if parent is None else text("parent", parent)
+
+
+def best_rule(rule: KeepBest | None) -> tuple[str, int, bool]:
+    """Return the key, the count, and whether the highest is best."""
+    match rule:
+        case None:
+            return "", 0, False
+        case str():
+            return text("keep_best", rule), 1, False
+        case (str(key), int(count), *mode) if mode in ([], ["min"], ["max"]):
+            return text("keep_best", key), positive("keep_best's count", count), mode == ["max"]
+    raise InvalidArgumentError(
+        f"keep_best is {rule!r}; use a key of meta, such as 'loss', ('loss', 3) or "
+        "('accuracy', 3, 'max')"
+    )
