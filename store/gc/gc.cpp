@@ -193,7 +193,8 @@ class Collector {
       proven_limit_ = bytes / 2;  // A quota does not show in the free space.
       sweeper_.remove(Leftovers(backend_, sweeper_.ledger()));
     } catch (const CorruptError&) {
-      if (!sweeper_.ledger().catch_up()) throw;
+      sweeper_.ledger().catch_up();
+      if (!selection().is_stale()) throw;
     }
     sweeper_.select();
     sweeper_.sweep();

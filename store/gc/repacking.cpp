@@ -7,6 +7,7 @@ namespace tensorcas {
 std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t merge_until) {
   constexpr std::uint64_t kToleratedPart = 40;
   constexpr std::uint64_t kSmallPack = std::uint64_t{4} << 20;
+  constexpr std::size_t kFewestToMerge = 4;
 
   std::uint64_t kept = 0;
   std::uint64_t waste = 0;
@@ -29,7 +30,7 @@ std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t m
       small.push_back(use);
     }
   }
-  if (small.size() > 1) picked.insert(picked.end(), small.begin(), small.end());
+  if (small.size() >= kFewestToMerge) picked.insert(picked.end(), small.begin(), small.end());
   return picked;
 }
 

@@ -14,17 +14,22 @@ set(gpu_tests gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
 add_executable(
   emulated_tests
   ${gpu_tests}
+  async_test.cpp
   blake3_test.cpp
   codec_test.cpp
   concurrency_test.cpp
   damage_test.cpp
+  delta_test.cpp
   durability_test.cpp
   emulation_test.cpp
   format_test.cpp
+  gc_test.cpp
   index_test.cpp
   layout_test.cpp
   store_test.cpp)
 target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
+# Parsing GoogleTest is most of what a file of tests costs.
+set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
 gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(TENSORCAS_CUDA)

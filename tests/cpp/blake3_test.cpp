@@ -83,7 +83,7 @@ TEST_F(Blake3, AddressesParseFromHex) {
   EXPECT_EQ(Address::from_hex(address.hex()), address);
   for (const std::string& text :
        {std::string(), std::string(63, 'a'), std::string(63, 'a') + "g"}) {
-    EXPECT_ERROR(Address::from_hex(text), InvalidArgumentError, "64 hex digits");
+    EXPECT_ERROR(Address::from_hex(text), InvalidArgumentError, "64 hexadecimal digits");
   }
 }
 

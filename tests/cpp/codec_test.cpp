@@ -4,6 +4,7 @@
 #include <set>
 
 #include "kernels/cpu/planes.h"
+#include "kernels/cpu/sparse.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/simd.h"
 
@@ -42,6 +43,56 @@ TEST(Planes, EveryTargetMatchesTheDefinitionAtAnyAlignment) {
         EXPECT_EQ(joined, padded);
       });
     }
+  }
+}
+
+TEST(Planes, DeltasAreZigzagDifferencesOnEveryTarget) {
+  for (const std::size_t width : {1, 2, 4, 8}) {
+    for (const std::size_t count : {0, 1, 17, 64, 129, 1000}) {
+      const Bytes elements = random_bytes(count * width, 1);
+      const Bytes base = random_bytes(count * width, 2);
+      Bytes expected(elements.size());
+      for (std::size_t i = 0; i < count; ++i) {
+        std::uint64_t now = 0;
+        std::uint64_t before = 0;
+        std::memcpy(&now, &elements[i * width], width);
+        std::memcpy(&before, &base[i * width], width);
+        const bool fell = ((now - before) >> (8 * width - 1) & 1) != 0;
+        const std::uint64_t code = fell ? 2 * (before - now) - 1 : 2 * (now - before);
+        for (std::size_t k = 0; k < width; ++k) expected[k * count + i] = std::byte(code >> 8 * k);
+      }
+      for_each_simd_target([&] {
+        Bytes planes(elements.size());
+        kernels::split_planes(elements.data(), base.data(), count, width, planes.data());
+        EXPECT_EQ(planes, expected);
+        kernels::Planes starts{};
+        for (std::size_t k = 0; k < width; ++k) starts.at(k) = planes.data() + k * count;
+        Bytes joined(elements.size());
+        kernels::join_planes(starts, base.data(), count, width, joined.data());
+        EXPECT_EQ(joined, elements);
+      });
+    }
+  }
+}
+
+TEST(Sparse, EveryTargetBridgesGapsOfAnyLength) {
+  for (const std::size_t gap : {0, 1, 63, 64, 254, 255, 256, 511, 512, 3000}) {
+    Bytes plane(3 * gap + 70, std::byte{9});
+    plane[gap] = plane[2 * gap + 1] = plane.back() = std::byte{1};
+    for_each_simd_target([&] {
+      Bytes gaps(100);
+      Bytes values(100);
+      const std::size_t pairs =
+          kernels::find_exceptions(plane, std::byte{9}, 100, gaps.data(), values.data()).value();
+      EXPECT_FALSE(kernels::find_exceptions(plane, std::byte{9}, 2, gaps.data(), values.data()));
+      Bytes rebuilt(plane.size());
+      const auto apply = [&](MutableByteSpan into) {
+        return kernels::apply_exceptions(std::byte{9}, pairs, gaps.data(), values.data(), into);
+      };
+      EXPECT_TRUE(apply(rebuilt));
+      EXPECT_EQ(rebuilt, plane);
+      EXPECT_FALSE(apply(MutableByteSpan(rebuilt).subspan(1)));
+    });
   }
 }
 
@@ -134,8 +185,12 @@ TEST_F(Codecs, LengthsNeedNotBeWholeElements) {
 TEST_F(Codecs, DamagedEncodingsAreRefusedOrKeepTheirLength) {
   const Bytes weights = random_weights(4000, 2, 1);
   std::mt19937 generator(1);
-  for (const DType& dtype : {DType{}, DType{"bfloat16", 2}}) {
-    const Encoded sound = encoder_.encode(weights, Elements::of(dtype));
+  Bytes base = weights;
+  for (std::size_t i = 0; i < base.size(); i += 1 + generator() % 80) base[i] ^= std::byte{3};
+  for (const Codec codec : {Codec::kZstd, Codec::kPlanes, Codec::kDelta}) {
+    const Elements elements = codec == Codec::kZstd ? Elements{} : Elements::of({"bfloat16", 2});
+    const Encoded sound = codec == Codec::kDelta ? encoder_.encode_delta(weights, base, elements)
+                                                 : encoder_.encode(weights, elements);
     int refused = 0;
     for (int trial = 0; trial < 1000; ++trial) {
       Bytes damaged(sound.bytes.begin(), sound.bytes.end());
@@ -143,7 +198,7 @@ TEST_F(Codecs, DamagedEncodingsAreRefusedOrKeepTheirLength) {
                                                                        << generator() % 8;
       if (trial % 5 == 0) damaged.resize(generator() % damaged.size());
       try {
-        EXPECT_EQ(decoder_.decode({sound.codec, damaged}, weights.size()).size(), weights.size());
+        EXPECT_EQ(decoder_.decode({sound.codec, damaged}, weights.size(), base).size(), weights.size());
       } catch (const CorruptError&) {
         ++refused;
       }

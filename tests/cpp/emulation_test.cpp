@@ -3,8 +3,12 @@
 
 #include "tests/emulation/emulation.h"
 
+#include <thread>
+
 #include "tensorcas/hash.h"
+#include "tests/cpp/support/gate.h"
 #include "tests/cpp/support/gpu.h"
+#include "tests/cpp/support/memory_backend.h"
 
 namespace tensorcas::test {
 namespace {
@@ -111,6 +115,107 @@ TEST_F(Emulated, AFailureOfAnyCudaCallIsAnErrorThatLeaksNothing) {
   const Layout layout = flat_tensor("x", as_const(source)).tensor.layout;
   EXPECT_GT(sweep([&] { store_.load_into("a", {{{{"x"}, {layout, target}}}}); }), 10);
   EXPECT_TRUE(gpu_->download(target) == data);
+}
+
+/// Nothing reaches the backend's files, or leaves the device for the background, until it opens.
+class EmulatedAsync : public Emulated {
+ protected:
+  EmulatedAsync() {
+    backend_->set_hook([&](const std::string& operation, const std::string& /*name*/) {
+      if (std::this_thread::get_id() != caller_) background_.pass();
+      if (operation == "publish" && fail_next_pack_.exchange(false)) throw IoError(EIO, "injected");
+    });
+  }
+  ~EmulatedAsync() override {
+    background_.open();
+    finish_pending_saves();
+  }
+
+  PendingSave start(const std::string& name, const MutableBuffer& buffer, std::uint64_t budget) {
+    return Store(backend_, {.threads = 1, .device_budget = budget})
+        .save_async(name, {{flat_tensor("x", as_const(buffer))}});
+  }
+
+  Gate background_;
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::atomic<bool> fail_next_pack_ = false;
+  std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
+};
+
+TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
+  Bytes data = random_bytes(8 * kChunkSize, 1);
+  const MutableBuffer buffer = gpu_->upload(data);
+  const std::uint64_t before = emulation::live_device_bytes();
+  emulation::take_counters();
+  start("1", buffer, 64 * kMiB);
+  EXPECT_EQ(emulation::take_counters().bytes_to_host, 8 * sizeof(Address));
+
+  data[5 * kChunkSize] ^= std::byte{1};
+  gpu_->write(buffer, data);
+  emulation::take_counters();
+  const PendingSave second = start("2", buffer, 64 * kMiB);
+  EXPECT_LT(emulation::take_counters().peak_device_bytes, 2 * kChunkSize);
+
+  background_.open();
+  EXPECT_EQ(second.get().new_bytes, kChunkSize);
+  const emulation::Counters counters = emulation::take_counters();
+  EXPECT_EQ(counters.bytes_to_host, 9 * (kChunkSize + sizeof(Address)));
+  EXPECT_EQ(counters.device_wide_waits, 0);
+  EXPECT_EQ(emulation::live_device_bytes(), before);
+  EXPECT_EQ(load(Store(backend_), "2"), (State{{"x", data}}));
+}
+
+TEST_F(EmulatedAsync, WhatExceedsTheDeviceBudgetGoesToTheHost) {
+  const Bytes data = random_bytes(16 * kChunkSize, 1);
+  const MutableBuffer buffer = gpu_->upload(data);
+  emulation::take_counters();
+  start("a", buffer, 3 * kChunkSize);
+  EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize + 20'000);
+  gpu_->write(buffer, Bytes(data.size()));
+  background_.open();
+  EXPECT_EQ(load(Store(backend_), "a"), (State{{"x", data}}));
+}
+
+TEST_F(EmulatedAsync, ASaveThatCountedOnAFailedOneFailsToo) {
+  const Bytes data = random_bytes(2 * kChunkSize, 1);
+  const MutableBuffer buffer = gpu_->upload(data);
+  fail_next_pack_ = true;
+  const PendingSave first = start("1", buffer, 0);
+  const PendingSave second = start("2", buffer, 0);
+  background_.open();
+  EXPECT_ERROR(first.get(), IoError, "injected");
+  EXPECT_ERROR(second.get(), ConflictError, "an earlier save failed");
+  start("3", buffer, 0).get();
+  EXPECT_THAT(Store(backend_).names(), ElementsAre("3"));
+  EXPECT_EQ(load(Store(backend_), "3"), (State{{"x", data}}));
+}
+
+TEST_F(EmulatedAsync, AFailureOfAnyCudaCallLeaksNothingAndCommitsNothingWrong) {
+  background_.open();
+  const MutableBuffer buffer = gpu_->allocate(2 * kChunkSize + 1);
+  const std::uint64_t before = emulation::live_device_bytes();
+  for (const std::uint64_t budget : {kChunkSize, 64 * kMiB}) {
+    for (int nth = 1;; nth += kSanitized ? 3 : 1) {
+      const Bytes data = random_bytes(buffer.size, budget + nth);
+      gpu_->write(buffer, data);
+      emulation::fail_call(nth);
+      bool failed = false;
+      try {
+        start("a", buffer, budget).get();
+      } catch (const DeviceError&) {
+        failed = true;
+      }
+      const bool was_injected = emulation::fail_call(0);
+      EXPECT_EQ(emulation::live_device_bytes(), before);
+      if (!failed) {  // It can do without some memory.
+        EXPECT_EQ(load(Store(backend_), "a"), (State{{"x", data}}));
+      }
+      if (!was_injected) {
+        EXPECT_TRUE(!failed && nth > 20);
+        break;
+      }
+    }
+  }
 }
 
 TEST_F(Emulated, UsingOneDeviceCreatesNoContextOnAnother) {

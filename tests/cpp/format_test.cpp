@@ -81,7 +81,7 @@ TEST_F(Format, MalformedNodesAreRefused) {
   EXPECT_ERROR(parse_tensor(storage_node(0, {})), CorruptError, "another kind");
   EXPECT_ERROR(parse_tensor(tensor_node({{{}, {-1}, {1}}})), CorruptError, "negative");
 
-  const Node sound = snapshot_node({{}, {{{"key", 1}, {}, 0, "cpu"}}});
+  const Node sound = snapshot_node({}, {{Entry{{"key", 1}, {}, 0, "cpu"}}});
   for (Node cut = sound; !cut.payload.empty();) {
     cut.payload.pop_back();
     EXPECT_THROW(parse_snapshot(cut), CorruptError);

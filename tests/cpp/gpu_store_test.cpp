@@ -86,6 +86,46 @@ TEST_F(GpuStore, SavesWhatTheStreamWillHaveWritten) {
   EXPECT_EQ(load(store, "a"), (State{{"x", Bytes(buffer.size, std::byte{7})}}));
 }
 
+TEST_F(GpuStore, AnAsynchronousSaveLiesBetweenItsNeighboursOnTheStream) {
+  const Bytes noise = random_bytes(5 * kChunkSize + 9, 1);
+  for (const std::uint64_t budget : {0UL, 1UL, 3 * kChunkSize, 64 * kMiB}) {
+    const Store store(root_ / std::to_string(budget), {.device_budget = budget});
+    State expected = {{"x", noise}, {"y", random_bytes(999, 2)}};
+    std::fill_n(expected["x"].begin(), 100, std::byte{7});
+    {
+      Gpu brief;  // Its stream and memory go before the save is done.
+      const MutableBuffer buffer = brief.upload(noise, 3);
+      brief.fill_later(part_of(buffer, 0, 100), std::byte{7});
+      store.save_async("a", {{flat_tensor("x", as_const(buffer)), tensors_of(expected).back()}});
+      brief.write(buffer, Bytes(noise.size()));
+    }
+    EXPECT_EQ(load(store, "a"), expected);
+  }
+}
+
+TEST_F(GpuStore, AsynchronousSavesOfMixedDevicesBecomeDeltas) {
+  const Store store(folder_, {.host_budget = 1});
+  State state = sample_state(1);
+  state["weights on the GPU"] = random_weights(150'000, 2, 2);
+  store.save_async("1", spread(state));
+  state = drifted(state, 1);
+  const SaveResult result = store.save_async("2", spread(state)).get();
+  EXPECT_EQ(result.new_bytes, 600'000);
+  EXPECT_LT(result.stored_bytes, 150'000);
+  EXPECT_EQ(load(store, "2"), state);
+}
+
+TEST_F(GpuStore, AnAsynchronousSaveDoesWithoutDeviceMemoryThatItCannotGet) {
+  const Hooks tight{.allocate = [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
+    return std::shared_ptr<void>(bytes > 2 * kChunkSize ? nullptr : gpu_->allocate(bytes).data,
+                                 [](void* /*memory*/) {});
+  }};
+  const State state = {{"x", random_bytes(6 * kChunkSize, 1)}};
+  const Store store(folder_, {.host_budget = 4 * kChunkSize, .device_budget = 64 * kMiB});
+  store.save_async("a", spread(state), {.hooks = tight});
+  EXPECT_EQ(load(store, "a"), state);
+}
+
 TEST_F(GpuStore, MovesMoreTinyTensorsThanFitABatch) {
   if (kSanitized) GTEST_SKIP() << "too slow under a sanitizer";
   constexpr std::size_t kCount = 20'000;

@@ -118,7 +118,7 @@ TEST_F(Indexes, AnUnusableFolderIsPassedOver) {
 
 TEST_F(Indexes, AStoppedProcessThatHoldsTheLockBlocksNobodyForGood) {
   if (kSanitized) GTEST_SKIP() << "it only waits ten seconds";
-  const FileDescriptor holder(open((folder_ / "index").c_str(), O_RDONLY));
+  const FileDescriptor holder((folder_ / "index").c_str(), O_RDONLY);
   ASSERT_EQ(flock(holder.get(), LOCK_EX), 0);
   save(store_, names_.emplace_back("more"), {});
   expect_sound();

@@ -78,6 +78,19 @@ State sample_state(std::uint64_t seed) {
           {"constant", Bytes(40'000, static_cast<std::byte>(seed))}};
 }
 
+State drifted(State state, std::uint64_t seed) {
+  std::mt19937 generator(seed);
+  for (auto& [key, bytes] : state) {
+    for (std::size_t i = 0; key.starts_with("weights") && i + 1 < bytes.size(); i += 2) {
+      std::uint16_t element = 0;
+      std::memcpy(&element, &bytes[i], sizeof element);
+      element = static_cast<std::uint16_t>(element + generator() % 3 - 1);
+      std::memcpy(&bytes[i], &element, sizeof element);
+    }
+  }
+  return state;
+}
+
 TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer) {
   const DType dtype = key.starts_with("weights") ? DType{"bfloat16", 2} : DType{};
   const auto count = static_cast<std::int64_t>(buffer.size / dtype.size);

@@ -55,6 +55,9 @@ class State : public std::map<std::string, Bytes> {
 
 /// Three tensors of different codecs and sizes, about 600 KiB in all.
 State sample_state(std::uint64_t seed);
+/// The same, after some training: each of the weights has moved a few steps of its precision.
+State drifted(State state, std::uint64_t seed);
+
 TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer);
 std::vector<TensorToSave> tensors_of(const State& state);
 SaveResult save(const Store& store, const std::string& name, const State& state,

@@ -106,6 +106,13 @@ std::optional<std::uint64_t> MemoryBackend::free_space() {
   return is_quota_ ? UINT64_MAX : *capacity_ - std::min(*capacity_, used_bytes());
 }
 
+void MemoryBackend::flip_byte(const std::string& name, std::size_t offset) {
+  const std::lock_guard lock(mutex_);
+  Bytes bytes = *files_.at(name);
+  bytes.at(offset) ^= std::byte{0x55};
+  files_[name] = std::make_shared<const Bytes>(std::move(bytes));
+}
+
 std::uint64_t MemoryBackend::used_bytes(const std::string& prefix) const {
   std::uint64_t used = 0;
   for (const auto& [name, bytes] : files()) used += name.starts_with(prefix) ? bytes->size() : 0;

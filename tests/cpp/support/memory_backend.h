@@ -27,6 +27,7 @@ class MemoryBackend final : public Backend {
     capacity_ = bytes;
     is_quota_ = is_quota;
   }
+  void flip_byte(const std::string& name, std::size_t offset);
   /// Of the files whose names start with the prefix.
   std::uint64_t used_bytes(const std::string& prefix = "") const;
   std::uint64_t take_bytes_read() { return bytes_read_.exchange(0); }
