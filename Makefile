@@ -3,6 +3,10 @@
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := true
 export CMAKE_GENERATOR := Ninja
+# Under one name, the wheel and the C++ build share their objects through ccache.
+ifeq ($(origin CXX),default)
+export CXX := c++
+endif
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import tensorcas
 import torch
-from formats import OURS, SAFETENSORS, TORCH, load, save
+from formats import DCP, OURS, SAFETENSORS, TORCH, load, save
 from harness import GB, State, compare, medians, remove, row, seconds, size_of, weights
+from stall import Start, change, starters, time_stall
 
 
 def device_seconds(work: Callable[[], object]) -> float:
@@ -36,11 +37,44 @@ def time_save(kind: str, state: State, path: Path, fresh: bool = True) -> float:
     return device_seconds(lambda: save(kind, state, path))
 
 
+def compare_stalls(folder: Path) -> None:
+    """A stall lasts until the caller's stream is free for the next step."""
+    state = weights(min(10 * GB, torch.cuda.mem_get_info()[0] // 3), torch.bfloat16, "cuda")
+    nbytes = size_of(state)
+    pinned = {key: torch.empty_like(each, device="cpu").pin_memory() for key, each in state.items()}
+
+    def stream_seconds(work: Callable[[], object]) -> float:
+        torch.cuda.synchronize()
+        return seconds(lambda: (work(), torch.cuda.current_stream().synchronize()))
+
+    def copy() -> None:
+        for key, tensor in state.items():
+            pinned[key].copy_(tensor, non_blocking=True)
+
+    def stall(start: Start, changed: bool = True) -> float:
+        prepare = partial(change, state) if changed else lambda: None
+        time_stall(start, prepare)  # Fills the pools.
+        return time_stall(start, prepare, stream_seconds)
+
+    direct = starters(state, folder, host_budget=2 * nbytes)
+    staged = starters(state, folder, host_budget=2 * nbytes, device_budget=nbytes + GB // 10)
+    dcp = {DCP: stall(direct[DCP])}
+    remove(folder / DCP)
+    label = f"GPU `save_async` stall, {nbytes / GB:.0f} GB"
+    compare(f"{label}, changed, staged on the device", {OURS: stall(staged[OURS])} | dcp)
+    compare(f"{label}, unchanged", {OURS: stall(direct[OURS], changed=False)} | dcp)
+    one_copy = medians({"one pinned copy": partial(stream_seconds, copy)}, 3)
+    compare(f"{label}, changed, straight to the host", {OURS: stall(direct[OURS])} | one_copy)
+    remove(folder)
+
+
 def run(folder: Path) -> None:
     if not torch.cuda.is_available():
         return row("GPU", "not run: there is no GPU")
     row("GPU", torch.cuda.get_device_name())
     compare_hashing()
+    torch.cuda.empty_cache()
+    compare_stalls(folder / "stalls")
     torch.cuda.empty_cache()
 
     state = weights(3 * GB // 2, torch.bfloat16, "cuda")

@@ -40,6 +40,10 @@ def files_under(path: Path) -> list[Path]:
     return [file for file in (path, *path.rglob("*")) if file.is_file()]
 
 
+def disk_usage(path: Path) -> int:
+    return sum(file.stat().st_blocks * 512 for file in files_under(path))
+
+
 def remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     os.sync()

@@ -1,20 +1,17 @@
 """Measures tensorcas beside its peers, and prints a Markdown table."""
 
 import argparse
+import importlib
 import os
 import re
 import tempfile
 from pathlib import Path
 
-import gpu
-import hashing
-import loading
-import memory
-import saving
 import torch
 from harness import row
 
-SUITES = {"hash": hashing, "save": saving, "load": loading, "memory": memory, "gpu": gpu}
+# Modules, imported only when they run: a GPU node may lack what the others need.
+SUITES = ["hashing", "saving", "loading", "memory", "stall", "series", "gpu"]
 
 
 def main() -> None:
@@ -34,7 +31,7 @@ def main() -> None:
     row(*["---"] * 5)
     for name in arguments.suites or SUITES:
         with tempfile.TemporaryDirectory(prefix="tensorcas-bench-", dir=arguments.folder) as folder:
-            SUITES[name].run(Path(folder).resolve())
+            importlib.import_module(name).run(Path(folder).resolve())
 
 
 if __name__ == "__main__":

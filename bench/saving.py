@@ -7,7 +7,7 @@ from harness import (
     GB,
     State,
     compare,
-    files_under,
+    disk_usage,
     medians,
     remove,
     row,
@@ -25,10 +25,6 @@ def time_save(kind: str, state: State, path: Path, fresh: bool = True) -> float:
         remove(path)
     touch_memory()
     return seconds(lambda: save(kind, state, path, "a" if fresh else "again"))
-
-
-def disk_usage(path: Path) -> int:
-    return sum(file.stat().st_blocks * 512 for file in files_under(path))
 
 
 def compare_saves(label: str, state: State, folder: Path) -> None:

@@ -18,6 +18,7 @@ arguments = parser.parse_args()
 random.seed(0)
 np.random.seed(0)
 torch.manual_seed(0)
+torch.set_num_threads(1)  # The model is tiny.
 model = torch.nn.Sequential(
     torch.nn.Linear(64, 512), torch.nn.Dropout(0.1), torch.nn.GELU(), torch.nn.Linear(512, 1)
 )

@@ -5,6 +5,8 @@ target_link_libraries(tensorcas_cpu_kernels PUBLIC tensorcas_settings deps::high
 target_compile_definitions(
   tensorcas_cpu_kernels
   PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
+# Highway includes each file once for each target.
+set_target_properties(tensorcas_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 set(sources cuda/blake3.cu cuda/check.cpp cuda/chunk_lists.cu cuda/copy.cu)

@@ -59,6 +59,9 @@ add_library(
   text.cpp
   transaction.cpp
   wire.cpp)
+# Parsing the standard library once for several files builds in a third of the time. Names in
+# anonymous namespaces must therefore differ between files.
+set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
 target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
                                              deps::xxhash deps::zstd)
 

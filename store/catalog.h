@@ -43,8 +43,9 @@ class Catalog {
   /// Makes the next query rebuild the index.
   void distrust_index() { distrusted_ = true; }
 
-  /// Appends one record to the log, if there are any changes. `prepare` gives its changes after looking at the catalog, and
-  /// runs again whenever another writer commits first, so what it saw still holds at the commit.
+  /// Appends one record to the log, if there are any changes. `prepare` gives its changes after
+  /// looking at the catalog, and runs again whenever another writer commits first, so what it saw
+  /// still holds at the commit.
   void commit(const std::function<std::vector<Change>()>& prepare);
 
  private:

@@ -41,7 +41,8 @@ ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers) {
     for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
       const ByteSpan bytes(static_cast<const std::byte*>(data) + offset,
                            std::min<std::uint64_t>(size - offset, kChunkSize));
-      place.chunks.push_back({bytes, static_cast<std::uint32_t>(i), static_cast<std::uint32_t>(offset / kChunkSize), address++});
+      place.chunks.push_back({bytes, static_cast<std::uint32_t>(i),
+                              static_cast<std::uint32_t>(offset / kChunkSize), address++});
     }
   }
   for (auto& [where, place] : places) places_.push_back(std::move(place));

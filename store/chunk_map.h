@@ -18,7 +18,7 @@ class ChunkMap {
     ByteSpan bytes;  ///< On its place's device.
     std::uint32_t buffer;
     std::uint32_t position;  ///< Among the chunks of its buffer.
-    Address* address;  ///< For the caller to fill in.
+    Address* address;        ///< For the caller to fill in.
   };
 
   /// The host, or one stream of one GPU. It has at least one chunk.

@@ -63,19 +63,19 @@ void ChunkWriter::put_from_host(Chunks chunks) {
   constexpr std::size_t kRunsPerTask = 4;
   std::vector<Worker> workers(repository_.options.threads);
   const auto runs = cache_sized_runs(chunks);
-  kernels::parallel_ranges(
-      runs.size(), kRunsPerTask, repository_.options.threads, [&](kernels::Range task, int index) {
-        Worker& worker = workers[index];
-        for (const kernels::Range range : slice(std::span(runs), task)) {
-          const Chunks run = slice(chunks, range);
-          if (worker.last_was_new || !all_stored(run)) {
-            std::vector<StagedChunk> staged(run.size());
-            copy_chunks(run, worker.copy.data(), staged.data());
-            worker.last_was_new = put_staged(staged, index);
-          }
-          progress_.advance(bytes_in(run), index);
-        }
-      });
+  kernels::parallel_ranges(runs.size(), kRunsPerTask, repository_.options.threads,
+                           [&](kernels::Range task, int index) {
+                             Worker& worker = workers[index];
+                             for (const kernels::Range range : slice(std::span(runs), task)) {
+                               const Chunks run = slice(chunks, range);
+                               if (worker.last_was_new || !all_stored(run)) {
+                                 std::vector<StagedChunk> staged(run.size());
+                                 copy_chunks(run, worker.copy.data(), staged.data());
+                                 worker.last_was_new = put_staged(staged, index);
+                               }
+                               progress_.advance(bytes_in(run), index);
+                             }
+                           });
 }
 
 bool ChunkWriter::all_stored(Chunks chunks) {

@@ -17,7 +17,8 @@ const Repository& writable(const Repository& repository) {
 
 }  // namespace
 
-Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, std::shared_ptr<Marker> marker)
+Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks,
+             std::shared_ptr<Marker> marker)
     : repository_(std::move(repository)),
       hooks_(std::move(hooks)),
       progress_(hooks_),
@@ -39,7 +40,8 @@ std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
   std::vector<Address> results(nodes.size());
   kernels::parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
                            [&](kernels::Range range, int worker) {
-                             put_nodes(slice(nodes, range), slice(std::span(results), range), worker);
+                             put_nodes(slice(nodes, range), slice(std::span(results), range),
+                                       worker);
                              progress_.advance(0, worker);
                            });
   return results;
@@ -79,7 +81,8 @@ ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {
 
 void Draft::require_held(std::span<const Address> addresses, std::string_view what) {
   if (!objects_.holds_all(addresses)) {
-    throw InvalidArgumentError(std::string(what) + " was not put in this transaction; put it first");
+    throw InvalidArgumentError(std::string(what) +
+                               " was not put in this transaction; put it first");
   }
 }
 

@@ -8,7 +8,8 @@ namespace tensorcas {
 /// The working part of a Transaction, which documents it. It must not be used after it throws.
 class Draft {
  public:
-  Draft(std::shared_ptr<const Repository> repository, Hooks hooks, std::shared_ptr<Marker> marker = {});
+  Draft(std::shared_ptr<const Repository> repository, Hooks hooks,
+        std::shared_ptr<Marker> marker = {});
 
   std::vector<Address> put_storages(std::span<const StorageSource> sources);
   /// Takes the bytes from a capture of the sources.

@@ -39,7 +39,8 @@ class LocalWriter final : public FileWriter {
  public:
   explicit LocalWriter(fs::path path)
       : path_(std::move(path)),
-        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()) + "-" + path_.filename().string())) {
+        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()) + "-" +
+                                          path_.filename().string())) {
     constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
     fd_ = FileDescriptor(temporary_.c_str(), kFlags, 0666);
     if (!fd_ && errno == ENOENT) {
@@ -184,7 +185,8 @@ class LocalBackend final : public Backend {
 
   void touch(const std::string& name) override {
     const fs::path path = root_ / name;
-    if (!FileDescriptor(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666)) throw_errno("create", path);
+    if (!FileDescriptor(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666))
+      throw_errno("create", path);
   }
 
   std::optional<std::uint64_t> free_space() override {

@@ -13,13 +13,19 @@
 namespace tensorcas {
 namespace {
 
-constexpr std::string_view kMagic = "tcas.log";
+constexpr std::string_view kLogMagic = "tcas.log";
 constexpr std::size_t kNumberDigits = 20;
 constexpr std::size_t kMaxRecordSize = std::size_t{64} << 20;
 constexpr std::size_t kMaxNameSize = 4096;
 constexpr std::size_t kMaxSpaceSize = 64;
 
-enum class Tag : std::uint8_t { kAddPack = 1, kSetName = 2, kRemoveName = 3, kRetirePack = 4, kDropPack = 5 };
+enum class Tag : std::uint8_t {
+  kAddPack = 1,
+  kSetName = 2,
+  kRemoveName = 3,
+  kRetirePack = 4,
+  kDropPack = 5
+};
 
 bool is_valid(const std::string& text, std::size_t longest) {
   return !text.empty() && text.size() <= longest && text.find('\0') == std::string::npos &&
@@ -86,7 +92,7 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number, const char* what) {
   file.expect(checksum(covered) == record.checksum, "its checksum fails");
 
   WireReader in(covered, what);
-  in.expect(as_text(in.raw(kMagic.size())) == kMagic, "it is not a log record");
+  in.expect(as_text(in.raw(kLogMagic.size())) == kLogMagic, "it is not a log record");
   in.expect(in.get<std::uint64_t>() == number, "it is the record of another number");
   while (!in.at_end()) {
     const auto tag = in.get<Tag>();
@@ -116,7 +122,7 @@ std::string log_file(std::uint64_t number) {
 
 bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
   WireWriter out;
-  out.raw(as_bytes(kMagic)).put(number);
+  out.raw(as_bytes(kLogMagic)).put(number);
   for (const Change& change : changes) {
     WireWriter body;
     const Tag tag = std::visit([&](const auto& each) { return put_body(body, each); }, change);

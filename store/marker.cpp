@@ -17,7 +17,9 @@ namespace {
 constexpr std::string_view kPrefix = "busy-";
 constexpr std::chrono::seconds kLifetime = std::chrono::hours(6);
 
-std::int64_t now_s() { return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()); }
+std::int64_t now_s() {
+  return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
+}
 
 /// Equal only for processes that see each other's ids. 0 if that cannot be told.
 std::uint64_t this_host() {

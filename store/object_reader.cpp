@@ -84,9 +84,8 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
               kTaskObjects, [&](std::size_t i) { return jobs[i].source.copy.slot.size; });
   for (const Range task : tasks) {
     const auto run = slice(std::span(jobs), task);
-    std::sort(run.begin(), run.end(), [](const Job& a, const Job& b) {
-      return lies_before(a.source.copy, b.source.copy);
-    });
+    std::sort(run.begin(), run.end(),
+              [](const Job& a, const Job& b) { return lies_before(a.source.copy, b.source.copy); });
   }
   const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
   kernels::parallel_for(tasks.size(), threads, [&](std::size_t task, int worker) {
@@ -129,7 +128,8 @@ void ObjectReader::run(std::span<const Job> jobs, std::span<const Address> addre
   PackReader& packs = reader(worker);
   std::vector<const Copy*> copies;
   for (const Job& job : jobs) copies.push_back(&job.source.copy);
-  for (const Stretch& stretch : stretches_of(copies, PackReader::kMaxRead, kCheaperThanASystemCall)) {
+  for (const Stretch& stretch :
+       stretches_of(copies, PackReader::kMaxRead, kCheaperThanASystemCall)) {
     const auto stored =
         unless_unreadable([&] { return packs.read(stretch.pack, stretch.offset, stretch.size); });
     for (const Job& job : slice(jobs, stretch.jobs)) {

@@ -5,12 +5,11 @@
 #include "store/checksum.h"
 #include "store/text.h"
 
-
 namespace tensorcas {
 namespace {
 
 using Magic = std::array<char, 8>;
-constexpr Magic kMagic = {'t', 'c', 'a', 's', 'p', 'a', 'c', 'k'};
+constexpr Magic kPackMagic = {'t', 'c', 'a', 's', 'p', 'a', 'c', 'k'};
 
 struct Trailer {
   std::uint64_t table_size;
@@ -73,7 +72,7 @@ std::uint64_t object_checksum(const Address& address, ByteSpan decoded) {
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   WireWriter out;
   for (const PackEntry& entry : entries) put_slot(out.put(entry.address), entry.slot);
-  return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kMagic}).take();
+  return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }
 
 std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
@@ -87,7 +86,7 @@ std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
   }
   const std::uint64_t table_end = pack.size - sizeof trailer;
   file->read(table_end, std::as_writable_bytes(std::span(&trailer, 1)));
-  if (trailer.magic != kMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
+  if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
     throw CorruptError("the end of " + name + " is damaged");
   }
 

@@ -34,7 +34,9 @@ class PackReader {
   /// The object's bytes, valid until the next call. Throws CorruptError unless they are right.
   ByteSpan decode(const Address& address, const Source& source, ByteSpan stored);
 
-  ByteSpan read(const Copy& copy) { return read(copy.pack, copy.slot.offset, copy.slot.stored_size); }
+  ByteSpan read(const Copy& copy) {
+    return read(copy.pack, copy.slot.offset, copy.slot.stored_size);
+  }
   ByteSpan fetch(const Address& address, const Source& source) {
     return decode(address, source, read(source.copy));
   }

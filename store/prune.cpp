@@ -15,7 +15,8 @@ constexpr std::string_view kDigits = "0123456789";
 /// Digits in the folders of the prefix, as in "run2/", are not a step.
 std::optional<std::uint64_t> step_of(const NameRecord& record, const std::string& prefix) {
   const double step = meta_number(record.meta, "step").value_or(-1);
-  if (step >= 0 && step < 0x1p63 && step == std::floor(step)) return static_cast<std::uint64_t>(step);
+  if (step >= 0 && step < 0x1p63 && step == std::floor(step))
+    return static_cast<std::uint64_t>(step);
 
   std::string_view name = std::string_view(record.name.text).substr(prefix.rfind('/') + 1);
   name = name.substr(0, name.find_last_of(kDigits) + 1);
@@ -54,9 +55,9 @@ PruneResult plan(Catalog& catalog, const std::string& prefix, const PruneOptions
   }
   PruneResult result;
   for (std::size_t i = records.size(); i-- > 0;) {
-    const bool keep =
-        kept[i] || i < options.keep_last ||
-        (options.keep_every > 0 && step_of(records[i], prefix).value_or(0) % options.keep_every == 0);
+    const bool keep = kept[i] || i < options.keep_last ||
+                      (options.keep_every > 0 &&
+                       step_of(records[i], prefix).value_or(0) % options.keep_every == 0);
     (keep ? result.kept : result.removed).push_back(records[i].name.text);
   }
   return result;
@@ -78,7 +79,8 @@ PruneResult Store::prune(const std::string& prefix, const PruneOptions& options)
     catalog.commit([&] {
       result = plan(catalog, prefix, options);
       std::vector<Change> changes;
-      for (const std::string& name : result.removed) changes.emplace_back(RemoveName{{kSnapshots, name}});
+      for (const std::string& name : result.removed)
+        changes.emplace_back(RemoveName{{kSnapshots, name}});
       return changes;
     });
   });

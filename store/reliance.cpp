@@ -64,7 +64,8 @@ Reliance::Standing Reliance::standing(const Source& source) {
 }
 
 const Source* Reliance::best(const std::vector<Source>& sources, Standing worst) {
-  const auto found = std::ranges::min_element(sources, {}, [&](const Source& each) { return standing(each); });
+  const auto found =
+      std::ranges::min_element(sources, {}, [&](const Source& each) { return standing(each); });
   return found != sources.end() && standing(*found) <= worst ? &*found : nullptr;
 }
 
@@ -82,7 +83,8 @@ bool Reliance::count_again(std::span<const Address> addresses, bool as_bases) {
     const auto batch = addresses.first(std::min(addresses.size(), kLookupBatch));
     addresses = addresses.subspan(batch.size());
     for (std::vector<Source>& sources : sources_of(batch)) {
-      if (as_bases) std::erase_if(sources, [](const Source& each) { return each.base.has_value(); });
+      if (as_bases)
+        std::erase_if(sources, [](const Source& each) { return each.base.has_value(); });
       const Source* source = best(sources, Standing::kRetired);
       if (source == nullptr) return false;
       count_on(*source);

@@ -11,7 +11,9 @@ constexpr std::size_t kReserveSize = std::size_t{128} << 10;
 
 }  // namespace
 
-bool is_out_of_space(const IoError& error) { return error.code() == ENOSPC || error.code() == EDQUOT; }
+bool is_out_of_space(const IoError& error) {
+  return error.code() == ENOSPC || error.code() == EDQUOT;
+}
 
 void restore_reserve(Backend& backend) {
   if (!backend.free_space() || backend.open(kReserveFile)) return;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Freeing space begins with a commit, which needs space. So a store keeps some in a file of its own.
+// Freeing space begins with a commit, which needs space. So a store keeps some in a file of its
+// own.
 
 #include <functional>
 

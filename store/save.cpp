@@ -13,7 +13,8 @@ void check_parent(const Repository& repository, SaveQueue& queue, const SaveOpti
 
 /// What an asynchronous save holds until it is done.
 struct Background {
-  explicit Background(SnapshotWriter checked) : writer(std::move(checked)), capture(writer.storages()) {}
+  explicit Background(SnapshotWriter checked)
+      : writer(std::move(checked)), capture(writer.storages()) {}
 
   SaveResult run() {
     try {

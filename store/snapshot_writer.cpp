@@ -14,8 +14,9 @@ std::string_view series_of(std::string_view name) { return name.substr(0, name.r
 
 }  // namespace
 
-SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository, const std::string& name,
-                               std::span<const TensorToSave> tensors, const SaveOptions& options)
+SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository,
+                               const std::string& name, std::span<const TensorToSave> tensors,
+                               const SaveOptions& options)
     : repository_(std::move(repository)),
       record_{.name = {kSnapshots, name}, .meta = options.meta},
       parent_(options.parent),
@@ -27,13 +28,16 @@ SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository, con
   for (const StorageSource& source : groups_.storages) record_.logical_bytes += source.buffer.size;
   entries_.reserve(tensors.size());
   for (const auto& [key, tensor, device] : tensors) {
-    entries_.push_back({key, {}, groups_.group_of[entries_.size()],
+    entries_.push_back({key,
+                        {},
+                        groups_.group_of[entries_.size()],
                         device.empty() ? tensor.storage.device.str() : device});
   }
 }
 
 std::uint64_t SnapshotWriter::memory_size() const {
-  return structure_.size() + 1024 * (entries_.size() + 4) + 192 * chunk_count(record_.logical_bytes);
+  return structure_.size() + 1024 * (entries_.size() + 4) +
+         192 * chunk_count(record_.logical_bytes);
 }
 
 SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {

@@ -87,7 +87,9 @@ void Store::remove(const std::string& name, const std::string& space) const {
   if (space == kSnapshots) repository_->queue().wait({}, &name);
   Catalog catalog(*ready());
   with_reserve(*repository_->backend, [&] {
-    catalog.commit([&] { return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}}; });
+    catalog.commit([&] {
+      return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}};
+    });
   });
 }
 

@@ -11,7 +11,8 @@ class Transaction::Impl {
   /// A step that throws may leave objects claimed but unwritten, so it ends the transaction.
   template <class Step>
   auto run(const Step& step) {
-    if (!draft_) throw InvalidArgumentError("this transaction has failed or committed; begin a new one");
+    if (!draft_)
+      throw InvalidArgumentError("this transaction has failed or committed; begin a new one");
     try {
       auto result = step(*draft_);
       new_bytes_ = draft_->new_bytes();

@@ -13,6 +13,13 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+// Promises the vectoriser that the iterations of the next loop touch different memory.
+#ifdef __clang__
+#define TENSORCAS_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TENSORCAS_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace tensorcas::kernels::HWY_NAMESPACE {
 
@@ -51,7 +58,7 @@ struct Difference {
 template <class Word, class Transform>
 void split_words(const std::byte* HWY_RESTRICT elements, const Transform transform,
                  std::size_t count, std::byte* HWY_RESTRICT planes) {
-#pragma GCC ivdep
+  TENSORCAS_INDEPENDENT
   for (std::size_t i = 0; i < count; ++i) {
     const Word word = transform.apply(element<Word>(elements, i), i);
     for (std::size_t k = 0; k < sizeof word; ++k) {
@@ -63,7 +70,7 @@ void split_words(const std::byte* HWY_RESTRICT elements, const Transform transfo
 template <class Word, class Transform>
 void join_words(const Planes planes, const Transform transform, std::size_t count,
                 std::byte* HWY_RESTRICT elements) {
-#pragma GCC ivdep
+  TENSORCAS_INDEPENDENT
   for (std::size_t i = 0; i < count; ++i) {
     Word word = 0;
     for (std::size_t k = 0; k < sizeof word; ++k) {

@@ -103,10 +103,17 @@ void bind_store(nb::module_& module) {
       .def("__init__", open_store)
       .def("location", [](const Store& self) { return nb::bytes(self.location().c_str()); })
       .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("save_async", save<&Store::save_async>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
+      .def("save_async", save<&Store::save_async>, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def(
+          "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
       .def("prune", prune, NoGil())
-      .def("gc", [](const Store& self, bool dry_run) { return self.gc({dry_run, python_hooks()}); }, NoGil())
+      .def(
+          "gc",
+          [](const Store& self, bool dry_run) {
+            return self.gc({dry_run, python_hooks()});
+          },
+          NoGil())
       .def(
           "open",
           [](const Store& self, Text name) {

@@ -3,7 +3,15 @@
 from importlib.metadata import version as _version
 
 from ._digest import digest
-from ._results import GcResult, LoadIntoResult, PruneResult, SaveResult, SnapshotInfo, Stats, TensorInfo
+from ._results import (
+    GcResult,
+    LoadIntoResult,
+    PruneResult,
+    SaveResult,
+    SnapshotInfo,
+    Stats,
+    TensorInfo,
+)
 from ._store import Store
 from .errors import (
     ConflictError,

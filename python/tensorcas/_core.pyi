@@ -30,13 +30,35 @@ class Store:
     ) -> None: ...
     def location(self) -> bytes: ...
     def save(
-        self, name: str, tensors: Sequence[TensorToSave], structure: bytes, meta: str, parent: str | None, /
+        self,
+        name: str,
+        tensors: Sequence[TensorToSave],
+        structure: bytes,
+        meta: str,
+        parent: str | None,
+        /,
     ) -> tuple[str, int, int, int]: ...
     def save_async(
-        self, name: str, tensors: Sequence[TensorToSave], structure: bytes, meta: str, parent: str | None, /
+        self,
+        name: str,
+        tensors: Sequence[TensorToSave],
+        structure: bytes,
+        meta: str,
+        parent: str | None,
+        /,
     ) -> PendingSave: ...
     def wait(self) -> None: ...
-    def prune(self, prefix: str, keep_last: int, keep_every: int, key: str, count: int, highest: bool, dry_run: bool, /) -> tuple[list[str], list[str]]: ...
+    def prune(
+        self,
+        prefix: str,
+        keep_last: int,
+        keep_every: int,
+        key: str,
+        count: int,
+        highest: bool,
+        dry_run: bool,
+        /,
+    ) -> tuple[list[str], list[str]]: ...
     def gc(self, dry_run: bool, /) -> tuple[int, int, int, int, int]: ...
     def open(self, name: str, /) -> Snapshot: ...
     def names(self, prefix: str, /) -> list[str]: ...

@@ -16,7 +16,15 @@ from ._load import Loader, needs_trust
 from ._load_into import load_into
 from ._outline import Key, Outline
 from ._placement import MapLocation
-from ._results import GcResult, LoadIntoResult, PruneResult, SaveResult, SnapshotInfo, Stats, TensorInfo
+from ._results import (
+    GcResult,
+    LoadIntoResult,
+    PruneResult,
+    SaveResult,
+    SnapshotInfo,
+    Stats,
+    TensorInfo,
+)
 from .errors import InvalidArgumentError, UnsafeWarning
 
 

@@ -70,7 +70,11 @@ class CheckpointIO(plugins.CheckpointIO):
             return plugins.TorchCheckpointIO().load_checkpoint(
                 str(path), map_location or "cpu", **trust
             )
-        if Path(path).is_symlink() and Path(path).stem.startswith("last") and name not in self.store:
+        if (
+            Path(path).is_symlink()
+            and Path(path).stem.startswith("last")
+            and name not in self.store
+        ):
             # The run ended between making the link and committing its target.
             name = self.store.latest(f"{Path(name).parent}/") or name
         loaded: dict[str, Any] = self.store.load(

@@ -32,7 +32,7 @@ constexpr GroupFiles kVersion1{":memory:",
                                "/memory.usage_in_bytes",
                                "total_active_file",
                                "total_inactive_file"};
-constexpr GroupFiles kVersion2{"0::",          "/sys/fs/cgroup", "/memory.max", "/memory.current",
+constexpr GroupFiles kVersion2{"0::",         "/sys/fs/cgroup", "/memory.max", "/memory.current",
                                "active_file", "inactive_file"};
 
 std::uint64_t room_in_group(const std::string& folder, const GroupFiles& files) {
@@ -66,7 +66,8 @@ std::uint64_t available_memory(const std::string& root) {
 
 std::uint64_t local_ranks() {
   std::uint64_t ranks = 1;
-  for (const char* name : {"LOCAL_WORLD_SIZE", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+  for (const char* name :
+       {"LOCAL_WORLD_SIZE", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
     if (const char* value = std::getenv(name)) {
       ranks = std::max<std::uint64_t>(ranks, std::strtoull(value, nullptr, 10));
     }

@@ -49,7 +49,8 @@ std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<Sav
 
 void SaveQueue::promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks) {
   const std::lock_guard lock(mutex_);
-  if (!jobs_.empty() && jobs_.back().outcome.get() == &save) jobs_.back().promised = std::move(chunks);
+  if (!jobs_.empty() && jobs_.back().outcome.get() == &save)
+    jobs_.back().promised = std::move(chunks);
 }
 
 std::vector<std::shared_ptr<const AddressSet>> SaveQueue::promises() {
@@ -146,7 +147,8 @@ void PendingSave::wait(const Hooks& hooks) const {
   const auto report = [&] {
     if (hooks.progress) hooks.progress(0, 0);
   };
-  wait_for(outcome_->finished, lock, [&] { return done(); }, report);
+  wait_for(
+      outcome_->finished, lock, [&] { return done(); }, report);
 }
 
 SaveResult PendingSave::get() const {

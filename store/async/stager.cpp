@@ -42,7 +42,8 @@ AddressSet Stager::run() {
   if (!gpus.empty() && gpus.back()) {
     // In this order, a pending save's chunks are either promised or in the index.
     promised_ = queue_.promises();
-    capture_.marker = std::make_shared<Marker>(*repository_.backend, Catalog(repository_).position());
+    capture_.marker =
+        std::make_shared<Marker>(*repository_.backend, Catalog(repository_).position());
     // Exit handlers run last to first, and the CUDA runtime has registered its own by now.
     [[maybe_unused]] static const int registered = std::atexit(finish_pending_saves);
   }
@@ -59,7 +60,9 @@ AddressSet Stager::run() {
   return std::move(staged_);
 }
 
-Lease Stager::reserve_host(std::uint64_t bytes) { return reserve(Device::cpu(), bytes, host_limit_); }
+Lease Stager::reserve_host(std::uint64_t bytes) {
+  return reserve(Device::cpu(), bytes, host_limit_);
+}
 
 Lease Stager::reserve_device(Device device, std::uint64_t bytes) {
   const std::uint64_t budget = repository_.options.device_budget;
@@ -80,7 +83,8 @@ Lease Stager::reserve(Device device, std::uint64_t bytes, std::uint64_t limit) {
 void Stager::stage_from_host(Chunks chunks) {
   constexpr std::size_t kBlockSize = BlockPool::kBlockSize;
   constexpr std::size_t kMostBlocksInABatch = 32;
-  const std::size_t step = std::clamp<std::size_t>(host_limit_ / 4 / kBlockSize, 1, kMostBlocksInABatch);
+  const std::size_t step =
+      std::clamp<std::size_t>(host_limit_ / 4 / kBlockSize, 1, kMostBlocksInABatch);
   const auto blocks = runs_of(chunks.size(), kBlockSize, kMaxBatchItems,
                               [&](std::size_t i) { return chunks[i].bytes.size(); });
   for (std::size_t first = 0; first < blocks.size(); first += step) {
@@ -89,12 +93,14 @@ void Stager::stage_from_host(Chunks chunks) {
     batch->lease = reserve_host(runs.size() * kBlockSize);
     batch->blocks.resize(runs.size());
     batch->chunks.resize(runs.back().end - runs.front().begin);
-    kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t run, int worker) {
-      batch->blocks[run] = repository_.staging_blocks.get().acquire();
-      const std::size_t bytes = copy_chunks(slice(chunks, runs[run]), batch->blocks[run].get(),
+    kernels::parallel_for(runs.size(), repository_.options.threads,
+                          [&](std::size_t run, int worker) {
+                            batch->blocks[run] = repository_.staging_blocks.get().acquire();
+                            const std::size_t bytes =
+                                copy_chunks(slice(chunks, runs[run]), batch->blocks[run].get(),
                                             &batch->chunks[runs[run].begin - runs.front().begin]);
-      progress_.advance(bytes, worker);
-    });
+                            progress_.advance(bytes, worker);
+                          });
     hand_over(std::move(batch));
   }
 }
@@ -104,15 +110,17 @@ std::vector<std::uint8_t> Stager::flag_new(Chunks chunks) {
   std::vector<std::uint8_t> flags(chunks.size());
   std::vector<std::optional<Catalog>> catalogs(repository_.options.threads);
   kernels::parallel_ranges(
-      chunks.size(), kLookupBatch, repository_.options.threads, [&](kernels::Range range, int worker) {
+      chunks.size(), kLookupBatch, repository_.options.threads,
+      [&](kernels::Range range, int worker) {
         std::optional<Catalog>& catalog = catalogs[worker];
         if (!catalog) catalog.emplace(repository_);
         const std::vector<Address> addresses = addresses_of(slice(chunks, range));
-        const auto missing =
-            Reliance(*catalog, *repository_.backend, capture_.marker->position()).count_on(addresses);
+        const auto missing = Reliance(*catalog, *repository_.backend, capture_.marker->position())
+                                 .count_on(addresses);
         for (std::size_t i = 0; i < addresses.size(); ++i) {
           const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
-          flags[range.begin + i] = missing[i] != 0 && std::ranges::none_of(promised_, holds) ? 1 : 0;
+          flags[range.begin + i] =
+              missing[i] != 0 && std::ranges::none_of(promised_, holds) ? 1 : 0;
         }
       });
   for (std::size_t i = 0; i < chunks.size(); ++i) {

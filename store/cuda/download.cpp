@@ -45,11 +45,14 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
     const OnDevice scope(queue_.device());
     const std::vector<Range> batches = select(flags, batch_size);
     prepare_staging(batches);
-    const auto start = [&](std::size_t i, PinnedBatch& pinned) { gather_and_send(batches[i], pinned); };
+    const auto start = [&](std::size_t i, PinnedBatch& pinned) {
+      gather_and_send(batches[i], pinned);
+    };
     receive_all(batches, start, consume);
   }
 
-  void stage(std::span<const std::uint8_t> flags, std::size_t batch_size, StagingArea& area) override {
+  void stage(std::span<const std::uint8_t> flags, std::size_t batch_size,
+             StagingArea& area) override {
     const OnDevice scope(queue_.device());
     std::unique_ptr<InFlight> in_flight;
     try {
@@ -60,7 +63,8 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
       const auto rest = std::span(batches).subspan(parked_.size());
       prepare_staging(rest);
       for (const Range batch : rest) {
-        in_flight = std::make_unique<InFlight>(shared_from_this(), batch, area.reserve_host(batch_size));
+        in_flight =
+            std::make_unique<InFlight>(shared_from_this(), batch, area.reserve_host(batch_size));
         gather_and_send(batch, in_flight->pinned);
         area.hand_over(std::move(in_flight));
       }
@@ -192,7 +196,8 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
 
   /// Consumes each batch while the next is on its way.
   template <class Start>
-  void receive_all(std::span<const Range> batches, const Start& start, const ConsumeChunks& consume) {
+  void receive_all(std::span<const Range> batches, const Start& start,
+                   const ConsumeChunks& consume) {
     while (pinned_.size() < std::min<std::size_t>(batches.size(), 2)) {
       pinned_.emplace_back(queue_.device(), batch_size_);
     }

@@ -98,7 +98,8 @@ std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
 Event::Event(Device device) {
   cudaEvent_t event = nullptr;
   // A thread that waits should sleep, and leave its core to the training loop.
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "creating an event");
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+        "creating an event");
   event_.reset(event, [device](cudaEvent_t owned) {
     quietly_on(device, [&] { return cudaEventSynchronize(owned); });
     quietly_on(device, [&] { return cudaEventDestroy(owned); });
@@ -116,7 +117,10 @@ void Event::precede(cudaStream_t stream) {
 }
 
 Queue::Queue(Device device, Stream stream, const Hooks& hooks)
-    : device_(device), callers_stream_(static_cast<cudaStream_t>(stream.handle)), stream_(callers_stream_), hooks_(hooks) {
+    : device_(device),
+      callers_stream_(static_cast<cudaStream_t>(stream.handle)),
+      stream_(callers_stream_),
+      hooks_(hooks) {
   const OnDevice scope(device_);
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream_, &capture), "inspecting the stream");
@@ -147,7 +151,8 @@ void Queue::close() noexcept {
 
 void* Queue::try_allocate(std::size_t bytes) {
   bytes = std::max<std::size_t>(bytes, 1);
-  if (hooks_.allocate) return memory_.emplace_back(hooks_.allocate(bytes, device_, {stream_})).get();
+  if (hooks_.allocate)
+    return memory_.emplace_back(hooks_.allocate(bytes, device_, {stream_})).get();
   void* memory = nullptr;
   const cudaError_t status = cudaMallocAsync(&memory, bytes, stream_);
   if (status == cudaErrorMemoryAllocation) {

@@ -66,7 +66,8 @@ std::vector<Family> gapped_families(const Selection& selection) {
   std::map<std::pair<std::uint64_t, std::uint32_t>, std::vector<const Ledger::Object*>> all;
   for (const auto& [address, keeper] : selection.keepers()) {
     const Slot& slot = keeper.copy->slot;
-    if (keeper.is_named && slot.lineage) all[{slot.lineage->family, slot.size}].push_back(keeper.copy);
+    if (keeper.is_named && slot.lineage)
+      all[{slot.lineage->family, slot.size}].push_back(keeper.copy);
   }
   for (const auto& [address, keeper] : selection.keepers()) {
     const Slot& slot = keeper.copy->slot;

@@ -100,7 +100,8 @@ class Collector {
     std::vector<PackUse> uses;
     for (const auto& [id, pack] : sweeper_.ledger().packs()) {
       const std::uint64_t kept = selection().kept_in(pack).bytes;
-      if (!pack.is_live() || kept == 0 || (pack.added > began_at_ && !written_.contains(id))) continue;
+      if (!pack.is_live() || kept == 0 || (pack.added > began_at_ && !written_.contains(id)))
+        continue;
       uses.push_back({&pack, kept, !repacked_.contains(id)});
     }
     return uses;
@@ -112,7 +113,8 @@ class Collector {
     return std::min(free - std::min(free, kForRecords), proven_limit_);
   }
 
-  void recode_all(std::span<const Family> families, const std::function<void(const Recoding&)>& take) {
+  void recode_all(std::span<const Family> families,
+                  const std::function<void(const Recoding&)>& take) {
     for (const Family& family : families) crew_.expect(family.bytes());
     crew_.for_each(families.size(), [&](std::size_t i, Crew::Tools& tools) {
       take(recode(families[i], selection(), tools));
@@ -214,7 +216,8 @@ class Collector {
   std::set<Address> recoded_;
 };
 
-/// Spares the next call the catching up. An index never shrinks, so after a large gc it starts anew.
+/// Spares the next call the catching up. An index never shrinks, so after a large gc it starts
+/// anew.
 void tidy_index(const Repository& repository, const GcResult& result) {
   try {
     Catalog catalog(repository);

@@ -42,7 +42,8 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
     }
   }
   for (const std::string& name : unfinished) {
-    const auto id = parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
+    const auto id =
+        parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
     if (!id || !ended.contains(writer_of(*id))) continue;
     files.emplace_back("packs/" + name, size_of_file(backend, "packs/" + name));
   }

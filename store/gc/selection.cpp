@@ -135,7 +135,8 @@ void Selection::keep_with_bases(std::span<const Address> reached) {
   // An object that is both named and a base needs its whole copy alone.
   for (const Address& address : reached) {
     Keeper& keeper = keepers_.at(address);
-    if (const auto base = whole.find(address); base != whole.end()) keeper.copy = base->second->copy;
+    if (const auto base = whole.find(address); base != whole.end())
+      keeper.copy = base->second->copy;
     keep(*keeper.copy);
   }
   for (const Address& address : reached) {

@@ -66,7 +66,8 @@ std::uint64_t Sweeper::horizon() const {
 
 void Sweeper::bring_up_to_date() {
   while (true) {
-    if (!selection_ || selection_->is_stale()) selection_ = std::make_unique<Selection>(ledger_, crew_);
+    if (!selection_ || selection_->is_stale())
+      selection_ = std::make_unique<Selection>(ledger_, crew_);
     try {
       return selection_->extend();
     } catch (const CorruptError&) {

@@ -25,9 +25,9 @@ constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr auto kLockTimeout = 10s;
 
-using Transaction = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
+using LmdbTransaction = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
 
-Transaction begin(MDB_env* environment, unsigned flags) {
+LmdbTransaction begin(MDB_env* environment, unsigned flags) {
   MDB_txn* transaction = nullptr;
   check_index(mdb_txn_begin(environment, nullptr, flags, &transaction));
   return {transaction, mdb_txn_abort};
@@ -91,7 +91,7 @@ void IndexFile::read(const std::function<void(Table&)>& body) {
       if (mode == LOCK_SH) continue;
       replace();
     }
-    const Transaction transaction = begin(environment_.get(), MDB_RDONLY);
+    const LmdbTransaction transaction = begin(environment_.get(), MDB_RDONLY);
     Table table(transaction.get());
     return body(table);
   }
@@ -178,7 +178,7 @@ void IndexFile::replace() {
 }
 
 void IndexFile::commit(const std::function<void(Table&)>& body) {
-  Transaction transaction = begin(environment_.get(), 0);
+  LmdbTransaction transaction = begin(environment_.get(), 0);
   {
     Table table(transaction.get());
     body(table);
@@ -204,7 +204,7 @@ void IndexFile::seal() {
   connected_ = stamp();
   const Stamp sealed = connected_.value_or(Stamp{});
   const FileDescriptor file(folder_fd_.get(), kSealFile,
-                                   O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0644);
+                            O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0644);
   check_call(file && ::write(file.get(), &sealed, sizeof sealed) == sizeof sealed);
 }
 

@@ -34,6 +34,7 @@ gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
 
 if(TENSORCAS_CUDA)
   add_executable(gpu_tests ${gpu_tests})
+  set_target_properties(gpu_tests PROPERTIES UNITY_BUILD ON)
   target_link_libraries(gpu_tests PRIVATE tensorcas_static test_support)
   gtest_discover_tests(gpu_tests TEST_PREFIX hardware. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endif()
@@ -44,3 +45,8 @@ if(NOT TENSORCAS_SANITIZE)
     COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -P
             ${CMAKE_CURRENT_SOURCE_DIR}/install_test.cmake)
 endif()
+
+# Other scripts build these. Here they get compile commands, for clang-tidy and editors.
+add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL kernel_digests.cpp ../../examples/cpp/buffers.cpp)
+target_link_libraries(built_elsewhere PRIVATE tensorcas_cpu_kernels)
+set_target_properties(built_elsewhere PROPERTIES UNITY_BUILD OFF)

@@ -103,7 +103,8 @@ TEST_F(Async, ThreadsShareOneSmallBudget) {
   for (int seed = 0; seed < 4; ++seed) {
     threads.emplace_back([&, seed] {
       const State state = sample_state(seed);
-      for (int turn = 0; turn < 3; ++turn) store.save_async(std::to_string(seed), tensors_of(state));
+      for (int turn = 0; turn < 3; ++turn)
+        store.save_async(std::to_string(seed), tensors_of(state));
       EXPECT_EQ(load(store, std::to_string(seed)), state);
     });
   }

@@ -198,7 +198,8 @@ TEST_F(Codecs, DamagedEncodingsAreRefusedOrKeepTheirLength) {
                                                                        << generator() % 8;
       if (trial % 5 == 0) damaged.resize(generator() % damaged.size());
       try {
-        EXPECT_EQ(decoder_.decode({sound.codec, damaged}, weights.size(), base).size(), weights.size());
+        EXPECT_EQ(decoder_.decode({sound.codec, damaged}, weights.size(), base).size(),
+                  weights.size());
       } catch (const CorruptError&) {
         ++refused;
       }

@@ -56,7 +56,8 @@ class Gc : public FolderTest {
       const Clone subject = clone();
       std::atomic<int> operations = 0;
       subject.backend->set_hook([&](const std::string& operation, const std::string& /*name*/) {
-        if (operation != "read" && operation != "append" && ++operations == nth) inner(subject.store);
+        if (operation != "read" && operation != "append" && ++operations == nth)
+          inner(subject.store);
       });
       outer(subject.store);
       subject.backend->set_hook({});
@@ -109,7 +110,8 @@ TEST_F(Gc, APowerCutAtAnyMomentLosesNothing) {
   std::vector<MemoryBackend::Files> moments;
   backend_->set_hook([&](const std::string& /*operation*/, const std::string& /*name*/) {
     const std::lock_guard lock(mutex);
-    if (moments.empty() || moments.back() != backend_->files()) moments.push_back(backend_->files());
+    if (moments.empty() || moments.back() != backend_->files())
+      moments.push_back(backend_->files());
   });
   store_.gc();
   ASSERT_GE(moments.size(), 15);

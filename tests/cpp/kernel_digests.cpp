@@ -48,8 +48,10 @@ int main() {
 
   Bytes sparse(data.size());
   for (std::size_t i = 1; i < sparse.size(); i += i / 9 + 1) sparse[i] = data[i];
-  const std::size_t pairs = find_exceptions(sparse, {}, 1000, coded.data(), &coded[1000]).value_or(0);
-  correct = correct && apply_exceptions({}, pairs, coded.data(), &coded[1000], decoded) && decoded == sparse;
+  const std::size_t pairs =
+      find_exceptions(sparse, {}, 1000, coded.data(), &coded[1000]).value_or(0);
+  correct = correct && apply_exceptions({}, pairs, coded.data(), &coded[1000], decoded) &&
+            decoded == sparse;
   print("sparse", ByteSpan(coded).first(pairs));
 
   const Tier tier{2, {37, 0, 111}};

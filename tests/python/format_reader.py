@@ -147,14 +147,18 @@ class Reader:
         assert xxhash.xxh3_64_intdigest(table, seed_of(identifier)) == checksum
         rows = Fields(table)
         while rows.data:
-            address, checksum, at, stored, *rest, flags = struct.unpack("<32sQIIIBBH", rows.take(56))
+            address, checksum, at, stored, *rest, flags = struct.unpack(
+                "<32sQIIIBBH", rows.take(56)
+            )
             base = rows.take(56)[:32] if flags & 1 else None
             copy = pack[at : at + stored], checksum, *rest, base
             self.objects.setdefault(address, []).append(copy)
 
     def object(self, address):
         """Prefers a whole copy, which a base must have."""
-        copy = min(self.objects[address], key=lambda copy: (copy[4] == 3, copy[5] not in self.objects))
+        copy = min(
+            self.objects[address], key=lambda copy: (copy[4] == 3, copy[5] not in self.objects)
+        )
         stored, checksum, size, form, codec, base = copy
         if codec < 2:
             data = unzstd(stored) if codec else stored

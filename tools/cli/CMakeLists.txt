@@ -1,8 +1,8 @@
 add_executable(tensorcas_cli commands.cpp main.cpp output.cpp)
 target_link_libraries(tensorcas_cli PRIVATE tensorcas_static deps::cli11 deps::fmt deps::json)
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1
-                            COMPILE_DEFINITIONS TENSORCAS_VERSION="${PROJECT_VERSION}")
-set_target_properties(tensorcas_cli PROPERTIES OUTPUT_NAME tensorcas)
+target_compile_options(tensorcas_cli PRIVATE -O1)
+target_compile_definitions(tensorcas_cli PRIVATE TENSORCAS_VERSION="${PROJECT_VERSION}")
+set_target_properties(tensorcas_cli PROPERTIES OUTPUT_NAME tensorcas UNITY_BUILD ON)
 
 if(SKBUILD)
   install(TARGETS tensorcas_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})

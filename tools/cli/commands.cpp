@@ -140,7 +140,8 @@ void remove(const Store& store, const std::vector<std::string>& names, bool dry_
   print_removed(removed, dry_run);
 }
 
-void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style) {
+void prune(const Store& store, const std::string& prefix, const PruneOptions& options,
+           Style style) {
   const auto [kept, removed] = store.prune(prefix, options);
   if (style == Style::kJson) {
     return print({{"dry_run", options.dry_run}, {"kept", kept}, {"removed", removed}});

@@ -1,8 +1,8 @@
 #include "tools/cli/output.h"
 
 #include <fmt/chrono.h>
-#include <unistd.h>
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>

@@ -1,0 +1,123 @@
+"""What a series of checkpoints of a real model takes on disk, before and after gc."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import tensorcas
+import torch
+import transformers
+from formats import TORCH, save
+from harness import GB, State, compare, disk_usage, medians, remove, row, seconds, size_of
+
+MODEL = "distilbert/distilgpt2"
+
+
+class LowRank(torch.nn.Module):
+    def __init__(self, layer: torch.nn.Module, rank: int = 8) -> None:
+        super().__init__()
+        self.layer = layer
+        self.down = torch.nn.Linear(layer.weight.shape[0], rank, bias=False)
+        self.up = torch.nn.Linear(rank, layer.weight.shape[1], bias=False)
+        torch.nn.init.zeros_(self.up.weight)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.layer(inputs) + self.up(self.down(inputs))
+
+
+def pretrained() -> torch.nn.Module:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL).train()
+
+
+def train(
+    model: torch.nn.Module, rate: float, checkpoints: int, every: int
+) -> Iterator[torch.optim.Optimizer]:
+    """AdamW on fp32 weights, on Python's own manual. Yields when a checkpoint is due."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    text = torch.tensor(tokenizer(" ".join(" ".join(topics.values()).split())).input_ids)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    optimizer = torch.optim.AdamW(trained, rate, fused=True)
+    for _ in range(checkpoints):
+        for start in torch.randint(len(text) - 64, (every,)):
+            batch = text[None, start : start + 64]
+            model(batch, labels=batch).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        yield optimizer
+
+
+def size_row(work: str, ours: int, peer: str, theirs: int) -> None:
+    row(work, f"{ours / GB:.3f} GB", peer, f"{theirs / GB:.3f} GB", f"{ours / theirs:.3f}")
+
+
+def lora(folder: Path) -> None:
+    model = pretrained().requires_grad_(False)
+    for block in model.transformer.h:
+        block.attn.c_attn = LowRank(block.attn.c_attn)
+    store, theirs = tensorcas.Store(folder / "lora"), 0
+    for index, optimizer in enumerate(train(model, 2e-4, 10, 3)):
+        state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        store.save(f"{index}", state)
+        save(TORCH, state, folder / TORCH)
+        theirs += disk_usage(folder / TORCH)
+    size_row("ten LoRA checkpoints", disk_usage(folder / "lora"), "`torch.save`", theirs)
+
+
+def compare_delta_load(label: str, store: tensorcas.Store, name: str, folder: Path) -> None:
+    whole = tensorcas.Store(folder / "whole")
+    whole.save("a", store.load(name), parent=None)
+    loads = {"delta": partial(store.load, name), "whole": partial(whole.load, "a")}
+    times = medians({kind: partial(seconds, load) for kind, load in loads.items()}, 9)
+    ours, theirs = (f"{elapsed * 1000:.0f} ms" for elapsed in times.values())
+    ratio = f"{times['delta'] / times['whole']:.2f}x the time"
+    row(f"load of a delta, {label}", ours, "the same stored whole", theirs, ratio)
+    remove(folder / "whole")
+
+
+def few_changes(state: State, folder: Path) -> None:
+    store = tensorcas.Store(folder / "few")
+    store.save("1", state)
+    before = disk_usage(folder / "few")
+    for tensor in state.values():
+        chosen = torch.rand(tensor.shape) < 0.01
+        tensor[chosen] = tensor.flatten()[torch.randint(tensor.numel(), (int(chosen.sum()),))]
+    store.save("2", state)
+    size_row("1% of elements replaced", disk_usage(folder / "few") - before, "raw", size_of(state))
+    compare_delta_load("1% replaced", store, "2", folder)
+
+
+def after_gc(series: Path, folder: Path, **rules: int) -> None:
+    shutil.copytree(series, folder / "pruned")
+    store, fresh = tensorcas.Store(folder / "pruned"), tensorcas.Store(folder / "fresh")
+    for name in store.prune("", **rules).kept:
+        fresh.save(name, store.load(name))
+    elapsed = seconds(store.gc)
+    ((rule, count),) = rules.items()
+    work = f"after `{rule}={count}` and gc, which took {elapsed:.1f} s"
+    size_row(work, disk_usage(folder / "pruned"), "a fresh store", disk_usage(folder / "fresh"))
+    remove(folder / "pruned")
+    remove(folder / "fresh")
+
+
+def run(folder: Path) -> None:
+    lora(folder)
+    model, series = pretrained(), folder / "series"
+    store, raw, times = tensorcas.Store(series), 0, {"delta": 0.0, "`torch.save` + fsync": 0.0}
+    for index, _ in enumerate(train(model, 2e-5, 20, 10), 1):
+        state = {key: each.detach().bfloat16() for key, each in model.named_parameters()}
+        raw += size_of(state)
+        remove(folder / TORCH)
+        times["delta"] += seconds(partial(store.save, f"step-{10 * index}", state))
+        times["`torch.save` + fsync"] += seconds(partial(save, TORCH, state, folder / TORCH))
+    size_row("20 checkpoints of a full fine-tune, bf16", disk_usage(series), "raw", raw)
+    compare("saving those", times, raw)
+    cheapest = min(store.names(), key=lambda name: store.info(name).stored_bytes)
+    compare_delta_load("full fine-tune", store, cheapest, folder)
+    few_changes(state, folder)
+    for rules in ({"keep_last": 1}, {"keep_last": 3}, {"keep_last": 10}, {"keep_every": 50}):
+        after_gc(series, folder, **rules)

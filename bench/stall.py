@@ -1,0 +1,89 @@
+"""What an asynchronous save costs the training loop."""
+
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+
+import tensorcas
+import torch
+from formats import DCP, OURS, TORCH, save
+from harness import GB, State, compare, medians, remove, row, seconds, touch_memory, weights
+from torch.distributed import checkpoint
+
+Start = Callable[[], Future]
+DCP_CACHED = "DCP, staging cached"
+
+
+def starters(state: State, folder: Path, **options: int) -> dict[str, Start]:
+    """Each starts one save. A call comes after change(), and replaces the previous checkpoint."""
+    store = tensorcas.Store(folder / OURS, **options)
+    cached = checkpoint.FileSystemWriter(folder / "cached", cache_staged_state_dict=True)
+
+    def dcp(**where: object) -> Future:
+        with warnings.catch_warnings(action="ignore"):
+            return checkpoint.async_save(state, no_dist=True, **where)
+
+    return {
+        OURS: partial(store.save_async, "a", state),
+        DCP: partial(dcp, checkpoint_id=folder / DCP),
+        DCP_CACHED: partial(dcp, storage_writer=cached),
+    }
+
+
+def change(state: State) -> None:
+    for tensor in state.values():
+        tensor.mul_(1.01)
+
+
+def time_stall(start: Start, prepare: Callable[[], object], timer: Callable = seconds) -> float:
+    prepare()
+    started = []
+    stall = timer(lambda: started.append(start()))
+    started[0].result()
+    return stall
+
+
+def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
+    """The steps use every core, so whatever the background does comes out of them."""
+    layer, inputs, count = torch.nn.Linear(2048, 2048), torch.randn(512, 2048), 50
+
+    def steps() -> None:
+        for _ in range(count):
+            layer(inputs).square().mean().backward()
+
+    def after(start: Start) -> float:
+        change(state)
+        future = start()
+        return seconds(lambda: (steps(), future.result()))
+
+    def blocking() -> float:
+        remove(folder / TORCH)
+        return seconds(lambda: save(TORCH, state, folder / TORCH))
+
+    trials = {kind: partial(after, starts[kind]) for kind in (OURS, DCP)}
+    times = medians(trials | {"alone": partial(seconds, steps), TORCH: blocking})
+    alone = times["alone"]
+    ours, dcp = (
+        f"+{(times[kind] - alone) * 1000:.0f} ms ({times[kind] / alone - 1:+.0%})"
+        for kind in trials
+    )
+    work = f"the {count} steps after it, which take {alone:.1f} s alone"
+    row(work, ours, DCP, dcp)
+    row(work, ours, "`torch.save` + fsync blocks for", f"{times[TORCH] * 1000:.0f} ms")
+
+
+def run(folder: Path) -> None:
+    warnings.filterwarnings("ignore", module="torch.distributed")
+    state = weights(GB, torch.bfloat16)
+    starts = starters(state, folder, host_budget=2 * GB)
+
+    def prepare() -> None:
+        change(state)
+        touch_memory()
+
+    trials = {kind: partial(time_stall, start, prepare) for kind, start in starts.items()}
+    compare("`save_async` stall, 1 GB, first call", medians(trials, 1))
+    compare("`save_async` stall, 1 GB", medians(trials))
+    compare_steps(state, starts, folder)
