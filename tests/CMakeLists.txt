@@ -1,2 +1,3 @@
 add_subdirectory(emulation)
 add_subdirectory(cpp)
+add_subdirectory(clients)

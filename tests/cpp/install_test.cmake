@@ -10,3 +10,31 @@ run(${CMAKE_COMMAND} -S ${SOURCE}/examples/cpp -B ${work}/build -DCMAKE_PREFIX_P
 run(${CMAKE_COMMAND} --build ${work}/build)
 run(${work}/build/buffers ${work}/store)
 run(${work}/prefix/bin/tensorcas show ${work}/store run/step-2)
+
+load_cache(${BUILD} READ_WITH_PREFIX "" TENSORCAS_TORCH)
+if(NOT TENSORCAS_TORCH)
+  return()
+endif()
+
+function(train store output)
+  execute_process(COMMAND ${work}/build/train ${work}/${store} 600 OUTPUT_VARIABLE printed
+                  COMMAND_ERROR_IS_FATAL ANY)
+  set(${output} "${printed}" PARENT_SCOPE)
+endfunction()
+
+# The trainer dies of SIGPIPE at its first line after `head` has gone, just as a save has begun.
+# Its steps are out of reach, so it cannot finish instead.
+execute_process(COMMAND ${work}/build/train ${work}/broken 1000000 COMMAND head -n 5 OUTPUT_QUIET
+                RESULTS_VARIABLE results)
+list(GET results 0 result)
+if(NOT result MATCHES "SIGPIPE")
+  message(FATAL_ERROR "the trainer was to be killed, but ended with: ${result}")
+endif()
+
+train(broken resumed)
+train(unbroken unbroken)
+string(REGEX MATCH "step 600: .*the model is [0-9a-f]+" ending "${unbroken}")
+string(FIND "${resumed}" "${ending}" position)
+if(NOT ending OR position EQUAL -1 OR NOT resumed MATCHES "^resumed from run/step-")
+  message(FATAL_ERROR "the resumed run printed\n${resumed}\nand the unbroken one\n${unbroken}")
+endif()

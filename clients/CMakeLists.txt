@@ -1,0 +1,4 @@
+add_subdirectory(pickle)
+if(TENSORCAS_TORCH)
+  add_subdirectory(torch)
+endif()

@@ -1,0 +1,100 @@
+#pragma once
+
+// A pickle as inert data. What Python would import or call is only recorded.
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "tensorcas/buffer.h"
+
+namespace tensorcas::pickle {
+
+struct Object;
+
+/// Owned by a Document. Objects that were one in Python have one address.
+using Ref = const Object*;
+
+struct None {};
+
+/// An integer that does not fit in 64 bits, in little-endian two's complement.
+struct BigInt {
+  Bytes bytes{};
+};
+
+struct List {
+  std::vector<Ref> elements{};
+};
+
+struct Tuple {
+  std::vector<Ref> elements{};
+};
+
+/// A set or a frozenset.
+struct Set {
+  std::vector<Ref> elements{};
+};
+
+struct Dict {
+  std::vector<std::pair<Ref, Ref>> items{};
+};
+
+/// A class, function or constant of a module.
+struct Global {
+  std::string module{};
+  std::string name{};
+};
+
+/// The steps that would make an instance: the parts of what its `__reduce__` returned.
+struct Call {
+  Ref callee = nullptr;
+  bool is_new = false;  ///< `callee.__new__(callee, ...)`, not `callee(...)`.
+  Ref arguments = nullptr;
+  Ref keywords = nullptr;  ///< Null if there are none.
+  Ref state = nullptr;     ///< Null if there is none.
+  List appended{};
+  Dict assigned{};
+};
+
+struct PersistentId {
+  Ref id = nullptr;
+};
+
+/// Stands where an object would contain itself.
+struct Cycle {};
+
+struct Object {
+  std::variant<None, bool, std::int64_t, BigInt, double, std::string, Bytes, List, Tuple, Set, Dict,
+               Global, Call, PersistentId, Cycle>
+      data{};
+};
+
+/// Null if the object is something else.
+template <class T>
+const T* as(Ref object) {
+  return std::get_if<T>(&object->data);
+}
+
+/// Owns objects side by side, so that no nesting makes destroying them recurse. Moving it keeps
+/// their addresses.
+class Document {
+ public:
+  Document() = default;
+  Document(Document&&) = default;
+  Document& operator=(Document&&) = default;
+
+  template <class T>
+  Object* add(T data) {
+    return &objects_.emplace_back(Object{std::move(data)});
+  }
+
+  Ref root = nullptr;
+
+ private:
+  std::deque<Object> objects_;
+};
+
+}  // namespace tensorcas::pickle

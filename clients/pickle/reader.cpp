@@ -1,0 +1,272 @@
+#include "clients/pickle/reader.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+
+#include "clients/pickle/bounds.h"
+#include "clients/pickle/opcodes.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas::pickle {
+namespace {
+
+std::string to_text(ByteSpan bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+Bytes to_bytes(ByteSpan bytes) { return {bytes.begin(), bytes.end()}; }
+
+/// Little-endian, of at most 8 bytes.
+std::uint64_t to_unsigned(ByteSpan bytes) {
+  std::uint64_t value = 0;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    value |= std::to_integer<std::uint64_t>(bytes[i]) << (8 * i);
+  }
+  return value;
+}
+
+std::int64_t to_signed(ByteSpan bytes) {
+  if (bytes.empty()) return 0;
+  const std::size_t unused = 64 - 8 * bytes.size();
+  return static_cast<std::int64_t>(to_unsigned(bytes) << unused) >> unused;
+}
+
+/// Pickle's stack machine, with records in place of imports and calls.
+class Machine {
+ public:
+  explicit Machine(ByteSpan input) : input_(input) {}
+
+  Document run() && {
+    if (input_.empty() || next_opcode() != Opcode::kProto) refuse("a protocol below 2");
+    step(Opcode::kProto);
+    for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
+      step(opcode);
+    }
+    document_.root = pop();
+    return std::move(document_);
+  }
+
+ private:
+  void step(Opcode opcode) {
+    using enum Opcode;
+    // clang-format off
+    switch (opcode) {
+      case kProto:           return check_protocol(number(1));
+      case kFrame:           return skip_frame_header();
+
+      case kMark:            return marks_.push_back(stack_.size());
+      case kPop:             return discard();
+      case kPopMark:         return static_cast<void>(pop_to_mark());
+      case kDup:             return stack_.push_back(top());
+      case kBinPut:          return remember(number(1));
+      case kLongBinPut:      return remember(number(4));
+      case kMemoize:         return remember(memo_.size());
+      case kBinGet:          return recall(number(1));
+      case kLongBinGet:      return recall(number(4));
+
+      case kNone:            return push(None{});
+      case kNewTrue:         return push(true);
+      case kNewFalse:        return push(false);
+      case kBinInt1:         return push(static_cast<std::int64_t>(number(1)));
+      case kBinInt2:         return push(static_cast<std::int64_t>(number(2)));
+      case kBinInt:          return push_integer(take(4));
+      case kLong1:           return push_integer(sized(1));
+      case kLong4:           return push_integer(sized(4));
+      case kBinFloat:        return push(std::bit_cast<double>(__builtin_bswap64(number(8))));
+
+      case kShortBinString:
+      case kShortBinUnicode: return push(to_text(sized(1)));
+      case kBinString:
+      case kBinUnicode:      return push(to_text(sized(4)));
+      case kBinUnicode8:     return push(to_text(sized(8)));
+      case kShortBinBytes:   return push(to_bytes(sized(1)));
+      case kBinBytes:        return push(to_bytes(sized(4)));
+      case kBinBytes8:
+      case kByteArray8:      return push(to_bytes(sized(8)));
+
+      case kEmptyTuple:      return push(Tuple{});
+      case kTuple1:          return push(Tuple{pop(1)});
+      case kTuple2:          return push(Tuple{pop(2)});
+      case kTuple3:          return push(Tuple{pop(3)});
+      case kTuple:           return push(Tuple{pop_to_mark()});
+      case kEmptyList:       return push(List{});
+      case kList:            return push(List{pop_to_mark()});
+      case kAppend:          return append(pop(1));
+      case kAppends:         return append(pop_to_mark());
+      case kEmptyDict:       return push(Dict{});
+      case kDict:            return push_dict(pop_to_mark());
+      case kSetItem:         return assign(pop(2));
+      case kSetItems:        return assign(pop_to_mark());
+      case kEmptySet:        return push(Set{});
+      case kFrozenSet:       return push(Set{pop_to_mark()});
+      case kAddItems:        return add_to_set(pop_to_mark());
+
+      case kGlobal:          return push(Global{line(), line()});
+      case kStackGlobal:     return push_global(pop(2));
+      case kReduce:          return push_call(pop(2), /*is_new=*/false);
+      case kNewObj:          return push_call(pop(2), /*is_new=*/true);
+      case kNewObjEx:        return push_call(pop(3), /*is_new=*/true);
+      case kBuild:           return set_state(pop());
+      case kBinPersId:       return push(PersistentId{pop()});
+
+      default:               refuse("opcode " + std::to_string(static_cast<int>(opcode)));
+    }
+    // clang-format on
+  }
+
+  // The input.
+
+  ByteSpan take(std::uint64_t size) {
+    expect(size <= input_.size() - position_, "it ends early");
+    position_ += size;
+    return input_.subspan(position_ - size, size);
+  }
+  std::uint64_t number(std::size_t width) { return to_unsigned(take(width)); }
+  ByteSpan sized(std::size_t width) { return take(number(width)); }
+  Opcode next_opcode() { return static_cast<Opcode>(number(1)); }
+
+  std::string line() {
+    const ByteSpan rest = input_.subspan(position_);
+    const auto length = std::find(rest.begin(), rest.end(), std::byte{'\n'}) - rest.begin();
+    return to_text(take(length + 1).first(length));
+  }
+
+  void check_protocol(std::uint64_t protocol) const {
+    if (protocol < 2 || protocol > 5) refuse("protocol " + std::to_string(protocol));
+  }
+
+  void skip_frame_header() {
+    const std::uint64_t size = number(8);
+    expect(size <= input_.size() - position_, "it ends early");
+  }
+
+  // The stack, which is out of reach below the last mark, and the memo.
+
+  std::size_t reachable() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
+
+  template <class T>
+  void push(T data) {
+    stack_.push_back(document_.add(std::move(data)));
+  }
+
+  Object* top() const {
+    expect(reachable() > 0, "an opcode lacks its operands");
+    return stack_.back();
+  }
+
+  std::vector<Ref> pop(std::size_t count) {
+    expect(reachable() >= count, "an opcode lacks its operands");
+    std::vector<Ref> popped(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
+    stack_.resize(stack_.size() - count);
+    return popped;
+  }
+  Ref pop() { return pop(1).front(); }
+
+  std::vector<Ref> pop_to_mark() {
+    expect(!marks_.empty(), "an opcode lacks its mark");
+    std::vector<Ref> popped = pop(reachable());
+    marks_.pop_back();
+    return popped;
+  }
+
+  void discard() { reachable() > 0 ? pop(1) : pop_to_mark(); }
+
+  void remember(std::uint64_t slot) { memo_[slot] = top(); }
+
+  void recall(std::uint64_t slot) {
+    const auto found = memo_.find(slot);
+    expect(found != memo_.end(), "it recalls an object that it never stored");
+    stack_.push_back(found->second);
+  }
+
+  // Objects.
+
+  void push_integer(ByteSpan bytes) {
+    if (bytes.size() > sizeof(std::int64_t)) return push(BigInt{to_bytes(bytes)});
+    push(to_signed(bytes));
+  }
+
+  void push_dict(const std::vector<Ref>& keys_and_values) {
+    push(Dict{});
+    assign(keys_and_values);
+  }
+
+  void push_global(const std::vector<Ref>& parts) {
+    const auto* module = as<std::string>(parts[0]);
+    const auto* name = as<std::string>(parts[1]);
+    expect(module != nullptr && name != nullptr, "the name of a global is not text");
+    // The parts may come from the memo, so copying long ones would let a few bytes cost any amount.
+    constexpr std::size_t kLongestName = 1024;
+    expect(module->size() + name->size() <= kLongestName, "the name of a global is too long");
+    push(Global{*module, *name});
+  }
+
+  void push_call(const std::vector<Ref>& parts, bool is_new) {
+    const Ref keywords = parts.size() > 2 ? parts[2] : nullptr;
+    expect(as<Tuple>(parts[1]) != nullptr && (keywords == nullptr || as<Dict>(keywords) != nullptr),
+           "the arguments of a call are of the wrong type");
+    push(Call{parts[0], is_new, parts[1], keywords});
+  }
+
+  template <class T>
+  T& top_as(const char* otherwise) const {
+    T* found = std::get_if<T>(&top()->data);
+    expect(found != nullptr, otherwise);
+    return *found;
+  }
+
+  void append(const std::vector<Ref>& elements) {
+    auto* call = std::get_if<Call>(&top()->data);
+    List& list = call != nullptr ? call->appended : top_as<List>("it appends to what is no list");
+    list.elements.insert(list.elements.end(), elements.begin(), elements.end());
+  }
+
+  void assign(const std::vector<Ref>& keys_and_values) {
+    expect(keys_and_values.size() % 2 == 0, "a key has no value");
+    auto* call = std::get_if<Call>(&top()->data);
+    Dict& dict = call != nullptr ? call->assigned : top_as<Dict>("it assigns to what is no dict");
+    for (std::size_t i = 0; i < keys_and_values.size(); i += 2) {
+      dict.items.emplace_back(keys_and_values[i], keys_and_values[i + 1]);
+    }
+  }
+
+  void add_to_set(const std::vector<Ref>& elements) {
+    Set& set = top_as<Set>("it adds to what is no set");
+    set.elements.insert(set.elements.end(), elements.begin(), elements.end());
+  }
+
+  void set_state(Ref state) { top_as<Call>("it sets the state of plain data").state = state; }
+
+  // Errors.
+
+  void expect(bool condition, const char* otherwise) const {
+    if (condition) return;
+    throw CorruptError("a pickle is malformed before byte " + std::to_string(position_) + ": " +
+                       otherwise);
+  }
+
+  [[noreturn]] static void refuse(const std::string& what) {
+    throw FormatError("a pickle uses " + what + ", which cannot be read; write it again with a " +
+                      "protocol from 2 to 5, without extension codes or out-of-band buffers");
+  }
+
+  ByteSpan input_;
+  std::size_t position_ = 0;
+  Document document_;
+  std::vector<Object*> stack_;
+  std::vector<std::size_t> marks_;
+  std::map<std::uint64_t, Object*> memo_;
+};
+
+}  // namespace
+
+Document read(ByteSpan input) {
+  constexpr std::uint64_t kFreeWeight = 1 << 22;
+  constexpr std::uint64_t kWeightPerByte = 64;
+  Document document = Machine(input).run();
+  bound(document, {kMaxDepth, kFreeWeight + kWeightPerByte * input.size()});
+  return document;
+}
+
+}  // namespace tensorcas::pickle

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "clients/pickle/document.h"
+
+namespace tensorcas::pickle {
+
+inline constexpr std::size_t kMaxDepth = 500;
+
+/// Reads the pickle, of protocol 2 to 5, at the start of `input`. It executes nothing, and takes
+/// time and memory in proportion to the input.
+///
+/// The result is safe to walk or copy by plain recursion: cycles are cut, it is at most kMaxDepth
+/// deep, and visiting each shared object once for each reference stays in proportion to the input.
+///
+/// Throws CorruptError for malformed input, LimitError past those bounds, and FormatError for other
+/// protocols, extension codes and out-of-band buffers.
+Document read(ByteSpan input);
+
+}  // namespace tensorcas::pickle

@@ -1,0 +1,14 @@
+if(NOT TARGET tensorcas::libtorch)
+  message(FATAL_ERROR "libtorch 2.11 or later was not found. Set TENSORCAS_LIBTORCH_DIR to its "
+                      "folder, or Python_EXECUTABLE to a Python that has PyTorch")
+endif()
+
+# PyTorch's headers are slow to compile, so only memory.cpp and state_dict.cpp include its tensors.
+add_library(tensorcas_torch STATIC load.cpp load_into.cpp memory.cpp outline.cpp save.cpp
+                                   state_dict.cpp value.cpp $<TARGET_OBJECTS:tensorcas_pickle>)
+add_library(tensorcas::torch ALIAS tensorcas_torch)
+set_target_properties(tensorcas_torch PROPERTIES EXPORT_NAME torch)
+target_link_libraries(tensorcas_torch PUBLIC tensorcas_core tensorcas::libtorch
+                                      PRIVATE $<BUILD_INTERFACE:tensorcas_settings>)
+# The core moves the bytes. This code runs once for each tensor.
+target_compile_options(tensorcas_torch PRIVATE $<$<CONFIG:Release>:-Og>)

@@ -1,0 +1,147 @@
+// Overwrites the tensors of a module. Every check comes before the first write.
+
+#include "clients/torch/keys.h"
+#include "clients/torch/memory.h"
+#include "clients/torch/outline.h"
+
+namespace tensorcas::libtorch {
+namespace {
+
+/// An item of a saved state dict. It has a layout if it is a dense tensor.
+struct Saved {
+  Key key{};
+  std::optional<Layout> layout{};
+};
+
+struct Match {
+  /// Each tensor of the module that is to be overwritten, and the position of its saved item.
+  std::vector<std::pair<Value, std::size_t>> pairs{};
+  LoadIntoResult keys{};
+};
+
+/// Empty if the saved tensor can overwrite the target.
+std::string misfit(const at::Tensor& target, const std::optional<Layout>& saved) {
+  if (const char* problem = obstacle(target)) return problem;
+  if (!saved) return "was not saved as a dense tensor";
+  const Layout ours = layout_of(target);
+  if (ours.dtype != saved->dtype || ours.shape != saved->shape) {
+    return "is " + describe(ours) + ", but was saved as " + describe(*saved);
+  }
+  for (std::size_t d = 0; d < ours.shape.size(); ++d) {
+    if (ours.shape[d] > 1 && ours.strides[d] == 0 && saved->strides[d] != 0) {
+      return "is expanded, so its elements share memory";
+    }
+  }
+  return "";
+}
+
+[[noreturn]] void refuse(const std::string& source, const std::vector<std::string>& problems,
+                         const std::string& advice) {
+  constexpr std::size_t kMostShown = 8;
+  std::string message = source + " does not fit the module, so nothing was written" + advice + ":";
+  for (std::size_t i = 0; i < std::min(problems.size(), kMostShown); ++i) {
+    message += "\n  " + problems[i];
+  }
+  if (problems.size() > kMostShown) {
+    message += "\n  and " + std::to_string(problems.size() - kMostShown) + " more";
+  }
+  throw InvalidArgumentError(message);
+}
+
+Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bool strict,
+            const std::string& source) {
+  std::map<Key, std::size_t> unclaimed;
+  for (std::size_t i = 0; i < saved.size(); ++i) unclaimed[saved[i].key] = i;
+
+  Match result;
+  std::vector<std::string> problems;
+  const Value targets = state_dict(module);
+  for (const auto& [key, target] : targets.dict()) {
+    const auto claimed = unclaimed.extract(key);
+    if (claimed.empty()) {
+      result.keys.missing_keys.push_back(text_of(key));
+      continue;
+    }
+    const std::string problem = misfit(target.tensor(), saved[claimed.mapped()].layout);
+    if (!problem.empty()) problems.push_back(quote(text_of(key)) + " " + problem);
+    result.pairs.emplace_back(target, claimed.mapped());
+  }
+  for (const Saved& item : saved) {
+    if (unclaimed.contains(item.key)) result.keys.unexpected_keys.push_back(text_of(item.key));
+  }
+
+  const std::size_t misfits = problems.size();
+  if (strict) {
+    for (const auto& key : result.keys.unexpected_keys) {
+      problems.push_back(quote(key) + " is not in the module");
+    }
+    for (const auto& key : result.keys.missing_keys) {
+      problems.push_back(quote(key) + " was not saved");
+    }
+  }
+  if (problems.empty()) return result;
+  refuse(source, problems, problems.size() > misfits ? " (strict = false allows other keys)" : "");
+}
+
+}  // namespace
+
+LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn::Module& module,
+                         const LoadIntoOptions& options) {
+  Snapshot snapshot = store.open(name, with_caching_allocator(options.hooks));
+  const auto members = Outline(snapshot, options.key).members();
+  std::vector<std::size_t> entries;
+  for (const auto& [key, id] : members) {
+    if (id) entries.push_back(id->entry);
+  }
+  const std::vector<StoredTensor> found = snapshot.tensors(entries);
+
+  std::vector<Saved> saved;
+  std::vector<const StoredTensor*> stored;
+  const StoredTensor* next = found.data();
+  for (const auto& [key, id] : members) {
+    saved.push_back({key, id ? std::optional(next->layout) : std::nullopt});
+    stored.push_back(id ? next++ : nullptr);
+  }
+  const auto [pairs, keys] = match(module, saved, options.strict, quote(name));
+
+  std::map<std::pair<void*, std::uint64_t>, StorageRead> direct;  // Of tied targets the last wins.
+  std::vector<std::pair<Value, const StoredTensor*>> restrided;
+  for (const auto& [target, position] : pairs) {
+    const auto& [layout, storage] = *stored[position];
+    bump_version(target.tensor());
+    if (layout.extent() == 0) continue;
+    if (const std::optional<MutableBuffer> into = destination(target.tensor(), layout)) {
+      direct[{into->data, into->size}] = {storage, layout.offset, *into};
+    } else {
+      restrided.emplace_back(target, stored[position]);
+    }
+  }
+  std::vector<StorageRead> reads;
+  reads.reserve(direct.size());
+  for (const auto& [memory, read] : direct) reads.push_back(read);
+  snapshot.reader().read(reads);
+
+  for (const auto& [target, source] : restrided) {
+    Layout layout = source->layout;
+    const Allocation copy(layout.extent(), c10::kCPU);
+    const StorageRead read{source->storage, std::exchange(layout.offset, 0), copy.buffer()};
+    snapshot.reader().read({&read, 1});
+    overwrite(target.tensor(), copy.view(layout).tensor());
+  }
+  return keys;
+}
+
+LoadIntoResult load_state_dict(torch::nn::Module& module, const Value& state, bool strict) {
+  std::vector<Saved> saved;
+  for (const auto& [key, item] : state.dict()) {
+    const bool is_dense = item.kind() == Value::Kind::kTensor && obstacle(item.tensor()) == nullptr;
+    saved.push_back({key, is_dense ? std::optional(layout_of(item.tensor())) : std::nullopt});
+  }
+  const auto [pairs, keys] = match(module, saved, strict, "the state dict");
+  for (const auto& [target, position] : pairs) {
+    overwrite(target.tensor(), state.dict()[position].second.tensor());
+  }
+  return keys;
+}
+
+}  // namespace tensorcas::libtorch

@@ -1,0 +1,67 @@
+#pragma once
+
+// Between PyTorch's tensors and the pointers and layouts that the core works on. Memory that the
+// core cannot reach, because it has no CUDA or the device is of another kind, goes through the
+// host.
+
+#include <map>
+
+#include "tensorcas/torch.h"
+
+namespace tensorcas::libtorch {
+
+/// Why a layout and a storage do not say everything about the tensor's values, and what to do
+/// about it; null if they do. The other functions take only tensors without an obstacle.
+const char* obstacle(const at::Tensor& tensor);
+
+Layout layout_of(const at::Tensor& tensor);
+bool requires_grad(const at::Tensor& tensor);
+/// Equal for handles on one tensor, and not for its views.
+const void* identity_of(const at::Tensor& tensor);
+
+/// Whether PyTorch can use the device in this process.
+bool is_present(c10::Device device);
+/// Fills in `allocate`, unless the caller did.
+Hooks with_caching_allocator(Hooks hooks);
+
+// Saving.
+
+/// Keeps alive the host copies that its results may point at.
+class Sources {
+ public:
+  TensorToSave describe(KeyPath key, const at::Tensor& tensor);
+
+ private:
+  std::map<const void*, Value> host_copies_;  ///< By storage, so that sharing survives.
+};
+
+// Loading.
+
+/// Where tensors go. Throws DeviceError if that device is not present.
+c10::Device choose_device(const std::string& saved_on, std::optional<c10::Device> wanted);
+
+/// The memory of tensors that are being loaded. Fill buffer(), then deliver(), then take views.
+class Allocation {
+ public:
+  Allocation(std::uint64_t size, c10::Device device);
+
+  MutableBuffer buffer() const;
+  void deliver();
+  /// Throws FormatError if this PyTorch lacks the dtype.
+  Value view(const Layout& layout, bool requires_grad = false) const;
+
+ private:
+  c10::Device device_;
+  Value bytes_;
+};
+
+// Loading in place.
+
+/// The target's memory, if the saved bytes can go straight into it.
+std::optional<MutableBuffer> destination(const at::Tensor& target, const Layout& saved);
+/// Tells autograd that the tensor was written to behind its back.
+void bump_version(const at::Tensor& tensor);
+/// Where the target is expanded, the source must be too.
+void overwrite(const at::Tensor& target, const at::Tensor& source);
+
+}  // namespace tensorcas::libtorch
