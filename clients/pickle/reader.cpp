@@ -38,7 +38,9 @@ class Machine {
   explicit Machine(ByteSpan input) : input_(input) {}
 
   Document run() && {
-    if (input_.empty() || next_opcode() != Opcode::kProto) refuse("a protocol below 2");
+    if (input_.empty() || next_opcode() != Opcode::kProto) {
+      throw FormatError("the data is not a pickle, or is one of a protocol below 2");
+    }
     step(Opcode::kProto);
     for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
       step(opcode);

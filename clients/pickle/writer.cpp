@@ -44,8 +44,9 @@ Writer& Writer::number(double value) {
 }
 
 Writer& Writer::text(std::string_view value) {
-  if (!is_decodable(value))
+  if (!is_decodable(value)) {
     throw InvalidArgumentError("the text " + quote(value) + " is not UTF-8");
+  }
   return put_sized(Opcode::kShortBinUnicode, Opcode::kBinUnicode8, std::as_bytes(std::span(value)));
 }
 

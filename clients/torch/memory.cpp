@@ -83,8 +83,12 @@ Hooks with_caching_allocator(Hooks hooks) {
   // The stream is always the device's current one, which is what PyTorch allocates for.
   hooks.allocate = [](std::uint64_t size, Device device, Stream /*stream*/) {
     const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
-    const auto owner = std::make_shared<at::Tensor>(new_bytes(size, gpu));
-    return std::shared_ptr<void>(owner, owner->mutable_data_ptr());
+    try {
+      const auto owner = std::make_shared<at::Tensor>(new_bytes(size, gpu));
+      return std::shared_ptr<void>(owner, owner->mutable_data_ptr());
+    } catch (const c10::OutOfMemoryError&) {
+      return std::shared_ptr<void>();
+    }
   };
   return hooks;
 }

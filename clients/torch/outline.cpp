@@ -41,7 +41,12 @@ Ref nest_by_key(const std::vector<Entry>& entries, pickle::Document& document) {
 
 pickle::Document read_structure(Snapshot& snapshot) {
   if (const Bytes structure = snapshot.structure(); !structure.empty()) {
-    return pickle::read(structure);
+    try {
+      return pickle::read(structure);
+    } catch (Error& error) {
+      error.add_context("cannot read the structure of " + quote(snapshot.record().name.text));
+      throw;
+    }
   }
   pickle::Document document;
   document.root = nest_by_key(snapshot.entries(), document);
@@ -72,10 +77,15 @@ Ref unwrap(Ref object) {
 }
 
 const pickle::Dict* dict_in(Ref object) {
-  const auto* call = as<pickle::Call>(object);
-  const std::string name = class_of(object);
-  if (call != nullptr && (name == "collections.OrderedDict" || name == "collections.defaultdict")) {
-    return &call->assigned;
+  if (const auto* call = as<pickle::Call>(object)) {
+    // Any argument but a defaultdict's factory would hold more items.
+    const std::string name = class_of(object);
+    const auto* tuple = as<pickle::Tuple>(call->arguments);  // Null if it closed a cycle.
+    const std::size_t arguments = tuple != nullptr ? tuple->elements.size() : SIZE_MAX;
+    if ((name == "collections.OrderedDict" && arguments == 0) ||
+        (name == "collections.defaultdict" && arguments <= 1)) {
+      return &call->assigned;
+    }
   }
   return as<pickle::Dict>(unwrap(object));
 }
@@ -112,7 +122,7 @@ const std::string* kind_of(const pickle::PersistentId& persistent) {
   return as<std::string>(tuple->elements[0]);
 }
 
-std::optional<TensorId> tensor_in(Ref object, std::size_t entry_count) {
+std::optional<TensorId> tensor_in(Ref object, std::size_t entry_count, const std::string& name) {
   const auto* persistent = as<pickle::PersistentId>(object);
   if (persistent == nullptr) return std::nullopt;
   const auto* entry = as<std::int64_t>(persistent->id);
@@ -124,7 +134,7 @@ std::optional<TensorId> tensor_in(Ref object, std::size_t entry_count) {
     requires_grad = as<bool>(fields[2]);
   }
   if (entry == nullptr || *entry < 0 || std::cmp_greater_equal(*entry, entry_count)) {
-    throw CorruptError("a snapshot is damaged: it refers to a tensor that it lacks");
+    throw CorruptError(quote(name) + " is damaged: it refers to a tensor that it lacks");
   }
   return TensorId{static_cast<std::size_t>(*entry), requires_grad != nullptr && *requires_grad};
 }
@@ -148,7 +158,9 @@ struct Builder {
     if (const auto* number = as<double>(object)) return *number;
     if (const auto* text = as<std::string>(object)) return *text;
     if (const auto* bytes = as<Bytes>(object)) return *bytes;
-    if (const std::optional<TensorId> id = tensor_in(object, entry_count)) return tensor_for(*id);
+    if (const std::optional<TensorId> id = tensor_in(object, entry_count, name)) {
+      return tensor_for(*id);
+    }
 
     const pickle::Dict* dict = dict_in(object);
     if (dict == nullptr && elements_in(object) == nullptr) refuse(describe_foreign(object));
@@ -159,8 +171,9 @@ struct Builder {
       path.pop_back();
     }
     if (dict != nullptr) {
-      if (items.size() < dict->items.size())
+      if (items.size() < dict->items.size()) {
         refuse("has a key that is neither text nor an integer");
+      }
       return items;
     }
     List elements;
@@ -215,7 +228,7 @@ std::vector<std::pair<Key, std::optional<TensorId>>> Outline::members() const {
   }
   std::vector<std::pair<Key, std::optional<TensorId>>> members;
   for (const auto& [key, child] : children_of(document_.root)) {
-    members.emplace_back(key, tensor_in(child, entry_count_));
+    members.emplace_back(key, tensor_in(child, entry_count_, name_));
   }
   return members;
 }

@@ -42,6 +42,7 @@ int main(int argc, char** argv) try {
     std::cout << "resumed from " << *name << std::endl;
   }
 
+  std::optional<tensorcas::PendingSave> pending;
   while (step < steps) {
     const torch::Tensor x = torch::randn({64, 16}, device);
     const torch::Tensor loss = torch::mse_loss(model.forward(x), x.sin().sum(1, true));
@@ -50,12 +51,13 @@ int main(int argc, char** argv) try {
     optimizer.step();
 
     if (++step % 50 == 0) {
-      libtorch::save_async(store, "run/step-" + std::to_string(step),
-                           libtorch::Dict{{"model", libtorch::state_dict(model)},
-                                          {"optimizer", libtorch::state_dict(optimizer)},
-                                          {"rng", libtorch::rng_state(device)},
-                                          {"step", step}});
+      if (pending) pending->get();  // So a crash loses at most one checkpoint.
       store.prune("run/", {.keep_last = 2});
+      const libtorch::Dict checkpoint = {{"model", libtorch::state_dict(model)},
+                                         {"optimizer", libtorch::state_dict(optimizer)},
+                                         {"rng", libtorch::rng_state(device)},
+                                         {"step", step}};
+      pending = libtorch::save_async(store, "run/step-" + std::to_string(step), checkpoint);
       std::cout << "step " << step << ": loss " << loss.item<float>() << std::endl;
     }
   }

@@ -2,7 +2,7 @@
 
 // Checkpoints for libtorch programs, in the form that the Python package reads and writes. Link
 // tensorcas::torch. Work on a CUDA tensor is ordered on its device's current stream. PyTorch's own
-// failures, such as running out of GPU memory, arrive as c10::Error.
+// failures, such as having no GPU memory for a loaded tensor, arrive as c10::Error.
 
 #include <c10/core/Device.h>
 
@@ -48,7 +48,8 @@ struct LoadIntoResult {
 SaveResult save(const Store& store, const std::string& name, const Value& value,
                 const SaveOptions& options = {});
 
-/// Store::save_async for a value: once it returns, training may go on and change the tensors.
+/// Store::save_async for a value: once it returns, training may go on and change the tensors, which
+/// on a GPU means by work on the stream that was current.
 PendingSave save_async(const Store& store, const std::string& name, const Value& value,
                        const SaveOptions& options = {});
 

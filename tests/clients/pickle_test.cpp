@@ -181,8 +181,9 @@ TEST(Pickles, ThatAreWrittenReadBack) {
   Writer out;
   out.begin().text("plain").begin().none().boolean(true).number(-2.5).bytes(Bytes(300)).end_tuple();
   out.text(std::string(256, 'k')).begin();
-  for (const std::int64_t integer : {0L, 255L, 256L, -1L, 1L << 31, -(1L << 31)})
+  for (const std::int64_t integer : {0L, 255L, 256L, -1L, 1L << 31, -(1L << 31)}) {
     out.integer(integer);
+  }
   out.integer(std::numeric_limits<std::int64_t>::min()).as_persistent_id().end_list().end_dict();
   EXPECT_EQ(Printer{}(read(out.finish()).root),
             "{'plain': (None, True, -2.500000, <300>), '" + std::string(256, 'k') +

@@ -8,6 +8,7 @@
 
 #include <cstdlib>
 
+#include "clients/torch/memory.h"
 #include "tests/clients/trainer.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -157,6 +158,40 @@ TEST_F(Libtorch, SavesRefuseWhatTheyCannotStoreByItsKey) {
   for (int i = 0; i < 1000; ++i) deep = List{deep};
   EXPECT_ERROR(save(deep), LimitError, "flatter");
   EXPECT_THAT(store_.names(), IsEmpty());
+}
+
+TEST_F(Libtorch, SavesPassOnTheirParentAndMeta) {
+  const at::Tensor weights = at::randn({1 << 16});
+  const auto nudge_and_save = [&](const char* name, const SaveOptions& options) {
+    weights.view(at::kInt).add_(1);
+    return libtorch::save_async(store_, name, weights, options).get().stored_bytes;
+  };
+  const std::uint64_t whole = nudge_and_save("base/0", {});
+  EXPECT_LT(nudge_and_save("other/0", {.meta = R"({"loss":1.5})", .parent = "base/0"}), whole / 2);
+  EXPECT_TRUE(same(libtorch::load(store_, "other/0").tensor(), weights));
+  EXPECT_GT(nudge_and_save("base/1", {.parent = ""}), whole / 2);
+  EXPECT_EQ(store_.info("other/0").record.meta, R"({"loss":1.5})");
+
+  const Bytes structure(1);
+  EXPECT_ERROR(libtorch::save(store_, "a", 1, {.structure = structure}), InvalidArgumentError,
+               "leave SaveOptions::structure empty");
+}
+
+TEST_F(Libtorch, StructuresThatAreDamagedAreRefusedByName) {
+  const auto load = [&](std::string_view pickle) {
+    store_.save("a", {}, {.structure = std::as_bytes(std::span(pickle))});
+    libtorch::load(store_, "a");
+  };
+  EXPECT_ERROR(load("\x80\x04K\x01Q."), CorruptError, "'a' is damaged: it refers to a tensor");
+  EXPECT_ERROR(load("\x80\x04]"), CorruptError, "structure of 'a': a pickle is malformed");
+  EXPECT_ERROR(load("{}"), FormatError, "structure of 'a': the data is not a pickle");
+  EXPECT_ERROR(load("\x80\x04"
+                    "cos\nabort\n)R."),
+               FormatError, "needs 'os.abort'");
+  // Python would take the items from the argument, so an empty dict would be a wrong answer.
+  EXPECT_ERROR(load("\x80\x04"
+                    "ccollections\nOrderedDict\n(K\x01K\x02\x86l\x85R."),
+               FormatError, "needs 'collections.OrderedDict'");
 }
 
 TEST_F(Libtorch, LoadsTakeAKeyAndADevice) {
@@ -316,6 +351,23 @@ TEST_F(Cuda, TensorsReturnToTheirDeviceOrGoWhereTheyAreSent) {
   EXPECT_TRUE(loaded[0].tensor().is_alias_of(loaded[1].tensor()));
   EXPECT_TRUE(same(round_trip(value, {.device = c10::kCPU})[0], value[2]));
   EXPECT_TRUE(same(round_trip(value, {.device = c10::kCUDA})[2], value[0]));
+}
+
+TEST_F(Cuda, ScratchMemoryIsNullWhenThereIsTooLittle) {
+  const Hooks hooks = libtorch::with_caching_allocator({});
+  EXPECT_EQ(hooks.allocate(std::uint64_t{1} << 44, Device::cuda(0), {}), nullptr);
+  EXPECT_NE(hooks.allocate(kMiB, Device::cuda(0), {}), nullptr);
+}
+
+TEST_F(Cuda, TensorsMayBeFreedWhileTheirSaveIsStagedOnTheDevice) {
+  const Store store(folder_, {.device_budget = 256 * kMiB});
+  at::Tensor tensor = at::randn({1 << 24}, gpu_);
+  const at::Tensor expected = tensor.clone();
+  const PendingSave pending = libtorch::save_async(store, "a", tensor);
+  tensor.reset();
+  tensor = at::zeros({1 << 24}, gpu_);  // The caching allocator hands out the same memory.
+  pending.get();
+  EXPECT_TRUE(same(libtorch::load(store, "a").tensor(), expected));
 }
 
 TEST_F(Cuda, SavesAndLoadsAreOrderedOnTheCurrentStream) {

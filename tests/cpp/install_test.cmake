@@ -16,8 +16,8 @@ if(NOT TENSORCAS_TORCH)
   return()
 endif()
 
-function(train store output)
-  execute_process(COMMAND ${work}/build/train ${work}/${store} 600 OUTPUT_VARIABLE printed
+function(train store steps output)
+  execute_process(COMMAND ${work}/build/train ${work}/${store} ${steps} OUTPUT_VARIABLE printed
                   COMMAND_ERROR_IS_FATAL ANY)
   set(${output} "${printed}" PARENT_SCOPE)
 endfunction()
@@ -31,9 +31,17 @@ if(NOT result MATCHES "SIGPIPE")
   message(FATAL_ERROR "the trainer was to be killed, but ended with: ${result}")
 endif()
 
-train(broken resumed)
-train(unbroken unbroken)
-string(REGEX MATCH "step 600: .*the model is [0-9a-f]+" ending "${unbroken}")
+# How far it got depends on the scheduler.
+execute_process(COMMAND ${work}/prefix/bin/tensorcas ls ${work}/broken OUTPUT_VARIABLE listing
+                COMMAND_ERROR_IS_FATAL ANY)
+if(NOT listing MATCHES "run/step-([0-9]+)")
+  message(FATAL_ERROR "the killed trainer left no checkpoint:\n${listing}")
+endif()
+math(EXPR steps "${CMAKE_MATCH_1} + 300")
+
+train(broken ${steps} resumed)
+train(unbroken ${steps} unbroken)
+string(REGEX MATCH "step ${steps}: .*the model is [0-9a-f]+" ending "${unbroken}")
 string(FIND "${resumed}" "${ending}" position)
 if(NOT ending OR position EQUAL -1 OR NOT resumed MATCHES "^resumed from run/step-")
   message(FATAL_ERROR "the resumed run printed\n${resumed}\nand the unbroken one\n${unbroken}")

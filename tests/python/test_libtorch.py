@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import os
 import subprocess
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import pytest
 import torch
 from torch import nn
 
-PEER = Path(__file__).parents[2] / "build/release/tests/clients/torch_peer"
+RELEASE_PEER = Path(__file__).parents[2] / "build/release/tests/clients/torch_peer"
+PEER = os.environ.get("TENSORCAS_TORCH_PEER") or (RELEASE_PEER if RELEASE_PEER.exists() else None)
 
-pytestmark = pytest.mark.skipif(not PEER.exists(), reason="`make test-cpp` builds the C++ side")
+pytestmark = pytest.mark.skipif(PEER is None, reason="`make test-cpp` builds the C++ side")
 
 TUNED = {
     "SGD": {"lr": 0.01, "momentum": 0.9, "nesterov": True},
@@ -114,8 +116,8 @@ def test_cpp_lays_out_a_checkpoint_as_python_does(store, peer, optimizer):
     assert outline(theirs) == outline(ours)
 
 
-def test_values_survive_a_trip_through_cpp(store, peer):
-    base = torch.arange(12.0).reshape(3, 4)
+def test_values_survive_a_trip_through_cpp(store, peer, device):
+    base = torch.arange(12.0, device=device).reshape(3, 4)
     plain = {"atoms": (None, True, -(2**63), 1e300, "é" * 200, b"\xff"), 7: [[], {}, ()]}
     wrapped = [collections.Counter("aab"), collections.defaultdict(list, a=[1]), base.shape]
     tensors = [
