@@ -3,11 +3,12 @@ if(NOT TARGET tensorcas::libtorch)
                       "folder, or Python_EXECUTABLE to a Python that has PyTorch")
 endif()
 
-# PyTorch's headers are slow to compile, so only memory.cpp and state_dict.cpp include its tensors.
 add_library(tensorcas_torch STATIC load.cpp load_into.cpp memory.cpp outline.cpp save.cpp
                                    state_dict.cpp value.cpp $<TARGET_OBJECTS:tensorcas_pickle>)
 add_library(tensorcas::torch ALIAS tensorcas_torch)
-set_target_properties(tensorcas_torch PROPERTIES EXPORT_NAME torch)
+# Most of the time to compile it goes to PyTorch's headers, which a unity build reads once.
+set_target_properties(tensorcas_torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON
+                                                 UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(tensorcas_torch PUBLIC tensorcas_core tensorcas::libtorch
                                       PRIVATE $<BUILD_INTERFACE:tensorcas_settings>)
 # The core moves the bytes. This code runs once for each tensor.
