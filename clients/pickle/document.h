@@ -3,7 +3,7 @@
 // A pickle as inert data. What Python would import or call is only recorded.
 
 #include <cstdint>
-#include <deque>
+#include <forward_list>
 #include <string>
 #include <utility>
 #include <variant>
@@ -88,13 +88,13 @@ class Document {
 
   template <class T>
   Object* add(T data) {
-    return &objects_.emplace_back(Object{std::move(data)});
+    return &objects_.emplace_front(Object{std::move(data)});
   }
 
   Ref root = nullptr;
 
  private:
-  std::deque<Object> objects_;
+  std::forward_list<Object> objects_;
 };
 
 }  // namespace tensorcas::pickle

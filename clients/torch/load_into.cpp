@@ -126,7 +126,7 @@ LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn:
     const Allocation copy(layout.extent(), c10::kCPU);
     const StorageRead read{source->storage, std::exchange(layout.offset, 0), copy.buffer()};
     snapshot.reader().read({&read, 1});
-    overwrite(target.tensor(), copy.view(layout).tensor());
+    overwrite(target.tensor(), copy.view(layout));
   }
   return keys;
 }

@@ -43,10 +43,6 @@ int count_devices(c10::DeviceType type) {
 
 }  // namespace
 
-Value::Value(const at::Tensor& tensor) {
-  if (tensor.defined()) *this = {Kind::kTensor, tensor};
-}
-
 const char* obstacle(const at::Tensor& tensor) {
   if (tensor.is_nested()) return "is a nested tensor; use the list that unbind() returns";
   if (tensor.layout() != at::kStrided) return "is a sparse or MKL-DNN tensor; use to_dense()";
@@ -69,10 +65,6 @@ Layout layout_of(const at::Tensor& tensor) {
           tensor.is_conj(),
           tensor.is_neg()};
 }
-
-bool requires_grad(const at::Tensor& tensor) { return tensor.requires_grad(); }
-
-const void* identity_of(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl(); }
 
 bool is_present(c10::Device device) {
   return device.is_cpu() || std::max<int>(device.index(), 0) < count_devices(device.type());
@@ -98,7 +90,7 @@ TensorToSave Sources::describe(KeyPath key, const at::Tensor& tensor) {
   if (!is_reachable(tensor.device())) {
     const auto [copy, is_new] = host_copies_.try_emplace(storage.unsafeGetStorageImpl());
     if (is_new) copy->second = new_bytes(0, tensor.device()).set_(storage).cpu();
-    storage = copy->second.tensor().storage();
+    storage = copy->second.storage();
   }
   return {std::move(key),
           {layout_of(tensor), buffer_on(storage.device(), storage.data(), storage.nbytes())},
@@ -126,21 +118,20 @@ Allocation::Allocation(std::uint64_t size, c10::Device device)
     : device_(device), bytes_(new_bytes(size, is_reachable(device) ? device : c10::kCPU)) {}
 
 MutableBuffer Allocation::buffer() const {
-  const at::Tensor& bytes = bytes_.tensor();
-  return buffer_on(bytes.device(), bytes.mutable_data_ptr(), bytes.nbytes());
+  return buffer_on(bytes_.device(), bytes_.mutable_data_ptr(), bytes_.nbytes());
 }
 
 void Allocation::deliver() {
-  if (!is_reachable(device_)) bytes_ = bytes_.tensor().to(device_);
+  if (!is_reachable(device_)) bytes_ = bytes_.to(device_);
 }
 
-Value Allocation::view(const Layout& layout, bool requires_grad) const {
-  at::Tensor bytes = bytes_.tensor();
+at::Tensor Allocation::view(const Layout& layout, bool requires_grad) const {
+  at::Tensor bytes = bytes_;
   auto offset = static_cast<std::int64_t>(layout.offset);
   if (offset % layout.dtype.size != 0) {  // PyTorch counts offsets in whole elements.
     bytes = bytes.slice(0, std::exchange(offset, 0)).clone();
   }
-  const at::Tensor tensor = at::empty({0}, bytes.options().dtype(scalar_type_of(layout.dtype)));
+  at::Tensor tensor = at::empty({0}, bytes.options().dtype(scalar_type_of(layout.dtype)));
   tensor.set_(bytes.storage(), offset / layout.dtype.size, layout.shape, layout.strides);
   tensor._set_conj(layout.conjugated);
   tensor._set_neg(layout.negated);

@@ -15,9 +15,6 @@ namespace tensorcas::libtorch {
 const char* obstacle(const at::Tensor& tensor);
 
 Layout layout_of(const at::Tensor& tensor);
-bool requires_grad(const at::Tensor& tensor);
-/// Equal for handles on one tensor, and not for its views.
-const void* identity_of(const at::Tensor& tensor);
 
 /// Whether PyTorch can use the device in this process.
 bool is_present(c10::Device device);
@@ -32,7 +29,7 @@ class Sources {
   TensorToSave describe(KeyPath key, const at::Tensor& tensor);
 
  private:
-  std::map<const void*, Value> host_copies_;  ///< By storage, so that sharing survives.
+  std::map<const void*, at::Tensor> host_copies_;  ///< By storage, so that sharing survives.
 };
 
 // Loading.
@@ -48,11 +45,11 @@ class Allocation {
   MutableBuffer buffer() const;
   void deliver();
   /// Throws FormatError if this PyTorch lacks the dtype.
-  Value view(const Layout& layout, bool requires_grad = false) const;
+  at::Tensor view(const Layout& layout, bool requires_grad = false) const;
 
  private:
   c10::Device device_;
-  Value bytes_;
+  at::Tensor bytes_;
 };
 
 // Loading in place.

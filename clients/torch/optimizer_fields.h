@@ -127,8 +127,9 @@ struct LbfgsFields {
   static void of_group(Options& options, auto& field) {
     field("lr", options.lr());
     field("max_iter", options.max_iter());
-    if (!options.max_eval()) options.max_eval(options.max_iter() * 5 / 4);
-    field("max_eval", *options.max_eval());
+    std::int64_t max_eval = options.max_eval().value_or(options.max_iter() * 5 / 4);
+    field("max_eval", max_eval);
+    options.max_eval(max_eval);
     field("tolerance_grad", options.tolerance_grad());
     field("tolerance_change", options.tolerance_change());
     field("history_size", options.history_size());

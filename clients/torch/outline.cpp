@@ -30,8 +30,8 @@ Ref nest_by_key(const std::vector<Entry>& entries, pickle::Document& document) {
       if (child == nullptr) {
         child = is_last ? document.add(pickle::PersistentId{document.add(entry)})
                         : document.add(pickle::Dict{});
-        dict->items.emplace_back(std::visit([&](auto part) { return document.add(part); }, key),
-                                 child);
+        dict->items.emplace_back(
+            std::visit([&](const auto& part) { return document.add(part); }, key), child);
       }
       parent = child;
     }

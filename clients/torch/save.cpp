@@ -80,9 +80,10 @@ class Encoded {
       throw InvalidArgumentError(std::string("it ") + problem);
     }
     const std::int64_t entry =
-        first_entries_.try_emplace(identity_of(tensor), std::ssize(tensors_)).first->second;
+        first_entries_.try_emplace(tensor.unsafeGetTensorImpl(), std::ssize(tensors_))
+            .first->second;
     tensors_.push_back(sources_.describe(path_, tensor));
-    if (!requires_grad(tensor)) return pickle_.integer(entry);
+    if (!tensor.requires_grad()) return pickle_.integer(entry);
 
     pickle_.begin().text("tensor").integer(entry).boolean(true);
     pickle_.begin().text("global").text("torch").text("Tensor").end_tuple().as_persistent_id();

@@ -16,6 +16,10 @@ std::string describe(Value::Kind kind) {
 
 }  // namespace
 
+Value::Value(const at::Tensor& tensor) {
+  if (tensor.defined()) *this = {Kind::kTensor, tensor};
+}
+
 Value::Value(List elements) : Value(Kind::kList, std::move(elements)) {}
 
 Value::Value(Dict items) : Value(Kind::kDict, std::move(items)) {

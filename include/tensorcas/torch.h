@@ -4,8 +4,6 @@
 // tensorcas::torch. Work on a CUDA tensor is ordered on its device's current stream. PyTorch's own
 // failures, such as having no GPU memory for a loaded tensor, arrive as c10::Error.
 
-#include <c10/core/Device.h>
-
 #include <optional>
 #include <string>
 #include <vector>

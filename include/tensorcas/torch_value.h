@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <concepts>
 #include <cstdint>
 #include <memory>
@@ -9,10 +11,6 @@
 #include <vector>
 
 #include "tensorcas/tensor.h"
-
-namespace at {
-class Tensor;
-}
 
 namespace tensorcas::libtorch {
 
@@ -31,7 +29,7 @@ using Dict = std::vector<std::pair<Key, Value>>;
 /// cheap to copy, and refers to its tensors without copying their elements.
 class Value {
  public:
-  enum class Kind {
+  enum class Kind : std::uint8_t {
     kNone,
     kBoolean,
     kInteger,

@@ -8,20 +8,14 @@ if(NOT TENSORCAS_TORCH)
   return()
 endif()
 
-add_library(torch_trainer OBJECT trainer.cpp)
-target_link_libraries(torch_trainer PUBLIC tensorcas::torch tensorcas_settings)
-
-# Loading libtorch takes longer than the tests do, so one process runs them all. The Cuda suite
-# needs a GPU.
-add_executable(torch_tests torch_test.cpp)
-target_link_libraries(torch_tests PRIVATE torch_trainer test_support)
+# PyTorch's headers cost more than the tests' code, and loading it more than running them. So they
+# are one translation unit, and run in one process. The Cuda suite needs a GPU.
+add_executable(torch_tests torch_main.cpp torch_test.cpp trainer.cpp)
+target_link_libraries(torch_tests PRIVATE tensorcas::torch test_support)
+set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME Libtorch.OnTheCpu COMMAND torch_tests --gtest_filter=-Cuda.*)
 add_test(NAME hardware.Libtorch.OnAGpu COMMAND torch_tests --gtest_filter=Cuda.*)
 set_tests_properties(hardware.Libtorch.OnAGpu PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
-
-# The C++ side of tests/python/test_libtorch.py.
-add_executable(torch_peer torch_peer.cpp)
-target_link_libraries(torch_peer PRIVATE torch_trainer)
 
 # Gives clang-tidy the example's flags. The install test is what builds it.
 add_library(train_example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/train.cpp)

@@ -159,6 +159,7 @@ TEST(Pickles, ThatAreMalformedSayHow) {
 TEST(Pickles, ThatAreTruncatedOrMutatedThrowOrCanBeWalked) {
   std::mt19937 random(1);
   int readable = 0;
+  int refused = 0;
   for (const std::string& sample : {kProtocol2, kProtocol5, kInstances, kTupleInItself}) {
     for (std::size_t size = 0; size < sample.size(); ++size) {
       EXPECT_THROW(parse(sample.substr(0, size)), Error);
@@ -171,10 +172,12 @@ TEST(Pickles, ThatAreTruncatedOrMutatedThrowOrCanBeWalked) {
       try {
         readable += show(mutant).empty() ? 0 : 1;
       } catch (const Error&) {
+        ++refused;
       }
     }
   }
   EXPECT_GT(readable, 500);
+  EXPECT_GT(refused, 500);
 }
 
 TEST(Pickles, ThatAreWrittenReadBack) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Modules and optimizers for tests, without their headers, which are slow to compile.
+// Modules and optimizers for tests.
 
 #include <memory>
 #include <string>

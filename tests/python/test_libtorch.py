@@ -11,10 +11,10 @@ import pytest
 import torch
 from torch import nn
 
-RELEASE_PEER = Path(__file__).parents[2] / "build/release/tests/clients/torch_peer"
-PEER = os.environ.get("TENSORCAS_TORCH_PEER") or (RELEASE_PEER if RELEASE_PEER.exists() else None)
+BUILT = Path(__file__).parents[2] / "build/release/tests/clients/torch_tests"
+PROGRAM = os.environ.get("TENSORCAS_TORCH_TESTS") or (BUILT if BUILT.exists() else None)
 
-pytestmark = pytest.mark.skipif(PEER is None, reason="`make test-cpp` builds the C++ side")
+pytestmark = pytest.mark.skipif(PROGRAM is None, reason="`make test-cpp` builds the C++ side")
 
 TUNED = {
     "SGD": {"lr": 0.01, "momentum": 0.9, "nesterov": True},
@@ -75,7 +75,7 @@ def peer(folder):
     """Runs the C++ program, and returns its error, if it has one."""
 
     def run(*words):
-        command = [PEER, folder, *words]
+        command = [PROGRAM, "peer", folder, *words]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
         assert result.returncode == (1 if result.stderr else 0), result.stderr
         return result.stderr
