@@ -14,6 +14,8 @@ add_executable(torch_tests torch_main.cpp torch_test.cpp trainer.cpp)
 target_link_libraries(torch_tests PRIVATE tensorcas::torch test_support)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME Libtorch.OnTheCpu COMMAND torch_tests --gtest_filter=-Cuda.*)
+# OpenMP's threads spin, which is slow while other tests have the cores.
+set_tests_properties(Libtorch.OnTheCpu PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
 add_test(NAME hardware.Libtorch.OnAGpu COMMAND torch_tests --gtest_filter=Cuda.*)
 set_tests_properties(hardware.Libtorch.OnAGpu PROPERTIES SKIP_REGULAR_EXPRESSION "there is no GPU")
 

@@ -16,6 +16,8 @@ if(NOT TENSORCAS_TORCH)
   return()
 endif()
 
+set(ENV{OMP_NUM_THREADS} 1)
+
 function(train store steps output)
   execute_process(COMMAND ${work}/build/train ${work}/${store} ${steps} OUTPUT_VARIABLE printed
                   COMMAND_ERROR_IS_FATAL ANY)
