@@ -112,8 +112,9 @@ void ObjectWriter::add(const EncodedObject& object) {
 
 /// The log knows one of this transaction's packs only if gc took it for abandoned.
 bool ObjectWriter::may_add(const PackRef& pack) {
-  return !catalog_.query([&](Index& index) { return index.pack(pack.id); }) &&
-         is_intact(*repository_.backend, pack);
+  if (catalog_.query([&](Index& index) { return index.pack(pack.id); })) return false;
+  const auto file = repository_.backend->open(pack_file(pack.id));
+  return file && file->size() == pack.size;
 }
 
 }  // namespace tensorcas

@@ -28,6 +28,29 @@ std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
   return checksum(table, WireReader(id, "a pack's name").get<std::uint64_t>());
 }
 
+Bytes read_table_bytes(Backend& backend, const PackRef& pack) {
+  const std::string name = pack_file(pack.id);
+  const auto file = backend.open(name);
+  if (!file) throw CorruptError(name + " is missing");
+
+  Trailer trailer{};
+  if (file->size() != pack.size || pack.size < sizeof trailer) {
+    throw CorruptError(name + " does not have the size that was written");
+  }
+  const std::uint64_t table_end = pack.size - sizeof trailer;
+  file->read(table_end, std::as_writable_bytes(std::span(&trailer, 1)));
+  if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
+    throw CorruptError("the end of " + name + " is damaged");
+  }
+
+  Bytes table(trailer.table_size);
+  file->read(table_end - table.size(), table);
+  if (table_checksum(pack.id, table) != trailer.table_checksum) {
+    throw CorruptError("the table of " + name + " is damaged");
+  }
+  return table;
+}
+
 }  // namespace
 
 void put_slot(WireWriter& out, const Slot& slot) {
@@ -75,27 +98,20 @@ Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }
 
+bool is_intact(Backend& backend, const PackRef& pack) {
+  try {
+    read_table_bytes(backend, pack);
+    return true;
+  } catch (const CorruptError&) {
+    return false;
+  }
+}
+
 std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
   const std::string name = pack_file(pack.id);
-  const auto file = backend.open(name);
-  if (!file) throw CorruptError(name + " is missing");
-
-  Trailer trailer{};
-  if (file->size() != pack.size || pack.size < sizeof trailer) {
-    throw CorruptError(name + " does not have the size that was written");
-  }
-  const std::uint64_t table_end = pack.size - sizeof trailer;
-  file->read(table_end, std::as_writable_bytes(std::span(&trailer, 1)));
-  if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
-    throw CorruptError("the end of " + name + " is damaged");
-  }
-
-  const std::uint64_t objects_end = table_end - trailer.table_size;
-  Bytes table(trailer.table_size);
-  file->read(objects_end, table);
+  const Bytes table = read_table_bytes(backend, pack);
+  const std::uint64_t objects_end = pack.size - sizeof(Trailer) - table.size();
   WireReader in(table, name.c_str());
-  in.expect(table_checksum(pack.id, table) == trailer.table_checksum, "its table's checksum fails");
-
   std::vector<PackEntry> entries;
   entries.reserve(table.size() / kPlainRowSize);
   while (!in.at_end()) {

@@ -91,6 +91,9 @@ std::uint64_t object_checksum(const Address& address, ByteSpan decoded);
 /// What follows the last object of a pack.
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries);
 
+/// Whether the file is there, with the size and the table that were written.
+bool is_intact(Backend& backend, const PackRef& pack);
+
 /// Throws CorruptError if the file is missing, has another size, or its table is damaged.
 std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack);
 

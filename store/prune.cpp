@@ -51,7 +51,10 @@ PruneResult plan(Catalog& catalog, const std::string& prefix, const PruneOptions
   const std::vector<NameRecord> records = catalog.names(kSnapshots, prefix);
   std::vector<bool> kept(records.size());
   if (options.keep_best.count > 0) {
-    for (const std::size_t i : best_of(records, options.keep_best)) kept[i] = true;
+    const std::vector<std::size_t> best = best_of(records, options.keep_best);
+    for (const std::size_t i : best) kept[i] = true;
+    if (best.empty() && options.keep_last == 0)
+      kept.flip();  // No loss is known yet, or all are NaN.
   }
   PruneResult result;
   for (std::size_t i = records.size(); i-- > 0;) {

@@ -93,9 +93,4 @@ bool Reliance::count_again(std::span<const Address> addresses, bool as_bases) {
   return true;
 }
 
-bool is_intact(Backend& backend, const PackRef& pack) {
-  const auto file = backend.open(pack_file(pack.id));
-  return file && file->size() == pack.size;
-}
-
 }  // namespace tensorcas

@@ -54,7 +54,4 @@ class Reliance {
   std::vector<Address> bases_;
 };
 
-/// Whether the file is there, with the size that was written.
-bool is_intact(Backend& backend, const PackRef& pack);
-
 }  // namespace tensorcas

@@ -30,6 +30,24 @@ struct Background {
   Capture capture;
 };
 
+/// Marks a thread that is inside save_async. Its hooks may run a signal handler that saves too.
+class Staging {
+ public:
+  Staging() { active = true; }
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging() { active = false; }
+
+  static inline thread_local bool active = false;
+};
+
+PendingSave finished(const SaveResult& result) {
+  const auto outcome = std::make_shared<SaveOutcome>();
+  outcome->result = result;
+  outcome->done = true;
+  return PendingSave(outcome);
+}
+
 }  // namespace
 
 SaveResult Store::save(const std::string& name, std::span<const TensorToSave> tensors,
@@ -49,6 +67,10 @@ SaveResult Store::save(const std::string& name, std::span<const TensorToSave> te
 
 PendingSave Store::save_async(const std::string& name, std::span<const TensorToSave> tensors,
                               const SaveOptions& options) const {
+  // It would otherwise wait for budgets that the interrupted call holds.
+  if (Staging::active) return finished(this->save(name, tensors, options));
+  const Staging staging;
+
   const auto save = std::make_shared<Background>(SnapshotWriter(ready(), name, tensors, options));
   SaveQueue& queue = repository_->queue();
   check_parent(*repository_, queue, options);

@@ -91,6 +91,10 @@ TensorToSave Sources::describe(KeyPath key, const at::Tensor& tensor) {
     const auto [copy, is_new] = host_copies_.try_emplace(storage.unsafeGetStorageImpl());
     if (is_new) copy->second = new_bytes(0, tensor.device()).set_(storage).cpu();
     storage = copy->second.storage();
+  } else if (tensor.is_cuda()) {
+    // Memory that came from another stream must not be reused while this one reads it.
+    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+    cuda.recordDataPtrOnStream(storage.data_ptr(), cuda.getStream(tensor.device()));
   }
   return {std::move(key),
           {layout_of(tensor), buffer_on(storage.device(), storage.data(), storage.nbytes())},

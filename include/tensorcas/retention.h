@@ -8,7 +8,8 @@
 
 namespace tensorcas {
 
-/// Ranks snapshots by a number in their meta. Those without one are not ranked.
+/// Ranks snapshots by a number in their meta. Those without one are not ranked. If none is, and
+/// `keep_last` is off, all stay.
 struct KeepBest {
   std::string key{};
   std::uint64_t count = 0;

@@ -5,13 +5,15 @@
 #include <atomic>
 #include <utility>
 
+#include "python/bindings/gil.h"
+
 namespace nb = nanobind;
 
 namespace tensorcas::python {
 namespace {
 
 void check_signals(std::uint64_t /*done*/, std::uint64_t /*total*/) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
@@ -24,7 +26,7 @@ std::atomic<Returned*> returned = nullptr;
 
 void give_back(nb::handle storage) {
   if (PyGILState_GetThisThreadState() != nullptr) {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     storage.dec_ref();
     return;
   }
@@ -35,7 +37,7 @@ void give_back(nb::handle storage) {
 
 /// The stream is always the device's current one, which is what PyTorch allocates for.
 std::shared_ptr<void> allocate(std::uint64_t bytes, Device device, Stream /*stream*/) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   release_returned_scratch();
   nb::object storage =
       nb::module_::import_("tensorcas._memory").attr("gpu_scratch")(bytes, device.ordinal());

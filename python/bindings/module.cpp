@@ -2,6 +2,7 @@
 
 #include "python/bindings/casters.h"
 #include "python/bindings/errors.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "tensorcas/display.h"
 
@@ -10,7 +11,7 @@ namespace nb = nanobind;
 namespace tensorcas::python {
 namespace {
 
-using NoGil = nb::call_guard<nb::gil_scoped_release>;
+using NoGil = nb::call_guard<WithoutGil>;
 using Positions = std::vector<std::size_t>;
 
 /// Lets Python close a snapshot's files while a traceback still refers to it.
@@ -37,7 +38,7 @@ void bind_snapshot(nb::module_& module) {
       .def("structure",
            [](OpenSnapshot& self) {
              const Bytes bytes = [&] {
-               const nb::gil_scoped_release no_gil;
+               const WithoutGil no_gil;
                return self->structure();
              }();
              return nb::bytes(bytes.data(), bytes.size());
@@ -58,7 +59,7 @@ void bind_snapshot(nb::module_& module) {
 void open_store(Store* self, const nb::bytes& path, bool readonly, bool compress, int threads,
                 std::uint64_t host_budget, std::uint64_t device_budget) {
   const std::string folder(path.c_str(), path.size());
-  const nb::gil_scoped_release no_gil;
+  const WithoutGil no_gil;
   new (self) Store(folder, {.readonly = readonly,
                             .compression = compress ? Compression::kAuto : Compression::kNone,
                             .threads = threads,
@@ -72,7 +73,7 @@ auto save(const Store& store, const std::string& name, const std::vector<TensorT
           const nb::bytes& structure, const std::string& meta,
           const std::optional<std::string>& parent) {
   const ByteSpan bytes(static_cast<const std::byte*>(structure.data()), structure.size());
-  const nb::gil_scoped_release no_gil;
+  const WithoutGil no_gil;
   return (store.*Save)(name, tensors, {meta, bytes, parent, python_hooks()});
 }
 

@@ -28,7 +28,7 @@ _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tens
 class Encoded:
     structure: bytes
     tensors: list[TensorToSave]
-    owners: object
+    owners: list[object]
     """Keeps alive the memory that `tensors` point at."""
 
 

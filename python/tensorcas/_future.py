@@ -55,7 +55,7 @@ class _Watchers:
     so that callbacks run, and it keeps the interpreter alive until then."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may save.
         self._queues: dict[str, deque[SaveFuture]] = {}
         self._finalizer: object = None
 
@@ -66,10 +66,10 @@ class _Watchers:
                 self._finalizer = multiprocessing.util.Finalize(
                     None, _core.finish_pending_saves, exitpriority=0
                 )
-            if path in self._queues:
+            first = deque([future])
+            if self._queues.setdefault(path, first) is not first:
                 self._queues[path].append(future)
                 return
-            self._queues[path] = deque([future])
             try:
                 threading.Thread(
                     target=self._run, args=(path,), name="tensorcas", daemon=False

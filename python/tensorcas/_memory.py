@@ -86,6 +86,12 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     return storage.data_ptr(), storage.nbytes(), device.index, stream
 
 
+def hold_for_current_stream(storage: torch.UntypedStorage) -> None:
+    """Keep memory that came from another stream from being reused while this one reads it."""
+    holder = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    holder.record_stream(torch.cuda.current_stream(storage.device))
+
+
 def gpu_scratch(nbytes: int, ordinal: int) -> torch.UntypedStorage | None:
     """Called by the core, so that staging memory comes from PyTorch's caching allocator."""
     try:

@@ -8,12 +8,15 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+import torch
+
 from . import _allowed, _core
 from ._arguments import KeepBest, Parent, best_rule, meta_json, parent_name, positive, text
 from ._encode import Encoded, encode
 from ._future import future_of
 from ._load import Loader, needs_trust
 from ._load_into import load_into
+from ._memory import hold_for_current_stream
 from ._outline import Key, Outline
 from ._placement import MapLocation
 from ._results import (
@@ -109,6 +112,9 @@ class Store:
         """
         options = meta_json(meta), parent_name(parent)
         encoded = _encode_checked(text("name", name), obj)
+        for owner in encoded.owners:
+            if isinstance(owner, torch.UntypedStorage) and owner.device.type == "cuda":
+                hold_for_current_stream(owner)
         pending = self._core.save_async(name, encoded.tensors, encoded.structure, *options)
         return future_of(pending, self.path)
 

@@ -27,7 +27,7 @@ class CheckpointIO(plugins.CheckpointIO):
 
     Args:
         store: A Store, or its folder.
-        asynchronous: Let training go on during each save but the first.
+        asynchronous: Let training go on during a save, unless that could spoil a resume.
         gc_every: Run `gc` after this many removals, and at the end. None leaves it to you.
     """
 
@@ -55,8 +55,7 @@ class CheckpointIO(plugins.CheckpointIO):
         meta = {"step": checkpoint.get("global_step"), "epoch": checkpoint.get("epoch")}
         is_first = self._last_save is None
         self._last_save = self.store.save_async(str(stub), checkpoint, meta=meta)
-        # A stub must not replace an ordinary checkpoint before the store holds its successor.
-        if is_first or not self._asynchronous or (stub.exists() and _name_in(stub) is None):
+        if is_first or not self._asynchronous or _must_follow_commit(stub):
             self._last_save.result()
         _write_stub(stub)
 
@@ -141,6 +140,13 @@ def _name_in(stub: Path) -> str | None:
             raise InvalidArgumentError(
                 f"the stub {str(stub)!r} is damaged; find its snapshot with `tensorcas ls`"
             ) from None
+
+
+def _must_follow_commit(stub: Path) -> bool:
+    """Whether it would replace another checkpoint, or be picked to resume from, too early."""
+    if _name_in(stub) == str(stub):
+        return False
+    return stub.exists() or stub.name.startswith(("last", "hpc_ckpt"))
 
 
 def _write_stub(stub: Path) -> None:

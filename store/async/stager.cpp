@@ -38,7 +38,7 @@ Stager::Stager(const Repository& repository, SaveQueue& queue, Capture& capture,
 AddressSet Stager::run() {
   const ChunkMap& map = capture_.map;
   progress_.expect(map.total_bytes());
-  const auto gpus = hash_on_gpus(map, hooks_);
+  auto gpus = hash_on_gpus(map, hooks_);
   if (!gpus.empty() && gpus.back()) {
     // In this order, a pending save's chunks are either promised or in the index.
     promised_ = queue_.promises();
@@ -55,6 +55,7 @@ AddressSet Stager::run() {
     }
     gpus[i]->collect_addresses();
     gpus[i]->stage(flag_new(place.chunks), repository_.gpu_batch_size(), *this);
+    gpus[i].reset();  // The next stream may need its share of the device budget.
     for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
   }
   return std::move(staged_);
@@ -108,15 +109,20 @@ void Stager::stage_from_host(Chunks chunks) {
 /// Flags the first chunk with each address that is neither stored nor on its way.
 std::vector<std::uint8_t> Stager::flag_new(Chunks chunks) {
   std::vector<std::uint8_t> flags(chunks.size());
-  std::vector<std::optional<Catalog>> catalogs(repository_.options.threads);
+  struct Lookup {
+    Lookup(const Repository& repository, std::uint64_t began_at)
+        : catalog(repository), reliance(catalog, *repository.backend, began_at) {}
+    Catalog catalog;
+    Reliance reliance;
+  };
+  std::vector<std::optional<Lookup>> lookups(repository_.options.threads);
   kernels::parallel_ranges(
       chunks.size(), kLookupBatch, repository_.options.threads,
       [&](kernels::Range range, int worker) {
-        std::optional<Catalog>& catalog = catalogs[worker];
-        if (!catalog) catalog.emplace(repository_);
+        std::optional<Lookup>& lookup = lookups[worker];
+        if (!lookup) lookup.emplace(repository_, capture_.marker->position());
         const std::vector<Address> addresses = addresses_of(slice(chunks, range));
-        const auto missing = Reliance(*catalog, *repository_.backend, capture_.marker->position())
-                                 .count_on(addresses);
+        const auto missing = lookup->reliance.count_on(addresses);
         for (std::size_t i = 0; i < addresses.size(); ++i) {
           const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
           flags[range.begin + i] =

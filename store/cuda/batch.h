@@ -13,8 +13,12 @@ class PinnedBatch {
     return batch_size + kMaxBatchItems * kernels::kStagingAlignment;
   }
 
+  static std::size_t memory_size(std::size_t batch_size) {
+    return kTableSize + capacity(batch_size);
+  }
+
   PinnedBatch(Device device, std::size_t batch_size)
-      : memory_(acquire_pinned(kTableSize + capacity(batch_size))), copied_(device) {}
+      : memory_(acquire_pinned(memory_size(batch_size))), copied_(device) {}
 
   template <class Row>
   Row* table() const {

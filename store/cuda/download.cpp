@@ -59,12 +59,11 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
       const std::vector<Range> batches = select(flags, batch_size);
       if (batches.empty()) return;
       leases_.push_back(area.reserve_device(queue_.device(), largest(batches)));
+      prepare_staging(batches);  // First, since parking may take all the memory that there is.
       park(batches, area);
-      const auto rest = std::span(batches).subspan(parked_.size());
-      prepare_staging(rest);
-      for (const Range batch : rest) {
-        in_flight =
-            std::make_unique<InFlight>(shared_from_this(), batch, area.reserve_host(batch_size));
+      for (const Range batch : std::span(batches).subspan(parked_.size())) {
+        in_flight = std::make_unique<InFlight>(
+            shared_from_this(), batch, area.reserve_host(PinnedBatch::memory_size(batch_size)));
         gather_and_send(batch, in_flight->pinned);
         area.hand_over(std::move(in_flight));
       }

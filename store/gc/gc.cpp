@@ -36,9 +36,7 @@ class Collector {
     restore_reserve(backend_);
 
     GcResult result = result_for(sweeper_.deleted_bytes(), sweeper_.deleted_packs());
-    for (const auto& [id, pack] : sweeper_.ledger().packs()) {
-      if (pack.is_retired()) result.deferred_bytes += pack.ref().size;
-    }
+    result.deferred_bytes = retired_bytes();
     for (const PackUse& use : worth_repacking(pack_uses(), 0)) result.deferred_bytes += use.waste();
     return result;
   }
@@ -107,9 +105,21 @@ class Collector {
     return uses;
   }
 
+  std::uint64_t retired_bytes() {
+    std::uint64_t bytes = 0;
+    for (const auto& [id, pack] : sweeper_.ledger().packs()) {
+      if (pack.is_retired()) bytes += pack.ref().size;
+    }
+    return bytes;
+  }
+
   std::uint64_t room() {
     constexpr std::uint64_t kForRecords = std::uint64_t{64} << 10;
-    const std::uint64_t free = backend_.free_space().value_or(UINT64_MAX);
+    std::uint64_t free = backend_.free_space().value_or(UINT64_MAX);
+    if (sweeper_.horizon() != UINT64_MAX) {
+      // What is written now frees nothing until that operation ends, and it may need space itself.
+      free = (free - std::min(free, retired_bytes())) / 2;
+    }
     return std::min(free - std::min(free, kForRecords), proven_limit_);
   }
 

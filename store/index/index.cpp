@@ -137,13 +137,17 @@ void Index::apply(std::span<const LoadedRecord> records) {
 }
 
 void Index::add_copies(const PackId& pack, const std::vector<PackEntry>& entries) {
-  for (const auto& [address, slot] : entries) {
+  for (const PackEntry& entry : entries) {
+    const auto& [address, slot] = entry;
     std::vector<Copy> known = copies(address);
     if (known.empty() && slot.form == Form::kChunk) {
       ++head_.chunks;
       head_.chunk_bytes += slot.size;
     }
-    const auto is_revived = [&](const Copy& copy) { return copy.pack == pack; };
+    // One pack can hold an object twice: as a delta, and whole as the base of others.
+    const auto is_revived = [&](const Copy& copy) {
+      return copy.pack == pack && copy.slot.offset == entry.slot.offset;
+    };
     if (std::any_of(known.begin(), known.end(), is_revived)) continue;
     known.insert(known.begin(), Copy{pack, slot});
     put_copies(key_of(Table::kUnlinkedPrefix, address), known);

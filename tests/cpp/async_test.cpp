@@ -97,6 +97,15 @@ TEST_F(Async, AFailureOfAnyOperationIsReportedOnceAndSparesLaterSaves) {
   EXPECT_GE(failures, 8);
 }
 
+TEST_F(Async, AHookMaySaveAsASignalHandlerWould) {
+  const Hooks preempted{[&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
+    store_.save_async("urgent", tensors_of(sample_state(2))).get();
+  }};
+  store_.save_async("routine", tensors_of(sample_state(1)), {.hooks = preempted});
+  EXPECT_EQ(load(store_, "urgent"), sample_state(2));
+  EXPECT_EQ(load(store_, "routine"), sample_state(1));
+}
+
 TEST_F(Async, ThreadsShareOneSmallBudget) {
   const Store store(backend_, {.host_budget = 4 * kMiB});
   std::vector<std::jthread> threads;

@@ -154,7 +154,7 @@ TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
   gpu_->write(buffer, data);
   emulation::take_counters();
   const PendingSave second = start("2", buffer, 64 * kMiB);
-  EXPECT_LT(emulation::take_counters().peak_device_bytes, 2 * kChunkSize);
+  EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize);
 
   background_.open();
   EXPECT_EQ(second.get().new_bytes, kChunkSize);

@@ -153,6 +153,54 @@ TEST_F(Gc, ASaveMayBringGarbageBackAtAnyMoment) {
   interleave(save_it, collect, model);
 }
 
+TEST_F(Gc, AnObjectMayBeKeptBothAsADeltaAndAsABase) {
+  const State middle = drifted({{"weights", live_.at("run/4").at("weights")}}, 10);
+  const State child = drifted(middle, 11);
+  const auto among_garbage = [](State state, int seed) {
+    state["garbage"] = random_bytes(30'000, seed);
+    return state;
+  };
+  // Two racing saves store it whole, as the base of `child`, and as a delta.
+  backend_->set_hook(
+      [&, raced = false](const std::string& operation, const std::string& /*name*/) mutable {
+        if (operation != "put" || std::exchange(raced, true)) return;
+        save(store_, "old/whole", among_garbage(middle, 1));
+        save(store_, "old/child", child);
+      });
+  save(store_, "old/delta", among_garbage(middle, 2), {.parent = "run/4"});
+  backend_->set_hook({});
+  save(store_, "middle", live_["middle"] = middle);
+  for (const std::string& name : store_.names("old/")) store_.remove(name);
+
+  const Store store(backend_, {.compression = Compression::kNone});  // So that gc only repacks.
+  const Hooks once{[&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
+    if (live_.emplace("child", child).second) save(store_, "child", child);
+  }};
+  store.gc({.hooks = once});
+  expect_whole(store_, live_);
+}
+
+TEST_F(Gc, ItLeavesRoomWhileItCannotDelete) {
+  for (int i = 0; i < 12; ++i) {
+    State state = {{"kept", random_bytes(200'000, i)}, {"dropped", random_bytes(50'000, 20 + i)}};
+    save(store_, std::to_string(i), state);
+    state.erase("dropped");
+    save(store_, std::to_string(i), state);
+  }
+  backend_->set_capacity(backend_->used_bytes() + 2 * kMiB);
+  const Reader busy = store_.reader();
+  EXPECT_GT(store_.gc().deferred_bytes, 0);
+  store_.gc();
+  EXPECT_GT(backend_->free_space(), kMiB);
+}
+
+TEST_F(Gc, ASaveDoesNotCountOnAPackWithADamagedTable) {
+  backend_->flip_byte(pack_of(1), backend_->used_bytes(pack_of(1)) - 30);
+  EXPECT_EQ(store_.gc().unknown_bytes, backend_->used_bytes(pack_of(1)));
+  save(store_, "back", live_["back"] = gone_);
+  expect_whole(clone().store, live_);
+}
+
 TEST_F(Gc, SafetyDoesNotRestOnMarkers) {
   Model model = live_;
   State& revenant = model["run/5"] = drifted(live_.at("run/4"), 9);

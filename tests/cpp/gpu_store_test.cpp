@@ -116,13 +116,24 @@ TEST_F(GpuStore, AsynchronousSavesOfMixedDevicesBecomeDeltas) {
 }
 
 TEST_F(GpuStore, AnAsynchronousSaveDoesWithoutDeviceMemoryThatItCannotGet) {
+  std::uint64_t free = 16 * kChunkSize + 20'000;  // One launch parks 16 batches.
   const Hooks tight{.allocate = [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
-    return std::shared_ptr<void>(bytes > 2 * kChunkSize ? nullptr : gpu_->allocate(bytes).data,
-                                 [](void* /*memory*/) {});
+    if (bytes > free) return std::shared_ptr<void>();
+    free -= bytes;
+    return std::shared_ptr<void>(gpu_->allocate(bytes).data, [](void* /*memory*/) {});
   }};
-  const State state = {{"x", random_bytes(6 * kChunkSize, 1)}};
+  const State state = {{"x", random_bytes(17 * kChunkSize, 1)}};
   const Store store(folder_, {.host_budget = 4 * kChunkSize, .device_budget = 64 * kMiB});
   store.save_async("a", spread(state), {.hooks = tight});
+  EXPECT_EQ(load(store, "a"), state);
+}
+
+TEST_F(GpuStore, StreamsOfOneDeviceTakeTurnsWithItsBudget) {
+  Gpu other;
+  const State state = {{"a", random_bytes(2 * kChunkSize, 1)}, {"b", random_bytes(kChunkSize, 2)}};
+  const Store store(folder_, {.device_budget = kChunkSize});
+  store.save_async("a", {{flat_tensor("a", as_const(gpu_->upload(state.at("a")))),
+                          flat_tensor("b", as_const(other.upload(state.at("b"))))}});
   EXPECT_EQ(load(store, "a"), state);
 }
 

@@ -105,11 +105,25 @@ def test_pending_saves_finish_at_exit_and_failures_are_printed(in_new_process, s
         child.start()
         child.join()
         work("main")
-        atexit.register(store.save_async, "from an exit handler", 1)
+        late = torch.randn(20_000_000)
+        atexit.register(store.save_async, "from an exit handler", late)
+        atexit.register(store.save_async, "so is this", 1)
     """)
-    assert store.names() == ["child", "main", "from an exit handler"]
+    assert store.names() == ["child", "main", "so is this", "from an exit handler"]
     assert printed.count("background save of 'child' failed") == 1
     assert printed.count("background save of 'main' failed") == 1
+
+
+def test_a_thread_that_is_saving_when_python_exits_aborts_nothing(in_new_process, store):
+    in_new_process("""
+        import threading
+        def forever():
+            while True:
+                store.save("daemon", 1)
+        threading.Thread(target=forever, daemon=True).start()
+        store.save_async("a", torch.randn(20_000_000))
+    """)
+    assert "a" in store
 
 
 class OpenFiles(torch.utils.data.Dataset):
@@ -162,4 +176,15 @@ def test_gpu_saves_follow_their_stream_and_return_their_memory(folder, device_bu
     future.result()
     assert torch.cuda.max_memory_allocated() - before < (device_budget or 64 << 20) + (4 << 20)
     assert torch.cuda.memory_allocated() == before
+    assert torch.equal(store.load("a", "cpu"), expected)
+
+
+@pytest.mark.gpu
+def test_a_tensor_from_another_stream_may_be_freed_at_once(store):
+    weights = torch.randn(100_000_000, device="cuda")
+    expected = weights.cpu()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        store.save_async("a", weights)
+    del weights
+    torch.zeros(100_000_000, device="cuda")
     assert torch.equal(store.load("a", "cpu"), expected)

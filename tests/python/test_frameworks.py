@@ -97,6 +97,14 @@ def test_a_link_to_a_save_that_never_committed_gives_the_one_before(tmp_path, st
         plugin.load_checkpoint(tmp_path / "2.ckpt")
 
 
+@pytest.mark.parametrize("name", ["last.ckpt", "hpc_ckpt_1.ckpt"])
+def test_what_lightning_resumes_from_appears_only_once_it_is_whole(tmp_path, store, name):
+    plugin = CheckpointIO(store)
+    plugin.save_checkpoint({}, tmp_path / "1.ckpt")
+    plugin.save_checkpoint({"w": torch.randn(5_000_000)}, tmp_path / name)
+    assert str(tmp_path / name) in store
+
+
 def test_a_checkpoint_outlives_a_successor_that_failed(tmp_path, store, folder):
     plugin = CheckpointIO(store)
     plugin.save_checkpoint({"global_step": 1}, tmp_path / "1.ckpt")

@@ -74,6 +74,13 @@ def test_prune_keeps_what_any_rule_keeps(run, rules, steps):
     assert sorted(plan.removed + run.names()) == sorted(before)
 
 
+def test_keep_best_keeps_all_until_a_value_is_known(store):
+    for step, loss in enumerate([None, float("nan")]):
+        store.save(f"{step}", step, meta={"loss": loss})
+    assert store.prune("", keep_best="loss").removed == []
+    assert store.prune("", keep_best="loss", keep_last=1).removed == ["0"]
+
+
 def test_keep_every_prefers_the_meta_and_keeps_what_has_no_step(store):
     store.save("run3/best", 0)
     store.save("run3/a-7", 0, meta={"step": 10})

@@ -1,0 +1,46 @@
+// Once Python is exiting, it ends any other thread that asks for the GIL, by unwinding its stack.
+// Through a destructor, that aborts the process before its pending saves are done. These guards
+// put such a thread to sleep for good instead.
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+namespace tensorcas::python {
+
+template <class Take>
+void take_gil_or_sleep(const Take& take) noexcept {
+  try {
+    take();
+  } catch (...) {
+    while (true) pause();
+  }
+}
+
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    take_gil_or_sleep([&] { PyEval_RestoreThread(thread_); });
+  }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+
+class WithGil {
+ public:
+  WithGil() {
+    take_gil_or_sleep([&] { before_ = PyGILState_Ensure(); });
+  }
+  WithGil(const WithGil&) = delete;
+  WithGil& operator=(const WithGil&) = delete;
+  ~WithGil() { PyGILState_Release(before_); }
+
+ private:
+  PyGILState_STATE before_{};
+};
+
+}  // namespace tensorcas::python
