@@ -49,7 +49,7 @@ TEST_F(Durability, APowerCutAtAnyMomentLeavesOneWholeVersion) {
 TEST_F(Durability, AFailureOfAnyOperationLeavesOneWholeVersion) {
   for (const bool lasting : {false, true}) {
     int failed_saves = 0;
-    for (int nth = 1;; ++nth) {
+    for (int nth = 1;; nth += kSweepStep) {
       SCOPED_TRACE(nth);
       const auto backend = std::make_shared<MemoryBackend>(backend_->files());
       const Store store(backend);
@@ -73,7 +73,7 @@ TEST_F(Durability, AFailureOfAnyOperationLeavesOneWholeVersion) {
       EXPECT_EQ(load(store, "name"), new_);
       if (operations < nth) break;
     }
-    EXPECT_GE(failed_saves, 10);
+    EXPECT_GE(failed_saves, 14 / kSweepStep);
   }
 }
 

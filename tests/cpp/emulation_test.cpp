@@ -195,7 +195,7 @@ TEST_F(EmulatedAsync, AFailureOfAnyCudaCallLeaksNothingAndCommitsNothingWrong) {
   const MutableBuffer buffer = gpu_->allocate(2 * kChunkSize + 1);
   const std::uint64_t before = emulation::live_device_bytes();
   for (const std::uint64_t budget : {kChunkSize, 64 * kMiB}) {
-    for (int nth = 1;; nth += kSanitized ? 3 : 1) {
+    for (int nth = 1;; nth += kSweepStep) {
       const Bytes data = random_bytes(buffer.size, budget + nth);
       gpu_->write(buffer, data);
       emulation::fail_call(nth);

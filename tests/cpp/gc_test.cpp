@@ -51,7 +51,7 @@ class Gc : public FolderTest {
   /// Runs `outer` many times, each time with `inner` in the middle of another of its operations.
   void interleave(const std::function<void(const Store&)>& outer,
                   const std::function<void(const Store&)>& inner, const Model& model) const {
-    for (int nth = 1;; ++nth) {
+    for (int nth = 1;; nth += kSweepStep) {
       SCOPED_TRACE(nth);
       const Clone subject = clone();
       std::atomic<int> operations = 0;
@@ -124,7 +124,7 @@ TEST_F(Gc, APowerCutAtAnyMomentLosesNothing) {
 }
 
 TEST_F(Gc, AFailureOfAnyOperationLosesNothing) {
-  for (int nth = 1; !HasFailure(); nth += kSanitized ? 5 : 1) {
+  for (int nth = 1; !HasFailure(); nth += kSweepStep) {
     SCOPED_TRACE(nth);
     const Clone subject = clone();
     std::atomic<int> operations = 0;
@@ -195,9 +195,11 @@ TEST_F(Gc, ItLeavesRoomWhileItCannotDelete) {
 }
 
 TEST_F(Gc, ASaveDoesNotCountOnAPackWithADamagedTable) {
-  backend_->flip_byte(pack_of(1), backend_->used_bytes(pack_of(1)) - 30);
-  EXPECT_EQ(store_.gc().unknown_bytes, backend_->used_bytes(pack_of(1)));
-  save(store_, "back", live_["back"] = gone_);
+  save(store_, "back", live_["back"] = sample_state(1));
+  store_.remove("back");
+  backend_->flip_byte(pack_of(8), backend_->used_bytes(pack_of(8)) - 30);
+  EXPECT_EQ(store_.gc().unknown_bytes, backend_->used_bytes(pack_of(8)));
+  save(store_, "back", live_["back"]);
   expect_whole(clone().store, live_);
 }
 
@@ -205,7 +207,7 @@ TEST_F(Gc, SafetyDoesNotRestOnMarkers) {
   Model model = live_;
   State& revenant = model["run/5"] = drifted(live_.at("run/4"), 9);
   revenant["x"] = gone_.at("x");
-  for (int nth = 1; !HasFailure(); ++nth) {
+  for (int nth = 1; !HasFailure(); nth += kSweepStep) {
     SCOPED_TRACE(nth);
     const Clone subject = clone();
     std::atomic<int> operations = 0;

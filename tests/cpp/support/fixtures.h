@@ -31,6 +31,9 @@ inline constexpr bool kSanitized = true;
 inline constexpr bool kSanitized = false;
 #endif
 
+/// Tests that try every operation in turn try only some under a sanitizer.
+inline constexpr int kSweepStep = kSanitized ? 7 : 1;
+
 inline constexpr std::size_t kMiB = 1 << 20;
 
 #define EXPECT_ERROR(statement, Type, text) \
