@@ -13,22 +13,15 @@ from harness import GB, State, compare, medians, remove, row, seconds, touch_mem
 from torch.distributed import checkpoint
 
 Start = Callable[[], Future]
-DCP_CACHED = "DCP, staging cached"
+warnings.filterwarnings("ignore", module="torch.distributed")
 
 
 def starters(state: State, folder: Path, **options: int) -> dict[str, Start]:
-    """Each starts one save. A call comes after change(), and replaces the previous checkpoint."""
+    """Each starts a save that replaces its previous one."""
     store = tensorcas.Store(folder / OURS, **options)
-    cached = checkpoint.FileSystemWriter(folder / "cached", cache_staged_state_dict=True)
-
-    def dcp(**where: object) -> Future:
-        with warnings.catch_warnings(action="ignore"):
-            return checkpoint.async_save(state, no_dist=True, **where)
-
     return {
         OURS: partial(store.save_async, "a", state),
-        DCP: partial(dcp, checkpoint_id=folder / DCP),
-        DCP_CACHED: partial(dcp, storage_writer=cached),
+        DCP: partial(checkpoint.async_save, state, checkpoint_id=folder / DCP, no_dist=True),
     }
 
 
@@ -75,7 +68,6 @@ def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
 
 
 def run(folder: Path) -> None:
-    warnings.filterwarnings("ignore", module="torch.distributed")
     state = weights(GB, torch.bfloat16)
     starts = starters(state, folder, host_budget=2 * GB)
 
