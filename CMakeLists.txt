@@ -59,6 +59,8 @@ if(TENSORCAS_SANITIZE)
   set(sanitize -fsanitize=${TENSORCAS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitize}>")
   add_link_options(${sanitize})
+  # The presets do not optimise, since building takes longer than the tests. The kernels must be.
+  set(TENSORCAS_KERNEL_OPTIONS -O1)
 endif()
 
 # What all of the project's own code is compiled with.

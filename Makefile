@@ -22,7 +22,9 @@ build: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-build-isolation --no-deps \
 	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
 
-test: test-cpp test-python test-sanitizers
+# pytest keeps one core busy, so the sanitizers run beside it.
+test: test-cpp
+	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-sanitizers
 
 test-cpp: setup
 	cmake --workflow --preset release

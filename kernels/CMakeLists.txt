@@ -7,6 +7,7 @@ target_compile_definitions(
   PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 # Highway includes each file once for each target.
 set_target_properties(tensorcas_cpu_kernels PROPERTIES UNITY_BUILD OFF)
+target_compile_options(tensorcas_cpu_kernels PRIVATE ${TENSORCAS_KERNEL_OPTIONS})
 set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 set(sources cuda/blake3.cu cuda/check.cpp cuda/chunk_lists.cu cuda/copy.cu)

@@ -13,7 +13,7 @@ list(FILTER kernels INCLUDE REGEX "\\.cu$")
 set_source_files_properties(
   ${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
   # The kernels read bytes as words, which nvcc allows. Thrust binds references to null.
-  "-Wno-unknown-pragmas;-fno-strict-aliasing;-fno-sanitize=null")
+  "-Wno-unknown-pragmas;-fno-strict-aliasing;-fno-sanitize=null;${TENSORCAS_KERNEL_OPTIONS}")
 set_source_files_properties(blocks.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 if(TENSORCAS_SANITIZE STREQUAL thread)
   set_source_files_properties(blocks.cpp PROPERTIES COMPILE_DEFINITIONS TENSORCAS_TSAN)
