@@ -220,10 +220,9 @@ class Store:
             keep_best: "loss" keeps the one with the lowest `meta["loss"]`, ("loss", 3) the lowest
                 three, and ("accuracy", 3, "max") the highest three.
         """
-        counts = positive("keep_last", keep_last), positive("keep_every", keep_every)
-        return PruneResult(
-            *self._core.prune(text("prefix", prefix), *counts, *best_rule(keep_best), bool(dry_run))
-        )
+        last, every = positive("keep_last", keep_last), positive("keep_every", keep_every)
+        rules = last, every, *best_rule(keep_best)
+        return PruneResult(*self._core.prune(text("prefix", prefix), *rules, bool(dry_run)))
 
     def gc(self, *, dry_run: bool = False) -> GcResult:
         """Free the space that no name needs, after waiting for this process's pending saves.

@@ -66,9 +66,10 @@ class CheckpointIO(plugins.CheckpointIO):
         name = None if "://" in str(path) else _name_in(Path(path))
         if name is None:
             trust = {} if weights_only is None else {"weights_only": weights_only}
-            return plugins.TorchCheckpointIO().load_checkpoint(
+            ordinary: dict[str, Any] = plugins.TorchCheckpointIO().load_checkpoint(
                 str(path), map_location or "cpu", **trust
             )
+            return ordinary
         if (
             Path(path).is_symlink()
             and Path(path).stem.startswith("last")
