@@ -1,4 +1,33 @@
 add_subdirectory(pickle)
+
+# The clients that need no PyTorch are part of the core library.
+add_library(
+  tensorcas_clients OBJECT
+  diff/diff.cpp
+  diff/numbers.cpp
+  files/contents.cpp
+  files/export.cpp
+  files/file.cpp
+  files/import.cpp
+  files/model_folder.cpp
+  files/numpy.cpp
+  files/objects.cpp
+  files/output.cpp
+  files/recipe.cpp
+  files/safetensors.cpp
+  files/snapshot_builder.cpp
+  files/torch_file.cpp
+  files/torch_pickle.cpp
+  files/torch_writer.cpp
+  files/zip.cpp
+  values.cpp)
+target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::json deps::zlib)
+set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+# The core moves the bytes, and this is quicker to build.
+target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(tensorcas_static PUBLIC tensorcas_clients tensorcas_pickle)
+target_link_libraries(tensorcas_core PRIVATE tensorcas_clients tensorcas_pickle)
+
 if(TENSORCAS_TORCH)
   add_subdirectory(torch)
 endif()

@@ -22,6 +22,7 @@ tensorcas_require(highway hwy/highway.h libhwy-dev hwy)
 tensorcas_require(json nlohmann/json.hpp nlohmann-json3-dev)
 tensorcas_require(lmdb lmdb.h liblmdb-dev lmdb)
 tensorcas_require(xxhash xxhash.h libxxhash-dev xxhash)
+tensorcas_require(zlib zlib.h zlib1g-dev z)
 tensorcas_require(zstd zstd.h libzstd-dev zstd)
 
 include(CheckCXXSymbolExists)

@@ -19,6 +19,7 @@ add_library(
   config.cpp
   draft.cpp
   fork.cpp
+  gc/exclusive.cpp
   gc/families.cpp
   gc/gc.cpp
   gc/ledger.cpp

@@ -29,8 +29,11 @@ class ChunkMap {
     std::vector<Chunk> chunks{};
   };
 
-  explicit ChunkMap(std::span<const ConstBuffer> buffers);
-  explicit ChunkMap(std::span<const StorageSource> sources);
+  /// Chunks whose bytes are elsewhere count as the host's, and point at a stand-in of their size.
+  enum class Bytes { kInMemory, kElsewhere };
+
+  explicit ChunkMap(std::span<const ConstBuffer> buffers, Bytes where = Bytes::kInMemory);
+  explicit ChunkMap(std::span<const StorageSource> sources, Bytes where = Bytes::kInMemory);
   ChunkMap(const ChunkMap&) = delete;
   ChunkMap& operator=(const ChunkMap&) = delete;
 

@@ -43,6 +43,28 @@ void ChunkWriter::put(const ChunkMap& map, const Hooks& hooks) {
   }
 }
 
+void ChunkWriter::put(const ChunkMap& map, const FetchBytes& fetch) {
+  progress_.expect(map.total_bytes());
+  if (map.places().empty()) return;
+  const Chunks chunks = map.places().front().chunks;
+  const auto runs = cache_sized_runs(chunks);
+  std::vector<std::optional<Scratchpad>> copies(repository_.options.threads);
+  kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t run, int worker) {
+    std::optional<Scratchpad>& copy = copies[worker];
+    if (!copy) copy.emplace(kChunkSize);
+    std::vector<StagedChunk> staged;
+    std::size_t used = 0;
+    for (const ChunkMap::Chunk& chunk : slice(chunks, runs[run])) {
+      const MutableByteSpan bytes(copy->data() + used, chunk.bytes.size());
+      fetch(chunk.buffer, std::uint64_t{chunk.position} * kChunkSize, bytes);
+      staged.push_back({&chunk, bytes});
+      used += bytes.size();
+    }
+    put_staged(staged, worker);
+    progress_.advance(used, worker);
+  });
+}
+
 void ChunkWriter::put(Capture& capture) {
   while (const auto batch = capture.pop()) batch->drain([&](auto chunks) { put_batch(chunks); });
   for (const ChunkMap::Place& place : capture.map.places()) {
@@ -68,7 +90,7 @@ void ChunkWriter::put_from_host(Chunks chunks) {
                              Worker& worker = workers[index];
                              for (const kernels::Range range : slice(std::span(runs), task)) {
                                const Chunks run = slice(chunks, range);
-                               if (worker.last_was_new || !all_stored(run)) {
+                               if (worker.last_was_new || !all_stored(run, index)) {
                                  std::vector<StagedChunk> staged(run.size());
                                  copy_chunks(run, worker.copy.data(), staged.data());
                                  worker.last_was_new = put_staged(staged, index);
@@ -78,9 +100,9 @@ void ChunkWriter::put_from_host(Chunks chunks) {
                            });
 }
 
-bool ChunkWriter::all_stored(Chunks chunks) {
+bool ChunkWriter::all_stored(Chunks chunks, int worker) {
   for (const ChunkMap::Chunk& chunk : chunks) *chunk.address = kernels::blake3(chunk.bytes);
-  const auto missing = objects_.missing(addresses_of(chunks));
+  const auto missing = objects_.missing(addresses_of(chunks), worker);
   return std::count(missing.begin(), missing.end(), 1) == 0;
 }
 
@@ -109,7 +131,7 @@ std::vector<std::uint8_t> ChunkWriter::missing_once(Chunks chunks) {
   std::unordered_set<Address> flagged;
   while (!chunks.empty()) {
     const auto addresses = addresses_of(chunks.first(std::min(chunks.size(), kLookupBatch)));
-    const auto missing = objects_.missing(addresses);
+    const auto missing = objects_.missing(addresses, 0);
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       flags.push_back(missing[i] != 0 && flagged.insert(addresses[i]).second ? 1 : 0);
     }
@@ -132,7 +154,7 @@ bool ChunkWriter::put_staged(std::span<const StagedChunk> staged, int worker) {
   for (const auto& [source, bytes, address] : staged) {
     addresses.push_back(*source->address = address ? *address : kernels::blake3(bytes));
   }
-  const auto claimed = objects_.claim(addresses);
+  const auto claimed = objects_.claim(addresses, worker);
   for (std::size_t i = 0; i < staged.size(); ++i) {
     if (claimed[i] != 0) write(staged[i], worker);
   }

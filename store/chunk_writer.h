@@ -14,8 +14,8 @@ struct BufferHints {
   std::vector<Address> parents{};
 };
 
-/// The save pipeline: hashes chunks where they live and writes those that the store lacks. Both
-/// forms of put() fill in every chunk's address, and the object writer then holds all of them.
+/// The save pipeline: hashes chunks where they live and writes those that the store lacks. Each
+/// form of put() fills in every chunk's address, and the object writer then holds all of them.
 ///
 /// What is written is always a private copy under the hash of that copy, so memory that changes
 /// during a save cannot put wrong bytes under an address.
@@ -26,6 +26,7 @@ class ChunkWriter {
               std::vector<BufferHints> hints);
 
   void put(const ChunkMap& map, const Hooks& hooks);
+  void put(const ChunkMap& map, const FetchBytes& fetch);
   /// Throws ConflictError if a chunk that stayed on a GPU is not in the store.
   void put(Capture& capture);
 
@@ -44,7 +45,7 @@ class ChunkWriter {
   };
 
   void put_from_host(Chunks chunks);
-  bool all_stored(Chunks chunks);
+  bool all_stored(Chunks chunks, int worker);
   void put_from_gpu(Chunks chunks, GpuChunks& gpu);
   std::vector<std::uint8_t> missing_once(Chunks chunks);
   void put_batch(std::span<const StagedChunk> batch);

@@ -17,12 +17,11 @@ const Repository& writable(const Repository& repository) {
 
 }  // namespace
 
-Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks,
-             std::shared_ptr<Marker> marker)
+Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse, std::shared_ptr<Marker> marker)
     : repository_(std::move(repository)),
       hooks_(std::move(hooks)),
       progress_(hooks_),
-      objects_(writable(*repository_), std::move(marker)) {}
+      objects_(writable(*repository_), reuse, std::move(marker)) {}
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources) {
   const ChunkMap map(sources);
@@ -33,6 +32,12 @@ std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources)
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, Capture& capture) {
   chunk_writer(sources).put(capture);
   return put_nodes(capture.map.storage_nodes());
+}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch) {
+  const ChunkMap map(sources, ChunkMap::Bytes::kElsewhere);
+  chunk_writer(sources).put(map, fetch);
+  return put_nodes(map.storage_nodes());
 }
 
 std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
@@ -96,7 +101,7 @@ void Draft::put_nodes(std::span<const Node> nodes, std::span<Address> results, i
       objects.push_back(std::move(bytes));
     });
   }
-  const auto claimed = objects_.claim(addresses);
+  const auto claimed = objects_.claim(addresses, worker);
   for (std::size_t i = 0; i < objects.size(); ++i) {
     if (claimed[i] != 0) objects_.write(addresses[i], Form::kNode, objects[i], {}, worker);
   }

@@ -13,8 +13,6 @@ namespace tensorcas {
 /// Throws InvalidArgumentError unless the tensor lies within `storage_size` bytes.
 void check_bounds(const KeyPath& key, const Layout& layout, std::uint64_t storage_size);
 
-/// Copies the values of one host tensor into another of the same dtype and shape.
-void copy_values(const Layout& from, const void* from_storage, const Layout& to, void* to_storage);
 
 struct ByteRange {
   std::uint64_t offset = 0;

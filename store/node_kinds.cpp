@@ -119,11 +119,13 @@ StoredSnapshot parse_snapshot(const Node& node) {
   WireReader in = payload_of(node, "snapshot", "a snapshot");
   in.expect(!node.children.empty(), "it has no structure");
   StoredSnapshot snapshot{node.children.front()};
-  for (const Address& tensor : std::span(node.children).subspan(1)) {
-    snapshot.entries.push_back({get_key(in), tensor, in.get<std::uint32_t>(), get_utf8(in)});
+  auto child = node.children.begin() + 1;
+  while (!in.at_end()) {
+    in.expect(child != node.children.end(), "an entry has no tensor");
+    snapshot.entries.push_back({get_key(in), *child++, in.get<std::uint32_t>(), get_utf8(in)});
     if (!in.sized().empty()) refuse_newer("an extended snapshot entry");
   }
-  in.expect_end();
+  snapshot.attachments.assign(child, node.children.end());
   return snapshot;
 }
 

@@ -18,6 +18,7 @@ struct StoredStorage {
 struct StoredSnapshot {
   Address structure{};
   std::vector<Entry> entries{};
+  std::vector<Address> attachments{};
 };
 
 Node storage_node(std::uint64_t size, std::span<const Address> chunks);
@@ -28,5 +29,21 @@ StoredTensor parse_tensor(const Node& node);
 
 Node snapshot_node(const Address& structure, std::span<const Entry> entries);
 StoredSnapshot parse_snapshot(const Node& node);
+
+/// put_snapshot(), for a Transaction or a Draft.
+template <class Objects>
+Address put_snapshot_nodes(Objects& objects, ByteSpan structure, std::span<Entry> entries,
+                           std::span<const StoredTensor> tensors, std::span<const Address> attachments) {
+  std::vector<Node> nodes;
+  nodes.reserve(tensors.size());
+  for (const StoredTensor& tensor : tensors) nodes.push_back(tensor_node(tensor));
+  const std::vector<Address> addresses = objects.put_nodes(nodes);
+  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].tensor = addresses[i];
+
+  const StorageSource source{{structure.data(), structure.size()}};
+  Node root = snapshot_node(objects.put_storages({&source, 1}).front(), entries);
+  root.children.insert(root.children.end(), attachments.begin(), attachments.end());
+  return objects.put_nodes({&root, 1}).front();
+}
 
 }  // namespace tensorcas

@@ -6,8 +6,9 @@
 
 namespace tensorcas {
 
-ObjectWriter::ObjectWriter(const Repository& repository, std::shared_ptr<Marker> marker)
+ObjectWriter::ObjectWriter(const Repository& repository, Reuse reuse, std::shared_ptr<Marker> marker)
     : repository_(repository),
+      reuse_(reuse),
       catalog_(repository),
       marker_(marker ? std::move(marker)
                      : std::make_shared<Marker>(*repository.backend, catalog_.position())),
@@ -33,7 +34,7 @@ bool ObjectWriter::write_after(const Address& parent, const Address& address, By
   Worker& tools = worker_at(worker);
   const auto found = find_parent(parent, bytes.size());
   const auto base = !found ? std::nullopt : unless_unreadable([&] {
-    return tools.bases.fetch(found->base_address(), {found->base_copy()});
+    return tools.stored.fetch(found->base_address(), {found->base_copy()});
   });
   if (!found || !base) {
     write(address, Form::kChunk, bytes, elements, worker);
@@ -74,8 +75,8 @@ void ObjectWriter::commit(const NameRecord& record) {
 }
 
 std::vector<std::uint8_t> ObjectWriter::look_up(std::span<const Address> addresses,
-                                                bool claim_missing) {
-  const std::lock_guard lock(mutex_);
+                                                bool claim_missing, int worker) {
+  std::unique_lock lock(mutex_);
   std::vector<Address> unknown;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
@@ -83,13 +84,27 @@ std::vector<std::uint8_t> ObjectWriter::look_up(std::span<const Address> address
     unknown.push_back(addresses[i]);
     positions.push_back(i);
   }
-  const auto missing = reliance_.count_on(unknown);
+  auto missing = reliance_.count_on(unknown);
+  if (reuse_ == Reuse::kVerified) {
+    lock.unlock();
+    for (std::size_t i = 0; i < unknown.size(); ++i) {
+      if (missing[i] == 0 && !is_sound(unknown[i], worker)) missing[i] = 1;
+    }
+    lock.lock();
+  }
   std::vector<std::uint8_t> flags(addresses.size());
   for (std::size_t i = 0; i < unknown.size(); ++i) {
     const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]).second;
     flags[positions[i]] = is_first ? missing[i] : 0;
   }
   return flags;
+}
+
+bool ObjectWriter::is_sound(const Address& address, int worker) {
+  std::unique_lock lock(mutex_);
+  const auto source = reliance_.find(address);
+  lock.unlock();
+  return source && unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); });
 }
 
 ObjectWriter::Worker& ObjectWriter::worker_at(int index) {

@@ -18,15 +18,15 @@ namespace tensorcas {
 class ObjectWriter {
  public:
   /// Makes a marker, unless the operation has one already.
-  ObjectWriter(const Repository& repository, std::shared_ptr<Marker> marker);
+  ObjectWriter(const Repository& repository, Reuse reuse, std::shared_ptr<Marker> marker);
 
   /// Holds the objects that the store has. Returns a flag for each address, set if it is missing.
-  std::vector<std::uint8_t> missing(std::span<const Address> addresses) {
-    return look_up(addresses, false);
+  std::vector<std::uint8_t> missing(std::span<const Address> addresses, int worker) {
+    return look_up(addresses, false, worker);
   }
   /// Like missing(), but the caller must now write() the missing ones, and nobody else will.
-  std::vector<std::uint8_t> claim(std::span<const Address> addresses) {
-    return look_up(addresses, true);
+  std::vector<std::uint8_t> claim(std::span<const Address> addresses, int worker) {
+    return look_up(addresses, true, worker);
   }
   bool holds_all(std::span<const Address> addresses);
 
@@ -46,16 +46,18 @@ class ObjectWriter {
  private:
   struct Worker {
     ObjectEncoder encoder;
-    PackReader bases;
+    PackReader stored;
   };
 
-  std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing);
+  std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing, int worker);
+  bool is_sound(const Address& address, int worker);
   Worker& worker_at(int index);
   std::optional<ParentChunk> find_parent(const Address& address, std::size_t size);
   void add(const EncodedObject& object);
   bool may_add(const PackRef& pack);
 
   const Repository& repository_;
+  Reuse reuse_;
   Catalog catalog_;
   std::shared_ptr<Marker> marker_;
   PackWriter packs_;

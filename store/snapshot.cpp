@@ -7,11 +7,20 @@
 
 namespace tensorcas {
 
+Address put_snapshot(Transaction& transaction, ByteSpan structure, std::vector<Entry> entries,
+                     std::span<const StoredTensor> tensors, std::span<const Address> attachments) {
+  if (entries.size() != tensors.size()) {
+    throw InvalidArgumentError("a snapshot needs one tensor for each entry");
+  }
+  return put_snapshot_nodes(transaction, structure, entries, tensors, attachments);
+}
+
 Snapshot::Snapshot(Reader reader, NameRecord record)
     : reader_(std::move(reader)), record_(std::move(record)) {
   StoredSnapshot stored = parse_snapshot(reader_.node(record_.address));
   structure_ = stored.structure;
   entries_ = std::move(stored.entries);
+  attachments_ = std::move(stored.attachments);
 }
 
 Bytes Snapshot::structure() { return reader_.read_storage(structure_); }

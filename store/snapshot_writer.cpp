@@ -41,24 +41,19 @@ std::uint64_t SnapshotWriter::memory_size() const {
 }
 
 SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
-  Draft draft(repository_, hooks, capture != nullptr ? capture->marker : nullptr);
+  Draft draft(repository_, hooks, Reuse::kTrusted, capture != nullptr ? capture->marker : nullptr);
   link_to_parent();
   const std::vector<Address> storages = capture != nullptr
                                             ? draft.put_storages(groups_.storages, *capture)
                                             : draft.put_storages(groups_.storages);
   const std::uint64_t new_bytes = draft.new_bytes();
 
-  std::vector<Node> nodes;
-  nodes.reserve(entries_.size());
+  std::vector<StoredTensor> tensors;
+  tensors.reserve(entries_.size());
   for (const Entry& entry : entries_) {
-    nodes.push_back(tensor_node({groups_.layouts[nodes.size()], storages[entry.alias_group]}));
+    tensors.push_back({groups_.layouts[tensors.size()], storages[entry.alias_group]});
   }
-  const std::vector<Address> tensors = draft.put_nodes(nodes);
-  for (std::size_t i = 0; i < entries_.size(); ++i) entries_[i].tensor = tensors[i];
-
-  const StorageSource structure{{structure_.data(), structure_.size()}};
-  const Node root = snapshot_node(draft.put_storages({&structure, 1}).front(), entries_);
-  record_.address = draft.put_nodes({&root, 1}).front();
+  record_.address = put_snapshot_nodes(draft, structure_, entries_, tensors, {});
   return {record_.address, record_.logical_bytes, new_bytes, draft.commit(record_).stored_bytes};
 }
 

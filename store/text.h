@@ -11,6 +11,6 @@ namespace tensorcas {
 std::string to_hex(ByteSpan bytes);
 /// Returns whether `text` has exactly the digits to fill `bytes`.
 bool from_hex(std::string_view text, MutableByteSpan bytes);
-bool is_utf8(std::string_view text);
+
 
 }  // namespace tensorcas

@@ -5,8 +5,8 @@ namespace tensorcas {
 
 class Transaction::Impl {
  public:
-  Impl(std::shared_ptr<const Repository> repository, Hooks hooks)
-      : draft_(std::in_place, std::move(repository), std::move(hooks)) {}
+  Impl(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse)
+      : draft_(std::in_place, std::move(repository), std::move(hooks), reuse) {}
 
   /// A step that throws may leave objects claimed but unwritten, so it ends the transaction.
   template <class Step>
@@ -31,14 +31,18 @@ class Transaction::Impl {
   std::uint64_t new_bytes_ = 0;
 };
 
-Transaction::Transaction(std::shared_ptr<const Repository> repository, Hooks hooks)
-    : impl_(std::make_unique<Impl>(std::move(repository), std::move(hooks))) {}
+Transaction::Transaction(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse)
+    : impl_(std::make_unique<Impl>(std::move(repository), std::move(hooks), reuse)) {}
 Transaction::Transaction(Transaction&&) noexcept = default;
 Transaction& Transaction::operator=(Transaction&&) noexcept = default;
 Transaction::~Transaction() = default;
 
 std::vector<Address> Transaction::put_storages(std::span<const StorageSource> sources) {
   return impl_->run([&](Draft& draft) { return draft.put_storages(sources); });
+}
+
+std::vector<Address> Transaction::put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch) {
+  return impl_->run([&](Draft& draft) { return draft.put_storages(sources, fetch); });
 }
 
 std::vector<Address> Transaction::put_nodes(std::span<const Node> nodes) {

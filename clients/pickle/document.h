@@ -36,6 +36,7 @@ struct Tuple {
 /// A set or a frozenset.
 struct Set {
   std::vector<Ref> elements{};
+  bool is_frozen = false;
 };
 
 struct Dict {
@@ -91,7 +92,11 @@ class Document {
     return &objects_.emplace_front(Object{std::move(data)});
   }
 
+  /// Newest first, with any that the root does not reach.
+  const std::forward_list<Object>& objects() const { return objects_; }
+
   Ref root = nullptr;
+  std::size_t size = 0;  ///< Of the pickle that it was read from.
 
  private:
   std::forward_list<Object> objects_;

@@ -4,7 +4,7 @@
 
 namespace tensorcas::pickle {
 
-/// The opcodes of protocols 2 to 5 that describe data, by their names in Python's pickletools.
+/// The opcodes of protocols 1 to 5 that describe data, by their names in Python's pickletools.
 enum class Opcode : std::uint8_t {
   kProto = 0x80,
   kFrame = 0x95,
@@ -23,6 +23,8 @@ enum class Opcode : std::uint8_t {
   kNone = 'N',
   kNewTrue = 0x88,
   kNewFalse = 0x89,
+  kInt = 'I',
+  kLong = 'L',
   kBinInt1 = 'K',
   kBinInt2 = 'M',
   kBinInt = 'J',

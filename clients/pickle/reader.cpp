@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <map>
 
 #include "clients/pickle/bounds.h"
@@ -38,14 +39,11 @@ class Machine {
   explicit Machine(ByteSpan input) : input_(input) {}
 
   Document run() && {
-    if (input_.empty() || next_opcode() != Opcode::kProto) {
-      throw FormatError("the data is not a pickle, or is one of a protocol below 2");
-    }
-    step(Opcode::kProto);
     for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
       step(opcode);
     }
     document_.root = pop();
+    document_.size = position_;
     return std::move(document_);
   }
 
@@ -70,6 +68,8 @@ class Machine {
       case kNone:            return push(None{});
       case kNewTrue:         return push(true);
       case kNewFalse:        return push(false);
+      case kInt:
+      case kLong:            return push_decimal(line());
       case kBinInt1:         return push(static_cast<std::int64_t>(number(1)));
       case kBinInt2:         return push(static_cast<std::int64_t>(number(2)));
       case kBinInt:          return push_integer(take(4));
@@ -101,7 +101,7 @@ class Machine {
       case kSetItem:         return assign(pop(2));
       case kSetItems:        return assign(pop_to_mark());
       case kEmptySet:        return push(Set{});
-      case kFrozenSet:       return push(Set{pop_to_mark()});
+      case kFrozenSet:       return push(Set{pop_to_mark(), true});
       case kAddItems:        return add_to_set(pop_to_mark());
 
       case kGlobal:          return push(Global{line(), line()});
@@ -120,7 +120,7 @@ class Machine {
   // The input.
 
   ByteSpan take(std::uint64_t size) {
-    expect(size <= input_.size() - position_, "it ends early");
+    if (size > input_.size() - position_) throw EndsEarly();
     position_ += size;
     return input_.subspan(position_ - size, size);
   }
@@ -140,7 +140,7 @@ class Machine {
 
   void skip_frame_header() {
     const std::uint64_t size = number(8);
-    expect(size <= input_.size() - position_, "it ends early");
+    if (size > input_.size() - position_) throw EndsEarly();
   }
 
   // The stack, which is out of reach below the last mark, and the memo.
@@ -187,6 +187,16 @@ class Machine {
   void push_integer(ByteSpan bytes) {
     if (bytes.size() > sizeof(std::int64_t)) return push(BigInt{to_bytes(bytes)});
     push(to_signed(bytes));
+  }
+
+  /// Protocol 1 writes booleans and large integers as text.
+  void push_decimal(std::string_view text) {
+    if (text == "00" || text == "01") return push(text == "01");
+    if (text.ends_with('L')) text.remove_suffix(1);
+    std::int64_t value = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error != std::errc() || end != text.end()) refuse("a decimal integer past 64 bits");
+    push(value);
   }
 
   void push_dict(const std::vector<Ref>& keys_and_values) {

@@ -1,12 +1,18 @@
 #pragma once
 
 #include "clients/pickle/document.h"
+#include "tensorcas/error.h"
 
 namespace tensorcas::pickle {
 
 inline constexpr std::size_t kMaxDepth = 500;
 
-/// Reads the pickle, of protocol 2 to 5, at the start of `input`. It executes nothing, and takes
+class EndsEarly : public CorruptError {
+ public:
+  EndsEarly() : CorruptError("a pickle is malformed: it ends early") {}
+};
+
+/// Reads the pickle, of protocol 1 to 5, at the start of `input`. It executes nothing, and takes
 /// time and memory in proportion to the input.
 ///
 /// The result is safe to walk or copy by plain recursion: cycles are cut, it is at most kMaxDepth

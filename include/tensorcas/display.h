@@ -19,6 +19,8 @@ std::string quote(std::string_view text);
 /// "; did you mean 'a' or 'b'?", or nothing if no candidate is near.
 std::string suggest(std::string_view wanted, const std::vector<std::string>& candidates);
 
+bool is_utf8(std::string_view text);
+
 /// "float32[2, 3]"
 std::string describe(const Layout& layout);
 

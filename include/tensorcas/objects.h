@@ -42,10 +42,19 @@ struct StorageSource {
   std::optional<Address> parent{};
 };
 
+/// Provides the bytes of sources[source] from `offset` on. Several threads call it at once.
+using FetchBytes = std::function<void(std::size_t source, std::uint64_t offset, MutableByteSpan into)>;
+
+/// What a transaction does with an object that the store already has.
+enum class Reuse {
+  kTrusted,
+  kVerified,  ///< Reads it, and writes it again if it is damaged.
+};
+
 /// Writes objects, then publishes them under a name. Destroying it before commit() discards them.
 class Transaction {
  public:
-  Transaction(std::shared_ptr<const Repository> repository, Hooks hooks);
+  Transaction(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse);
   Transaction(Transaction&&) noexcept;
   Transaction& operator=(Transaction&&) noexcept;
   ~Transaction();
@@ -53,6 +62,9 @@ class Transaction {
   /// Returns the storages' addresses once it is done with the buffers. If a buffer changes during
   /// the call, the storage holds some mix of old and new bytes, under the address of that mix.
   std::vector<Address> put_storages(std::span<const StorageSource> sources);
+
+  /// For bytes that are not in memory. Only the size of each buffer counts.
+  std::vector<Address> put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch);
 
   /// Every child must have been put by this transaction. Putting known content again is cheap.
   std::vector<Address> put_nodes(std::span<const Node> nodes);

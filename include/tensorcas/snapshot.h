@@ -23,6 +23,11 @@ struct StoredTensor {
   Address storage{};
 };
 
+/// Puts a snapshot of storages that the transaction has put, and returns its address. tensors[i]
+/// becomes the tensor of entries[i]. Attachments are nodes that it keeps alive for a client.
+Address put_snapshot(Transaction& transaction, ByteSpan structure, std::vector<Entry> entries,
+                     std::span<const StoredTensor> tensors, std::span<const Address> attachments);
+
 /// One allocation that a load needs: a range of a storage, and the tensors that lie in it.
 struct Region {
   struct Member {
@@ -45,6 +50,7 @@ class Snapshot {
 
   const NameRecord& record() const { return record_; }
   const std::vector<Entry>& entries() const { return entries_; }
+  const std::vector<Address>& attachments() const { return attachments_; }
   Reader& reader() { return reader_; }
 
   /// The bytes given as SaveOptions::structure.
@@ -59,6 +65,7 @@ class Snapshot {
   NameRecord record_;
   Address structure_;
   std::vector<Entry> entries_;
+  std::vector<Address> attachments_;
 };
 
 }  // namespace tensorcas

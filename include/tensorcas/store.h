@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -133,6 +134,9 @@ class Store {
   bool contains(const std::string& name, const std::string& space = kSnapshots) const;
   SnapshotInfo info(const std::string& name) const;
   StoreStats stats() const;
+  /// For each snapshot, the bytes that no other name needs: what removing it frees, at least. It
+  /// reads every node in the store.
+  std::map<std::string, std::uint64_t> exclusive_bytes(const Hooks& hooks = {}) const;
   std::string location() const;
 
   /// Forgets the name. Its bytes stay until gc().
@@ -144,7 +148,7 @@ class Store {
   GcResult gc(const GcOptions& options = {}) const;
 
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
-  Transaction begin(const Hooks& hooks = {}) const { return {ready(), hooks}; }
+  Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const { return {ready(), hooks, reuse}; }
   Reader reader(const Hooks& hooks = {}) const { return {ready(), hooks}; }
 
  private:

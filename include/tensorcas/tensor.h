@@ -40,6 +40,9 @@ struct Layout {
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
+/// Copies the stored elements of one host tensor into another of the same dtype and shape.
+void copy_values(const Layout& from, const void* from_storage, const Layout& to, void* to_storage);
+
 template <class Buffer>
 struct BasicTensor {
   Layout layout{};

@@ -10,7 +10,7 @@ namespace tensorcas {
 namespace {
 
 [[noreturn]] void refuse_object(const Address& address, const Name& needed_by) {
-  throw CorruptError("gc stopped, because " + quote(needed_by.text) + " needs the object " +
+  throw CorruptError("stopped, because " + quote(needed_by.text) + " needs the object " +
                      address.hex().substr(0, 16) +
                      ", which is missing or damaged; restore the store's packs from a backup, or "
                      "remove that name");

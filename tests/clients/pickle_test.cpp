@@ -151,7 +151,7 @@ TEST(Pickles, ThatAreMalformedSayHow) {
   for (const auto& malformed : cases) {
     EXPECT_ERROR(parse("\x80\x04" + malformed.first), CorruptError, malformed.second);
   }
-  EXPECT_ERROR(parse("(lp0\n."), FormatError, "protocol below 2");
+  EXPECT_ERROR(parse("(lp0\n."), FormatError, "opcode 112");
   EXPECT_ERROR(parse("\x80\x06N."), FormatError, "protocol 6");
   EXPECT_ERROR(parse("\x80\x05\x97."), FormatError, "opcode 151");
 }

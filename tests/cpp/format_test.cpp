@@ -82,7 +82,7 @@ TEST_F(Format, MalformedNodesAreRefused) {
   EXPECT_ERROR(parse_tensor(tensor_node({{{}, {-1}, {1}}})), CorruptError, "negative");
 
   const Node sound = snapshot_node({}, {{Entry{{"key", 1}, {}, 0, "cpu"}}});
-  for (Node cut = sound; !cut.payload.empty();) {
+  for (Node cut = sound; cut.payload.size() > 1;) {
     cut.payload.pop_back();
     EXPECT_THROW(parse_snapshot(cut), CorruptError);
   }

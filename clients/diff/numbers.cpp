@@ -1,0 +1,67 @@
+#include "clients/diff/numbers.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <map>
+
+namespace tensorcas {
+namespace {
+
+template <class T>
+T element_at(const std::byte* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+template <class T>
+double native(const std::byte* bytes) {
+  return static_cast<double>(element_at<T>(bytes));
+}
+
+double bfloat16(const std::byte* bytes) {
+  return std::bit_cast<float>(std::uint32_t{element_at<std::uint16_t>(bytes)} << 16);
+}
+
+/// A small float. One without infinities has a single NaN, with every bit set.
+template <class Word, int Fraction, bool HasInfinity>
+double minifloat(const std::byte* bytes) {
+  constexpr int kSign = 8 * sizeof(Word) - 1;
+  constexpr int kTop = (1 << (kSign - Fraction)) - 1;
+  const int word = element_at<Word>(bytes);
+  const int exponent = word >> Fraction & kTop;
+  const int fraction = word & ((1 << Fraction) - 1);
+  const double sign = word >> kSign != 0 ? -1 : 1;
+  if (exponent == kTop && HasInfinity) return fraction == 0 ? sign * INFINITY : NAN;
+  if (exponent == kTop && fraction == (1 << Fraction) - 1) return NAN;
+  return sign * std::ldexp(fraction + (exponent != 0 ? 1 << Fraction : 0), std::max(exponent, 1) - kTop / 2 - Fraction);
+}
+
+}  // namespace
+
+Numbers Numbers::of(const DType& dtype) {
+  static const std::map<std::pair<std::string, std::uint32_t>, Numbers> known = {
+      {{"float64", 8}, {native<double>}},
+      {{"float32", 4}, {native<float>}},
+      {{"bfloat16", 2}, {bfloat16}},
+      {{"float16", 2}, {minifloat<std::uint16_t, 10, true>}},
+      {{"float8_e5m2", 1}, {minifloat<std::uint8_t, 2, true>}},
+      {{"float8_e4m3fn", 1}, {minifloat<std::uint8_t, 3, false>}},
+      {{"complex128", 16}, {native<double>, 2}},
+      {{"complex64", 8}, {native<float>, 2}},
+      {{"int64", 8}, {native<std::int64_t>}},
+      {{"int32", 4}, {native<std::int32_t>}},
+      {{"int16", 2}, {native<std::int16_t>}},
+      {{"int8", 1}, {native<std::int8_t>}},
+      {{"uint64", 8}, {native<std::uint64_t>}},
+      {{"uint32", 4}, {native<std::uint32_t>}},
+      {{"uint16", 2}, {native<std::uint16_t>}},
+      {{"uint8", 1}, {native<std::uint8_t>}},
+      {{"bool", 1}, {native<std::uint8_t>}},
+  };
+  const auto found = known.find({dtype.name, dtype.size});
+  return found != known.end() ? found->second : Numbers{};
+}
+
+}  // namespace tensorcas

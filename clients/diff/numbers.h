@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tensorcas/tensor.h"
+
+namespace tensorcas {
+
+/// Reads the elements of one dtype as doubles. A complex one has two parts.
+struct Numbers {
+  /// `decode` is null if the dtype is not known.
+  static Numbers of(const DType& dtype);
+
+  double (*decode)(const std::byte* part) = nullptr;
+  std::uint32_t parts = 1;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,167 @@
+#include "clients/files/contents.h"
+
+#include <algorithm>
+
+#include "clients/files/zip.h"
+#include "clients/pickle/writer.h"
+#include "tensorcas/display.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas::files {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr DTypeNames kDTypes[] = {
+    {"float64", 8, "F64", "DoubleStorage"},
+    {"float32", 4, "F32", "FloatStorage"},
+    {"float16", 2, "F16", "HalfStorage"},
+    {"bfloat16", 2, "BF16", "BFloat16Storage"},
+    {"int64", 8, "I64", "LongStorage"},
+    {"int32", 4, "I32", "IntStorage"},
+    {"int16", 2, "I16", "ShortStorage"},
+    {"int8", 1, "I8", "CharStorage"},
+    {"uint64", 8, "U64", nullptr},
+    {"uint32", 4, "U32", nullptr},
+    {"uint16", 2, "U16", nullptr},
+    {"uint8", 1, "U8", "ByteStorage"},
+    {"bool", 1, "BOOL", "BoolStorage"},
+    {"complex128", 16, nullptr, "ComplexDoubleStorage"},
+    {"complex64", 8, "C64", "ComplexFloatStorage"},
+    {"complex32", 4, nullptr, nullptr},
+    {"float8_e4m3fn", 1, "F8_E4M3", nullptr},
+    {"float8_e5m2", 1, "F8_E5M2", nullptr},
+    {"float8_e8m0fnu", 1, "F8_E8M0", nullptr},
+    {"float8_e4m3fnuz", 1, "F8_E4M3FNUZ", nullptr},
+    {"float8_e5m2fnuz", 1, "F8_E5M2FNUZ", nullptr},
+    {"float4_e2m1fn_x2", 1, "F4", nullptr},
+    {"qint32", 4, nullptr, "QInt32Storage"},
+    {"qint8", 1, nullptr, "QInt8Storage"},
+    {"quint8", 1, nullptr, "QUInt8Storage"},
+    {"quint4x2", 1, nullptr, "QUInt4x2Storage"},
+    {"quint2x4", 1, nullptr, "QUInt2x4Storage"},
+};
+
+enum class Look { kPlain, kSafetensors, kZip, kLegacyTorch, kNpy, kLfsPointer, kEmpty, kWebPage };
+
+bool has_checkpoint_name(const fs::path& path) {
+  std::string suffix = path.extension();
+  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  constexpr std::array kSuffixes = {".safetensors"sv, ".pt"sv,  ".pth"sv, ".bin"sv,
+                                    ".ckpt"sv,        ".npy"sv, ".npz"sv};
+  return std::ranges::count(kSuffixes, suffix) != 0;
+}
+
+Look look_at(const File& file) {
+  const Bytes bytes = file.read(0, std::min<std::uint64_t>(file.size(), 256));
+  const std::string_view head = text_of(bytes);
+  if (head.size() > 9 && head[8] == '{' && number_at(bytes, 4, 4) == 0 &&
+      "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
+    return Look::kSafetensors;
+  }
+  if (head.starts_with("PK\x03\x04")) return Look::kZip;
+  if (head.starts_with("\x93NUMPY")) return Look::kNpy;
+  if (head.starts_with("version https://git-lfs")) return Look::kLfsPointer;
+  // PyTorch's magic number, pickled in binary or in decimal.
+  const bool is_pickled = head.starts_with('\x80') && head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
+  if (is_pickled || head.starts_with("L119547037146038801333356")) return Look::kLegacyTorch;
+
+  // A folder may well hold empty files and web pages, but not under these names.
+  if (!has_checkpoint_name(file.path())) return Look::kPlain;
+  if (head.empty()) return Look::kEmpty;
+  const std::string_view text = head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
+  for (const auto start : {"<!DOCTYPE"sv, "<!doctype"sv, "<html"sv, "<HTML"sv, "<?xml"sv}) {
+    if (text.starts_with(start)) return Look::kWebPage;
+  }
+  return Look::kPlain;
+}
+
+Contents plain() {
+  Contents contents;
+  contents.make_opaque("it is not a checkpoint in a known format");
+  return contents;
+}
+
+Contents read_zip(const File& file) {
+  Zip zip(file);
+  const auto& entries = zip.entries();
+  for (const auto& [name, entry] : entries) {
+    if (name.ends_with("/data.pkl") && std::ranges::count(name, '/') == 1) {
+      return read_torch_zip(zip, name.substr(0, name.find('/') + 1));
+    }
+  }
+  const auto is_npy = [](const auto& each) { return each.first.ends_with(".npy"); };
+  return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
+}
+
+Contents read_any(const File& file) {
+  switch (look_at(file)) {
+    case Look::kSafetensors:
+      return read_safetensors(file);
+    case Look::kZip:
+      return read_zip(file);
+    case Look::kLegacyTorch:
+      return read_legacy_torch(file);
+    case Look::kNpy:
+      return read_npy(file);
+    case Look::kLfsPointer:
+      throw FormatError("it is a git-lfs pointer, not the file itself; run git lfs pull");
+    case Look::kEmpty:
+      throw FormatError("it is empty, so its save or download failed; get it again");
+    case Look::kWebPage:
+      throw FormatError("it is an HTML or XML web page, such as a login or error page; download the file again");
+    case Look::kPlain:
+      break;
+  }
+  return plain();
+}
+
+void check_bounds(const File& file, const Contents& contents) {
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
+  for (const auto& [offset, size, dtype, label, is_inflated] : contents.segments) {
+    if (is_inflated || size == 0) continue;
+    if (offset > file.size() || size > file.size() - offset) throw CutOff();
+    ranges.emplace_back(offset, offset + size);
+  }
+  std::ranges::sort(ranges);
+  for (std::size_t i = 1; i < ranges.size(); ++i) {
+    if (ranges[i].first < ranges[i - 1].second) throw FormatError("it is damaged: two tensors overlap");
+  }
+  for (const auto& [key, layout, segment, device] : contents.tensors) {
+    const std::uint64_t size = contents.segments[segment].size;
+    if (layout.extent() > 0 && (layout.offset > size || layout.extent() > size - layout.offset)) {
+      throw FormatError("it is damaged: " + quote(to_string(key)) + " reaches past its bytes");
+    }
+    const auto is_text = [](const auto& part) {
+      const auto* text = std::get_if<std::string>(&part);
+      return text == nullptr || is_utf8(*text);
+    };
+    if (!is_utf8(device) || !std::ranges::all_of(key, is_text)) {
+      throw FormatError("it is damaged: the key or device of " + quote(to_string(key)) + " is not UTF-8");
+    }
+  }
+}
+
+}  // namespace
+
+void Contents::make_opaque(const std::string& reason) {
+  tensors.clear();
+  structure = pickle::Writer().begin().text("opaque").text(is_utf8(reason) ? reason : escape(reason)).end_tuple().as_persistent_id().finish();
+}
+
+Contents inspect(const File& file) {
+  Contents contents = read_any(file);
+  check_bounds(file, contents);
+  return contents;
+}
+
+bool may_be_checkpoint(const File& file) { return look_at(file) != Look::kPlain; }
+
+const DTypeNames* find_dtype(const char* DTypeNames::*column, std::string_view name) {
+  for (const DTypeNames& row : kDTypes) {
+    if (row.*column != nullptr && name == row.*column) return &row;
+  }
+  return nullptr;
+}
+
+}  // namespace tensorcas::files

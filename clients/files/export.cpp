@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <utility>
+
+#include "clients/files/convert.h"
+#include "clients/files/output.h"
+#include "clients/files/recipe.h"
+#include "clients/values.h"
+#include "tensorcas/display.h"
+#include "tensorcas/files.h"
+
+namespace tensorcas::files {
+namespace {
+
+/// Writes the file in windows, each filled by one read of the store.
+void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path, const Advance& advance) {
+  const File file = File::create(path, recipe.is_executable);
+  const std::vector<Gap> gaps = gaps_of(recipe);
+  auto piece = recipe.pieces.begin();
+  auto gap = gaps.begin();
+  Bytes window(std::min(recipe.size, Values::kWindow));
+  Bytes glue(window.size());
+  for (std::uint64_t begin = 0, end = 0; begin < recipe.size; begin = end) {
+    end = std::min(recipe.size, begin + window.size());
+    // Calls `take` with the part in the window of each range, and stops at the first that goes on.
+    const auto clip = [&](auto& next, auto last, const auto& take) {
+      for (; next != last && next->offset < end; ++next) {
+        const std::uint64_t from = std::max(begin, next->offset);
+        const std::uint64_t to = std::min(end, next->offset + next->size);
+        take(*next, from - next->offset, MutableByteSpan(window).subspan(from - begin, to - from));
+        if (next->offset + next->size > end) break;
+      }
+    };
+    std::vector<StorageRead> reads;
+    clip(piece, recipe.pieces.end(), [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
+      reads.push_back({each.storage, skip, {into.data(), into.size()}});
+    });
+    // Gaps are small and many, but neighbours in the glue.
+    StorageRead glue_read{recipe.glue, 0, {glue.data(), 0}};
+    std::vector<MutableByteSpan> holes;
+    clip(gap, gaps.end(), [&](const Gap& each, std::uint64_t skip, MutableByteSpan into) {
+      if (holes.empty()) glue_read.offset = each.in_glue + skip;
+      glue_read.into.size += holes.emplace_back(into).size();
+    });
+    reads.push_back(glue_read);
+    reader.read(reads);
+    const std::byte* next = glue.data();
+    for (const MutableByteSpan hole : holes) std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
+
+    file.write(begin, ByteSpan(window).first(end - begin));
+    advance(end - begin);
+  }
+  file.set_modified(recipe.modified_ns);
+  file.sync();
+}
+
+void make_folders(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  errno = error.value();
+  if (error) throw_io_error("create the folder", folder);
+}
+
+/// The format that the path asks for and the snapshot does not have, or else kPlain.
+Format conversion_for(const fs::path& path, const std::optional<Recipe>& recipe) {
+  const std::string suffix = path.extension();
+  const bool is_torch = suffix == ".pt" || suffix == ".pth" || suffix == ".bin" || suffix == ".ckpt";
+  const Format wanted = is_torch ? Format::kTorch : suffix == ".safetensors" ? Format::kSafetensors : Format::kPlain;
+  if (!recipe || recipe->is_folder) return wanted;
+  const FileRecipe& file = recipe->files.front();
+  return file.format == wanted || fs::path(file.path).extension() == suffix ? Format::kPlain : wanted;
+}
+
+class Exporter {
+ public:
+  Exporter(const Store& store, const std::string& name, const ExportOptions& options)
+      : store_(store), name_(name), options_(options), snapshot_(store.open(name)) {}
+
+  ExportResult run(const fs::path& target) && {
+    total_ = snapshot_.record().logical_bytes;
+    const std::optional<Recipe> recipe = Recipe::of(snapshot_);
+    Format format = conversion_for(target, recipe);
+    // A folder may have such a name as "last.ckpt".
+    if (recipe && recipe->is_folder && snapshot_.entries().empty()) format = Format::kPlain;
+    if (format == Format::kPlain && !recipe) {
+      throw InvalidArgumentError(quote(name_) + " was not imported, so it has no files to give back; end the path in .safetensors or .pt");
+    }
+    Output output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
+    if (format == Format::kPlain) {
+      write_with_members(*recipe, output.draft());
+    } else {
+      convert(format, output.draft());
+    }
+    output.publish();
+    return std::move(result_);
+  }
+
+ private:
+  void convert(Format format, const fs::path& path) {
+    const File file = File::create(path);
+    try {
+      const auto write_as = format == Format::kTorch ? write_torch : write_safetensors;
+      result_.bytes = write_as(snapshot_, file, advance_);
+    } catch (FormatError& error) {
+      error.add_context("cannot convert " + quote(name_));
+      throw;
+    }
+    file.sync();
+    result_.files = 1;
+  }
+
+  void write_with_members(const Recipe& recipe, const fs::path& path) {
+    std::map<std::string, std::uint64_t> sizes;
+    if (!recipe.members.empty()) {
+      for (const NameRecord& record : store_.list(name_ + "/")) sizes[record.name.text] = record.logical_bytes;
+    }
+    for (const std::string& member : recipe.members) {
+      const auto size = sizes.find(member_name(name_, member));
+      total_ += size != sizes.end() ? size->second : 0;
+    }
+    write(recipe, snapshot_.reader(), path);
+    for (const std::string& member : recipe.members) {
+      const std::string name = member_name(name_, member);
+      std::optional<Snapshot> snapshot;
+      if (sizes.contains(name)) snapshot.emplace(store_.open(name));
+      if (const auto own = snapshot ? Recipe::of(*snapshot) : std::nullopt) {
+        write(*own, snapshot->reader(), path / member);
+      } else {
+        result_.missing.push_back(name);
+      }
+    }
+  }
+
+  void write(const Recipe& recipe, Reader& reader, const fs::path& path) {
+    make_folders(recipe.is_folder ? path : path.parent_path());
+    for (const std::string& folder : recipe.folders) make_folders(path / folder);
+    for (const FileRecipe& file : recipe.files) {
+      rebuild(file, reader, recipe.is_folder ? path / file.path : path, advance_);
+      ++result_.files;
+      result_.bytes += file.size;
+    }
+  }
+
+  const Store& store_;
+  const std::string& name_;
+  const ExportOptions& options_;
+  Snapshot snapshot_;
+  ExportResult result_;
+  std::uint64_t done_ = 0;
+  std::uint64_t total_ = 0;
+  Advance advance_ = [this](std::uint64_t bytes) {
+    done_ += bytes;
+    if (options_.hooks.progress) options_.hooks.progress(done_, std::max(done_, total_));
+  };
+};
+
+/// With its folder resolved, and its own name as given, so that a link there is not followed.
+fs::path resolved_target(const std::string& path, const Store& store) {
+  std::error_code error;
+  const fs::path given = path.substr(0, path.find_last_not_of('/') + 1);
+  const fs::path name = given.filename();
+  if (path.find('\0') != std::string::npos || name.empty() || name == "." || name == "..") {
+    throw InvalidArgumentError(quote(path) + " does not name a file or folder to write");
+  }
+  const fs::path target = fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
+  errno = error.value();
+  if (error) throw_io_error("resolve", given);
+  const std::string ours = target.native() + "/";
+  const std::string stores = store.location() + "/";
+  if (ours.starts_with(stores) || stores.starts_with(ours)) {
+    throw InvalidArgumentError(quote(path) + " holds the store or lies in it; export to another place");
+  }
+  return target;
+}
+
+}  // namespace
+}  // namespace tensorcas::files
+
+tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::string& name, const std::string& path, const ExportOptions& options) {
+  return files::Exporter(store, name, options).run(files::resolved_target(path, store));
+}

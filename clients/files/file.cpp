@@ -1,0 +1,119 @@
+#include "clients/files/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <utility>
+
+#include "tensorcas/display.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas::files {
+namespace {
+
+constexpr std::int64_t kBillion = 1'000'000'000;
+
+std::int64_t nanoseconds(const timespec& time) { return time.tv_sec * kBillion + time.tv_nsec; }
+
+}  // namespace
+
+void throw_io_error(const char* action, const fs::path& path) {
+  const int code = errno;
+  throw IoError(code, std::string("cannot ") + action + " " + quote(path.native()) + ": " +
+                          std::generic_category().message(code));
+}
+
+File File::open(const fs::path& path) {
+  // O_NONBLOCK keeps a named pipe from hanging the call.
+  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path, "open");
+  if (!S_ISREG(file.opened_.st_mode)) throw FormatError("it is not a regular file");
+  return file;
+}
+
+File File::create(const fs::path& path, bool executable) {
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
+  return {::open(path.c_str(), kFlags, executable ? 0777 : 0666), path, "create"};
+}
+
+File File::temporary() {
+  const char* folder = std::getenv("TMPDIR");
+  std::string path = fs::path(folder != nullptr ? folder : "/var/tmp") / "tensorcas-XXXXXX";
+  const int fd = mkostemp(path.data(), O_CLOEXEC);
+  if (fd >= 0) unlink(path.c_str());
+  return {fd, path, "create"};
+}
+
+File::File(int fd, fs::path path, const char* action) : fd_(fd), path_(std::move(path)) {
+  if (fd_ < 0 || fstat(fd_, &opened_) != 0) throw_io_error(action, path_);
+}
+
+File::File(File&& other) noexcept
+    : fd_(std::exchange(other.fd_, -1)), path_(std::move(other.path_)), opened_(other.opened_) {}
+
+File::~File() {
+  if (fd_ >= 0) close(fd_);
+}
+
+std::int64_t File::modified_ns() const { return nanoseconds(opened_.st_mtim); }
+
+bool File::has_changed() const {
+  struct stat now {};
+  return stat(path_.c_str(), &now) != 0 || now.st_ino != opened_.st_ino ||
+         now.st_size != opened_.st_size || nanoseconds(now.st_mtim) != modified_ns() ||
+         nanoseconds(now.st_ctim) != nanoseconds(opened_.st_ctim);
+}
+
+void File::read(std::uint64_t offset, MutableByteSpan into) const {
+  while (!into.empty()) {
+    const ssize_t count = pread(fd_, into.data(), into.size(), static_cast<off_t>(offset));
+    if (count == 0) throw CutOff();
+    if (count < 0 && errno != EINTR) throw_io_error("read", path_);
+    if (count < 0) continue;
+    into = into.subspan(count);
+    offset += count;
+  }
+}
+
+Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
+  struct stat now {};
+  if (fstat(fd_, &now) != 0) throw_io_error("read", path_);
+  const auto end = static_cast<std::uint64_t>(now.st_size);
+  if (offset > end || size > end - offset) throw CutOff();
+  Bytes bytes(size);
+  read(offset, bytes);
+  return bytes;
+}
+
+void File::write(std::uint64_t offset, ByteSpan bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno != EINTR) throw_io_error("write", path_);
+    if (count < 0) continue;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
+void File::set_modified(std::int64_t unix_ns) const {
+  const timespec times[] = {{0, UTIME_OMIT}, {unix_ns / kBillion, unix_ns % kBillion}};
+  futimens(fd_, times);  // Some file systems keep no times.
+}
+
+void File::sync() const {
+  if (fsync(fd_) != 0) throw_io_error("sync", path_);
+}
+
+std::uint64_t number_at(ByteSpan bytes, std::uint64_t offset, std::size_t width) {
+  if (offset > bytes.size() || width > bytes.size() - offset) throw CutOff();
+  std::uint64_t value = 0;
+  std::memcpy(&value, bytes.data() + offset, width);
+  return value;
+}
+
+void append_number(Bytes& bytes, std::uint64_t value, std::size_t width) {
+  for (std::size_t i = 0; i < width; ++i) bytes.push_back(static_cast<std::byte>(value >> (8 * i)));
+}
+
+
+}  // namespace tensorcas::files

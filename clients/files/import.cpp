@@ -1,0 +1,254 @@
+#include <algorithm>
+#include <cstring>
+
+#include "clients/files/model_folder.h"
+#include "clients/files/snapshot_builder.h"
+#include "tensorcas/display.h"
+#include "tensorcas/files.h"
+
+namespace tensorcas::files {
+namespace {
+
+/// A problem with what is being imported, as opposed to one with the store.
+struct BadInput : std::exception {
+  explicit BadInput(std::exception_ptr error) : cause(std::move(error)) {}
+  std::exception_ptr cause;
+};
+
+template <class Read>
+auto reading_input(const Read& read) {
+  try {
+    return read();
+  } catch (const InvalidArgumentError& error) {
+    throw BadInput(std::make_exception_ptr(FormatError(std::string("it is damaged: ") + error.what())));
+  } catch (const Error&) {
+    throw BadInput(std::current_exception());
+  } catch (const fs::filesystem_error& error) {
+    throw BadInput(std::make_exception_ptr(IoError(error.code().value(), error.code().message())));
+  }
+}
+
+[[noreturn]] void refuse_input(const std::string& reason) {
+  throw BadInput(std::make_exception_ptr(FormatError(reason)));
+}
+
+/// The files and folders of a snapshot that is not committed yet, relative to its own folder.
+struct Owner {
+  fs::path folder;
+  std::vector<std::string> files{};
+  std::vector<std::string> folders{};
+  std::vector<std::string> members{};
+
+  std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
+};
+
+class Importer {
+ public:
+  Importer(const Store& store, fs::path root, const std::string& name, const ImportOptions& options)
+      : store_(store), root_(std::move(root)), name_(name), options_(options) {
+    if (!options.hooks.progress) return;
+    hooks_.progress = [this](std::uint64_t done, std::uint64_t /*of_one_snapshot*/) {
+      options_.hooks.progress(std::min(result_.logical_bytes + done, total_bytes_), total_bytes_);
+    };
+  }
+
+  ImportResult run() && {
+    try {
+      std::error_code error;
+      if (hooks_.progress) count_bytes();
+      if (is_the_store(root_)) refuse_input("it is the store itself");
+      if (fs::is_directory(root_, error)) {
+        import_folder(root_, nullptr, std::nullopt);
+      } else {
+        import_file(root_, std::nullopt);
+      }
+    } catch (const BadInput& bad) {
+      if (result_.names.empty()) rethrow_for(root_, bad);
+      note(root_, bad);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  using Previous = std::optional<std::string>;
+
+  void import_file(const fs::path& path, const Previous& previous) {
+    SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
+    const SnapshotBuilder::Added added = add(builder, path, path.filename());
+    for (const FileTensor& tensor : added.contents.tensors) builder.use(added, tensor);
+    commit(builder, path, added.contents.structure);
+  }
+
+  /// Returns whether the folder became a snapshot. If not, `outer` has taken its plain files.
+  bool import_folder(const fs::path& folder, Owner* outer, const Previous& previous) {
+    std::vector<fs::directory_entry> entries;
+    std::set<std::string> file_names;
+    reading_input([&] {
+      for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+        std::error_code error;
+        if (entries.emplace_back(entry).is_regular_file(error)) file_names.insert(entry.path().filename());
+      }
+    });
+    // By the numbers in their names, so that each checkpoint follows the one that it resembles.
+    std::ranges::sort(entries, [](const auto& a, const auto& b) { return strverscmp(a.path().c_str(), b.path().c_str()) < 0; });
+
+    std::optional<ModelFolder> model;
+    std::optional<BadInput> refusal;
+    try {
+      model = reading_input([&] { return ModelFolder::in(folder, file_names); });
+    } catch (const BadInput& bad) {
+      refusal = bad;
+    }
+    const bool keeps_its_files = model || refusal;
+    Owner own{folder};
+    Owner& owner = keeps_its_files || outer == nullptr ? own : *outer;
+    if (&owner == outer) owner.folders.push_back(owner.relative(folder));
+    import_entries(entries, owner, keeps_its_files);
+    if (&owner == outer) return false;
+
+    for (const std::string& member : own.members) {
+      if (outer != nullptr) outer->members.push_back(outer->relative(folder / member));
+    }
+    if (refusal) throw BadInput(*refusal);
+    commit_folder(own, model.value_or(ModelFolder{}), previous);
+    return true;
+  }
+
+  void import_entries(std::span<const fs::directory_entry> entries, Owner& owner, bool keeps_its_files) {
+    Previous previous;
+    for (const fs::directory_entry& entry : entries) {
+      const fs::path& path = entry.path();
+      try {
+        std::error_code error;
+        if (entry.is_directory(error)) {
+          if (entry.is_symlink(error)) refuse_input("it is a link to a folder; import that folder itself");
+          if (is_the_store(path) || !import_folder(path, &owner, previous)) continue;
+        } else if (keeps_its_files || !reading_input([&] { return may_be_checkpoint(File::open(path)); })) {
+          owner.files.push_back(owner.relative(path));
+          continue;
+        } else {
+          import_file(path, previous);
+        }
+        owner.members.push_back(owner.relative(path));
+        previous = result_.names.back();
+      } catch (const BadInput& bad) {
+        note(path, bad);
+      }
+    }
+  }
+
+  void commit_folder(Owner& own, const ModelFolder& model, const Previous& previous) {
+    SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
+    std::map<std::string, SnapshotBuilder::Added> weights;
+    for (const std::string& path : own.files) {
+      try {
+        SnapshotBuilder::Added added = add(builder, own.folder / path, path);
+        if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
+      } catch (const BadInput& bad) {
+        if (model.weight_files.contains(path)) reading_input([&] { rethrow_for(path, bad, "its file "); });
+        note(own.folder / path, bad);
+      }
+    }
+    builder.recipe().is_folder = true;
+    builder.recipe().folders = std::move(own.folders);
+    builder.recipe().members = std::move(own.members);
+    commit(builder, own.folder, use_weights(builder, model, weights));
+  }
+
+  /// Returns the structure.
+  static Bytes use_weights(SnapshotBuilder& builder, const ModelFolder& model, const std::map<std::string, SnapshotBuilder::Added>& weights) {
+    Contents nothing;
+    nothing.make_opaque("it is a folder with no model of its own");
+    if (weights.empty()) return nothing.structure;
+    if (model.weight_map.empty()) {
+      const SnapshotBuilder::Added& only = weights.begin()->second;
+      for (const FileTensor& tensor : only.contents.tensors) builder.use(only, tensor);
+      return only.contents.structure;
+    }
+    std::vector<std::pair<const SnapshotBuilder::Added*, const FileTensor*>> mapped;
+    for (const auto& [shard, added] : weights) {
+      for (const FileTensor& tensor : added.contents.tensors) {
+        const auto home = model.weight_map.find(to_string(tensor.key));
+        if (tensor.key.size() == 1 && home != model.weight_map.end() && home->second == shard) mapped.emplace_back(&added, &tensor);
+      }
+    }
+    if (mapped.size() != model.weight_map.size()) {
+      nothing.make_opaque("its shards do not hold every tensor that its index names");
+      return nothing.structure;
+    }
+    for (const auto& [added, tensor] : mapped) builder.use(*added, *tensor);
+    return {};
+  }
+
+  static SnapshotBuilder::Added add(SnapshotBuilder& builder, const fs::path& path, const std::string& as) {
+    const File file = reading_input([&] { return File::open(path); });
+    auto outcome = builder.add(file, reading_input([&] { return inspect(file); }), as);
+    if (const auto* problem = std::get_if<std::string>(&outcome)) refuse_input(*problem);
+    return std::get<SnapshotBuilder::Added>(std::move(outcome));
+  }
+
+  void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
+    const std::size_t files = builder.recipe().files.size();
+    const NameRecord record = builder.commit(path == root_ ? name_ : member_name(name_, path.lexically_relative(root_)), structure);
+    result_.names.push_back(record.name.text);
+    result_.files += files;
+    result_.logical_bytes += record.logical_bytes;
+    result_.stored_bytes += record.stored_bytes;
+  }
+
+  [[noreturn]] static void rethrow_for(const fs::path& path, const BadInput& bad, const std::string& lead = "cannot import ") {
+    try {
+      std::rethrow_exception(bad.cause);
+    } catch (Error& error) {
+      error.add_context(lead + quote(path.native()));
+      throw;
+    }
+  }
+
+  void note(const fs::path& path, const BadInput& bad) {
+    try {
+      std::rethrow_exception(bad.cause);
+    } catch (const Error& error) {
+      result_.failures.push_back({path, error.what()});
+    }
+  }
+
+  bool is_the_store(const fs::path& path) const {
+    std::error_code error;
+    return fs::equivalent(path, store_.location(), error);
+  }
+
+  void count_bytes() {
+    std::error_code ignored;
+    if (fs::is_regular_file(root_, ignored)) total_bytes_ = fs::file_size(root_, ignored);
+    std::error_code error;
+    for (fs::recursive_directory_iterator entry(root_, fs::directory_options::skip_permission_denied, error), end; !error && entry != end; entry.increment(error)) {
+      if (entry->is_directory(ignored) && is_the_store(*entry)) entry.disable_recursion_pending();
+      const std::uint64_t size = entry->file_size(ignored);
+      total_bytes_ += ignored ? 0 : size;
+    }
+  }
+
+  const Store& store_;
+  fs::path root_;
+  const std::string& name_;
+  const ImportOptions& options_;
+  Hooks hooks_;
+  std::uint64_t total_bytes_ = 0;
+  ImportResult result_;
+};
+
+}  // namespace
+}  // namespace tensorcas::files
+
+tensorcas::ImportResult tensorcas::import_path(const Store& store, const std::string& path, const std::string& name, const ImportOptions& options) {
+  if (path.empty() || path.find('\0') != std::string::npos) {
+    throw InvalidArgumentError(quote(path) + " is not a path; name a file or a folder to import");
+  }
+  if (name.empty() || !is_utf8(name)) {
+    throw InvalidArgumentError(quote(name) + " cannot be a name; give one of UTF-8 text");
+  }
+  store.wait(options.hooks);
+  const std::size_t end = std::max<std::size_t>(path.find_last_not_of('/') + 1, 1);
+  return files::Importer(store, path.substr(0, end), name, options).run();
+}

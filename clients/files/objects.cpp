@@ -1,0 +1,103 @@
+#include "clients/files/objects.h"
+
+#include <map>
+
+#include "clients/pickle/reader.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas::files {
+namespace {
+
+pickle::Document nested_by_key(const std::vector<Entry>& entries) {
+  pickle::Document document;
+  Maker make(document);
+  std::map<KeyPath, pickle::Object*> made = {{{}, document.add(pickle::Dict{})}};
+  document.root = made.at({});
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    KeyPath path;
+    bool is_new = false;
+    for (const auto& part : entries[i].key) {
+      auto* dict = std::get_if<pickle::Dict>(&made.at(path)->data);
+      path.push_back(part);
+      is_new = dict != nullptr && !made.contains(path) && path.size() < pickle::kMaxDepth;
+      if (!is_new && !made.contains(path)) break;
+      if (!is_new) continue;
+      made[path] = path.size() == entries[i].key.size() ? document.add(pickle::PersistentId{make(i)})
+                                                        : document.add(pickle::Dict{});
+      dict->items.emplace_back(std::visit(make, part), made[path]);
+    }
+    if (!is_new) {
+      throw FormatError("its key " + quote(to_string(entries[i].key)) + " is empty or clashes with another");
+    }
+  }
+  return document;
+}
+
+}  // namespace
+
+Ref Maker::sizes(const std::vector<std::int64_t>& sizes) {
+  std::vector<Ref> elements;
+  elements.reserve(sizes.size());
+  for (const std::int64_t size : sizes) elements.push_back((*this)(size));
+  return tuple(std::move(elements));
+}
+
+const std::vector<Ref>& elements_of(Ref sequence, std::size_t count) {
+  const auto* list = as<pickle::List>(sequence);
+  const auto& elements = list != nullptr ? list->elements : must_be<pickle::Tuple>(sequence).elements;
+  if (elements.size() < count) throw FormatError("its pickle holds a tuple that is too short");
+  return elements;
+}
+
+std::uint64_t count_in(Ref object) {
+  const std::int64_t value = must_be<std::int64_t>(object);
+  if (value < 0) throw FormatError("its pickle holds a negative size");
+  return value;
+}
+
+std::string callee_of(Ref object) {
+  const auto* call = as<pickle::Call>(object);
+  const auto* global = call != nullptr ? as<pickle::Global>(call->callee) : nullptr;
+  return global != nullptr ? global->module + "." + global->name : "";
+}
+
+std::vector<std::pair<KeyPath::value_type, Ref>> children_of(Ref object) {
+  const pickle::Dict* dict = as<pickle::Dict>(object);
+  if (const auto* call = as<pickle::Call>(object)) {
+    const bool is_mapping = !call->assigned.items.empty() || callee_of(object) == "collections.OrderedDict";
+    dict = is_mapping || call->state == nullptr ? &call->assigned : as<pickle::Dict>(call->state);
+  }
+  std::vector<std::pair<KeyPath::value_type, Ref>> children;
+  if (dict != nullptr) {
+    for (const auto& [key, value] : dict->items) {
+      if (const auto* number = as<std::int64_t>(key)) children.emplace_back(*number, value);
+      if (const auto* text = as<std::string>(key)) {
+        children.emplace_back(is_utf8(*text) ? *text : escape(*text), value);
+      }
+    }
+  } else if (as<pickle::List>(object) != nullptr || as<pickle::Tuple>(object) != nullptr) {
+    for (const Ref element : elements_of(object)) children.emplace_back(std::ssize(children), element);
+  }
+  return children;
+}
+
+std::optional<Reference> reference_in(Ref object, std::size_t entries) {
+  const auto* persistent = as<pickle::PersistentId>(object);
+  if (persistent == nullptr) return std::nullopt;
+  const bool is_plain = as<std::int64_t>(persistent->id) != nullptr;
+  const std::string kind = is_plain ? "plain" : must_be<std::string>(elements_of(persistent->id, 2)[0]);
+  if (kind == "global") return std::nullopt;
+  if (kind == "opaque") throw FormatError(must_be<std::string>(elements_of(persistent->id)[1]));
+  const std::uint64_t entry = count_in(is_plain ? persistent->id : elements_of(persistent->id)[1]);
+  if (entry >= entries) throw CorruptError("it refers to a tensor that it lacks");
+  return Reference{kind, entry};
+}
+
+pickle::Document structure_of(Snapshot& snapshot) {
+  const Bytes structure = snapshot.structure();
+  pickle::Document document = structure.empty() ? nested_by_key(snapshot.entries()) : pickle::read(structure);
+  reference_in(document.root, snapshot.entries().size());
+  return document;
+}
+
+}  // namespace tensorcas::files

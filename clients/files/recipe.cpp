@@ -1,0 +1,125 @@
+#include "clients/files/recipe.h"
+
+#include <utility>
+
+#include "clients/files/objects.h"
+#include "clients/pickle/reader.h"
+#include "clients/pickle/writer.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas::files {
+namespace {
+
+constexpr const char* kRecipeKind = "files";
+
+void put_paths(pickle::Writer& out, const std::vector<std::string>& paths) {
+  out.begin();
+  for (const std::string& path : paths) out.bytes(bytes_of(path));
+  out.end_list();
+}
+
+std::string path_in(Ref object) {
+  std::string path(text_of(must_be<Bytes>(object)));
+  const std::string framed = "/" + path + "/";
+  for (const std::string_view part : {"//", "/./", "/../"}) {
+    if (framed.find(part) != std::string::npos || path.find('\0') != std::string::npos) {
+      throw FormatError("its path " + quote(path) + " does not stay within its folder");
+    }
+  }
+  return path;
+}
+
+std::vector<std::string> paths_in(Ref object) {
+  std::vector<std::string> paths;
+  for (const Ref path : elements_of(object)) paths.push_back(path_in(path));
+  return paths;
+}
+
+Recipe parse_recipe(const Node& node) {
+  const pickle::Document document = pickle::read(node.payload);
+  const std::vector<Ref>& parts = elements_of(document.root, 4);
+  Recipe recipe{must_be<bool>(parts[0]), {}, paths_in(parts[2]), paths_in(parts[3])};
+  std::size_t used = 0;
+  const auto next_child = [&] {
+    if (used == node.children.size()) throw FormatError("it lacks a storage");
+    return node.children[used++];
+  };
+  for (const Ref each : elements_of(parts[1])) {
+    const std::vector<Ref>& fields = elements_of(each, 6);
+    FileRecipe& file = recipe.files.emplace_back(
+        FileRecipe{path_in(fields[0]), static_cast<Format>(count_in(fields[1])), count_in(fields[2]),
+                   must_be<std::int64_t>(fields[3]), must_be<bool>(fields[4]), {}, next_child()});
+    std::uint64_t end = 0;
+    for (const Ref piece : elements_of(fields[5])) {
+      const std::vector<Ref>& cut = elements_of(piece, 3);
+      const auto& added = file.pieces.emplace_back(FileRecipe::Piece{
+          count_in(cut[0]), count_in(cut[1]), std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
+      if (added.offset < std::exchange(end, added.offset + added.size) || end > file.size) {
+        throw FormatError("its pieces overlap");
+      }
+    }
+  }
+  if (!recipe.is_folder && recipe.files.size() != 1) throw FormatError("it is not of one file");
+  return recipe;
+}
+
+}  // namespace
+
+std::vector<Gap> gaps_of(const FileRecipe& file) {
+  std::vector<Gap> gaps;
+  std::uint64_t end = 0;
+  std::uint64_t in_glue = 0;
+  const auto fill_up_to = [&](std::uint64_t offset) {
+    if (offset > end) gaps.push_back({end, offset - end, std::exchange(in_glue, in_glue + offset - end)});
+  };
+  for (const FileRecipe::Piece& piece : file.pieces) {
+    fill_up_to(piece.offset);
+    end = piece.offset + piece.size;
+  }
+  fill_up_to(file.size);
+  return gaps;
+}
+
+Node Recipe::node() const {
+  Node node{kRecipeKind};
+  pickle::Writer out;
+  const auto put_size = [&](std::uint64_t size) { out.integer(static_cast<std::int64_t>(size)); };
+  out.begin().boolean(is_folder).begin();
+  for (const FileRecipe& file : files) {
+    node.children.push_back(file.glue);
+    out.begin().bytes(bytes_of(file.path)).integer(static_cast<std::int64_t>(file.format));
+    put_size(file.size);
+    out.integer(file.modified_ns).boolean(file.is_executable).begin();
+    for (const FileRecipe::Piece& piece : file.pieces) {
+      node.children.push_back(piece.storage);
+      out.begin();
+      put_size(piece.offset);
+      put_size(piece.size);
+      out.bytes(bytes_of(piece.label)).end_tuple();
+    }
+    out.end_list().end_tuple();
+  }
+  out.end_list();
+  put_paths(out, folders);
+  put_paths(out, members);
+  node.payload = out.end_tuple().finish();
+  return node;
+}
+
+std::optional<Recipe> Recipe::of(Snapshot& snapshot) {
+  for (const Node& node : snapshot.reader().nodes(snapshot.attachments())) {
+    if (node.kind != kRecipeKind) continue;
+    try {
+      return parse_recipe(node);
+    } catch (const FormatError& error) {
+      throw CorruptError("the list of files of " + quote(snapshot.record().name.text) + " is damaged: " + error.what());
+    }
+  }
+  return std::nullopt;
+}
+
+std::string member_name(const std::string& name, const std::string& path) {
+  return name + "/" + escape(path);
+}
+
+}  // namespace tensorcas::files

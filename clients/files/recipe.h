@@ -1,0 +1,53 @@
+// How to put imported files together again. It is a node that their snapshot has attached.
+#pragma once
+
+#include <optional>
+
+#include "clients/files/contents.h"
+#include "tensorcas/snapshot.h"
+
+namespace tensorcas::files {
+
+struct FileRecipe {
+  struct Piece {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+    std::string label{};
+    Address storage{};
+  };
+
+  std::string path{};  ///< Relative to the imported folder, or else the file's own name.
+  Format format = Format::kPlain;
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+  bool is_executable = false;
+  /// In order, and none is empty.
+  std::vector<Piece> pieces{};
+  /// A storage with all the bytes around the pieces, end to end.
+  Address glue{};
+};
+
+/// The glue of a file with these pieces, as ranges of the file.
+struct Gap {
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint64_t in_glue;
+};
+std::vector<Gap> gaps_of(const FileRecipe& file);
+
+struct Recipe {
+  bool is_folder = false;
+  std::vector<FileRecipe> files{};
+  std::vector<std::string> folders{};
+  /// The files and folders, at any depth, that are snapshots of their own.
+  std::vector<std::string> members{};
+
+  Node node() const;
+  /// Nothing if the snapshot was not imported. No path of the result leaves its folder.
+  static std::optional<Recipe> of(Snapshot& snapshot);
+};
+
+/// The snapshot for a path within the folder that was imported as `name`.
+std::string member_name(const std::string& name, const std::string& path);
+
+}  // namespace tensorcas::files

@@ -1,0 +1,146 @@
+// The safetensors format and the index of a sharded model: all the JSON that this client meets.
+#include "clients/files/safetensors.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "clients/files/contents.h"
+#include "clients/files/convert.h"
+#include "clients/files/objects.h"
+#include "clients/values.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas::files {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t kLargestJson = std::uint64_t{512} << 20;
+constexpr const char* kMetadataKey = "__metadata__";
+
+Json parse_json(const File& file, std::uint64_t offset, std::uint64_t size) {
+  if (size > kLargestJson) throw LimitError("its JSON has more than 512 MiB");
+  const Bytes bytes = file.read(offset, size);
+  Json value = Json::parse(text_of(bytes), nullptr, /*allow_exceptions=*/false);
+  if (!value.is_object()) throw FormatError("it is damaged: its JSON is malformed");
+  return value;
+}
+
+/// Safetensors counts these in halves of a byte, and PyTorch in bytes.
+bool is_paired(const DType& dtype) { return dtype.name == "float4_e2m1fn_x2"; }
+
+using Named = std::map<std::string, std::size_t>;
+
+void collect_tensors(Ref object, const std::string& key, std::size_t entries, Named& named) {
+  const auto refuse = [&](const std::string& problem) {
+    throw FormatError((key.empty() ? "it " : "its " + quote(key) + " ") + problem +
+                      ", which safetensors cannot hold; export it as .pt");
+  };
+  if (const auto reference = reference_in(object, entries)) {
+    if (reference->kind == "storage") refuse("is a storage");
+    const auto* id = as<pickle::Tuple>(must_be<pickle::PersistentId>(object).id);
+    const bool has_state = id != nullptr && reference->kind != "array" && as<pickle::None>(id->elements.back()) == nullptr && !children_of(id->elements.back()).empty();
+    if (has_state) refuse("is a tensor with attributes");
+    if (key.empty()) refuse("is a tensor without a key");
+    if (key == kMetadataKey || !named.emplace(key, reference->entry).second) refuse("is a key that is taken");
+    return;
+  }
+  const auto* dict = as<pickle::Dict>(object);
+  if (callee_of(object) == "collections.OrderedDict") dict = &must_be<pickle::Call>(object).assigned;
+  const auto children = children_of(object);
+  if (dict == nullptr && (children.empty() || as<pickle::Call>(object) != nullptr)) refuse("is not a dense tensor");
+  if (dict != nullptr && dict->items.size() != children.size()) refuse("has a key that is not text");
+  for (const auto& [part, child] : children) {
+    collect_tensors(child, (key.empty() ? "" : key + ".") + to_string({part}), entries, named);
+  }
+}
+
+}  // namespace
+
+Contents read_safetensors(const File& file) {
+  const std::uint64_t header_size = number_at(file.read(0, 8), 0, 8);
+  if (header_size > file.size() - 8) throw CutOff();
+  const Json header = parse_json(file, 8, header_size);
+  Contents contents{Format::kSafetensors};
+  std::string unknown_dtype;
+  for (const auto& [key, value] : header.items()) {
+    if (key == kMetadataKey) continue;
+    const auto refuse = [&, &key = key] {
+      throw FormatError("it is damaged: its header describes " + quote(key) + " wrongly");
+    };
+    try {
+      const auto [begin, end] = value.at("data_offsets").get<std::array<std::uint64_t, 2>>();
+      if (begin > end) refuse();
+      if (end > file.size() - 8 - header_size) throw CutOff();
+      const auto name = value.at("dtype").get<std::string>();
+      const DTypeNames* names = find_dtype(&DTypeNames::safetensors, name);
+      const DType dtype = names != nullptr ? names->dtype() : DType{};
+      contents.segments.push_back({8 + header_size + begin, end - begin, dtype, key});
+      if (names == nullptr) {
+        unknown_dtype = name;
+        continue;
+      }
+      auto shape = value.at("shape").get<std::vector<std::int64_t>>();
+      if (is_paired(dtype) && !shape.empty()) shape.back() /= 2;
+      contents.tensors.push_back({{key}, Layout::contiguous(dtype, std::move(shape)), contents.segments.size() - 1});
+      if (contents.tensors.back().layout.extent() != end - begin) refuse();
+    } catch (const Json::exception&) {
+      refuse();
+    }
+  }
+  if (!unknown_dtype.empty()) contents.make_opaque("it has the unknown dtype " + quote(unknown_dtype));
+  return contents;
+}
+
+std::optional<std::map<std::string, std::string>> read_weight_map(const File& file) {
+  const Json index = parse_json(file, 0, file.size());
+  if (!index.contains("weight_map")) return std::nullopt;
+  try {
+    return index.at("weight_map").get<std::map<std::string, std::string>>();
+  } catch (const Json::exception&) {
+    throw FormatError("it is damaged: its weight_map does not map keys to files");
+  }
+}
+
+std::uint64_t write_safetensors(Snapshot& snapshot, const File& file, const Advance& advance) {
+  Named named;
+  collect_tensors(structure_of(snapshot).root, "", snapshot.entries().size(), named);
+  std::vector<std::size_t> entries;
+  for (const auto& [key, entry] : named) entries.push_back(entry);
+  std::vector<std::pair<const std::string*, StoredTensor>> tensors;
+  auto next = named.begin();
+  for (StoredTensor& tensor : snapshot.tensors(entries)) tensors.emplace_back(&next++->first, std::move(tensor));
+  // Widest first, which keeps every tensor aligned. Tied ones are each written in full.
+  std::ranges::stable_sort(tensors, std::greater(), [](const auto& each) { return each.second.layout.dtype.size; });
+
+  Json header = {{kMetadataKey, {{"format", "pt"}}}};
+  std::uint64_t size = 0;
+  for (const auto& [key, tensor] : tensors) {
+    const DType& dtype = tensor.layout.dtype;
+    const DTypeNames* names = find_dtype(&DTypeNames::torch, dtype.name);
+    if (names == nullptr || names->safetensors == nullptr || names->size != dtype.size) {
+      throw FormatError("its " + quote(*key) + " is " + describe(tensor.layout) + ", which safetensors cannot hold; export it as .pt");
+    }
+    std::vector<std::int64_t> shape = tensor.layout.shape;
+    const std::uint64_t begin = std::exchange(size, size + Layout::contiguous(dtype, shape).extent());
+    if (is_paired(dtype) && !shape.empty()) shape.back() *= 2;
+    header[*key] = {{"dtype", names->safetensors}, {"shape", shape}, {"data_offsets", {begin, size}}};
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  Bytes length;
+  append_number(length, text.size(), 8);
+  file.write(0, length);
+  file.write(8, bytes_of(text));
+
+  std::uint64_t offset = 8 + text.size();
+  for (const auto& [key, tensor] : tensors) {
+    Values(snapshot.reader(), tensor).for_each_window([&](ByteSpan bytes) {
+      file.write(std::exchange(offset, offset + bytes.size()), bytes);
+      advance(bytes.size());
+    });
+  }
+  return offset;
+}
+
+}  // namespace tensorcas::files

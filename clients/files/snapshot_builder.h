@@ -1,0 +1,40 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "clients/files/recipe.h"
+#include "tensorcas/store.h"
+
+namespace tensorcas::files {
+
+/// Turns one file, or the files of one folder, into one snapshot.
+class SnapshotBuilder {
+ public:
+  /// What add() put, for use().
+  struct Added {
+    Contents contents;
+    std::vector<Address> storages;  ///< One for each segment.
+    std::uint32_t first_group = 0;
+  };
+
+  SnapshotBuilder(const Store& store, const std::optional<std::string>& parent, const Hooks& hooks);
+
+  /// Streams the file into the store. Returns the problem if it could not be read or has changed;
+  /// it is then no part of the snapshot. Only a failure of the store, or of a hook, throws.
+  std::variant<Added, std::string> add(const File& file, Contents contents, const std::string& path);
+  /// Makes a tensor of an added file an entry of the snapshot.
+  void use(const Added& added, const FileTensor& tensor);
+
+  Recipe& recipe() { return recipe_; }
+  NameRecord commit(const std::string& name, ByteSpan structure);
+
+ private:
+  Transaction transaction_;
+  std::unordered_map<std::string, Address> parents_;
+  Recipe recipe_;
+  std::vector<Entry> entries_;
+  std::vector<StoredTensor> tensors_;
+  std::uint32_t groups_ = 0;
+};
+
+}  // namespace tensorcas::files

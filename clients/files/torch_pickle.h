@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "clients/files/contents.h"
+#include "clients/pickle/document.h"
+
+namespace tensorcas::files {
+
+/// A storage, as a persistent id of `torch.save` describes it.
+struct SavedStorage {
+  std::string key;
+  DType dtype;
+  std::uint64_t size;
+};
+
+/// Every storage that the pickle refers to, once, in the order of first use.
+std::vector<SavedStorage> storages_in(const pickle::Document& document);
+
+/// Fills in the tensors and the structure, or makes the contents opaque. Their segments are those
+/// of `storages`, in order.
+void translate(pickle::Document& document, std::span<const SavedStorage> storages, Contents& contents);
+
+}  // namespace tensorcas::files

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "clients/pickle/document.h"
+
+namespace tensorcas::pickle {
+
+/// Returns what to write in an object's place, or the object. It is asked once about each.
+using Substitute = std::function<Ref(Ref)>;
+
+/// Pickles objects as read() returns them, and keeps their sharing. Protocol 2 uses only the
+/// opcodes that `torch.load` accepts with `weights_only=True`. Throws FormatError at a Cycle.
+Bytes dump(Ref root, int protocol, const Substitute& substitute);
+
+}  // namespace tensorcas::pickle

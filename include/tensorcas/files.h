@@ -1,0 +1,59 @@
+// Checkpoint files, in and out of a store. Nothing in a file is ever executed.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tensorcas/store.h"
+
+namespace tensorcas {
+
+struct ImportOptions {
+  /// A snapshot to encode deltas against, such as the base model of a fine-tune. Without one, each
+  /// checkpoint of a folder has the one before it.
+  std::optional<std::string> parent{};
+  Hooks hooks{};
+};
+
+struct ImportResult {
+  struct Failure {
+    std::string path{};
+    std::string reason{};
+  };
+  /// The snapshots that were made. A folder's own comes last.
+  std::vector<std::string> names{};
+  /// What a folder holds that is not in the store. Check this before deleting the folder.
+  std::vector<Failure> failures{};
+  std::uint64_t files = 0;
+  std::uint64_t logical_bytes = 0;  ///< Of the files.
+  std::uint64_t stored_bytes = 0;
+};
+
+/// Stores a file or a folder under `name`, replacing what that named. Each checkpoint file and each
+/// model folder within a folder becomes a snapshot of its own, named `name/relative path`.
+///
+/// A bad file, or a bad model folder with nothing else in it, is an error and changes nothing.
+ImportResult import_path(const Store& store, const std::string& path, const std::string& name,
+                         const ImportOptions& options = {});
+
+struct ExportOptions {
+  /// Replace a file, or a folder with all that it holds.
+  bool overwrite = false;
+  Hooks hooks{};
+};
+
+struct ExportResult {
+  std::uint64_t files = 0;
+  std::uint64_t bytes = 0;
+  /// Snapshots of an imported folder that have been removed or replaced since.
+  std::vector<std::string> missing{};
+};
+
+/// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin or
+/// .ckpt, and the snapshot is not such a file already, it is converted. The result appears at once
+/// and whole, or not at all.
+ExportResult export_path(const Store& store, const std::string& name, const std::string& path,
+                         const ExportOptions& options = {});
+
+}  // namespace tensorcas
