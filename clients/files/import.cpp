@@ -149,6 +149,10 @@ class Importer {
         note(own.folder / path, bad);
       }
     }
+    if (result_.names.empty() && builder.recipe().files.empty() && !result_.failures.empty()) {
+      const auto& [path, reason] = result_.failures.front();
+      refuse_input("nothing in it can be imported; for " + quote(path) + ", " + reason);
+    }
     builder.recipe().is_folder = true;
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);

@@ -3,12 +3,14 @@
 // Addresses cross into Python as bytes, and buffers and layouts as the tuples that _core.pyi names.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "tensorcas/diff.h"
 #include "tensorcas/hash.h"
 #include "tensorcas/store.h"
 
@@ -126,6 +128,21 @@ struct AsTuple<GcResult> {
     return {result.freed_bytes, result.written_bytes, result.removed_packs, result.deferred_bytes,
             result.unknown_bytes};
   }
+};
+
+template <>
+struct AsTuple<ChangedTensor> {
+  using Count = std::uint64_t;
+  using Tuple = std::tuple<KeyPath, Layout, Layout, bool, Count, Count, std::optional<double>, Count>;
+  static Tuple to(const ChangedTensor& change) {
+    return {change.key, change.before, change.after, change.compared, change.elements, change.changed_elements, change.largest_difference, change.new_nans};
+  }
+};
+
+template <>
+struct AsTuple<Diff> {
+  using Tuple = std::tuple<std::vector<KeyPath>, std::vector<KeyPath>, std::vector<ChangedTensor>, std::uint64_t>;
+  static Tuple to(const Diff& diff) { return {diff.added, diff.removed, diff.changed, diff.unchanged}; }
 };
 
 template <>

@@ -5,6 +5,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "tensorcas/display.h"
+#include "tensorcas/files.h"
 
 namespace nb = nanobind;
 
@@ -83,6 +84,32 @@ PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t k
   return store.prune(prefix, {keep_last, keep_every, {key, count, highest}, dry_run});
 }
 
+template <class Call>
+auto without_gil(const Call& call) {
+  const WithoutGil no_gil;
+  return call();
+}
+
+/// Paths need not be UTF-8.
+std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+nb::tuple import_files(const Store& store, const nb::bytes& path, const std::string& name, const std::optional<std::string>& parent) {
+  const ImportResult result = without_gil([&, source = from_bytes(path)] {
+    return import_path(store, source, name, {parent, python_hooks()});
+  });
+  nb::list failures;
+  for (const auto& [file, reason] : result.failures) failures.append(nb::make_tuple(to_bytes(file), to_bytes(reason)));
+  return nb::make_tuple(result.names, failures, result.files, result.logical_bytes, result.stored_bytes);
+}
+
+nb::tuple export_files(const Store& store, const std::string& name, const nb::bytes& path, bool overwrite) {
+  const ExportResult result = without_gil([&, target = from_bytes(path)] {
+    return export_path(store, name, target, {overwrite, python_hooks()});
+  });
+  return nb::make_tuple(result.files, result.bytes, result.missing);
+}
+
 void bind_pending_save(nb::module_& module) {
   nb::class_<PendingSave>(module, "PendingSave")
       .def("done", &PendingSave::done)
@@ -108,6 +135,10 @@ void bind_store(nb::module_& module) {
            nb::arg().none())
       .def(
           "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
+      .def("import_path", import_files, nb::arg(), nb::arg(), nb::arg().none())
+      .def("export", export_files)
+      .def("diff", [](const Store& self, Text before, Text after) { return diff(self, before, after, python_hooks()); }, NoGil())
+      .def("exclusive_bytes", [](const Store& self) { return self.exclusive_bytes(python_hooks()); }, NoGil())
       .def("prune", prune, NoGil())
       .def(
           "gc",

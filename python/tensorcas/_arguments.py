@@ -3,6 +3,7 @@
 import json
 import math
 import numbers
+import os
 from collections.abc import Mapping
 from types import EllipsisType
 from typing import Any, Literal, TypeAlias
@@ -35,6 +36,10 @@ def text(what: str, value: str) -> str:
     except UnicodeEncodeError:
         raise InvalidArgumentError(f"{what} {value!r} is not valid Unicode; rename it") from None
     return value
+
+
+def path_bytes(path: str | os.PathLike[str]) -> bytes:
+    return os.fsencode(os.path.expanduser(path))  # noqa: PTH111 - Path("") would mean "."
 
 
 def meta_json(meta: Mapping[str, Any] | None) -> str:

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias
 from . import _core
 from ._encode import PROTOCOL, key_part
 from ._types import Entry
-from .errors import CorruptError, NotFoundError
+from .errors import CorruptError, FormatError, NotFoundError
 
 Path: TypeAlias = tuple[Any, ...]
 Key: TypeAlias = str | int | Path
@@ -100,6 +100,8 @@ class _Reader(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> Any:
         if type(pid) is tuple and pid[0] == "global":
             return self.find_class(*pid[1:])
+        if type(pid) is tuple and pid[0] == "opaque":
+            raise FormatError(f"the snapshot cannot be loaded, because {pid[1]}; export it instead")
         self.references.append(Reference(pid))
         return self.references[-1]
 
@@ -118,7 +120,7 @@ class Outline:
         try:
             self.root: object = reader.load()
             self.kinds = {reference.entry: reference.kind for reference in reader.references}
-        except MemoryError:
+        except (MemoryError, FormatError):
             raise
         except Exception as error:
             raise CorruptError(f"the snapshot's structure is not a valid pickle: {error}") from None

@@ -81,3 +81,44 @@ class GcResult:
     """Left for a later gc: a running save or load may need it, or there is no room to repack."""
     unknown_bytes: int
     """Of packs that gc never touches, because their table is damaged or no record explains them."""
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    names: list[str]
+    """The snapshots that were made. A folder's own comes last."""
+    failures: dict[str, str]
+    """Why each of these paths is not in the store. Check this before deleting a folder."""
+    files: int
+    logical_bytes: int
+    stored_bytes: int
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    files: int
+    bytes: int
+    missing: list[str]
+    """Snapshots of an imported folder that have been removed or replaced since."""
+
+
+@dataclass(frozen=True)
+class ChangedTensor:
+    """Each pair is before and after."""
+
+    key: tuple[str | int, ...]
+    dtypes: tuple[str, str]
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    changed_share: float | None
+    """Of the elements. None if they cannot be compared, as for two shapes."""
+    largest_difference: float | None
+    """Among the elements that are not NaN on either side."""
+    new_nans: int
+
+
+@dataclass(frozen=True)
+class Diff:
+    added: list[tuple[str | int, ...]]
+    removed: list[tuple[str | int, ...]]
+    changed: list[ChangedTensor]
+    unchanged: int

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import torch
 
 from . import _allowed, _core
-from ._arguments import KeepBest, Parent, best_rule, meta_json, parent_name, positive, text
+from ._arguments import KeepBest, Parent, best_rule, meta_json, parent_name, path_bytes, positive, text
 from ._encode import Encoded, encode
 from ._future import future_of
 from ._load import Loader, needs_trust
@@ -28,7 +28,7 @@ from ._results import (
     Stats,
     TensorInfo,
 )
-from .errors import InvalidArgumentError, UnsafeWarning
+from .errors import IncompleteWarning, InvalidArgumentError, UnsafeWarning
 
 
 class Store:
@@ -60,7 +60,7 @@ class Store:
         if compression not in ("auto", "none"):
             raise InvalidArgumentError(f"compression is {compression!r}; use 'auto' or 'none'")
         self._core = _core.Store(
-            os.fsencode(os.path.expanduser(path)),  # noqa: PTH111 - Path("") would mean "."
+            path_bytes(path),
             bool(readonly),
             compression == "auto",
             positive("threads", threads, 1024),
@@ -162,6 +162,59 @@ class Store:
         """
         with self._open(name) as snapshot:
             return load_into(Loader(snapshot, map_location, weights_only), target, strict)
+
+    def import_path(
+        self, path: str | os.PathLike[str], name: str, parent: str | None = None
+    ) -> ImportResult:
+        """Store a file or a folder, so that `export` gives it back byte for byte.
+
+        Each checkpoint file and model folder within a folder becomes a snapshot of its own, named
+        `name/relative path`. What cannot be imported of a folder gives an IncompleteWarning.
+
+        Args:
+            parent: A snapshot to store differences from, such as the base model of a fine-tune.
+        """
+        base = None if parent is None else text("parent", parent)
+        names, failed, *counts = self._core.import_path(path_bytes(path), text("name", name), base)
+        failures = {os.fsdecode(file): os.fsdecode(reason) for file, reason in failed}
+        if failures:
+            file, reason = next(iter(failures.items()))
+            message = f"{len(failures)} not imported, such as {file!r}: {reason}"
+            warnings.warn(message, IncompleteWarning, stacklevel=2)
+        return ImportResult(names, failures, *counts)
+
+    def export(
+        self, name: str, path: str | os.PathLike[str], *, overwrite: bool = False
+    ) -> ExportResult:
+        """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
+
+        The result appears whole or not at all. `overwrite` replaces a file, or a whole folder.
+        """
+        result = ExportResult(*self._core.export(text("name", name), path_bytes(path), bool(overwrite)))
+        if result.missing:
+            message = f"{len(result.missing)} no longer in the store, such as {result.missing[0]!r}"
+            warnings.warn(message, IncompleteWarning, stacklevel=2)
+        return result
+
+    def diff(self, a: str, b: str) -> Diff:
+        """Compare the tensors of two snapshots by key, reading nothing that they have in common."""
+        added, removed, changes, unchanged = self._core.diff(text("name", a), text("name", b))
+        changed = [
+            ChangedTensor(
+                tuple(key),
+                (before[0], after[0]),
+                (tuple(before[2]), tuple(after[2])),
+                count / max(elements, 1) if compared else None,
+                largest,
+                new_nans,
+            )
+            for key, before, after, compared, elements, count, largest, new_nans in changes
+        ]
+        return Diff(list(map(tuple, added)), list(map(tuple, removed)), changed, unchanged)
+
+    def exclusive_bytes(self) -> dict[str, int]:
+        """Return what removing each snapshot alone would free, at least."""
+        return self._core.exclusive_bytes()
 
     def names(self, prefix: str = "") -> list[str]:
         """Return the names that start with the prefix, oldest save first."""

@@ -26,3 +26,6 @@ Region: TypeAlias = tuple[Address, int, int, list[tuple[int, Layout]]]
 
 NameRecord: TypeAlias = tuple[str, Address, int, int, int, str]
 """Name, address, Unix time in nanoseconds, logical bytes, stored bytes, meta."""
+
+Change: TypeAlias = tuple[KeyPath, Layout, Layout, bool, int, int, float | None, int]
+"""Key, layouts, whether it was compared, elements, changed ones, largest difference, new NaNs."""

@@ -45,3 +45,7 @@ class IoError(Error, OSError):
 
 class UnsafeWarning(UserWarning):
     """What was saved will need `weights_only=False` to load."""
+
+
+class IncompleteWarning(UserWarning):
+    """An import or export of a folder left something out. Its result says what."""

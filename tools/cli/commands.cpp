@@ -3,23 +3,13 @@
 #include <fmt/core.h>
 
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "tensorcas/display.h"
+#include "tools/cli/json.h"
 #include "tools/cli/output.h"
 
 namespace tensorcas::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using Rows = std::vector<std::vector<std::string>>;
-
-/// In ASCII, so that no control character reaches a terminal.
-std::string dump(const Json& value, int indent) {
-  return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-}
-
-void print(const Json& value) { fmt::print("{}\n", dump(value, 2)); }
 
 Json meta_of(const NameRecord& record) { return Json::parse(record.meta); }
 
@@ -33,10 +23,7 @@ Json to_json(const NameRecord& record) {
 }
 
 Json to_json(const Entry& entry, const Layout& layout) {
-  Json key = Json::array();
-  for (const auto& part : entry.key)
-    std::visit([&](const auto& each) { key.push_back(each); }, part);
-  return {{"key", key},
+  return {{"key", cli::to_json(entry.key)},
           {"dtype", layout.dtype.name},
           {"shape", layout.shape},
           {"strides", layout.strides},
@@ -60,7 +47,7 @@ void print_tensors(const SnapshotInfo& info) {
   for (std::size_t i = 0; i < info.entries.size(); ++i) {
     const Entry& entry = info.entries[i];
     const Layout& layout = info.tensors[i].layout;
-    const std::string key = entry.key.empty() ? "(unnamed)" : escape(to_string(entry.key));
+    const std::string key = format_key(entry.key);
     const auto [first, is_first] = first_of_group.try_emplace(entry.alias_group, key);
     rows.push_back({key, describe(layout), escape(entry.device), format_size(layout.extent()),
                     is_first ? "" : first->second});
@@ -108,15 +95,18 @@ void show(const Store& store, const std::string& name, Style style) {
   print_tensors(info);
 }
 
-void stats(const Store& store, Style style) {
+void stats(const Store& store, bool per_snapshot, Style style) {
   const StoreStats stats = store.stats();
+  const auto exclusive = per_snapshot ? store.exclusive_bytes() : std::map<std::string, std::uint64_t>();
   if (style == Style::kJson) {
-    return print({{"snapshots", stats.snapshots},
-                  {"logical_bytes", stats.logical_bytes},
-                  {"unique_bytes", stats.unique_bytes},
-                  {"stored_bytes", stats.stored_bytes},
-                  {"chunks", stats.chunks},
-                  {"packs", stats.packs}});
+    Json all = {{"snapshots", stats.snapshots},
+                {"logical_bytes", stats.logical_bytes},
+                {"unique_bytes", stats.unique_bytes},
+                {"stored_bytes", stats.stored_bytes},
+                {"chunks", stats.chunks},
+                {"packs", stats.packs}};
+    if (per_snapshot) all["exclusive_bytes"] = exclusive;
+    return print(all);
   }
   print_table({{"snapshots", std::to_string(stats.snapshots)},
                {"logical size", format_size(stats.logical_bytes)},
@@ -125,6 +115,14 @@ void stats(const Store& store, Style style) {
                {"chunks", std::to_string(stats.chunks)},
                {"packs", std::to_string(stats.packs)}},
               "lr");
+  if (!per_snapshot) return;
+  Rows rows = {{}, {"NAME", "SIZE", "REMOVING IT FREES"}};
+  for (const NameRecord& record : store.list()) {
+    const auto own = exclusive.find(record.name.text);
+    if (own == exclusive.end()) continue;
+    rows.push_back({escape(record.name.text), format_size(record.logical_bytes), format_size(own->second)});
+  }
+  print_table(rows, "lrr");
 }
 
 void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style) {

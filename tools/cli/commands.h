@@ -10,7 +10,12 @@ enum class Style { kText, kJson };
 
 void list(const Store& store, const std::string& prefix, Style style);
 void show(const Store& store, const std::string& name, Style style);
-void stats(const Store& store, Style style);
+void stats(const Store& store, bool per_snapshot, Style style);
+void diff(const Store& store, const std::string& before, const std::string& after, Style style);
+
+/// These two return whether they left nothing out.
+bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, Style style);
+bool export_files(const Store& store, const std::string& name, const std::string& path, bool overwrite, Style style);
 
 /// Removes nothing unless all the names exist.
 void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style);

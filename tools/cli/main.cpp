@@ -1,7 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <filesystem>
 #include <iostream>
 
+#include "tensorcas/display.h"
 #include "tools/cli/commands.h"
 
 namespace tensorcas::cli {
@@ -9,6 +11,11 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+
+std::string last_part(const std::string& path) {
+  const std::filesystem::path normal = std::filesystem::absolute(path).lexically_normal();
+  return escape((normal.has_filename() ? normal : normal.parent_path()).filename().native());
+}
 
 void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
   const auto at_least_one = CLI::Range(std::int64_t{1}, INT64_MAX, "N");
@@ -31,25 +38,46 @@ void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Inspect and tidy a tensorcas store.", "tensorcas");
+  CLI::App app("Keep checkpoints in a tensorcas store.", "tensorcas");
   app.set_version_flag("--version", TENSORCAS_VERSION);
   app.require_subcommand(1);
   app.footer("Exit status: 0 for success, 1 for a failure or damage, 2 for wrong usage.");
 
   std::string folder;
   std::string name;
+  std::string path;
   bool json = false;
+  bool is_complete = true;
+  CLI::App* import_verb = nullptr;
   const auto add_verb = [&](const char* verb, const char* description, const char* example,
                             const std::function<void(const Store&, Style)>& action) {
     CLI::App* command = app.add_subcommand(verb, description);
     command->add_option("store", folder, "The store's folder")->required();
     command->add_flag("--json", json, "Print JSON");
     command->footer(std::string("Example: tensorcas ") + example);
-    command->callback([&, action] {
-      action(Store(folder, {.create = false}), json ? Style::kJson : Style::kText);
+    command->callback([&, action, command] {
+      std::error_code error;
+      const bool create = command == import_verb && std::filesystem::exists(path, error);
+      action(Store(folder, {.create = create}), json ? Style::kJson : Style::kText);
     });
     return command;
   };
+
+  std::optional<std::string> parent;
+  import_verb = add_verb("import", "Store a file or a folder, creating the store if need be", "import checkpoints runs/",
+                         [&](const Store& store, Style style) {
+                           is_complete = import_files(store, path, name.empty() ? last_part(path) : name, parent, style);
+                         });
+  import_verb->add_option("path", path, "The file or folder")->required();
+  import_verb->add_option("--name", name, "For the snapshot; by default the last part of the path");
+  import_verb->add_option("--parent", parent, "A snapshot that it resembles, such as its base model");
+
+  bool overwrite = false;
+  CLI::App* export_verb = add_verb("export", "Write what was imported, or any snapshot as .safetensors or .pt", "export checkpoints run1/step-100 model.safetensors",
+                                   [&](const Store& store, Style style) { is_complete = export_files(store, name, path, overwrite, style); });
+  export_verb->add_option("name", name, "The snapshot")->required();
+  export_verb->add_option("path", path, "The file or folder to write")->required();
+  export_verb->add_flag("--overwrite", overwrite, "Replace a file, or a folder with all that it holds");
 
   add_verb("ls", "List snapshots, oldest first", "ls checkpoints run1/",
            [&](const Store& store, Style style) { list(store, name, style); })
@@ -58,7 +86,15 @@ int run(int argc, char** argv) {
            [&](const Store& store, Style style) { show(store, name, style); })
       ->add_option("name", name, "The snapshot")
       ->required();
-  add_verb("stats", "Show how much the store holds and takes", "stats checkpoints", stats);
+  std::string other;
+  CLI::App* diff_verb = add_verb("diff", "Compare the tensors of two snapshots", "diff checkpoints run1/step-100 run1/step-200",
+                                 [&](const Store& store, Style style) { diff(store, name, other, style); });
+  diff_verb->add_option("before", name, "One snapshot")->required();
+  diff_verb->add_option("after", other, "The other")->required();
+  bool per_snapshot = false;
+  add_verb("stats", "Show how much the store holds and takes", "stats checkpoints --per-snapshot",
+           [&](const Store& store, Style style) { stats(store, per_snapshot, style); })
+      ->add_flag("--per-snapshot", per_snapshot, "Also show what removing each snapshot would free");
 
   std::vector<std::string> names;
   PruneOptions rules;
@@ -87,7 +123,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
   if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the output");
-  return 0;
+  return is_complete ? 0 : kFailure;
 }
 
 }  // namespace

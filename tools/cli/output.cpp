@@ -7,7 +7,11 @@
 #include <algorithm>
 #include <array>
 
+#include "tensorcas/display.h"
+
 namespace tensorcas::cli {
+
+std::string format_key(const KeyPath& key) { return key.empty() ? "(unnamed)" : escape(to_string(key)); }
 
 std::string format_size(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
@@ -29,13 +33,16 @@ ProgressLine::~ProgressLine() {
 Hooks ProgressLine::hooks() {
   if (isatty(STDERR_FILENO) == 0) return {};
   return {[this](std::uint64_t done, std::uint64_t total) {
-    if (total == 0) return;
+    if (total == 0 || done == 0) return;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    const double rate = static_cast<double>(done) / elapsed.count();
+    const auto left = static_cast<std::uint64_t>(static_cast<double>(total - std::min(done, total)) / rate);
     shown_ = true;
-    fmt::print(stderr, "\r{} of {}\x1b[K", format_size(done), format_size(total));
+    fmt::print(stderr, "\r{} of {}, {}/s, {}:{:02} left\x1b[K", format_size(done), format_size(total), format_size(static_cast<std::uint64_t>(rate)), left / 60, left % 60);
   }};
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows, const std::string& alignment) {
+void print_table(const Rows& rows, const std::string& alignment) {
   const auto width_of = [](const std::string& cell) -> std::size_t {
     return std::count_if(cell.begin(), cell.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
   };

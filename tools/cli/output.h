@@ -1,12 +1,17 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "tensorcas/buffer.h"
+#include "tensorcas/tensor.h"
 
 namespace tensorcas::cli {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+std::string format_key(const KeyPath& key);
 
 /// "1.5 MiB"
 std::string format_size(std::uint64_t bytes);
@@ -26,9 +31,10 @@ class ProgressLine {
 
  private:
   bool shown_ = false;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
 /// Prints aligned columns. `alignment` has an 'l' or an 'r' for each.
-void print_table(const std::vector<std::vector<std::string>>& rows, const std::string& alignment);
+void print_table(const Rows& rows, const std::string& alignment);
 
 }  // namespace tensorcas::cli

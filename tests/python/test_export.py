@@ -1,0 +1,159 @@
+"""Any snapshot as a file of another library, and what diff and stats say about snapshots."""
+
+import json
+import os
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import safetensors
+import safetensors.torch
+import sameness
+import tensorcas
+import torch
+from test_cli import run
+from test_import import checkpoint, weights
+
+
+def test_pt_loads_as_what_was_saved(store, tmp_path):
+    tagged = torch.nn.Parameter(torch.ones(2))
+    tagged.note = "x"
+    state = checkpoint() | {"large": np.ones((70, 70)).T, "sparse": torch.eye(2).to_sparse(), "tagged": tagged}
+    store.save("a", state)
+    store.export("a", tmp_path / "a.pt")
+    sameness.assert_same(state, torch.load(tmp_path / "a.pt", weights_only=False))
+
+
+def test_pt_passes_the_default_checks_of_torch_load(store, tmp_path):
+    state = checkpoint()
+    del state["numpy"], state["args"]
+    store.save("a", state)
+    store.export("a", tmp_path / "a.pt")
+    for options in ({}, {"mmap": True}):
+        loaded = torch.load(tmp_path / "a.pt", **options)
+        assert torch.equal(loaded["views"][1], state["views"][1])
+        assert loaded["plain"] == state["plain"]
+
+
+def test_safetensors_resolves_views_and_ties(store, tmp_path):
+    z = torch.complex(torch.arange(6.0), torch.ones(6)).reshape(2, 3)
+    flat = weights() | {"z": z, "tied": z, "conj": z.conj().t(), "neg": z.conj().imag}
+    flat |= {"int": torch._neg_view(torch.arange(-2, 300)), "wide": torch.ones(2).expand(3, 2)}
+    store.save("a", {"model": OrderedDict(flat)})
+    store.export("a", tmp_path / "a.safetensors")
+    with safetensors.safe_open(tmp_path / "a.safetensors", "pt") as file:
+        assert file.metadata() == {"format": "pt"}
+        assert len(file.keys()) == len(flat)
+        for key, tensor in flat.items():
+            assert torch.equal(file.get_tensor(f"model.{key}"), tensor), key
+
+
+def test_an_import_converts_both_ways(store, tmp_path):
+    safetensors.torch.save_file(weights(), tmp_path / "a.safetensors")
+    for source, target in (("a.safetensors", "b.pt"), ("b.pt", "c.safetensors")):
+        store.import_path(tmp_path / source, source)
+        store.export(source, tmp_path / target)
+        loaded = torch.load(tmp_path / target)
+        assert all(torch.equal(loaded[key], tensor) for key, tensor in weights().items())
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"w": torch.ones(1), "step": 3}, "'step' is not a dense tensor"),
+        ({"w": torch.eye(2).to_sparse()}, "'w' is not a dense tensor"),
+        ({"w": torch.ones(1, dtype=torch.complex128)}, r"'w' is complex128\[1\]"),
+        ({"a": {"b": torch.ones(1)}, "a.b": torch.ones(1)}, "'a.b' is a key that is taken"),
+        ({(1, 2): torch.ones(1)}, "key that is not text"),
+        (torch.ones(1), "without a key"),
+    ],
+)
+def test_what_safetensors_cannot_hold_is_named(store, tmp_path, state, message):
+    store.save("a", state)
+    with pytest.raises(tensorcas.FormatError, match=message):
+        store.export("a", tmp_path / "out/a.safetensors")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_export_overwrites_only_when_asked_and_honours_the_umask(store, folder, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/notes").write_text("new")
+    store.import_path(tmp_path / "in", "folder")
+    store.save("live", torch.ones(1))
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/a.pt").write_text("precious")
+    for name, target in (("live", "old/a.pt"), ("folder", "old")):
+        with pytest.raises(tensorcas.IoError, match="exists"):
+            store.export(name, tmp_path / target)
+    with pytest.raises(tensorcas.IoError, match="not a folder"):
+        store.export("folder", tmp_path / "old/a.pt", overwrite=True)
+    for target in (tmp_path, folder, folder / "packs"):
+        with pytest.raises(tensorcas.InvalidArgumentError, match="the store"):
+            store.export("folder", target, overwrite=True)
+    with pytest.raises(tensorcas.InvalidArgumentError, match=r"\.safetensors or \.pt"):
+        store.export("live", tmp_path / "live")
+    assert (tmp_path / "old/a.pt").read_text() == "precious"
+
+    before = os.umask(0o027)
+    try:
+        store.export("folder", tmp_path / "old", overwrite=True)
+    finally:
+        os.umask(before)
+    modes = [path.stat().st_mode & 0o777 for path in (tmp_path / "old", *(tmp_path / "old").iterdir())]
+    assert modes == [0o750, 0o640]
+    assert not list(tmp_path.glob(".tensorcas-*"))
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float64, torch.bfloat16, torch.half, torch.float8_e4m3fn, torch.float8_e5m2, torch.cfloat],
+)
+def test_diff_agrees_with_pytorch(store, dtype):
+    before = (torch.randn(300_000) * torch.logspace(-7, 1, 300_000)).to(dtype)
+    after = before.to(torch.cdouble if dtype.is_complex else torch.double).clone()
+    after[250_000::7] *= -0.5
+    after[5] = float("nan")
+    after = after.to(dtype)
+    store.save("a", {"w": before})
+    store.save("b", {"w": after})
+    (change,) = store.diff("a", "b").changed
+    wide = [each.to(torch.cdouble if dtype.is_complex else torch.double) for each in (before, after)]
+    bits = [each.view(torch.uint8).view(300_000, -1) for each in (before, after)]
+    assert change.changed_share == (bits[0] != bits[1]).any(1).sum().item() / 300_000
+    assert change.largest_difference == pytest.approx((wide[0] - wide[1]).abs().nan_to_num().max())
+    assert change.new_nans == 1
+
+
+def test_diff_pairs_by_key_and_reads_only_what_differs(store, folder):
+    same, grid = torch.randn(200_000), torch.arange(6.0).reshape(2, 3)
+    store.save("frozen", same)
+    (pack,) = (folder / "packs").iterdir()
+    store.save("a", {"same": same, "gone": grid, "grid": grid, "shape": grid, "cast": grid})
+    after = {"grid": grid.t().contiguous().t(), "shape": grid.t(), "cast": grid.half(), "new": grid}
+    store.save("b", after | {"same": torch.cat([same[:-1], torch.ones(1)])})
+    data = bytearray(pack.read_bytes())
+    data[100:300_000:1000] = bytes(300)
+    pack.write_bytes(data)
+
+    diff = store.diff("a", "b")
+    assert (diff.added, diff.removed, diff.unchanged) == ([("new",)], [("gone",)], 1)
+    assert {each.key[0]: each.changed_share for each in diff.changed} == (
+        {"shape": None, "cast": 0, "same": 1 / 200_000}
+    )
+    printed = run("diff", folder, "a", "b")
+    assert "float32[2, 3] -> float16[2, 3]" in printed
+    assert printed.endswith("1 added, 1 removed, 3 changed, 1 unchanged\n")
+    assert json.loads(run("diff", folder, "a", "b", "--json"))["changed"][2]["changed_elements"] == 1
+
+
+def test_exclusive_bytes_are_what_gc_frees(store, folder):
+    shared = torch.randn(100_000)
+    store.save("a", [shared, torch.randn(50_000)], parent=None)
+    store.save("b", [shared], parent=None)
+    store.save("twin", [shared], parent=None)
+    exclusive = store.exclusive_bytes()
+    assert exclusive["b"] == exclusive["twin"] == 0
+    assert json.loads(run("stats", folder, "--per-snapshot", "--json"))["exclusive_bytes"] == exclusive
+    assert "REMOVING IT FREES" in run("stats", folder, "--per-snapshot")
+    store.remove("a")
+    assert store.gc().freed_bytes == pytest.approx(exclusive["a"], abs=100)

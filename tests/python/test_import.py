@@ -1,0 +1,343 @@
+"""Files come back byte for byte, and load to what their own library gives."""
+
+import argparse
+import io
+import json
+import os
+import random
+import threading
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import sameness
+import tensorcas
+import torch
+from test_cli import run
+
+SHARED = Path(__file__).parents[3] / "shared"
+LEGACY = {"_use_new_zipfile_serialization": False}
+
+
+def weights(size=70_000):
+    torch.manual_seed(0)
+    return {
+        "embed": torch.randn(size, 2),
+        "block.0.weight": torch.randn(size).bfloat16(),
+        "mask": torch.tensor([True, False, True]),
+        "empty": torch.empty(0, 2),
+        "steps": torch.tensor(41),
+    }
+
+
+def checkpoint():
+    flat = torch.arange(40.0)
+    net = torch.nn.Linear(3, 2)
+    return {
+        "model": net.state_dict(),
+        "parameter": net.weight,
+        "views": [flat[:12].view(3, 4), flat[20:32].view(3, 4).t(), flat, flat],
+        "conj": torch.tensor([1 + 2j]).conj(),
+        "grad": torch.ones(2, requires_grad=True),
+        "u16": torch.tensor([1, 65535], dtype=torch.uint16),
+        "plain": (1, -(2**40), 2.5, None, True, "é", b"\x00\xff", torch.Size([2]), {7}),
+        "numpy": [np.float64(0.9), np.arange(5)],
+        "args": argparse.Namespace(lr=0.1),
+    }
+
+
+def tree(root):
+    if root.is_file():
+        return root.read_bytes()
+    return {path.relative_to(root): path.is_dir() or path.read_bytes() for path in root.rglob("*")}
+
+
+def rezipped(path, method):
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w", method) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+
+
+@pytest.fixture
+def round_trip(store, tmp_path):
+    def check(path, name="a"):
+        assert not store.import_path(path, name).failures
+        store.gc()
+        store.export(name, tmp_path / "out" / path.name, overwrite=True)
+        assert tree(tmp_path / "out" / path.name) == tree(path)
+
+    return check
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("options", [{}, LEGACY])
+def test_torch_files(store, round_trip, tmp_path, protocol, options):
+    state = checkpoint()
+    if protocol == 5 or options:
+        del state["numpy" if protocol == 5 else "u16"]
+        state.pop("u16", None)
+    torch.save(state, tmp_path / "anything", pickle_protocol=protocol, **options)
+    round_trip(tmp_path / "anything")
+    sameness.assert_same(torch.load(tmp_path / "anything", weights_only=False), store.load("a"))
+    assert list(store.load("a", keys=["model/bias"])["model"]) == ["bias"]
+    assert ("views", 3) in [tensor.key for tensor in store.info("a").tensors]
+
+
+def test_other_kinds_of_tensor(store, round_trip, tmp_path):
+    tagged = torch.ones(2)
+    tagged.note = "x"
+    state = [torch.eye(3).to_sparse(), tagged, torch.empty(2, device="meta")]
+    torch.save(state, tmp_path / "a.pt")
+    round_trip(tmp_path / "a.pt")
+    sameness.assert_same(state, store.load("a"))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_repacked_archives(store, round_trip, tmp_path, method):
+    torch.save(weights(), tmp_path / "a.pt")
+    rezipped(tmp_path / "a.pt", method)
+    round_trip(tmp_path / "a.pt")
+    sameness.assert_same(weights(), store.load("a"))
+
+
+def test_numpy_files(store, round_trip, tmp_path):
+    grid = np.arange(12, dtype=np.float32).reshape(3, 4)
+    arrays = {"c": grid, "f": grid.T, "big": grid.astype(">f8"), "zero": np.array(7)}
+    arrays |= {"none": np.zeros((0, 3)), "text": np.array(["ab", "c"])}
+    for array in arrays.values():
+        np.save(tmp_path / "a.npy", array)
+        round_trip(tmp_path / "a.npy")
+        np.testing.assert_array_equal(store.load("a"), array, strict=True)
+    for save in (np.savez, np.savez_compressed):
+        save(tmp_path / "a.npz", **arrays)
+        round_trip(tmp_path / "a.npz")
+        np.testing.assert_equal(store.load("a"), arrays)
+
+
+def test_a_file_larger_than_a_window(round_trip, tmp_path):
+    torch.save([torch.zeros(9_000_001), *torch.arange(300).split(1), torch.ones(99)], tmp_path / "a")
+    round_trip(tmp_path / "a")
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_nothing_is_executed_and_what_cannot_be_loaded_is_kept(store, round_trip, tmp_path):
+    trap, cycle = Trap(), []
+    trap.path = str(tmp_path / "sprung")
+    torch.save({"w": torch.ones(2), "trap": trap}, tmp_path / "a.pt")
+    round_trip(tmp_path / "a.pt")
+    with pytest.raises(tensorcas.UnsafeError):
+        store.load("a")
+    assert store.load("a", keys=["w"])["w"].tolist() == [1, 1]
+    assert not (tmp_path / "sprung").exists()
+
+    cycle.append(cycle)
+    torch.save([cycle, torch.ones(2)], tmp_path / "a.pt")
+    round_trip(tmp_path / "a.pt")
+    with pytest.raises(tensorcas.FormatError, match="contains itself; export it"):
+        store.load("a")
+
+
+def test_tensors_deduplicate_across_formats_and_become_deltas(store, tmp_path):
+    state = weights()
+    size = store.save("live", state).logical_bytes
+    torch.save(state, tmp_path / "zip")
+    torch.save(state, tmp_path / "legacy", **LEGACY)
+    safetensors.torch.save_file(state, tmp_path / "safetensors")
+    np.save(tmp_path / "embed.npy", state["embed"].numpy())
+    for name in ("zip", "legacy", "safetensors", "embed.npy"):
+        assert store.import_path(tmp_path / name, name).stored_bytes < size / 100
+    assert store.diff("zip", "safetensors").unchanged == len(state)
+
+    state["embed"][::100] += 1
+    torch.save(state, tmp_path / "tuned")
+    assert store.import_path(tmp_path / "tuned", "tuned", "safetensors").stored_bytes < size / 20
+
+
+def test_an_import_does_not_trust_a_damaged_chunk(store, folder, round_trip, tmp_path):
+    store.save("live", weights())
+    (pack,) = (folder / "packs").iterdir()
+    data = bytearray(pack.read_bytes())
+    data[1000] ^= 1
+    pack.write_bytes(data)
+    safetensors.torch.save_file(weights(), tmp_path / "a")
+    round_trip(tmp_path / "a")
+    sameness.assert_same(weights(), store.load("live"))
+
+
+def write_sharded(folder, dress=lambda text: text.encode()):
+    folder.mkdir(parents=True)
+    state = weights(100)
+    homes = {key: f"model-{i % 2}.safetensors" for i, key in enumerate(state)}
+    for shard in set(homes.values()):
+        safetensors.torch.save_file({k: state[k] for k in state if homes[k] == shard}, folder / shard)
+    index = json.dumps({"weight_map": homes, "metadata": {}}, indent=1)
+    (folder / "model.safetensors.index.json").write_bytes(dress(index))
+    return dict(sorted(state.items()))
+
+
+@pytest.mark.parametrize(
+    "dress",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: json.dumps(json.loads(text), sort_keys=True).encode(),
+    ],
+)
+def test_a_sharded_model(store, round_trip, tmp_path, dress):
+    state = write_sharded(tmp_path / "model", dress)
+    safetensors.torch.save_file({"mask": torch.ones(9)}, tmp_path / "model/stale.safetensors")
+    round_trip(tmp_path / "model")
+    assert store.names() == ["a"]
+    sameness.assert_same(state, dict(sorted(store.load("a").items())))
+
+
+def test_a_real_model_from_the_hub_cache(store, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    cached = Path(transformers.utils.cached_file("distilbert/distilgpt2", "model.safetensors"))
+    transformers.utils.cached_file("distilbert/distilgpt2", "config.json")
+    assert not store.import_path(cached.parent, "gpt").failures
+    store.export("gpt", tmp_path / "out")
+    assert (tmp_path / "out/model.safetensors").read_bytes() == cached.read_bytes()
+    expected, loaded = safetensors.torch.load_file(cached), store.load("gpt")
+    assert loaded.keys() == expected.keys()
+    assert all(torch.equal(loaded[key], expected[key]) for key in expected)
+
+
+@pytest.fixture
+def runs(tmp_path):
+    root = tmp_path / "runs"
+    write_sharded(root / "b/final")
+    (root / "a/empty").mkdir(parents=True)
+    state = weights()
+    for step in (9, 10):
+        state["embed"][step] += 1
+        torch.save(state, root / f"a/step-{step}.pt")
+    np.save(root / os.fsdecode(b"odd\xff\n.npy"), np.ones(2))
+    (root / "a/__init__.py").touch()
+    (root / "train.sh").write_text("#!/bin/sh")
+    (root / "train.sh").chmod(0o755)
+    (root / "link").symlink_to("train.sh")
+    return root
+
+
+def test_each_checkpoint_of_a_folder_is_a_snapshot(store, round_trip, runs, tmp_path):
+    round_trip(runs, "r")
+    assert store.names() == [
+        *("r/a/step-9.pt", "r/a/step-10.pt", "r/b/final", r"r/odd\xff\x0a.npy", "r")
+    ]
+    assert store.info("r/a/step-10.pt").stored_bytes < 10_000
+    script = (tmp_path / "out/runs/train.sh").stat()
+    assert (script.st_mode & 0o100, script.st_mtime) == (0o100, (runs / "train.sh").stat().st_mtime)
+    with pytest.raises(tensorcas.FormatError, match="no model of its own"):
+        store.load("r")
+
+    store.remove("r/a/step-9.pt")
+    with pytest.warns(tensorcas.IncompleteWarning):
+        assert store.export("r", tmp_path / "rest").missing == ["r/a/step-9.pt"]
+    assert (tmp_path / "rest/a/step-10.pt").exists()
+
+
+def test_a_store_within_the_folder_is_left_out(runs):
+    store = tensorcas.Store(runs / "store")
+    assert store.import_path(runs, "r").files == 9
+
+
+def saved(**options):
+    stream = io.BytesIO()
+    torch.save(weights(1000), stream, **options)
+    return stream.getvalue()
+
+
+BAD_FILES = {
+    "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
+    "web page": b"\n<!DOCTYPE html><html>Sign in</html>",
+    "empty": b"",
+    "cut off;": saved()[:-40],
+    "cut off": saved(**LEGACY)[:-1],
+    "is cut off": safetensors.torch.save(weights(1000))[:-1],
+    "wrong CRC": saved()[:3000] + b"\x00\x01\x02" + saved()[3003:],
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_file_is_named_and_changes_nothing(store, folder, tmp_path, cause):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/config.json").write_text("{}")
+    (tmp_path / "model/pytorch_model.bin").write_bytes(BAD_FILES[cause])
+    for path in ("model/pytorch_model.bin", "model"):
+        with pytest.raises(tensorcas.Error, match=rf"pytorch_model\.bin.*{cause}"):
+            store.import_path(tmp_path / path, "a")
+    assert store.names() == []
+    assert not list((folder / "packs").glob("*"))
+
+
+def test_the_rest_of_a_folder_is_imported(store, folder, runs, tmp_path):
+    (runs / "b/final/model-1.safetensors").unlink()
+    (runs / "a/step-9.pt").write_bytes(b"")
+    (runs / "latest").symlink_to("a")
+    os.mkfifo(runs / "pipe")
+    problems = run("import", folder, runs, status=1)
+    for cause in ("'model-1.safetensors'", "is empty", "link to a folder", "not a regular file"):
+        assert cause in problems
+    assert store.names("runs/a") == ["runs/a/step-10.pt"]
+    assert "wrote 5 files" in run("export", folder, "runs", tmp_path / "out")
+
+
+def test_a_file_that_changes_is_refused(store, tmp_path):
+    path, stop = tmp_path / "log", threading.Event()
+    path.write_bytes(random.Random(0).randbytes(1 << 20) * 64)
+
+    def scribble():
+        with path.open("r+b", buffering=0) as file:
+            while not stop.is_set():
+                file.write(b"x")
+
+    thread = threading.Thread(target=scribble)
+    thread.start()
+    try:
+        with pytest.raises(tensorcas.FormatError, match="changed while"):
+            store.import_path(path, "a")
+    finally:
+        stop.set()
+        thread.join()
+    assert store.names() == []
+
+
+def test_damaged_files_are_refused_or_come_back(store, tmp_path):
+    generator, npz = random.Random(0), io.BytesIO()
+    np.savez_compressed(npz, a=np.ones(3))
+    samples = [npz.getvalue(), safetensors.torch.save(weights(2))]
+    for options in ({}, LEGACY):
+        torch.save(checkpoint(), stream := io.BytesIO(), **options)
+        samples.append(stream.getvalue())
+    refused = 0
+    for sample in samples * 60:
+        data = bytearray(sample)
+        for _ in range(generator.randint(1, 3)):
+            data[generator.randrange(len(data))] = generator.randrange(256)
+        (tmp_path / "in").write_bytes(data)
+        try:
+            store.import_path(tmp_path / "in", "a")
+        except (tensorcas.FormatError, tensorcas.CorruptError, tensorcas.LimitError):
+            refused += 1
+        else:
+            store.export("a", tmp_path / "out", overwrite=True)
+            assert (tmp_path / "out").read_bytes() == data
+    assert 50 < refused < 220
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="other people's files are not at hand")
+def test_files_that_other_people_wrote(store, round_trip):
+    paths = [path for path in (SHARED / "public-files").glob("*/*")]
+    assert paths
+    for path in paths:
+        round_trip(path)
+        expected = torch.load(path, "cpu", weights_only=False)
+        if path.suffix == ".safetensors":
+            expected = dict(sorted(expected.items()))
+        sameness.assert_same(expected, store.load("a", "cpu"))

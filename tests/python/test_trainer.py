@@ -1,0 +1,74 @@
+"""An interrupted Hugging Face run ends with the weights of an unbroken one."""
+
+import pytest
+import tensorcas
+import torch
+
+transformers = pytest.importorskip("transformers", reason="transformers is not installed")
+peft = pytest.importorskip("peft", reason="PEFT is not installed")
+from tensorcas.transformers import StoreCheckpoints  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(torch|peft|transformers)")
+
+
+class Interrupt(transformers.TrainerCallback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_step_begin(self, args, state, control, **_):
+        if state.global_step == self.step:
+            raise InterruptedError
+
+
+def train(folder, lora, callbacks=(), resume=None, **options):
+    transformers.set_seed(0)
+    config = transformers.GPT2Config(64, 16, 32, 1, 2, bos_token_id=0, eos_token_id=0)
+    model = transformers.GPT2LMHeadModel(config)
+    if lora:
+        model = peft.get_peft_model(model, peft.LoraConfig("CAUSAL_LM", fan_in_fan_out=True))
+    data = [{"input_ids": row, "labels": row} for row in torch.randint(64, (24, 16))]
+    arguments = transformers.TrainingArguments(
+        str(folder),
+        max_steps=10,
+        save_steps=2,
+        per_device_train_batch_size=4,
+        use_cpu=True,
+        report_to=[],
+        disable_tqdm=True,
+        **options,
+    )
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=data, eval_dataset=data[:4], callbacks=list(callbacks)
+    )
+    trainer.train(resume)
+    return tensorcas.digest(torch.nn.utils.parameters_to_vector(model.parameters()))
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_it_resumes(store, tmp_path, lora):
+    output = tmp_path / "output"
+    assert StoreCheckpoints(store).restore(output) is None
+    with pytest.raises(InterruptedError):
+        train(output, lora, [StoreCheckpoints(store), Interrupt(5)])
+    assert store.names() == ["trainer/checkpoint-2", "trainer/checkpoint-4"]
+    assert not list(output.glob("checkpoint-*"))
+
+    callback = StoreCheckpoints(store.path)
+    resumed = train(output, lora, [callback, Interrupt(0)], callback.restore(output))
+    assert resumed == train(tmp_path / "unbroken", lora)
+    assert not list(output.glob("checkpoint-*"))
+    assert any("lora" in key for key in store.load("trainer/checkpoint-10")) == lora
+
+
+def test_the_best_checkpoint_outlasts_a_limit_and_a_restart(store, tmp_path):
+    # Taking the highest loss for the best makes that the first checkpoint.
+    options = {"eval_strategy": "steps", "eval_steps": 2, "save_total_limit": 2}
+    options |= {"load_best_model_at_end": True, "metric_for_best_model": "loss"}
+    options |= {"greater_is_better": True}
+    output, callback = tmp_path / "output", StoreCheckpoints(store)
+    with pytest.raises(InterruptedError):
+        train(output, False, [callback, Interrupt(7)], **options)
+    output.rename(tmp_path / "lost")
+    resumed = train(output, False, [callback], callback.restore(output), **options)
+    assert resumed == train(tmp_path / "unbroken", False, **options)
+    assert store.names() == [f"trainer/checkpoint-{step}" for step in (2, 8, 10)]
