@@ -43,6 +43,8 @@ format: setup
 	tools/lint --fix
 
 bench: build
+	@tools/setup restic borgbackup zstd
+	.venv/bin/uv pip install --quiet --python $(PYTHON) zipnn
 	$(PYTHON) bench/run.py
 
 gpu-bundle: setup

@@ -3,6 +3,7 @@
 from importlib.metadata import version as _version
 
 from ._digest import digest
+from ._results import ChangedTensor, Diff, ExportResult, ImportResult
 from ._results import (
     GcResult,
     LoadIntoResult,

@@ -19,6 +19,7 @@ from ._load_into import load_into
 from ._memory import hold_for_current_stream
 from ._outline import Key, Outline
 from ._placement import MapLocation
+from ._results import ChangedTensor, Diff, ExportResult, ImportResult
 from ._results import (
     GcResult,
     LoadIntoResult,

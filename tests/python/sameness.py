@@ -302,3 +302,8 @@ def same(a, b, ignore=()) -> str | None:
     """None if `b` is a faithful copy of `a`, else the first difference."""
     found = differences(a, b, ignore)
     return found[0][1] if found else None
+
+
+def assert_same(expected, actual):
+    difference = same(expected, actual)
+    assert difference is None, difference
