@@ -86,8 +86,9 @@ Contents read_zip(const File& file) {
   Zip zip(file);
   const auto& entries = zip.entries();
   for (const auto& [name, entry] : entries) {
-    if (name.ends_with("/data.pkl") && std::ranges::count(name, '/') == 1) {
-      return read_torch_zip(zip, name.substr(0, name.find('/') + 1));
+    const std::string folder = name.substr(0, name.find('/') + 1);
+    if (name == folder + "data.pkl" && (entries.contains(folder + "version") || entries.contains(folder + ".data/version"))) {
+      return read_torch_zip(zip, folder);
     }
   }
   const auto is_npy = [](const auto& each) { return each.first.ends_with(".npy"); };

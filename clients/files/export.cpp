@@ -80,7 +80,7 @@ class Exporter {
     const std::optional<Recipe> recipe = Recipe::of(snapshot_);
     Format format = conversion_for(target, recipe);
     // A folder may have such a name as "last.ckpt".
-    if (recipe && recipe->is_folder && snapshot_.entries().empty()) format = Format::kPlain;
+    if (recipe && recipe->is_folder && fs::path(name_).extension() == target.extension()) format = Format::kPlain;
     if (format == Format::kPlain && !recipe) {
       throw InvalidArgumentError(quote(name_) + " was not imported, so it has no files to give back; end the path in .safetensors or .pt");
     }
@@ -89,6 +89,10 @@ class Exporter {
       write_with_members(*recipe, output.draft());
     } else {
       convert(format, output.draft());
+    }
+    std::error_code error;
+    if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
+      throw NotFoundError(quote(target.native()) + " was not replaced, because the store lacks " + quote(result_.missing.front()) + "; export to a new folder");
     }
     output.publish();
     return std::move(result_);
@@ -113,16 +117,16 @@ class Exporter {
     if (!recipe.members.empty()) {
       for (const NameRecord& record : store_.list(name_ + "/")) sizes[record.name.text] = record.logical_bytes;
     }
-    for (const std::string& member : recipe.members) {
+    for (const auto& [member, address] : recipe.members) {
       const auto size = sizes.find(member_name(name_, member));
       total_ += size != sizes.end() ? size->second : 0;
     }
     write(recipe, snapshot_.reader(), path);
-    for (const std::string& member : recipe.members) {
+    for (const auto& [member, address] : recipe.members) {
       const std::string name = member_name(name_, member);
       std::optional<Snapshot> snapshot;
       if (sizes.contains(name)) snapshot.emplace(store_.open(name));
-      if (const auto own = snapshot ? Recipe::of(*snapshot) : std::nullopt) {
+      if (const auto own = snapshot && snapshot->record().address == address ? Recipe::of(*snapshot) : std::nullopt) {
         write(*own, snapshot->reader(), path / member);
       } else {
         result_.missing.push_back(name);

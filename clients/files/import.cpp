@@ -37,7 +37,7 @@ struct Owner {
   fs::path folder;
   std::vector<std::string> files{};
   std::vector<std::string> folders{};
-  std::vector<std::string> members{};
+  std::map<std::string, Address> members{};
 
   std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
 };
@@ -55,13 +55,16 @@ class Importer {
   ImportResult run() && {
     try {
       std::error_code error;
-      if (hooks_.progress) count_bytes();
       if (is_the_store(root_)) refuse_input("it is the store itself");
-      if (fs::is_directory(root_, error)) {
-        import_folder(root_, nullptr, std::nullopt);
-      } else {
+      if (!fs::is_directory(root_, error)) {
+        total_bytes_ = fs::file_size(root_, error);
         import_file(root_, std::nullopt);
+        return std::move(result_);
       }
+      const Survey before = survey();
+      for (const auto& [path, stamp] : before) total_bytes_ += std::get<0>(stamp);
+      import_folder(root_, nullptr, std::nullopt);
+      note_changes_since(before);
     } catch (const BadInput& bad) {
       if (result_.names.empty()) rethrow_for(root_, bad);
       note(root_, bad);
@@ -71,6 +74,8 @@ class Importer {
 
  private:
   using Previous = std::optional<std::string>;
+  /// The size, inode and change time of each file.
+  using Survey = std::map<std::string, std::tuple<std::uint64_t, ino_t, time_t, std::int64_t>>;
 
   void import_file(const fs::path& path, const Previous& previous) {
     SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
@@ -106,8 +111,8 @@ class Importer {
     import_entries(entries, owner, keeps_its_files);
     if (&owner == outer) return false;
 
-    for (const std::string& member : own.members) {
-      if (outer != nullptr) outer->members.push_back(outer->relative(folder / member));
+    for (const auto& [member, address] : own.members) {
+      if (outer != nullptr) outer->members[outer->relative(folder / member)] = address;
     }
     if (refusal) throw BadInput(*refusal);
     commit_folder(own, model.value_or(ModelFolder{}), previous);
@@ -121,17 +126,22 @@ class Importer {
       try {
         std::error_code error;
         if (entry.is_directory(error)) {
+          if (is_the_store(path)) {
+            result_.failures.push_back({path, "it is the store itself; do not delete it with the folder"});
+            continue;
+          }
           if (entry.is_symlink(error)) refuse_input("it is a link to a folder; import that folder itself");
-          if (is_the_store(path) || !import_folder(path, &owner, previous)) continue;
+          if (!import_folder(path, &owner, previous)) continue;
         } else if (keeps_its_files || !reading_input([&] { return may_be_checkpoint(File::open(path)); })) {
           owner.files.push_back(owner.relative(path));
           continue;
         } else {
           import_file(path, previous);
         }
-        owner.members.push_back(owner.relative(path));
+        owner.members[owner.relative(path)] = last_address_;
         previous = result_.names.back();
       } catch (const BadInput& bad) {
+        owner.members[owner.relative(path)] = {};
         note(path, bad);
       }
     }
@@ -146,6 +156,7 @@ class Importer {
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
       } catch (const BadInput& bad) {
         if (model.weight_files.contains(path)) reading_input([&] { rethrow_for(path, bad, "its file "); });
+        own.members[path] = {};
         note(own.folder / path, bad);
       }
     }
@@ -170,13 +181,13 @@ class Importer {
       return only.contents.structure;
     }
     std::vector<std::pair<const SnapshotBuilder::Added*, const FileTensor*>> mapped;
+    std::map<std::string, std::string> homes = model.weight_map;  // It may have left some out.
     for (const auto& [shard, added] : weights) {
       for (const FileTensor& tensor : added.contents.tensors) {
-        const auto home = model.weight_map.find(to_string(tensor.key));
-        if (tensor.key.size() == 1 && home != model.weight_map.end() && home->second == shard) mapped.emplace_back(&added, &tensor);
+        if (tensor.key.size() == 1 && homes.emplace(to_string(tensor.key), shard).first->second == shard) mapped.emplace_back(&added, &tensor);
       }
     }
-    if (mapped.size() != model.weight_map.size()) {
+    if (mapped.size() != homes.size()) {
       nothing.make_opaque("its shards do not hold every tensor that its index names");
       return nothing.structure;
     }
@@ -193,11 +204,24 @@ class Importer {
 
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
     const std::size_t files = builder.recipe().files.size();
-    const NameRecord record = builder.commit(path == root_ ? name_ : member_name(name_, path.lexically_relative(root_)), structure);
+    const std::string name = path == root_ ? name_ : member_name(name_, path.lexically_relative(root_));
+    check_replaceable(name, builder.recipe());
+    const NameRecord record = builder.commit(name, structure);
+    last_address_ = record.address;
     result_.names.push_back(record.name.text);
     result_.files += files;
     result_.logical_bytes += record.logical_bytes;
     result_.stored_bytes += record.stored_bytes;
+  }
+
+  /// Refuses to replace what may be the only copy of a file whose original is gone.
+  void check_replaceable(const std::string& name, const Recipe& recipe) const {
+    if (options_.overwrite || !store_.contains(name)) return;
+    Snapshot snapshot = store_.open(name);
+    const std::optional<Recipe> old = Recipe::of(snapshot);
+    if (old && recipe.covers(*old)) return;
+    throw BadInput(std::make_exception_ptr(InvalidArgumentError(
+        "the snapshot " + quote(name) + " holds something else, which would be lost; choose another name, or ask to overwrite it")));
   }
 
   [[noreturn]] static void rethrow_for(const fs::path& path, const BadInput& bad, const std::string& lead = "cannot import ") {
@@ -222,14 +246,26 @@ class Importer {
     return fs::equivalent(path, store_.location(), error);
   }
 
-  void count_bytes() {
-    std::error_code ignored;
-    if (fs::is_regular_file(root_, ignored)) total_bytes_ = fs::file_size(root_, ignored);
+  Survey survey() const {
+    Survey files;
     std::error_code error;
     for (fs::recursive_directory_iterator entry(root_, fs::directory_options::skip_permission_denied, error), end; !error && entry != end; entry.increment(error)) {
-      if (entry->is_directory(ignored) && is_the_store(*entry)) entry.disable_recursion_pending();
-      const std::uint64_t size = entry->file_size(ignored);
-      total_bytes_ += ignored ? 0 : size;
+      struct stat status {};
+      if (stat(entry->path().c_str(), &status) != 0) continue;
+      if (S_ISDIR(status.st_mode) && is_the_store(*entry)) entry.disable_recursion_pending();
+      if (!S_ISREG(status.st_mode)) continue;
+      files[entry->path()] = {status.st_size, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+    }
+    return files;
+  }
+
+  void note_changes_since(const Survey& before) {
+    std::set<std::string> failed;
+    for (const auto& [path, reason] : result_.failures) failed.insert(path);
+    for (const auto& [path, stamp] : survey()) {
+      const auto earlier = before.find(path);
+      if ((earlier != before.end() && earlier->second == stamp) || failed.contains(path)) continue;
+      result_.failures.push_back({path, "it was written during the import; import it when it is finished"});
     }
   }
 
@@ -239,6 +275,7 @@ class Importer {
   const ImportOptions& options_;
   Hooks hooks_;
   std::uint64_t total_bytes_ = 0;
+  Address last_address_;
   ImportResult result_;
 };
 

@@ -18,6 +18,13 @@ std::optional<ModelFolder> sharded(const fs::path& folder, const std::string& in
     error.add_context("its index " + quote(index));
     throw;
   }
+  // A download of one format often brings the index of another along.
+  const auto is_here = [&](const auto& item) { return names.contains(item.second); };
+  const auto is_weights = [](const std::string& name) { return name.ends_with(".safetensors") || name.ends_with(".bin"); };
+  const auto is_elsewhere = [](const auto& item) { return item.second.find('/') != std::string::npos; };
+  if ((std::ranges::none_of(model.weight_map, is_here) && std::ranges::any_of(names, is_weights)) || std::ranges::any_of(model.weight_map, is_elsewhere)) {
+    return std::nullopt;
+  }
   for (const auto& [key, shard] : model.weight_map) {
     if (!names.contains(shard)) {
       throw FormatError("its shard " + quote(shard) + ", which " + quote(index) + " names, is missing; download or copy it");

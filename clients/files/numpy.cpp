@@ -51,7 +51,9 @@ Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& con
   const Bytes start = file.read(whole.offset, std::min<std::uint64_t>(whole.size, 12));
   const std::size_t width = number_at(start, 6, 1) == 1 ? 2 : 4;
   const std::uint64_t data = 8 + width + number_at(start, 8, width);
+  constexpr std::uint64_t kLongestPlainHeader = 1 << 20;
   if (data > whole.size) throw CutOff();
+  if (data > kLongestPlainHeader) return nullptr;
   const Bytes bytes = file.read(whole.offset + 8 + width, data - 8 - width);
   const std::string_view header = text_of(bytes);
 

@@ -66,6 +66,13 @@ void Output::publish() {
   if (!moved && (errno == EEXIST || errno == ENOTEMPTY)) {
     if (!overwrite_) refuse_existing(target_);
     moved = rename_with(RENAME_EXCHANGE);  // The old folder then goes with the workshop.
+    if (!moved && errno == EINVAL) {  // As on NFS.
+      const fs::path aside = workshop_.native() + "-old";
+      moved = rename(target_.c_str(), aside.c_str()) == 0 && rename_with(0);
+      const int code = errno;
+      rename(aside.c_str(), (moved ? built : target_).c_str());
+      errno = code;
+    }
   }
   if (!moved) throw_io_error("create or replace", target_);
   sync_folder(target_.parent_path());

@@ -1,5 +1,6 @@
 #include "clients/files/recipe.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "clients/files/objects.h"
@@ -12,12 +13,6 @@ namespace {
 
 constexpr const char* kRecipeKind = "files";
 
-void put_paths(pickle::Writer& out, const std::vector<std::string>& paths) {
-  out.begin();
-  for (const std::string& path : paths) out.bytes(bytes_of(path));
-  out.end_list();
-}
-
 std::string path_in(Ref object) {
   std::string path(text_of(must_be<Bytes>(object)));
   const std::string framed = "/" + path + "/";
@@ -29,16 +24,14 @@ std::string path_in(Ref object) {
   return path;
 }
 
-std::vector<std::string> paths_in(Ref object) {
-  std::vector<std::string> paths;
-  for (const Ref path : elements_of(object)) paths.push_back(path_in(path));
-  return paths;
-}
-
 Recipe parse_recipe(const Node& node) {
   const pickle::Document document = pickle::read(node.payload);
   const std::vector<Ref>& parts = elements_of(document.root, 4);
-  Recipe recipe{must_be<bool>(parts[0]), {}, paths_in(parts[2]), paths_in(parts[3])};
+  Recipe recipe{must_be<bool>(parts[0])};
+  for (const Ref folder : elements_of(parts[2])) recipe.folders.push_back(path_in(folder));
+  for (const auto& [path, address] : must_be<pickle::Dict>(parts[3]).items) {
+    recipe.members[path_in(path)] = Address::from_hex(must_be<std::string>(address));
+  }
   std::size_t used = 0;
   const auto next_child = [&] {
     if (used == node.children.size()) throw FormatError("it lacks a storage");
@@ -80,6 +73,21 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
   return gaps;
 }
 
+bool Recipe::covers(const Recipe& other) const {
+  std::map<std::string, const FileRecipe*> by_path;
+  for (const FileRecipe& file : files) by_path[is_folder ? file.path : ""] = &file;
+  const auto has_file = [&](const FileRecipe& theirs) {
+    const auto ours = by_path.find(other.is_folder ? theirs.path : "");
+    return ours != by_path.end() && ours->second->glue == theirs.glue && ours->second->pieces == theirs.pieces;
+  };
+  // A member that is there again has passed this test itself.
+  const auto has_member = [&](const auto& theirs) {
+    const auto ours = members.find(theirs.first);
+    return theirs.second == Address{} || (ours != members.end() && ours->second != Address{});
+  };
+  return std::ranges::all_of(other.files, has_file) && std::ranges::all_of(other.members, has_member);
+}
+
 Node Recipe::node() const {
   Node node{kRecipeKind};
   pickle::Writer out;
@@ -99,10 +107,11 @@ Node Recipe::node() const {
     }
     out.end_list().end_tuple();
   }
-  out.end_list();
-  put_paths(out, folders);
-  put_paths(out, members);
-  node.payload = out.end_tuple().finish();
+  out.end_list().begin();
+  for (const std::string& folder : folders) out.bytes(bytes_of(folder));
+  out.end_list().begin();
+  for (const auto& [path, address] : members) out.bytes(bytes_of(path)).text(address.hex());
+  node.payload = out.end_dict().end_tuple().finish();
   return node;
 }
 

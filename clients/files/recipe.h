@@ -1,6 +1,7 @@
 // How to put imported files together again. It is a node that their snapshot has attached.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "clients/files/contents.h"
@@ -14,6 +15,7 @@ struct FileRecipe {
     std::uint64_t size = 0;
     std::string label{};
     Address storage{};
+    friend bool operator==(const Piece&, const Piece&) = default;
   };
 
   std::string path{};  ///< Relative to the imported folder, or else the file's own name.
@@ -39,8 +41,12 @@ struct Recipe {
   bool is_folder = false;
   std::vector<FileRecipe> files{};
   std::vector<std::string> folders{};
-  /// The files and folders, at any depth, that are snapshots of their own.
-  std::vector<std::string> members{};
+  /// The files and folders, at any depth, that are snapshots of their own, with their addresses.
+  /// One that could not be imported has an address of zeros.
+  std::map<std::string, Address> members{};
+
+  /// Whether it can give back every file that `other` can.
+  bool covers(const Recipe& other) const;
 
   Node node() const;
   /// Nothing if the snapshot was not imported. No path of the result leaves its folder.

@@ -70,7 +70,7 @@ Contents read_torch_zip(Zip& zip, const std::string& folder) {
   translate(document, storages, contents);
   if (parts.contains(folder + "constants.pkl")) {
     contents.make_opaque("it is a TorchScript archive, for torch.jit.load");
-  } else if (parts.contains(folder + "byteorder") && text_of(zip.read(folder + "byteorder")) == "big") {
+  } else if (parts[folder + "byteorder"].size == 3 && text_of(zip.read(folder + "byteorder")) == "big") {
     contents.make_opaque("it was saved on a big-endian machine");
   }
   return contents;

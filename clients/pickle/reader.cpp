@@ -39,8 +39,11 @@ class Machine {
   explicit Machine(ByteSpan input) : input_(input) {}
 
   Document run() && {
+    Opcode previous = Opcode::kProto;
     for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
-      step(opcode);
+      // A call whose result is dropped changes some object, and data cannot say how.
+      if (opcode == Opcode::kPop && previous == Opcode::kReduce) refuse("a call for its effect");
+      step(previous = opcode);
     }
     document_.root = pop();
     document_.size = position_;

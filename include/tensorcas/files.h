@@ -13,6 +13,8 @@ struct ImportOptions {
   /// A snapshot to encode deltas against, such as the base model of a fine-tune. Without one, each
   /// checkpoint of a folder has the one before it.
   std::optional<std::string> parent{};
+  /// Replace snapshots even if they hold files that this import does not.
+  bool overwrite = false;
   Hooks hooks{};
 };
 
@@ -30,7 +32,7 @@ struct ImportResult {
   std::uint64_t stored_bytes = 0;
 };
 
-/// Stores a file or a folder under `name`, replacing what that named. Each checkpoint file and each
+/// Stores a file or a folder under `name`. Each checkpoint file and each
 /// model folder within a folder becomes a snapshot of its own, named `name/relative path`.
 ///
 /// A bad file, or a bad model folder with nothing else in it, is an error and changes nothing.
@@ -46,7 +48,7 @@ struct ExportOptions {
 struct ExportResult {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
-  /// Snapshots of an imported folder that have been removed or replaced since.
+  /// The parts of an imported folder that failed then, or have been removed or replaced since.
   std::vector<std::string> missing{};
 };
 

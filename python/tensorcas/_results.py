@@ -99,7 +99,7 @@ class ExportResult:
     files: int
     bytes: int
     missing: list[str]
-    """Snapshots of an imported folder that have been removed or replaced since."""
+    """The parts of an imported folder that failed then, or have been removed or replaced since."""
 
 
 @dataclass(frozen=True)

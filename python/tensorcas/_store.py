@@ -165,7 +165,7 @@ class Store:
             return load_into(Loader(snapshot, map_location, weights_only), target, strict)
 
     def import_path(
-        self, path: str | os.PathLike[str], name: str, parent: str | None = None
+        self, path: str | os.PathLike[str], name: str, parent: str | None = None, *, overwrite: bool = False
     ) -> ImportResult:
         """Store a file or a folder, so that `export` gives it back byte for byte.
 
@@ -174,9 +174,10 @@ class Store:
 
         Args:
             parent: A snapshot to store differences from, such as the base model of a fine-tune.
+            overwrite: Replace snapshots even if they hold files that this import does not.
         """
         base = None if parent is None else text("parent", parent)
-        names, failed, *counts = self._core.import_path(path_bytes(path), text("name", name), base)
+        names, failed, *counts = self._core.import_path(path_bytes(path), text("name", name), base, bool(overwrite))
         failures = {os.fsdecode(file): os.fsdecode(reason) for file, reason in failed}
         if failures:
             file, reason = next(iter(failures.items()))
@@ -193,7 +194,7 @@ class Store:
         """
         result = ExportResult(*self._core.export(text("name", name), path_bytes(path), bool(overwrite)))
         if result.missing:
-            message = f"{len(result.missing)} no longer in the store, such as {result.missing[0]!r}"
+            message = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             warnings.warn(message, IncompleteWarning, stacklevel=2)
         return result
 

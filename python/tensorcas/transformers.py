@@ -20,10 +20,10 @@ class StoreCheckpoints(TrainerCallback):
 
     Args:
         store: A Store, or its folder.
-        prefix: Tells the runs in one store apart.
+        prefix: Such as "run1/". No other run may use it.
     """
 
-    def __init__(self, store: Store | str | os.PathLike[str], prefix: str = "trainer/") -> None:
+    def __init__(self, store: Store | str | os.PathLike[str], prefix: str) -> None:
         self.store = store if isinstance(store, Store) else Store(store)
         self._prefix = prefix
         self._on_disk: set[Path] = set()
@@ -51,8 +51,13 @@ class StoreCheckpoints(TrainerCallback):
             return
         folder = Path(args.output_dir or ".", f"checkpoint-{state.global_step}")
         parent = next(reversed(self._names()), None)
-        if not self.store.import_path(folder, self._prefix + folder.name, parent).failures:
-            self._on_disk.add(folder)
+        self._on_disk.discard(folder)
+        result = self.store.import_path(folder, self._prefix + folder.name, parent, overwrite=True)
+        if result.failures:  # It has warned. The folder stays, and the part is no checkpoint.
+            for name in result.names:
+                self.store.remove(name)
+            return
+        self._on_disk.add(folder)
 
         best = Path(state.best_model_checkpoint or "").name
         for stored in list(self._on_disk):

@@ -63,7 +63,7 @@ def rezipped(path, method):
 @pytest.fixture
 def round_trip(store, tmp_path):
     def check(path, name="a"):
-        assert not store.import_path(path, name).failures
+        assert not store.import_path(path, name, overwrite=True).failures
         store.gc()
         store.export(name, tmp_path / "out" / path.name, overwrite=True)
         assert tree(tmp_path / "out" / path.name) == tree(path)
@@ -244,7 +244,38 @@ def test_each_checkpoint_of_a_folder_is_a_snapshot(store, round_trip, runs, tmp_
 
 def test_a_store_within_the_folder_is_left_out(runs):
     store = tensorcas.Store(runs / "store")
-    assert store.import_path(runs, "r").files == 9
+    with pytest.warns(tensorcas.IncompleteWarning, match="the store itself"):
+        assert store.import_path(runs, "r").files == 9
+
+
+def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
+    store.import_path(runs, "r")
+    (runs / "notes").write_text("more")
+    assert store.import_path(runs, "r").stored_bytes < 3000
+    whole = tree(runs)
+
+    (runs / "train.sh").unlink()
+    torch.save(1, runs / "a/step-9.pt")
+    with pytest.warns(tensorcas.IncompleteWarning):
+        failures = store.import_path(runs, "r").failures
+    assert all("would be lost" in failures[str(path)] for path in (runs, runs / "a/step-9.pt"))
+    store.export("r", tmp_path / "out")
+    assert tree(tmp_path / "out") == whole
+
+    store.import_path(runs / "a/step-9.pt", "r/a/step-9.pt", overwrite=True)
+    with pytest.raises(tensorcas.NotFoundError, match=r"not replaced.*step-9"):
+        store.export("r", tmp_path / "out", overwrite=True)
+    assert tree(tmp_path / "out") == whole
+
+
+def test_an_index_without_any_of_its_shards_is_a_plain_file(store, round_trip, tmp_path):
+    write_sharded(tmp_path / "last.ckpt")
+    for shard in (tmp_path / "last.ckpt").glob("*.safetensors"):
+        shard.unlink()
+    torch.save({"w": torch.ones(1)}, tmp_path / "last.ckpt/pytorch_model.bin")
+    (tmp_path / "last.ckpt/config.json").write_text("{}")
+    round_trip(tmp_path / "last.ckpt", "last.ckpt")
+    assert list(store.load("last.ckpt")) == ["w"]
 
 
 def saved(**options):
@@ -285,7 +316,8 @@ def test_the_rest_of_a_folder_is_imported(store, folder, runs, tmp_path):
     for cause in ("'model-1.safetensors'", "is empty", "link to a folder", "not a regular file"):
         assert cause in problems
     assert store.names("runs/a") == ["runs/a/step-10.pt"]
-    assert "wrote 5 files" in run("export", folder, "runs", tmp_path / "out")
+    assert "'runs/pipe' was left out" in run("export", folder, "runs", tmp_path / "out", status=1)
+    assert (tmp_path / "out/a/step-10.pt").exists()
 
 
 def test_a_file_that_changes_is_refused(store, tmp_path):
@@ -322,7 +354,7 @@ def test_damaged_files_are_refused_or_come_back(store, tmp_path):
             data[generator.randrange(len(data))] = generator.randrange(256)
         (tmp_path / "in").write_bytes(data)
         try:
-            store.import_path(tmp_path / "in", "a")
+            store.import_path(tmp_path / "in", "a", overwrite=True)
         except (tensorcas.FormatError, tensorcas.CorruptError, tensorcas.LimitError):
             refused += 1
         else:

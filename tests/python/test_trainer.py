@@ -47,13 +47,13 @@ def train(folder, lora, callbacks=(), resume=None, **options):
 @pytest.mark.parametrize("lora", [False, True])
 def test_it_resumes(store, tmp_path, lora):
     output = tmp_path / "output"
-    assert StoreCheckpoints(store).restore(output) is None
+    assert StoreCheckpoints(store, "trainer/").restore(output) is None
     with pytest.raises(InterruptedError):
-        train(output, lora, [StoreCheckpoints(store), Interrupt(5)])
+        train(output, lora, [StoreCheckpoints(store, "trainer/"), Interrupt(5)])
     assert store.names() == ["trainer/checkpoint-2", "trainer/checkpoint-4"]
     assert not list(output.glob("checkpoint-*"))
 
-    callback = StoreCheckpoints(store.path)
+    callback = StoreCheckpoints(store.path, "trainer/")
     resumed = train(output, lora, [callback, Interrupt(0)], callback.restore(output))
     assert resumed == train(tmp_path / "unbroken", lora)
     assert not list(output.glob("checkpoint-*"))
@@ -65,7 +65,7 @@ def test_the_best_checkpoint_outlasts_a_limit_and_a_restart(store, tmp_path):
     options = {"eval_strategy": "steps", "eval_steps": 2, "save_total_limit": 2}
     options |= {"load_best_model_at_end": True, "metric_for_best_model": "loss"}
     options |= {"greater_is_better": True}
-    output, callback = tmp_path / "output", StoreCheckpoints(store)
+    output, callback = tmp_path / "output", StoreCheckpoints(store, "trainer/")
     with pytest.raises(InterruptedError):
         train(output, False, [callback, Interrupt(7)], **options)
     output.rename(tmp_path / "lost")

@@ -14,7 +14,7 @@ void stats(const Store& store, bool per_snapshot, Style style);
 void diff(const Store& store, const std::string& before, const std::string& after, Style style);
 
 /// These two return whether they left nothing out.
-bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, Style style);
+bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, bool overwrite, Style style);
 bool export_files(const Store& store, const std::string& name, const std::string& path, bool overwrite, Style style);
 
 /// Removes nothing unless all the names exist.

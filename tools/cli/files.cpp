@@ -12,8 +12,8 @@ std::string count_files(std::uint64_t count) { return fmt::format("{} file{}", c
 
 }  // namespace
 
-bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, Style style) {
-  const ImportResult result = import_path(store, path, name, {parent, ProgressLine().hooks()});
+bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, bool overwrite, Style style) {
+  const ImportResult result = import_path(store, path, name, {parent, overwrite, ProgressLine().hooks()});
   if (style == Style::kJson) {
     Json failures = Json::array();
     for (const auto& [file, reason] : result.failures) failures.push_back({{"path", file}, {"reason", reason}});
@@ -36,7 +36,7 @@ bool export_files(const Store& store, const std::string& name, const std::string
   }
   fmt::print("wrote {} of {} to {}\n", count_files(result.files), format_size(result.bytes), escape(path));
   for (const std::string& each : result.missing) {
-    fmt::print(stderr, "tensorcas: {} was left out, because it has been removed or replaced\n", quote(each));
+    fmt::print(stderr, "tensorcas: {} was left out, because its import failed, or it was removed or replaced\n", quote(each));
   }
   return result.missing.empty();
 }

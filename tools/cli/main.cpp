@@ -64,15 +64,16 @@ int run(int argc, char** argv) {
   };
 
   std::optional<std::string> parent;
+  bool overwrite = false;
   import_verb = add_verb("import", "Store a file or a folder, creating the store if need be", "import checkpoints runs/",
                          [&](const Store& store, Style style) {
-                           is_complete = import_files(store, path, name.empty() ? last_part(path) : name, parent, style);
+                           is_complete = import_files(store, path, name.empty() ? last_part(path) : name, parent, overwrite, style);
                          });
   import_verb->add_option("path", path, "The file or folder")->required();
   import_verb->add_option("--name", name, "For the snapshot; by default the last part of the path");
   import_verb->add_option("--parent", parent, "A snapshot that it resembles, such as its base model");
+  import_verb->add_flag("--overwrite", overwrite, "Replace snapshots that hold other files");
 
-  bool overwrite = false;
   CLI::App* export_verb = add_verb("export", "Write what was imported, or any snapshot as .safetensors or .pt", "export checkpoints run1/step-100 model.safetensors",
                                    [&](const Store& store, Style style) { is_complete = export_files(store, name, path, overwrite, style); });
   export_verb->add_option("name", name, "The snapshot")->required();
