@@ -71,7 +71,12 @@ def compare_tools(label: str, source: Path, folder: Path) -> None:
         remove(folder / f"{name}-cache")
         return work(source, folder / name)
 
-    tools = {"tensorcas": with_tensorcas, "restic": with_restic, "borg": with_borg, "zstd": with_zstd}
+    tools = {
+        "tensorcas": with_tensorcas,
+        "restic": with_restic,
+        "borg": with_borg,
+        "zstd": with_zstd,
+    }
     for name in list(tools)[1:]:
         if shutil.which(name) is None:
             row(f"import, {label}", "", name, "not installed")

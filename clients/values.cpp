@@ -54,7 +54,8 @@ void Values::read(std::uint64_t offset, MutableByteSpan into) {
     if (gathered_.empty()) {
       Layout layout = tensor_.layout;
       Bytes stored(layout.extent());
-      reader_.read({{{tensor_.storage, std::exchange(layout.offset, 0), {stored.data(), stored.size()}}}});
+      reader_.read(
+          {{{tensor_.storage, std::exchange(layout.offset, 0), {stored.data(), stored.size()}}}});
       gathered_.resize(size_);
       copy_values(layout, stored.data(), packed_, gathered_.data());
     }

@@ -18,7 +18,8 @@ std::vector<ConstBuffer> buffers_of(std::span<const StorageSource> sources) {
 
 }  // namespace
 
-ChunkMap::ChunkMap(std::span<const StorageSource> sources, Bytes where) : ChunkMap(buffers_of(sources), where) {}
+ChunkMap::ChunkMap(std::span<const StorageSource> sources, Bytes where)
+    : ChunkMap(buffers_of(sources), where) {}
 
 ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers, Bytes where) {
   static std::array<std::byte, kChunkSize> stand_in;
@@ -34,15 +35,17 @@ ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers, Bytes where) {
   std::map<std::pair<Device, Stream>, Place> places;
   Address* address = addresses_.data();
   for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const auto [data, size, device, given_stream] = in_memory ? buffers[i] : ConstBuffer{nullptr, buffers[i].size};
+    const auto [data, size, device, given_stream] =
+        in_memory ? buffers[i] : ConstBuffer{nullptr, buffers[i].size};
     if (size == 0) continue;
     const Stream stream = device.is_cuda() ? given_stream : Stream{};
     Place& place = places.try_emplace({device, stream}, Place{device, stream}).first->second;
     if (places.size() == 1) place.chunks.reserve(total_chunks);  // Usually the only place.
     place.buffers.push_back(buffers[i]);
     for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
-      const ByteSpan bytes(in_memory ? static_cast<const std::byte*>(data) + offset : stand_in.data(),
-                           std::min<std::uint64_t>(size - offset, kChunkSize));
+      const ByteSpan bytes(
+          in_memory ? static_cast<const std::byte*>(data) + offset : stand_in.data(),
+          std::min<std::uint64_t>(size - offset, kChunkSize));
       place.chunks.push_back({bytes, static_cast<std::uint32_t>(i),
                               static_cast<std::uint32_t>(offset / kChunkSize), address++});
     }

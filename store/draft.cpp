@@ -17,7 +17,8 @@ const Repository& writable(const Repository& repository) {
 
 }  // namespace
 
-Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse, std::shared_ptr<Marker> marker)
+Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse,
+             std::shared_ptr<Marker> marker)
     : repository_(std::move(repository)),
       hooks_(std::move(hooks)),
       progress_(hooks_),
@@ -34,7 +35,8 @@ std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources,
   return put_nodes(capture.map.storage_nodes());
 }
 
-std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch) {
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources,
+                                         const FetchBytes& fetch) {
   const ChunkMap map(sources, ChunkMap::Bytes::kElsewhere);
   chunk_writer(sources).put(map, fetch);
   return put_nodes(map.storage_nodes());

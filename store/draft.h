@@ -8,10 +8,12 @@ namespace tensorcas {
 /// The working part of a Transaction, which documents it. It must not be used after it throws.
 class Draft {
  public:
-  Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse, std::shared_ptr<Marker> marker = {});
+  Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse,
+        std::shared_ptr<Marker> marker = {});
 
   std::vector<Address> put_storages(std::span<const StorageSource> sources);
-  std::vector<Address> put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch);
+  std::vector<Address> put_storages(std::span<const StorageSource> sources,
+                                    const FetchBytes& fetch);
   /// Takes the bytes from a capture of the sources.
   std::vector<Address> put_storages(std::span<const StorageSource> sources, Capture& capture);
   std::vector<Address> put_nodes(std::span<const Node> nodes);

@@ -13,7 +13,6 @@ namespace tensorcas {
 /// Throws InvalidArgumentError unless the tensor lies within `storage_size` bytes.
 void check_bounds(const KeyPath& key, const Layout& layout, std::uint64_t storage_size);
 
-
 struct ByteRange {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;

@@ -33,7 +33,8 @@ StoredSnapshot parse_snapshot(const Node& node);
 /// put_snapshot(), for a Transaction or a Draft.
 template <class Objects>
 Address put_snapshot_nodes(Objects& objects, ByteSpan structure, std::span<Entry> entries,
-                           std::span<const StoredTensor> tensors, std::span<const Address> attachments) {
+                           std::span<const StoredTensor> tensors,
+                           std::span<const Address> attachments) {
   std::vector<Node> nodes;
   nodes.reserve(tensors.size());
   for (const StoredTensor& tensor : tensors) nodes.push_back(tensor_node(tensor));

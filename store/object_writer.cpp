@@ -6,7 +6,8 @@
 
 namespace tensorcas {
 
-ObjectWriter::ObjectWriter(const Repository& repository, Reuse reuse, std::shared_ptr<Marker> marker)
+ObjectWriter::ObjectWriter(const Repository& repository, Reuse reuse,
+                           std::shared_ptr<Marker> marker)
     : repository_(repository),
       reuse_(reuse),
       catalog_(repository),
@@ -104,7 +105,8 @@ bool ObjectWriter::is_sound(const Address& address, int worker) {
   std::unique_lock lock(mutex_);
   const auto source = reliance_.find(address);
   lock.unlock();
-  return source && unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); });
+  return source &&
+         unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); });
 }
 
 ObjectWriter::Worker& ObjectWriter::worker_at(int index) {

@@ -49,7 +49,8 @@ class ObjectWriter {
     PackReader stored;
   };
 
-  std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing, int worker);
+  std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
+                                    int worker);
   bool is_sound(const Address& address, int worker);
   Worker& worker_at(int index);
   std::optional<ParentChunk> find_parent(const Address& address, std::size_t size);

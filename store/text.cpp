@@ -83,7 +83,10 @@ std::string escape(std::string_view text) {
     const auto [value, length] = first_code_point(text);
     if (length == 0) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    } else if (value < 0x20 || (value >= 0x7F && value < 0xA0)) {
+    } else if (value >= 0x80 && value < 0xA0) {
+      out +=
+          fmt::format("\\u{:04x}", static_cast<unsigned>(value));  // Not as the lone byte would be.
+    } else if (value < 0x20 || value == 0x7F) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned>(value));
     } else {
       out += value == '\\' ? "\\\\" : text.substr(0, length);

@@ -12,5 +12,4 @@ std::string to_hex(ByteSpan bytes);
 /// Returns whether `text` has exactly the digits to fill `bytes`.
 bool from_hex(std::string_view text, MutableByteSpan bytes);
 
-
 }  // namespace tensorcas

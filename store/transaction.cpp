@@ -41,7 +41,8 @@ std::vector<Address> Transaction::put_storages(std::span<const StorageSource> so
   return impl_->run([&](Draft& draft) { return draft.put_storages(sources); });
 }
 
-std::vector<Address> Transaction::put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch) {
+std::vector<Address> Transaction::put_storages(std::span<const StorageSource> sources,
+                                               const FetchBytes& fetch) {
   return impl_->run([&](Draft& draft) { return draft.put_storages(sources, fetch); });
 }
 

@@ -17,7 +17,8 @@ class Comparison {
         sides_{{{before, Values(reader, before), Numbers::of(before.layout.dtype)},
                 {after, Values(reader, after), Numbers::of(after.layout.dtype)}}},
         same_dtype_(before.layout.dtype == after.layout.dtype),
-        numeric_(sides_[0].numbers.decode != nullptr && sides_[1].numbers.decode != nullptr && sides_[0].numbers.parts == sides_[1].numbers.parts) {}
+        numeric_(sides_[0].numbers.decode != nullptr && sides_[1].numbers.decode != nullptr &&
+                 sides_[0].numbers.parts == sides_[1].numbers.parts) {}
 
   void run(ChangedTensor& result) {
     if (result.before.shape != result.after.shape || !(same_dtype_ || numeric_)) return;
@@ -27,11 +28,15 @@ class Comparison {
 
     const std::uint64_t step = std::max<std::uint64_t>(kChunkSize / sides_[0].width(), 1);
     const std::vector<bool> equal = equal_chunks();
-    const auto differs = [&](std::uint64_t at) { return at / step >= equal.size() || !equal[at / step]; };
+    const auto differs = [&](std::uint64_t at) {
+      return at / step >= equal.size() || !equal[at / step];
+    };
     for (std::uint64_t first = 0, end = 0; first < result.elements; first = end) {
       end = first + step;
       if (!differs(first)) continue;
-      while (end < result.elements && differs(end) && (end - first) * sides_[0].width() < Values::kWindow) end += step;
+      while (end < result.elements && differs(end) &&
+             (end - first) * sides_[0].width() < Values::kWindow)
+        end += step;
       compare(first, std::min(end, result.elements), result);
     }
   }
@@ -50,12 +55,15 @@ class Comparison {
   };
 
   std::vector<bool> equal_chunks() {
-    if (!same_dtype_ || kChunkSize % sides_[0].width() != 0 || !sides_[0].values.is_verbatim() || !sides_[1].values.is_verbatim()) {
+    if (!same_dtype_ || kChunkSize % sides_[0].width() != 0 || !sides_[0].values.is_verbatim() ||
+        !sides_[1].values.is_verbatim()) {
       return {};
     }
-    const std::vector<Node> storages = reader_.nodes({{sides_[0].tensor.storage, sides_[1].tensor.storage}});
+    const std::vector<Node> storages =
+        reader_.nodes({{sides_[0].tensor.storage, sides_[1].tensor.storage}});
     std::vector<bool> equal(std::min(storages[0].children.size(), storages[1].children.size()));
-    for (std::size_t i = 0; i < equal.size(); ++i) equal[i] = storages[0].children[i] == storages[1].children[i];
+    for (std::size_t i = 0; i < equal.size(); ++i)
+      equal[i] = storages[0].children[i] == storages[1].children[i];
     return equal;
   }
 
@@ -68,7 +76,9 @@ class Comparison {
     double largest = result.largest_difference.value_or(0);
     for (std::uint64_t i = 0; i < end - first; ++i) {
       const std::size_t width = before.width();
-      if (same_dtype_ && std::memcmp(&before.window[i * width], &after.window[i * width], width) == 0) continue;
+      if (same_dtype_ &&
+          std::memcmp(&before.window[i * width], &after.window[i * width], width) == 0)
+        continue;
       double distance = 0;
       bool was_nan = false;
       bool is_nan = false;
@@ -94,11 +104,13 @@ class Comparison {
 
 }  // namespace
 
-Diff diff(const Store& store, const std::string& before, const std::string& after, const Hooks& hooks) {
+Diff diff(const Store& store, const std::string& before, const std::string& after,
+          const Hooks& hooks) {
   Snapshot older = store.open(before, hooks);
   Snapshot newer = store.open(after, hooks);
   std::multimap<KeyPath, std::size_t> unpaired;
-  for (std::size_t i = 0; i < older.entries().size(); ++i) unpaired.emplace(older.entries()[i].key, i);
+  for (std::size_t i = 0; i < older.entries().size(); ++i)
+    unpaired.emplace(older.entries()[i].key, i);
 
   Diff result;
   std::vector<std::size_t> in_older;
@@ -108,7 +120,8 @@ Diff diff(const Store& store, const std::string& before, const std::string& afte
     const auto match = unpaired.lower_bound(entry.key);
     if (match == unpaired.end() || match->first != entry.key) {
       result.added.push_back(entry.key);
-    } else if (const std::size_t twin = unpaired.extract(match).mapped(); older.entries()[twin].tensor == entry.tensor) {
+    } else if (const std::size_t twin = unpaired.extract(match).mapped();
+               older.entries()[twin].tensor == entry.tensor) {
       ++result.unchanged;
     } else {
       in_older.push_back(twin);
@@ -122,7 +135,8 @@ Diff diff(const Store& store, const std::string& before, const std::string& afte
   for (std::size_t i = 0; i < was.size(); ++i) {
     ChangedTensor change{newer.entries()[in_newer[i]].key, was[i].layout, is[i].layout};
     Comparison(newer.reader(), was[i], is[i]).run(change);
-    if (change.compared && change.changed_elements == 0 && change.before.dtype == change.after.dtype) {
+    if (change.compared && change.changed_elements == 0 &&
+        change.before.dtype == change.after.dtype) {
       ++result.unchanged;  // Only its strides or its place in a storage differ.
     } else {
       result.changed.push_back(std::move(change));

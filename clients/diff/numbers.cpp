@@ -35,7 +35,8 @@ double minifloat(const std::byte* bytes) {
   const double sign = word >> kSign != 0 ? -1 : 1;
   if (exponent == kTop && HasInfinity) return fraction == 0 ? sign * INFINITY : NAN;
   if (exponent == kTop && fraction == (1 << Fraction) - 1) return NAN;
-  return sign * std::ldexp(fraction + (exponent != 0 ? 1 << Fraction : 0), std::max(exponent, 1) - kTop / 2 - Fraction);
+  return sign * std::ldexp(fraction + (exponent != 0 ? 1 << Fraction : 0),
+                           std::max(exponent, 1) - kTop / 2 - Fraction);
 }
 
 }  // namespace

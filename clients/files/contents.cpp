@@ -46,7 +46,8 @@ enum class Look { kPlain, kSafetensors, kZip, kLegacyTorch, kNpy, kLfsPointer, k
 
 bool has_checkpoint_name(const fs::path& path) {
   std::string suffix = path.extension();
-  for (char& letter : suffix) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& letter : suffix)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   constexpr std::array kSuffixes = {".safetensors"sv, ".pt"sv,  ".pth"sv, ".bin"sv,
                                     ".ckpt"sv,        ".npy"sv, ".npz"sv};
   return std::ranges::count(kSuffixes, suffix) != 0;
@@ -63,13 +64,16 @@ Look look_at(const File& file) {
   if (head.starts_with("\x93NUMPY")) return Look::kNpy;
   if (head.starts_with("version https://git-lfs")) return Look::kLfsPointer;
   // PyTorch's magic number, pickled in binary or in decimal.
-  const bool is_pickled = head.starts_with('\x80') && head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
+  const bool is_pickled =
+      head.starts_with('\x80') &&
+      head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
   if (is_pickled || head.starts_with("L119547037146038801333356")) return Look::kLegacyTorch;
 
   // A folder may well hold empty files and web pages, but not under these names.
   if (!has_checkpoint_name(file.path())) return Look::kPlain;
   if (head.empty()) return Look::kEmpty;
-  const std::string_view text = head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
+  const std::string_view text =
+      head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
   for (const auto start : {"<!DOCTYPE"sv, "<!doctype"sv, "<html"sv, "<HTML"sv, "<?xml"sv}) {
     if (text.starts_with(start)) return Look::kWebPage;
   }
@@ -87,7 +91,8 @@ Contents read_zip(const File& file) {
   const auto& entries = zip.entries();
   for (const auto& [name, entry] : entries) {
     const std::string folder = name.substr(0, name.find('/') + 1);
-    if (name == folder + "data.pkl" && (entries.contains(folder + "version") || entries.contains(folder + ".data/version"))) {
+    if (name == folder + "data.pkl" &&
+        (entries.contains(folder + "version") || entries.contains(folder + ".data/version"))) {
       return read_torch_zip(zip, folder);
     }
   }
@@ -110,7 +115,8 @@ Contents read_any(const File& file) {
     case Look::kEmpty:
       throw FormatError("it is empty, so its save or download failed; get it again");
     case Look::kWebPage:
-      throw FormatError("it is an HTML or XML web page, such as a login or error page; download the file again");
+      throw FormatError(
+          "it is an HTML or XML web page, such as a login or error page; download the file again");
     case Look::kPlain:
       break;
   }
@@ -126,7 +132,8 @@ void check_bounds(const File& file, const Contents& contents) {
   }
   std::ranges::sort(ranges);
   for (std::size_t i = 1; i < ranges.size(); ++i) {
-    if (ranges[i].first < ranges[i - 1].second) throw FormatError("it is damaged: two tensors overlap");
+    if (ranges[i].first < ranges[i - 1].second)
+      throw FormatError("it is damaged: two tensors overlap");
   }
   for (const auto& [key, layout, segment, device] : contents.tensors) {
     const std::uint64_t size = contents.segments[segment].size;
@@ -138,7 +145,8 @@ void check_bounds(const File& file, const Contents& contents) {
       return text == nullptr || is_utf8(*text);
     };
     if (!is_utf8(device) || !std::ranges::all_of(key, is_text)) {
-      throw FormatError("it is damaged: the key or device of " + quote(to_string(key)) + " is not UTF-8");
+      throw FormatError("it is damaged: the key or device of " + quote(to_string(key)) +
+                        " is not UTF-8");
     }
   }
 }
@@ -147,7 +155,13 @@ void check_bounds(const File& file, const Contents& contents) {
 
 void Contents::make_opaque(const std::string& reason) {
   tensors.clear();
-  structure = pickle::Writer().begin().text("opaque").text(is_utf8(reason) ? reason : escape(reason)).end_tuple().as_persistent_id().finish();
+  structure = pickle::Writer()
+                  .begin()
+                  .text("opaque")
+                  .text(is_utf8(reason) ? reason : escape(reason))
+                  .end_tuple()
+                  .as_persistent_id()
+                  .finish();
 }
 
 Contents inspect(const File& file) {

@@ -12,7 +12,8 @@ namespace tensorcas::files {
 namespace {
 
 /// Writes the file in windows, each filled by one read of the store.
-void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path, const Advance& advance) {
+void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
+             const Advance& advance) {
   const File file = File::create(path, recipe.is_executable);
   const std::vector<Gap> gaps = gaps_of(recipe);
   auto piece = recipe.pieces.begin();
@@ -31,9 +32,10 @@ void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path, con
       }
     };
     std::vector<StorageRead> reads;
-    clip(piece, recipe.pieces.end(), [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
-      reads.push_back({each.storage, skip, {into.data(), into.size()}});
-    });
+    clip(piece, recipe.pieces.end(),
+         [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
+           reads.push_back({each.storage, skip, {into.data(), into.size()}});
+         });
     // Gaps are small and many, but neighbours in the glue.
     StorageRead glue_read{recipe.glue, 0, {glue.data(), 0}};
     std::vector<MutableByteSpan> holes;
@@ -44,7 +46,8 @@ void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path, con
     reads.push_back(glue_read);
     reader.read(reads);
     const std::byte* next = glue.data();
-    for (const MutableByteSpan hole : holes) std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
+    for (const MutableByteSpan hole : holes)
+      std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
 
     file.write(begin, ByteSpan(window).first(end - begin));
     advance(end - begin);
@@ -63,11 +66,15 @@ void make_folders(const fs::path& folder) {
 /// The format that the path asks for and the snapshot does not have, or else kPlain.
 Format conversion_for(const fs::path& path, const std::optional<Recipe>& recipe) {
   const std::string suffix = path.extension();
-  const bool is_torch = suffix == ".pt" || suffix == ".pth" || suffix == ".bin" || suffix == ".ckpt";
-  const Format wanted = is_torch ? Format::kTorch : suffix == ".safetensors" ? Format::kSafetensors : Format::kPlain;
+  const bool is_torch =
+      suffix == ".pt" || suffix == ".pth" || suffix == ".bin" || suffix == ".ckpt";
+  const Format wanted = is_torch                   ? Format::kTorch
+                        : suffix == ".safetensors" ? Format::kSafetensors
+                                                   : Format::kPlain;
   if (!recipe || recipe->is_folder) return wanted;
   const FileRecipe& file = recipe->files.front();
-  return file.format == wanted || fs::path(file.path).extension() == suffix ? Format::kPlain : wanted;
+  return file.format == wanted || fs::path(file.path).extension() == suffix ? Format::kPlain
+                                                                            : wanted;
 }
 
 class Exporter {
@@ -80,9 +87,12 @@ class Exporter {
     const std::optional<Recipe> recipe = Recipe::of(snapshot_);
     Format format = conversion_for(target, recipe);
     // A folder may have such a name as "last.ckpt".
-    if (recipe && recipe->is_folder && fs::path(name_).extension() == target.extension()) format = Format::kPlain;
+    if (recipe && recipe->is_folder && fs::path(name_).extension() == target.extension())
+      format = Format::kPlain;
     if (format == Format::kPlain && !recipe) {
-      throw InvalidArgumentError(quote(name_) + " was not imported, so it has no files to give back; end the path in .safetensors or .pt");
+      throw InvalidArgumentError(quote(name_) +
+                                 " was not imported, so it has no files to give back; end the path "
+                                 "in .safetensors or .pt");
     }
     Output output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
     if (format == Format::kPlain) {
@@ -92,7 +102,8 @@ class Exporter {
     }
     std::error_code error;
     if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
-      throw NotFoundError(quote(target.native()) + " was not replaced, because the store lacks " + quote(result_.missing.front()) + "; export to a new folder");
+      throw NotFoundError(quote(target.native()) + " was not replaced, because the store lacks " +
+                          quote(result_.missing.front()) + "; export to a new folder");
     }
     output.publish();
     return std::move(result_);
@@ -115,7 +126,8 @@ class Exporter {
   void write_with_members(const Recipe& recipe, const fs::path& path) {
     std::map<std::string, std::uint64_t> sizes;
     if (!recipe.members.empty()) {
-      for (const NameRecord& record : store_.list(name_ + "/")) sizes[record.name.text] = record.logical_bytes;
+      for (const NameRecord& record : store_.list(name_ + "/"))
+        sizes[record.name.text] = record.logical_bytes;
     }
     for (const auto& [member, address] : recipe.members) {
       const auto size = sizes.find(member_name(name_, member));
@@ -126,7 +138,8 @@ class Exporter {
       const std::string name = member_name(name_, member);
       std::optional<Snapshot> snapshot;
       if (sizes.contains(name)) snapshot.emplace(store_.open(name));
-      if (const auto own = snapshot && snapshot->record().address == address ? Recipe::of(*snapshot) : std::nullopt) {
+      if (const auto own = snapshot && snapshot->record().address == address ? Recipe::of(*snapshot)
+                                                                             : std::nullopt) {
         write(*own, snapshot->reader(), path / member);
       } else {
         result_.missing.push_back(name);
@@ -165,13 +178,15 @@ fs::path resolved_target(const std::string& path, const Store& store) {
   if (path.find('\0') != std::string::npos || name.empty() || name == "." || name == "..") {
     throw InvalidArgumentError(quote(path) + " does not name a file or folder to write");
   }
-  const fs::path target = fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
+  const fs::path target =
+      fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
   errno = error.value();
   if (error) throw_io_error("resolve", given);
   const std::string ours = target.native() + "/";
   const std::string stores = store.location() + "/";
   if (ours.starts_with(stores) || stores.starts_with(ours)) {
-    throw InvalidArgumentError(quote(path) + " holds the store or lies in it; export to another place");
+    throw InvalidArgumentError(quote(path) +
+                               " holds the store or lies in it; export to another place");
   }
   return target;
 }
@@ -179,6 +194,8 @@ fs::path resolved_target(const std::string& path, const Store& store) {
 }  // namespace
 }  // namespace tensorcas::files
 
-tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::string& name, const std::string& path, const ExportOptions& options) {
+tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::string& name,
+                                               const std::string& path,
+                                               const ExportOptions& options) {
   return files::Exporter(store, name, options).run(files::resolved_target(path, store));
 }

@@ -115,5 +115,4 @@ void append_number(Bytes& bytes, std::uint64_t value, std::size_t width) {
   for (std::size_t i = 0; i < width; ++i) bytes.push_back(static_cast<std::byte>(value >> (8 * i)));
 }
 
-
 }  // namespace tensorcas::files

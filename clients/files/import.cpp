@@ -20,7 +20,8 @@ auto reading_input(const Read& read) {
   try {
     return read();
   } catch (const InvalidArgumentError& error) {
-    throw BadInput(std::make_exception_ptr(FormatError(std::string("it is damaged: ") + error.what())));
+    throw BadInput(
+        std::make_exception_ptr(FormatError(std::string("it is damaged: ") + error.what())));
   } catch (const Error&) {
     throw BadInput(std::current_exception());
   } catch (const fs::filesystem_error& error) {
@@ -91,11 +92,14 @@ class Importer {
     reading_input([&] {
       for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
         std::error_code error;
-        if (entries.emplace_back(entry).is_regular_file(error)) file_names.insert(entry.path().filename());
+        if (entries.emplace_back(entry).is_regular_file(error))
+          file_names.insert(entry.path().filename());
       }
     });
     // By the numbers in their names, so that each checkpoint follows the one that it resembles.
-    std::ranges::sort(entries, [](const auto& a, const auto& b) { return strverscmp(a.path().c_str(), b.path().c_str()) < 0; });
+    std::ranges::sort(entries, [](const auto& a, const auto& b) {
+      return strverscmp(a.path().c_str(), b.path().c_str()) < 0;
+    });
 
     std::optional<ModelFolder> model;
     std::optional<BadInput> refusal;
@@ -119,7 +123,8 @@ class Importer {
     return true;
   }
 
-  void import_entries(std::span<const fs::directory_entry> entries, Owner& owner, bool keeps_its_files) {
+  void import_entries(std::span<const fs::directory_entry> entries, Owner& owner,
+                      bool keeps_its_files) {
     Previous previous;
     for (const fs::directory_entry& entry : entries) {
       const fs::path& path = entry.path();
@@ -127,12 +132,15 @@ class Importer {
         std::error_code error;
         if (entry.is_directory(error)) {
           if (is_the_store(path)) {
-            result_.failures.push_back({path, "it is the store itself; do not delete it with the folder"});
+            result_.failures.push_back(
+                {path, "it is the store itself; do not delete it with the folder"});
             continue;
           }
-          if (entry.is_symlink(error)) refuse_input("it is a link to a folder; import that folder itself");
+          if (entry.is_symlink(error))
+            refuse_input("it is a link to a folder; import that folder itself");
           if (!import_folder(path, &owner, previous)) continue;
-        } else if (keeps_its_files || !reading_input([&] { return may_be_checkpoint(File::open(path)); })) {
+        } else if (keeps_its_files ||
+                   !reading_input([&] { return may_be_checkpoint(File::open(path)); })) {
           owner.files.push_back(owner.relative(path));
           continue;
         } else {
@@ -155,7 +163,8 @@ class Importer {
         SnapshotBuilder::Added added = add(builder, own.folder / path, path);
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
       } catch (const BadInput& bad) {
-        if (model.weight_files.contains(path)) reading_input([&] { rethrow_for(path, bad, "its file "); });
+        if (model.weight_files.contains(path))
+          reading_input([&] { rethrow_for(path, bad, "its file "); });
         own.members[path] = {};
         note(own.folder / path, bad);
       }
@@ -171,7 +180,8 @@ class Importer {
   }
 
   /// Returns the structure.
-  static Bytes use_weights(SnapshotBuilder& builder, const ModelFolder& model, const std::map<std::string, SnapshotBuilder::Added>& weights) {
+  static Bytes use_weights(SnapshotBuilder& builder, const ModelFolder& model,
+                           const std::map<std::string, SnapshotBuilder::Added>& weights) {
     Contents nothing;
     nothing.make_opaque("it is a folder with no model of its own");
     if (weights.empty()) return nothing.structure;
@@ -184,7 +194,9 @@ class Importer {
     std::map<std::string, std::string> homes = model.weight_map;  // It may have left some out.
     for (const auto& [shard, added] : weights) {
       for (const FileTensor& tensor : added.contents.tensors) {
-        if (tensor.key.size() == 1 && homes.emplace(to_string(tensor.key), shard).first->second == shard) mapped.emplace_back(&added, &tensor);
+        if (tensor.key.size() == 1 &&
+            homes.emplace(to_string(tensor.key), shard).first->second == shard)
+          mapped.emplace_back(&added, &tensor);
       }
     }
     if (mapped.size() != homes.size()) {
@@ -195,7 +207,8 @@ class Importer {
     return {};
   }
 
-  static SnapshotBuilder::Added add(SnapshotBuilder& builder, const fs::path& path, const std::string& as) {
+  static SnapshotBuilder::Added add(SnapshotBuilder& builder, const fs::path& path,
+                                    const std::string& as) {
     const File file = reading_input([&] { return File::open(path); });
     auto outcome = builder.add(file, reading_input([&] { return inspect(file); }), as);
     if (const auto* problem = std::get_if<std::string>(&outcome)) refuse_input(*problem);
@@ -204,7 +217,8 @@ class Importer {
 
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
     const std::size_t files = builder.recipe().files.size();
-    const std::string name = path == root_ ? name_ : member_name(name_, path.lexically_relative(root_));
+    const std::string name =
+        path == root_ ? name_ : member_name(name_, path.lexically_relative(root_));
     check_replaceable(name, builder.recipe());
     const NameRecord record = builder.commit(name, structure);
     last_address_ = record.address;
@@ -220,11 +234,14 @@ class Importer {
     Snapshot snapshot = store_.open(name);
     const std::optional<Recipe> old = Recipe::of(snapshot);
     if (old && recipe.covers(*old)) return;
-    throw BadInput(std::make_exception_ptr(InvalidArgumentError(
-        "the snapshot " + quote(name) + " holds something else, which would be lost; choose another name, or ask to overwrite it")));
+    throw BadInput(std::make_exception_ptr(
+        InvalidArgumentError("the snapshot " + quote(name) +
+                             " holds something else, which would be lost; choose another name, or "
+                             "ask to overwrite it")));
   }
 
-  [[noreturn]] static void rethrow_for(const fs::path& path, const BadInput& bad, const std::string& lead = "cannot import ") {
+  [[noreturn]] static void rethrow_for(const fs::path& path, const BadInput& bad,
+                                       const std::string& lead = "cannot import ") {
     try {
       std::rethrow_exception(bad.cause);
     } catch (Error& error) {
@@ -249,12 +266,16 @@ class Importer {
   Survey survey() const {
     Survey files;
     std::error_code error;
-    for (fs::recursive_directory_iterator entry(root_, fs::directory_options::skip_permission_denied, error), end; !error && entry != end; entry.increment(error)) {
+    for (fs::recursive_directory_iterator
+             entry(root_, fs::directory_options::skip_permission_denied, error),
+         end;
+         !error && entry != end; entry.increment(error)) {
       struct stat status {};
       if (stat(entry->path().c_str(), &status) != 0) continue;
       if (S_ISDIR(status.st_mode) && is_the_store(*entry)) entry.disable_recursion_pending();
       if (!S_ISREG(status.st_mode)) continue;
-      files[entry->path()] = {status.st_size, status.st_ino, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+      files[entry->path()] = {status.st_size, status.st_ino, status.st_ctim.tv_sec,
+                              status.st_ctim.tv_nsec};
     }
     return files;
   }
@@ -265,7 +286,8 @@ class Importer {
     for (const auto& [path, stamp] : survey()) {
       const auto earlier = before.find(path);
       if ((earlier != before.end() && earlier->second == stamp) || failed.contains(path)) continue;
-      result_.failures.push_back({path, "it was written during the import; import it when it is finished"});
+      result_.failures.push_back(
+          {path, "it was written during the import; import it when it is finished"});
     }
   }
 
@@ -282,7 +304,9 @@ class Importer {
 }  // namespace
 }  // namespace tensorcas::files
 
-tensorcas::ImportResult tensorcas::import_path(const Store& store, const std::string& path, const std::string& name, const ImportOptions& options) {
+tensorcas::ImportResult tensorcas::import_path(const Store& store, const std::string& path,
+                                               const std::string& name,
+                                               const ImportOptions& options) {
   if (path.empty() || path.find('\0') != std::string::npos) {
     throw InvalidArgumentError(quote(path) + " is not a path; name a file or a folder to import");
   }

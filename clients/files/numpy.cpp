@@ -12,14 +12,17 @@ namespace {
 /// The text that follows a key of the header, which is a Python dict.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const std::size_t colon = header.find(':', header.find(key));
-  const std::size_t start = colon == std::string_view::npos ? colon : header.find_first_not_of(' ', colon + 1);
-  if (start == std::string_view::npos) throw FormatError("it is damaged: its NumPy header lacks a field");
+  const std::size_t start =
+      colon == std::string_view::npos ? colon : header.find_first_not_of(' ', colon + 1);
+  if (start == std::string_view::npos)
+    throw FormatError("it is damaged: its NumPy header lacks a field");
   return header.substr(start);
 }
 
 std::vector<std::int64_t> shape_in(std::string_view text) {
   std::vector<std::int64_t> shape;
-  for (text = text.substr(0, text.find(')')); text.find_first_of("0123456789") != std::string_view::npos;) {
+  for (text = text.substr(0, text.find(')'));
+       text.find_first_of("0123456789") != std::string_view::npos;) {
     text.remove_prefix(text.find_first_of("0123456789"));
     const auto [end, error] = std::from_chars(text.begin(), text.end(), shape.emplace_back());
     if (error != std::errc()) throw FormatError("it is damaged: a size is impossibly large");
@@ -31,7 +34,8 @@ std::vector<std::int64_t> shape_in(std::string_view text) {
 /// From such a code as "<f4". Nothing for records and Python objects.
 std::optional<DType> dtype_for(std::string_view code) {
   std::uint32_t size = 0;
-  if (code.size() < 3 || std::string_view("biufcSUVmM").find(code[1]) == std::string_view::npos) return {};
+  if (code.size() < 3 || std::string_view("biufcSUVmM").find(code[1]) == std::string_view::npos)
+    return {};
   std::from_chars(code.begin() + 2, code.end(), size);
   if (size == 0 || size >> 24 != 0) return {};
   if (code[1] == 'U') size *= 4;
@@ -47,7 +51,8 @@ std::optional<DType> dtype_for(std::string_view code) {
 }
 
 /// Adds the array that `whole` holds. Returns its persistent id, or null if it has no plain dtype.
-Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& contents, Maker& make) {
+Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& contents,
+              Maker& make) {
   const Bytes start = file.read(whole.offset, std::min<std::uint64_t>(whole.size, 12));
   const std::size_t width = number_at(start, 6, 1) == 1 ? 2 : 4;
   const std::uint64_t data = 8 + width + number_at(start, 8, width);
@@ -72,14 +77,16 @@ Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& con
   if (layout.extent() > whole.size - data) throw CutOff();
 
   const std::size_t entry = contents.tensors.size();
-  contents.segments.push_back({whole.offset + data, layout.extent(), *dtype, to_string(key), whole.is_inflated});
+  contents.segments.push_back(
+      {whole.offset + data, layout.extent(), *dtype, to_string(key), whole.is_inflated});
   contents.tensors.push_back({std::move(key), std::move(layout), entry});
   const Ref numpy_dtype = make.call(make.global("numpy", "dtype"), {make(std::string(code))});
   return make.persistent(make.tuple({make("array"), make(entry), numpy_dtype}));
 }
 
 void set_structure(Contents& contents, Ref root) {
-  if (root == nullptr) return contents.make_opaque("it holds records or Python objects, for numpy.load");
+  if (root == nullptr)
+    return contents.make_opaque("it holds records or Python objects, for numpy.load");
   contents.structure = pickle::dump(root, 4, [](Ref object) { return object; });
 }
 
@@ -102,7 +109,8 @@ Contents read_npz(Zip& zip) {
   for (const auto& [name, entry] : zip.entries()) {
     const std::string key = name.substr(0, name.rfind('.'));
     const Segment whole = zip.locate(name);
-    arrays.items.emplace_back(make(key), add_array(zip.file_of(whole), whole, {key}, contents, make));
+    arrays.items.emplace_back(make(key),
+                              add_array(zip.file_of(whole), whole, {key}, contents, make));
     are_plain = are_plain && arrays.items.back().second != nullptr;
   }
   contents.inflated = zip.inflated();

@@ -22,12 +22,14 @@ pickle::Document nested_by_key(const std::vector<Entry>& entries) {
       is_new = dict != nullptr && !made.contains(path) && path.size() < pickle::kMaxDepth;
       if (!is_new && !made.contains(path)) break;
       if (!is_new) continue;
-      made[path] = path.size() == entries[i].key.size() ? document.add(pickle::PersistentId{make(i)})
-                                                        : document.add(pickle::Dict{});
+      made[path] = path.size() == entries[i].key.size()
+                       ? document.add(pickle::PersistentId{make(i)})
+                       : document.add(pickle::Dict{});
       dict->items.emplace_back(std::visit(make, part), made[path]);
     }
     if (!is_new) {
-      throw FormatError("its key " + quote(to_string(entries[i].key)) + " is empty or clashes with another");
+      throw FormatError("its key " + quote(to_string(entries[i].key)) +
+                        " is empty or clashes with another");
     }
   }
   return document;
@@ -44,7 +46,8 @@ Ref Maker::sizes(const std::vector<std::int64_t>& sizes) {
 
 const std::vector<Ref>& elements_of(Ref sequence, std::size_t count) {
   const auto* list = as<pickle::List>(sequence);
-  const auto& elements = list != nullptr ? list->elements : must_be<pickle::Tuple>(sequence).elements;
+  const auto& elements =
+      list != nullptr ? list->elements : must_be<pickle::Tuple>(sequence).elements;
   if (elements.size() < count) throw FormatError("its pickle holds a tuple that is too short");
   return elements;
 }
@@ -64,7 +67,8 @@ std::string callee_of(Ref object) {
 std::vector<std::pair<KeyPath::value_type, Ref>> children_of(Ref object) {
   const pickle::Dict* dict = as<pickle::Dict>(object);
   if (const auto* call = as<pickle::Call>(object)) {
-    const bool is_mapping = !call->assigned.items.empty() || callee_of(object) == "collections.OrderedDict";
+    const bool is_mapping =
+        !call->assigned.items.empty() || callee_of(object) == "collections.OrderedDict";
     dict = is_mapping || call->state == nullptr ? &call->assigned : as<pickle::Dict>(call->state);
   }
   std::vector<std::pair<KeyPath::value_type, Ref>> children;
@@ -76,7 +80,8 @@ std::vector<std::pair<KeyPath::value_type, Ref>> children_of(Ref object) {
       }
     }
   } else if (as<pickle::List>(object) != nullptr || as<pickle::Tuple>(object) != nullptr) {
-    for (const Ref element : elements_of(object)) children.emplace_back(std::ssize(children), element);
+    for (const Ref element : elements_of(object))
+      children.emplace_back(std::ssize(children), element);
   }
   return children;
 }
@@ -85,7 +90,8 @@ std::optional<Reference> reference_in(Ref object, std::size_t entries) {
   const auto* persistent = as<pickle::PersistentId>(object);
   if (persistent == nullptr) return std::nullopt;
   const bool is_plain = as<std::int64_t>(persistent->id) != nullptr;
-  const std::string kind = is_plain ? "plain" : must_be<std::string>(elements_of(persistent->id, 2)[0]);
+  const std::string kind =
+      is_plain ? "plain" : must_be<std::string>(elements_of(persistent->id, 2)[0]);
   if (kind == "global") return std::nullopt;
   if (kind == "opaque") throw FormatError(must_be<std::string>(elements_of(persistent->id)[1]));
   const std::uint64_t entry = count_in(is_plain ? persistent->id : elements_of(persistent->id)[1]);
@@ -95,7 +101,8 @@ std::optional<Reference> reference_in(Ref object, std::size_t entries) {
 
 pickle::Document structure_of(Snapshot& snapshot) {
   const Bytes structure = snapshot.structure();
-  pickle::Document document = structure.empty() ? nested_by_key(snapshot.entries()) : pickle::read(structure);
+  pickle::Document document =
+      structure.empty() ? nested_by_key(snapshot.entries()) : pickle::read(structure);
   reference_in(document.root, snapshot.entries().size());
   return document;
 }

@@ -31,7 +31,8 @@ class Maker {
     return (*this)(pickle::Global{std::move(module), std::move(name)});
   }
   Ref call(Ref callee, std::vector<Ref> arguments, Ref state = nullptr) {
-    return (*this)(pickle::Call{.callee = callee, .arguments = tuple(std::move(arguments)), .state = state});
+    return (*this)(
+        pickle::Call{.callee = callee, .arguments = tuple(std::move(arguments)), .state = state});
   }
   Ref persistent(Ref id) { return (*this)(pickle::PersistentId{id}); }
 

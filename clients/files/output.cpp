@@ -24,7 +24,8 @@ bool is_taken(const fs::path& path) {
 }
 
 [[noreturn]] void refuse_existing(const fs::path& target) {
-  throw IoError(EEXIST, quote(target.native()) + " exists; choose another path, or ask to overwrite it");
+  throw IoError(EEXIST,
+                quote(target.native()) + " exists; choose another path, or ask to overwrite it");
 }
 
 }  // namespace
@@ -34,9 +35,12 @@ Output::Output(const fs::path& target, bool is_folder, bool overwrite)
   std::error_code error;
   const bool is_folder_now = fs::is_directory(fs::symlink_status(target_, error));
   if (is_taken(target_) && is_folder_now != is_folder) {
-    throw IoError(is_folder ? ENOTDIR : EISDIR, quote(target_.native()) + (is_folder ? " is not a folder" : " is a folder") + "; name the " + (is_folder ? "folder" : "file") + " to write");
+    throw IoError(is_folder ? ENOTDIR : EISDIR,
+                  quote(target_.native()) + (is_folder ? " is not a folder" : " is a folder") +
+                      "; name the " + (is_folder ? "folder" : "file") + " to write");
   }
-  if (is_taken(target_) && !overwrite && !(is_folder && fs::is_empty(target_, error))) refuse_existing(target_);
+  if (is_taken(target_) && !overwrite && !(is_folder && fs::is_empty(target_, error)))
+    refuse_existing(target_);
 
   fs::create_directories(target_.parent_path(), error);
   std::string pattern = target_.parent_path() / ".tensorcas-XXXXXX";
@@ -66,7 +70,7 @@ void Output::publish() {
   if (!moved && (errno == EEXIST || errno == ENOTEMPTY)) {
     if (!overwrite_) refuse_existing(target_);
     moved = rename_with(RENAME_EXCHANGE);  // The old folder then goes with the workshop.
-    if (!moved && errno == EINVAL) {  // As on NFS.
+    if (!moved && errno == EINVAL) {       // As on NFS.
       const fs::path aside = workshop_.native() + "-old";
       moved = rename(target_.c_str(), aside.c_str()) == 0 && rename_with(0);
       const int code = errno;

@@ -39,14 +39,20 @@ Recipe parse_recipe(const Node& node) {
   };
   for (const Ref each : elements_of(parts[1])) {
     const std::vector<Ref>& fields = elements_of(each, 6);
-    FileRecipe& file = recipe.files.emplace_back(
-        FileRecipe{path_in(fields[0]), static_cast<Format>(count_in(fields[1])), count_in(fields[2]),
-                   must_be<std::int64_t>(fields[3]), must_be<bool>(fields[4]), {}, next_child()});
+    FileRecipe& file =
+        recipe.files.emplace_back(FileRecipe{path_in(fields[0]),
+                                             static_cast<Format>(count_in(fields[1])),
+                                             count_in(fields[2]),
+                                             must_be<std::int64_t>(fields[3]),
+                                             must_be<bool>(fields[4]),
+                                             {},
+                                             next_child()});
     std::uint64_t end = 0;
     for (const Ref piece : elements_of(fields[5])) {
       const std::vector<Ref>& cut = elements_of(piece, 3);
-      const auto& added = file.pieces.emplace_back(FileRecipe::Piece{
-          count_in(cut[0]), count_in(cut[1]), std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
+      const auto& added = file.pieces.emplace_back(
+          FileRecipe::Piece{count_in(cut[0]), count_in(cut[1]),
+                            std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
       if (added.offset < std::exchange(end, added.offset + added.size) || end > file.size) {
         throw FormatError("its pieces overlap");
       }
@@ -63,7 +69,8 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
   std::uint64_t end = 0;
   std::uint64_t in_glue = 0;
   const auto fill_up_to = [&](std::uint64_t offset) {
-    if (offset > end) gaps.push_back({end, offset - end, std::exchange(in_glue, in_glue + offset - end)});
+    if (offset > end)
+      gaps.push_back({end, offset - end, std::exchange(in_glue, in_glue + offset - end)});
   };
   for (const FileRecipe::Piece& piece : file.pieces) {
     fill_up_to(piece.offset);
@@ -78,14 +85,16 @@ bool Recipe::covers(const Recipe& other) const {
   for (const FileRecipe& file : files) by_path[is_folder ? file.path : ""] = &file;
   const auto has_file = [&](const FileRecipe& theirs) {
     const auto ours = by_path.find(other.is_folder ? theirs.path : "");
-    return ours != by_path.end() && ours->second->glue == theirs.glue && ours->second->pieces == theirs.pieces;
+    return ours != by_path.end() && ours->second->glue == theirs.glue &&
+           ours->second->pieces == theirs.pieces;
   };
   // A member that is there again has passed this test itself.
   const auto has_member = [&](const auto& theirs) {
     const auto ours = members.find(theirs.first);
     return theirs.second == Address{} || (ours != members.end() && ours->second != Address{});
   };
-  return std::ranges::all_of(other.files, has_file) && std::ranges::all_of(other.members, has_member);
+  return std::ranges::all_of(other.files, has_file) &&
+         std::ranges::all_of(other.members, has_member);
 }
 
 Node Recipe::node() const {
@@ -121,7 +130,8 @@ std::optional<Recipe> Recipe::of(Snapshot& snapshot) {
     try {
       return parse_recipe(node);
     } catch (const FormatError& error) {
-      throw CorruptError("the list of files of " + quote(snapshot.record().name.text) + " is damaged: " + error.what());
+      throw CorruptError("the list of files of " + quote(snapshot.record().name.text) +
+                         " is damaged: " + error.what());
     }
   }
   return std::nullopt;

@@ -39,17 +39,23 @@ void collect_tensors(Ref object, const std::string& key, std::size_t entries, Na
   if (const auto reference = reference_in(object, entries)) {
     if (reference->kind == "storage") refuse("is a storage");
     const auto* id = as<pickle::Tuple>(must_be<pickle::PersistentId>(object).id);
-    const bool has_state = id != nullptr && reference->kind != "array" && as<pickle::None>(id->elements.back()) == nullptr && !children_of(id->elements.back()).empty();
+    const bool has_state = id != nullptr && reference->kind != "array" &&
+                           as<pickle::None>(id->elements.back()) == nullptr &&
+                           !children_of(id->elements.back()).empty();
     if (has_state) refuse("is a tensor with attributes");
     if (key.empty()) refuse("is a tensor without a key");
-    if (key == kMetadataKey || !named.emplace(key, reference->entry).second) refuse("is a key that is taken");
+    if (key == kMetadataKey || !named.emplace(key, reference->entry).second)
+      refuse("is a key that is taken");
     return;
   }
   const auto* dict = as<pickle::Dict>(object);
-  if (callee_of(object) == "collections.OrderedDict") dict = &must_be<pickle::Call>(object).assigned;
+  if (callee_of(object) == "collections.OrderedDict")
+    dict = &must_be<pickle::Call>(object).assigned;
   const auto children = children_of(object);
-  if (dict == nullptr && (children.empty() || as<pickle::Call>(object) != nullptr)) refuse("is not a dense tensor");
-  if (dict != nullptr && dict->items.size() != children.size()) refuse("has a key that is not text");
+  if (dict == nullptr && (children.empty() || as<pickle::Call>(object) != nullptr))
+    refuse("is not a dense tensor");
+  if (dict != nullptr && dict->items.size() != children.size())
+    refuse("has a key that is not text");
   for (const auto& [part, child] : children) {
     collect_tensors(child, (key.empty() ? "" : key + ".") + to_string({part}), entries, named);
   }
@@ -82,13 +88,15 @@ Contents read_safetensors(const File& file) {
       }
       auto shape = value.at("shape").get<std::vector<std::int64_t>>();
       if (is_paired(dtype) && !shape.empty()) shape.back() /= 2;
-      contents.tensors.push_back({{key}, Layout::contiguous(dtype, std::move(shape)), contents.segments.size() - 1});
+      contents.tensors.push_back(
+          {{key}, Layout::contiguous(dtype, std::move(shape)), contents.segments.size() - 1});
       if (contents.tensors.back().layout.extent() != end - begin) refuse();
     } catch (const Json::exception&) {
       refuse();
     }
   }
-  if (!unknown_dtype.empty()) contents.make_opaque("it has the unknown dtype " + quote(unknown_dtype));
+  if (!unknown_dtype.empty())
+    contents.make_opaque("it has the unknown dtype " + quote(unknown_dtype));
   return contents;
 }
 
@@ -109,9 +117,11 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const File& file, const Adva
   for (const auto& [key, entry] : named) entries.push_back(entry);
   std::vector<std::pair<const std::string*, StoredTensor>> tensors;
   auto next = named.begin();
-  for (StoredTensor& tensor : snapshot.tensors(entries)) tensors.emplace_back(&next++->first, std::move(tensor));
+  for (StoredTensor& tensor : snapshot.tensors(entries))
+    tensors.emplace_back(&next++->first, std::move(tensor));
   // Widest first, which keeps every tensor aligned. Tied ones are each written in full.
-  std::ranges::stable_sort(tensors, std::greater(), [](const auto& each) { return each.second.layout.dtype.size; });
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const auto& each) { return each.second.layout.dtype.size; });
 
   Json header = {{kMetadataKey, {{"format", "pt"}}}};
   std::uint64_t size = 0;
@@ -119,12 +129,15 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const File& file, const Adva
     const DType& dtype = tensor.layout.dtype;
     const DTypeNames* names = find_dtype(&DTypeNames::torch, dtype.name);
     if (names == nullptr || names->safetensors == nullptr || names->size != dtype.size) {
-      throw FormatError("its " + quote(*key) + " is " + describe(tensor.layout) + ", which safetensors cannot hold; export it as .pt");
+      throw FormatError("its " + quote(*key) + " is " + describe(tensor.layout) +
+                        ", which safetensors cannot hold; export it as .pt");
     }
     std::vector<std::int64_t> shape = tensor.layout.shape;
-    const std::uint64_t begin = std::exchange(size, size + Layout::contiguous(dtype, shape).extent());
+    const std::uint64_t begin =
+        std::exchange(size, size + Layout::contiguous(dtype, shape).extent());
     if (is_paired(dtype) && !shape.empty()) shape.back() *= 2;
-    header[*key] = {{"dtype", names->safetensors}, {"shape", shape}, {"data_offsets", {begin, size}}};
+    header[*key] = {
+        {"dtype", names->safetensors}, {"shape", shape}, {"data_offsets", {begin, size}}};
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');

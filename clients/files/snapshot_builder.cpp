@@ -8,13 +8,15 @@
 namespace tensorcas::files {
 namespace {
 
-std::unordered_map<std::string, Address> storages_by_label(const Store& store, const std::string& name) {
+std::unordered_map<std::string, Address> storages_by_label(const Store& store,
+                                                           const std::string& name) {
   std::unordered_map<std::string, Address> storages;
   Snapshot snapshot = store.open(name);
   std::vector<std::size_t> all(snapshot.entries().size());
   std::iota(all.begin(), all.end(), 0);
   const std::vector<StoredTensor> tensors = snapshot.tensors(all);
-  for (const std::size_t i : all) storages.emplace(to_string(snapshot.entries()[i].key), tensors[i].storage);
+  for (const std::size_t i : all)
+    storages.emplace(to_string(snapshot.entries()[i].key), tensors[i].storage);
   const Recipe recipe = Recipe::of(snapshot).value_or(Recipe{});
   for (const FileRecipe& file : recipe.files) {
     for (const FileRecipe::Piece& piece : file.pieces) storages.emplace(piece.label, piece.storage);
@@ -22,8 +24,10 @@ std::unordered_map<std::string, Address> storages_by_label(const Store& store, c
   return storages;
 }
 
-void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset, MutableByteSpan into) {
-  for (auto gap = std::ranges::upper_bound(gaps, offset, {}, &Gap::in_glue) - 1; !into.empty(); ++gap) {
+void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset,
+               MutableByteSpan into) {
+  for (auto gap = std::ranges::upper_bound(gaps, offset, {}, &Gap::in_glue) - 1; !into.empty();
+       ++gap) {
     const std::uint64_t skip = offset - gap->in_glue;
     const std::size_t size = std::min<std::uint64_t>(into.size(), gap->size - skip);
     file.read(gap->offset + skip, into.first(size));
@@ -34,12 +38,15 @@ void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset
 
 }  // namespace
 
-SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::string>& parent, const Hooks& hooks)
+SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::string>& parent,
+                                 const Hooks& hooks)
     : transaction_(store.begin(hooks, Reuse::kVerified)) {
   if (parent) parents_ = storages_by_label(store, *parent);
 }
 
-std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const File& file, Contents contents, const std::string& path) {
+std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const File& file,
+                                                                       Contents contents,
+                                                                       const std::string& path) {
   const std::vector<Segment>& segments = contents.segments;
   FileRecipe recipe{path, contents.format, file.size(), file.modified_ns(), file.is_executable()};
   std::vector<StorageSource> sources;
@@ -51,7 +58,8 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
     if (parent != parents_.end()) sources.back().parent = parent->second;
   }
   std::ranges::sort(in_place, {}, [&](std::size_t i) { return segments[i].offset; });
-  for (const std::size_t i : in_place) recipe.pieces.push_back({segments[i].offset, segments[i].size, segments[i].label});
+  for (const std::size_t i : in_place)
+    recipe.pieces.push_back({segments[i].offset, segments[i].size, segments[i].label});
   const std::vector<Gap> gaps = gaps_of(recipe);
   sources.push_back({{nullptr, gaps.empty() ? 0 : gaps.back().in_glue + gaps.back().size}});
 
@@ -70,11 +78,13 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
     }
   };
   std::vector<Address> storages = transaction_.put_storages(sources, fetch);
-  if (file.has_changed()) return "it changed while it was being read; import it when it is finished";
+  if (file.has_changed())
+    return "it changed while it was being read; import it when it is finished";
   if (!problem.empty()) return problem;
 
   recipe.glue = storages.back();
-  for (std::size_t i = 0; i < in_place.size(); ++i) recipe.pieces[i].storage = storages[in_place[i]];
+  for (std::size_t i = 0; i < in_place.size(); ++i)
+    recipe.pieces[i].storage = storages[in_place[i]];
   recipe_.files.push_back(std::move(recipe));
   contents.inflated.reset();
   const std::uint32_t first_group = std::exchange(groups_, groups_ + segments.size());
@@ -82,13 +92,18 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
 }
 
 void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
-  entries_.push_back({tensor.key, {}, added.first_group + static_cast<std::uint32_t>(tensor.segment), tensor.device});
+  entries_.push_back({tensor.key,
+                      {},
+                      added.first_group + static_cast<std::uint32_t>(tensor.segment),
+                      tensor.device});
   tensors_.push_back({tensor.layout, added.storages[tensor.segment]});
 }
 
 NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure) {
   const Address recipe = transaction_.put_node(recipe_.node());
-  NameRecord record{{kSnapshots, name}, put_snapshot(transaction_, structure, std::move(entries_), tensors_, {&recipe, 1})};
+  NameRecord record{
+      {kSnapshots, name},
+      put_snapshot(transaction_, structure, std::move(entries_), tensors_, {&recipe, 1})};
   for (const FileRecipe& file : recipe_.files) record.logical_bytes += file.size;
   return transaction_.commit(std::move(record));
 }

@@ -21,7 +21,8 @@ class SnapshotBuilder {
 
   /// Streams the file into the store. Returns the problem if it could not be read or has changed;
   /// it is then no part of the snapshot. Only a failure of the store, or of a hook, throws.
-  std::variant<Added, std::string> add(const File& file, Contents contents, const std::string& path);
+  std::variant<Added, std::string> add(const File& file, Contents contents,
+                                       const std::string& path);
   /// Makes a tensor of an added file an entry of the snapshot.
   void use(const Added& added, const FileTensor& tensor);
 

@@ -16,7 +16,8 @@ constexpr std::uint64_t kLargestPickle = std::uint64_t{1} << 30;
 pickle::Document read_pickle_at(const File& file, std::uint64_t& offset) {
   for (std::uint64_t size = 1 << 12;; size *= 8) {
     try {
-      pickle::Document document = pickle::read(file.read(offset, std::min(size, file.size() - offset)));
+      pickle::Document document =
+          pickle::read(file.read(offset, std::min(size, file.size() - offset)));
       offset += document.size;
       return document;
     } catch (const pickle::EndsEarly&) {
@@ -50,7 +51,8 @@ Contents read_torch_zip(Zip& zip, const std::string& folder) {
   pickle::Document document;
   std::vector<SavedStorage> storages;
   try {
-    if (parts.at(folder + "data.pkl").size > kLargestPickle) throw LimitError("its pickle has more than 1 GiB");
+    if (parts.at(folder + "data.pkl").size > kLargestPickle)
+      throw LimitError("its pickle has more than 1 GiB");
     document = pickle::read(zip.read(folder + "data.pkl"));
     storages = storages_in(document);
   } catch (const FormatError& error) {
@@ -63,14 +65,16 @@ Contents read_torch_zip(Zip& zip, const std::string& folder) {
   for (const SavedStorage& storage : storages) {
     const auto part = parts.find(folder + "data/" + storage.key);
     if (part == parts.end() || part->second.size < storage.size) {
-      throw FormatError("it is damaged: the storage " + quote(storage.key) + " is missing or short");
+      throw FormatError("it is damaged: the storage " + quote(storage.key) +
+                        " is missing or short");
     }
     contents.segments.emplace_back(part->second).dtype = storage.dtype;
   }
   translate(document, storages, contents);
   if (parts.contains(folder + "constants.pkl")) {
     contents.make_opaque("it is a TorchScript archive, for torch.jit.load");
-  } else if (parts[folder + "byteorder"].size == 3 && text_of(zip.read(folder + "byteorder")) == "big") {
+  } else if (parts[folder + "byteorder"].size == 3 &&
+             text_of(zip.read(folder + "byteorder")) == "big") {
     contents.make_opaque("it was saved on a big-endian machine");
   }
   return contents;
@@ -101,9 +105,11 @@ Contents read_legacy_torch(const File& file) {
   for (const SavedStorage& storage : storages) unplaced.emplace(storage.key, unplaced.size());
   for (const Ref key : elements_of(keys.root)) {
     const auto* number = as<std::int64_t>(key);
-    const auto found = unplaced.extract(number != nullptr ? std::to_string(*number) : must_be<std::string>(key));
+    const auto found =
+        unplaced.extract(number != nullptr ? std::to_string(*number) : must_be<std::string>(key));
     const SavedStorage* storage = found ? &storages[found.mapped()] : nullptr;
-    if (storage == nullptr || number_at(file.read(offset, 8), 0, 8) != storage->size / storage->dtype.size) {
+    if (storage == nullptr ||
+        number_at(file.read(offset, 8), 0, 8) != storage->size / storage->dtype.size) {
       throw FormatError("it is damaged: its storages are not those that its pickle describes");
     }
     contents.segments[found.mapped()] = {offset + 8, storage->size, storage->dtype};

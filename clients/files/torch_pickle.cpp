@@ -52,7 +52,8 @@ bool is_id_of(Ref object, std::string_view kind) {
 }
 
 std::vector<std::int64_t> sizes_in(Ref object) {
-  if (callee_of(object) == "torch.Size") object = elements_of(must_be<pickle::Call>(object).arguments, 1)[0];
+  if (callee_of(object) == "torch.Size")
+    object = elements_of(must_be<pickle::Call>(object).arguments, 1)[0];
   std::vector<std::int64_t> sizes;
   for (const Ref size : elements_of(object)) sizes.push_back(must_be<std::int64_t>(size));
   return sizes;
@@ -62,7 +63,8 @@ Bytes from_latin1(std::string_view utf8) {
   Bytes bytes;
   for (std::size_t i = 0; i < utf8.size(); ++i) {
     const auto lead = static_cast<unsigned char>(utf8[i]);
-    if (lead >= 0x80 && (lead > 0xC3 || ++i == utf8.size())) throw FormatError("its pickle holds bad bytes");
+    if (lead >= 0x80 && (lead > 0xC3 || ++i == utf8.size()))
+      throw FormatError("its pickle holds bad bytes");
     bytes.push_back(static_cast<std::byte>(lead < 0x80 ? lead : lead << 6 | (utf8[i] & 0x3F)));
   }
   return bytes;
@@ -95,15 +97,18 @@ class Translator {
   Ref substitute(Ref object) {
     if (const auto known = ids_.find(object); known != ids_.end()) return known->second;
     if (const Ref id = add_tensor(object, {})) return id;
-    if (is_id_of(object, "module")) return modernised(elements_of(must_be<pickle::PersistentId>(object).id)[1]);
+    if (is_id_of(object, "module"))
+      return modernised(elements_of(must_be<pickle::PersistentId>(object).id)[1]);
     if (as<pickle::PersistentId>(object) == nullptr) return modernised(object);
-    if (!is_id_of(object, "storage")) throw FormatError("its pickle holds an unknown persistent id");
+    if (!is_id_of(object, "storage"))
+      throw FormatError("its pickle holds an unknown persistent id");
 
     const StorageId id(object);
     const DType& dtype = id.storage.dtype;
     Layout layout = Layout::contiguous(dtype, {static_cast<std::int64_t>(id.size / dtype.size)});
     layout.offset = id.offset;
-    return make_.persistent(make_.tuple({make_("storage"), add_entry({}, std::move(layout), id), make_.global("torch", dtype.name)}));
+    return make_.persistent(make_.tuple({make_("storage"), add_entry({}, std::move(layout), id),
+                                         make_.global("torch", dtype.name)}));
   }
 
   /// Returns the tensor's persistent id, or null if the object is not a dense tensor.
@@ -115,7 +120,8 @@ class Translator {
     const Ref tensor = is_parameter ? arguments_of(object, 2)[0] : object;
     const std::string callee = callee_of(tensor);
     const bool has_dtype = callee == "torch._utils._rebuild_tensor_v3";
-    if (!has_dtype && callee != "torch._utils._rebuild_tensor_v2" && callee != "torch._utils._rebuild_tensor") {
+    if (!has_dtype && callee != "torch._utils._rebuild_tensor_v2" &&
+        callee != "torch._utils._rebuild_tensor") {
       return nullptr;
     }
 
@@ -123,7 +129,8 @@ class Translator {
     const StorageId id(arguments[0]);
     Layout layout{id.storage.dtype, sizes_in(arguments[2]), sizes_in(arguments[3])};
     if (has_dtype) {
-      const auto* names = find_dtype(&DTypeNames::torch, must_be<pickle::Global>(arguments[6]).name);
+      const auto* names =
+          find_dtype(&DTypeNames::torch, must_be<pickle::Global>(arguments[6]).name);
       if (names == nullptr) return nullptr;  // PyTorch can still build it from its storage.
       layout.dtype = names->dtype();
     }
@@ -140,7 +147,8 @@ class Translator {
     if (is_parameter) {
       pid = make_.tuple({make_("parameter"), entry, arguments_of(object, 2)[1], make_.none()});
     } else if (arguments.size() > 4 && must_be<bool>(arguments[4])) {
-      pid = make_.tuple({make_("tensor"), entry, arguments[4], make_.global("torch", "Tensor"), make_.none()});
+      pid = make_.tuple(
+          {make_("tensor"), entry, arguments[4], make_.global("torch", "Tensor"), make_.none()});
     }
     return ids_.try_emplace(object, make_.persistent(pid)).first->second;
   }
@@ -158,10 +166,12 @@ class Translator {
   /// What Python 3 would have written with protocol 4.
   Ref modernised(Ref object) {
     if (const auto* global = as<pickle::Global>(object)) {
-      static const std::map<std::string, std::string> renamed = {{"xrange", "range"}, {"unicode", "str"}, {"long", "int"}};
+      static const std::map<std::string, std::string> renamed = {
+          {"xrange", "range"}, {"unicode", "str"}, {"long", "int"}};
       if (global->module == "copy_reg") return make_.global("copyreg", global->name);
       if (global->module != "__builtin__") return object;
-      return make_.global("builtins", renamed.contains(global->name) ? renamed.at(global->name) : global->name);
+      return make_.global("builtins",
+                          renamed.contains(global->name) ? renamed.at(global->name) : global->name);
     }
     const std::string callee = callee_of(object);
     if (callee != "_codecs.encode" && callee != "collections.OrderedDict") return object;
@@ -202,7 +212,8 @@ std::vector<SavedStorage> storages_in(const pickle::Document& document) {
   return storages;
 }
 
-void translate(pickle::Document& document, std::span<const SavedStorage> storages, Contents& contents) {
+void translate(pickle::Document& document, std::span<const SavedStorage> storages,
+               Contents& contents) {
   try {
     Translator(document, storages, contents).run(document.root);
   } catch (const FormatError& error) {

@@ -19,6 +19,7 @@ std::vector<SavedStorage> storages_in(const pickle::Document& document);
 
 /// Fills in the tensors and the structure, or makes the contents opaque. Their segments are those
 /// of `storages`, in order.
-void translate(pickle::Document& document, std::span<const SavedStorage> storages, Contents& contents);
+void translate(pickle::Document& document, std::span<const SavedStorage> storages,
+               Contents& contents);
 
 }  // namespace tensorcas::files

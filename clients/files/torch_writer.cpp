@@ -22,7 +22,8 @@ class TorchPickler {
     regions_ = snapshot.plan(all);
     places_.resize(all.size());
     for (const Region& region : regions_) {
-      for (const Region::Member& member : region.members) places_[member.entry] = {&region, &member.layout};
+      for (const Region::Member& member : region.members)
+        places_[member.entry] = {&region, &member.layout};
     }
   }
 
@@ -56,25 +57,34 @@ class TorchPickler {
     if (kind == "storage") return bare_storage(entry);
     if (kind == "parameter") {
       std::vector<Ref> arguments = {tensor(entry, make_(false)), id[2], no_hooks()};
-      if (as<pickle::None>(id.back()) != nullptr) return make_.call(utility("_rebuild_parameter"), arguments);
+      if (as<pickle::None>(id.back()) != nullptr)
+        return make_.call(utility("_rebuild_parameter"), arguments);
       arguments.push_back(id.back());
       return make_.call(utility("_rebuild_parameter_with_state"), arguments);
     }
-    if (kind != "tensor" || id.size() != 5) throw FormatError("it holds a new kind of value; upgrade tensorcas");
+    if (kind != "tensor" || id.size() != 5)
+      throw FormatError("it holds a new kind of value; upgrade tensorcas");
     const Ref plain = tensor(entry, id[2]);
     const auto* type = as<pickle::Global>(substitute(id[3]));
-    if (type != nullptr && type->module == "torch" && type->name == "Tensor" && as<pickle::None>(id[4]) != nullptr) {
+    if (type != nullptr && type->module == "torch" && type->name == "Tensor" &&
+        as<pickle::None>(id[4]) != nullptr) {
       return plain;
     }
     const auto& call = must_be<pickle::Call>(plain);
-    return make_.call(make_.global("torch._tensor", "_rebuild_from_type_v2"), {call.callee, id[3], call.arguments, id[4]});
+    return make_.call(make_.global("torch._tensor", "_rebuild_from_type_v2"),
+                      {call.callee, id[3], call.arguments, id[4]});
   }
 
   Ref tensor(std::size_t entry, Ref requires_grad) {
     const Layout& layout = *places_[entry].layout;
     if (layout.offset % layout.dtype.size != 0) refuse(entry, "is not aligned in its storage");
     const auto [id, type] = storage(entry);
-    std::vector<Ref> arguments = {id, make_(layout.offset / layout.dtype.size), make_.sizes(layout.shape), make_.sizes(layout.strides), requires_grad, no_hooks()};
+    std::vector<Ref> arguments = {id,
+                                  make_(layout.offset / layout.dtype.size),
+                                  make_.sizes(layout.shape),
+                                  make_.sizes(layout.strides),
+                                  requires_grad,
+                                  no_hooks()};
     const bool is_typed = type != nullptr && type->dtype() == layout.dtype;
     if (!is_typed) arguments.push_back(make_.global("torch", layout.dtype.name));
     pickle::Dict flags;
@@ -87,7 +97,8 @@ class TorchPickler {
   Ref bare_storage(std::size_t entry) {
     const auto& [region, layout] = places_[entry];
     const auto [id, type] = storage(entry);
-    if (layout->extent() != region->size || layout->dtype != (type != nullptr ? type->dtype() : DType{})) {
+    if (layout->extent() != region->size ||
+        layout->dtype != (type != nullptr ? type->dtype() : DType{})) {
       refuse(entry, "is a storage that is part of another");
     }
     return id;
@@ -97,9 +108,12 @@ class TorchPickler {
     Values values(snapshot_.reader(), snapshot_.tensors({&entry, 1}).front());
     Bytes bytes(values.size());
     values.read(0, bytes);
-    const Ref state = make_.tuple({make_(std::int64_t{1}), make_.sizes(places_[entry].layout->shape), dtype, make_(false), make_(std::move(bytes))});
-    return make_.call(make_.global("numpy._core.multiarray", "_reconstruct"),
-                      {make_.global("numpy", "ndarray"), make_.sizes({0}), make_(Bytes{std::byte{'b'}})}, state);
+    const Ref state =
+        make_.tuple({make_(std::int64_t{1}), make_.sizes(places_[entry].layout->shape), dtype,
+                     make_(false), make_(std::move(bytes))});
+    return make_.call(
+        make_.global("numpy._core.multiarray", "_reconstruct"),
+        {make_.global("numpy", "ndarray"), make_.sizes({0}), make_(Bytes{std::byte{'b'}})}, state);
   }
 
   /// A storage takes the type of its first user.
@@ -107,12 +121,14 @@ class TorchPickler {
     const auto& [region, layout] = places_[entry];
     if (const auto known = storages_.find(region); known != storages_.end()) return known->second;
     const DTypeNames* type = find_dtype(&DTypeNames::torch, layout->dtype.name);
-    if (type != nullptr && (type->storage_class == nullptr || region->size % type->size != 0)) type = nullptr;
-    const Ref id = make_.persistent(make_.tuple(
-        {make_("storage"),
-         type != nullptr ? make_.global("torch", type->storage_class) : make_.global("torch.storage", "UntypedStorage"),
-         make_(std::to_string(used_.size())), make_(snapshot_.entries()[entry].device),
-         make_(region->size / (type != nullptr ? type->size : 1))}));
+    if (type != nullptr && (type->storage_class == nullptr || region->size % type->size != 0))
+      type = nullptr;
+    const Ref id = make_.persistent(
+        make_.tuple({make_("storage"),
+                     type != nullptr ? make_.global("torch", type->storage_class)
+                                     : make_.global("torch.storage", "UntypedStorage"),
+                     make_(std::to_string(used_.size())), make_(snapshot_.entries()[entry].device),
+                     make_(region->size / (type != nullptr ? type->size : 1))}));
     own_.insert(id);
     used_.push_back(region);
     return storages_[region] = {id, type};

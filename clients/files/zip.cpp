@@ -29,7 +29,8 @@ void expect_zip(bool condition) {
 }
 
 std::uint32_t crc_after(std::uint32_t crc, ByteSpan bytes) {
-  return bytes.empty() ? crc : crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  return bytes.empty() ? crc
+                       : crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
 std::uint32_t crc_of(const File& file, std::uint64_t offset, std::uint64_t size, unsigned threads) {
@@ -84,9 +85,11 @@ void append_fields(Bytes& out, Fields fields) {
 }
 
 /// The part that the local and the central header share, from the version needed on.
-void append_description(Bytes& out, const std::string& name, const Zip::Entry& entry, std::size_t extra_size) {
+void append_description(Bytes& out, const std::string& name, const Zip::Entry& entry,
+                        std::size_t extra_size) {
   constexpr std::uint64_t kFirstOfJanuary1980 = 0x21;
-  append_fields(out, {{45, 2}, {0, 2}, {kStored, 2}, {0, 2}, {kFirstOfJanuary1980, 2}, {entry.crc, 4}});
+  append_fields(out,
+                {{45, 2}, {0, 2}, {kStored, 2}, {0, 2}, {kFirstOfJanuary1980, 2}, {entry.crc, 4}});
   append_fields(out, {{kInZip64Field, 4}, {kInZip64Field, 4}, {name.size(), 2}, {extra_size, 2}});
 }
 
@@ -96,7 +99,8 @@ Bytes local_header(const std::string& name, const Zip::Entry& entry) {
   append_number(out, kLocalHeader, 4);
   append_description(out, name, entry, 24 + padding);
   std::ranges::copy(bytes_of(name), std::back_inserter(out));
-  append_fields(out, {{1, 2}, {16, 2}, {entry.size, 8}, {entry.size, 8}, {0x4246, 2}, {padding, 2}});
+  append_fields(out,
+                {{1, 2}, {16, 2}, {entry.size, 8}, {entry.size, 8}, {0x4246, 2}, {padding, 2}});
   out.resize(out.size() + padding);
   return out;
 }
@@ -126,17 +130,22 @@ Segment Zip::locate(const std::string& name) {
   const Entry& entry = found->second;
   const Bytes header = file_.read(entry.header, kLocalHeaderSize);
   expect_zip(number_at(header, 0, 4) == kLocalHeader);
-  const std::uint64_t offset = entry.header + kLocalHeaderSize + number_at(header, 26, 2) + number_at(header, 28, 2);
+  const std::uint64_t offset =
+      entry.header + kLocalHeaderSize + number_at(header, 26, 2) + number_at(header, 28, 2);
   if (entry.method != kStored && entry.method != kDeflated) {
     throw FormatError("it is zipped with a method other than deflate; unzip it and zip it again");
   }
-  expect_zip(entry.stored_size <= file_.size() && (entry.method != kStored || entry.stored_size == entry.size));
-  Segment segment = entry.method == kStored ? Segment{offset, entry.size} : inflate_entry(entry, offset);
+  expect_zip(entry.stored_size <= file_.size() &&
+             (entry.method != kStored || entry.stored_size == entry.size));
+  Segment segment =
+      entry.method == kStored ? Segment{offset, entry.size} : inflate_entry(entry, offset);
 
   // PyTorch writes 0 when its CRCs are switched off.
   const unsigned threads = std::min(std::thread::hardware_concurrency(), 8U);
-  if (entry.crc != 0 && crc_of(file_of(segment), segment.offset, segment.size, threads) != entry.crc) {
-    throw CorruptError("it is damaged: its part " + quote(name) + " has a wrong CRC; download or copy it again");
+  if (entry.crc != 0 &&
+      crc_of(file_of(segment), segment.offset, segment.size, threads) != entry.crc) {
+    throw CorruptError("it is damaged: its part " + quote(name) +
+                       " has a wrong CRC; download or copy it again");
   }
   return segment;
 }
@@ -156,7 +165,8 @@ Segment Zip::inflate_entry(const Entry& entry, std::uint64_t offset) {
   Bytes output(std::min(kZipBlock, entry.size) + 1);
   for (int status = Z_OK; status != Z_STREAM_END;) {
     if (stream.avail_in == 0) {
-      input = file_.read(offset + stream.total_in, std::min(kZipBlock, entry.stored_size - stream.total_in));
+      input = file_.read(offset + stream.total_in,
+                         std::min(kZipBlock, entry.stored_size - stream.total_in));
       stream.next_in = reinterpret_cast<Bytef*>(input.data());
       stream.avail_in = static_cast<uInt>(input.size());
     }
@@ -168,7 +178,9 @@ Segment Zip::inflate_entry(const Entry& entry, std::uint64_t offset) {
     inflated_->write(inflated_size_ + done, ByteSpan(output).first(stream.total_out - done));
   }
   expect_zip(stream.total_out == entry.size);
-  return {.offset = std::exchange(inflated_size_, inflated_size_ + entry.size), .size = entry.size, .is_inflated = true};
+  return {.offset = std::exchange(inflated_size_, inflated_size_ + entry.size),
+          .size = entry.size,
+          .is_inflated = true};
 }
 
 void ZipWriter::begin_entry(const std::string& name) {
@@ -194,10 +206,24 @@ std::uint64_t ZipWriter::finish() {
   }
   const std::uint64_t directory_size = out.size();
   const std::uint64_t count = entries_.size();
-  append_fields(out, {{kEnd64, 4}, {44, 8}, {45, 2}, {45, 2}, {0, 8}, {count, 8}, {count, 8}, {directory_size, 8}, {size_, 8}});
+  append_fields(out, {{kEnd64, 4},
+                      {44, 8},
+                      {45, 2},
+                      {45, 2},
+                      {0, 8},
+                      {count, 8},
+                      {count, 8},
+                      {directory_size, 8},
+                      {size_, 8}});
   append_fields(out, {{kEnd64Locator, 4}, {0, 4}, {size_ + directory_size, 8}, {1, 4}});
   const std::uint64_t short_count = std::min<std::uint64_t>(count, 0xFFFF);
-  append_fields(out, {{kEnd, 4}, {0, 4}, {short_count, 2}, {short_count, 2}, {std::min(directory_size, kInZip64Field), 4}, {std::min(size_, kInZip64Field), 4}, {0, 2}});
+  append_fields(out, {{kEnd, 4},
+                      {0, 4},
+                      {short_count, 2},
+                      {short_count, 2},
+                      {std::min(directory_size, kInZip64Field), 4},
+                      {std::min(size_, kInZip64Field), 4},
+                      {0, 2}});
   file_.write(size_, out);
   return size_ + out.size();
 }

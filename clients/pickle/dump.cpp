@@ -14,7 +14,8 @@ namespace {
 
 class Dumper {
  public:
-  Dumper(int protocol, const Substitute& substitute) : protocol_(protocol), substitute_(substitute) {}
+  Dumper(int protocol, const Substitute& substitute)
+      : protocol_(protocol), substitute_(substitute) {}
 
   Bytes run(Ref root) && {
     op(Opcode::kProto).number(protocol_, 1).put(root).op(Opcode::kStop);
@@ -37,7 +38,9 @@ class Dumper {
 
   void write(None /*none*/) { op(kNone); }
   void write(bool value) { op(value ? kNewTrue : kNewFalse); }
-  void write(double value) { op(kBinFloat).number(__builtin_bswap64(std::bit_cast<std::uint64_t>(value)), 8); }
+  void write(double value) {
+    op(kBinFloat).number(__builtin_bswap64(std::bit_cast<std::uint64_t>(value)), 8);
+  }
   void write(std::int64_t value) {
     if (std::in_range<std::int32_t>(value)) {
       op(kBinInt).number(value, 4);

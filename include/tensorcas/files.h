@@ -52,9 +52,9 @@ struct ExportResult {
   std::vector<std::string> missing{};
 };
 
-/// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin or
-/// .ckpt, and the snapshot is not such a file already, it is converted. The result appears at once
-/// and whole, or not at all.
+/// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin
+/// or .ckpt, and the snapshot is not such a file already, it is converted. The result appears at
+/// once and whole, or not at all.
 ExportResult export_path(const Store& store, const std::string& name, const std::string& path,
                          const ExportOptions& options = {});
 

@@ -43,7 +43,8 @@ struct StorageSource {
 };
 
 /// Provides the bytes of sources[source] from `offset` on. Several threads call it at once.
-using FetchBytes = std::function<void(std::size_t source, std::uint64_t offset, MutableByteSpan into)>;
+using FetchBytes =
+    std::function<void(std::size_t source, std::uint64_t offset, MutableByteSpan into)>;
 
 /// What a transaction does with an object that the store already has.
 enum class Reuse {
@@ -64,7 +65,8 @@ class Transaction {
   std::vector<Address> put_storages(std::span<const StorageSource> sources);
 
   /// For bytes that are not in memory. Only the size of each buffer counts.
-  std::vector<Address> put_storages(std::span<const StorageSource> sources, const FetchBytes& fetch);
+  std::vector<Address> put_storages(std::span<const StorageSource> sources,
+                                    const FetchBytes& fetch);
 
   /// Every child must have been put by this transaction. Putting known content again is cheap.
   std::vector<Address> put_nodes(std::span<const Node> nodes);

@@ -148,7 +148,9 @@ class Store {
   GcResult gc(const GcOptions& options = {}) const;
 
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
-  Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const { return {ready(), hooks, reuse}; }
+  Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const {
+    return {ready(), hooks, reuse};
+  }
   Reader reader(const Hooks& hooks = {}) const { return {ready(), hooks}; }
 
  private:

@@ -133,16 +133,27 @@ struct AsTuple<GcResult> {
 template <>
 struct AsTuple<ChangedTensor> {
   using Count = std::uint64_t;
-  using Tuple = std::tuple<KeyPath, Layout, Layout, bool, Count, Count, std::optional<double>, Count>;
+  using Tuple =
+      std::tuple<KeyPath, Layout, Layout, bool, Count, Count, std::optional<double>, Count>;
   static Tuple to(const ChangedTensor& change) {
-    return {change.key, change.before, change.after, change.compared, change.elements, change.changed_elements, change.largest_difference, change.new_nans};
+    return {change.key,
+            change.before,
+            change.after,
+            change.compared,
+            change.elements,
+            change.changed_elements,
+            change.largest_difference,
+            change.new_nans};
   }
 };
 
 template <>
 struct AsTuple<Diff> {
-  using Tuple = std::tuple<std::vector<KeyPath>, std::vector<KeyPath>, std::vector<ChangedTensor>, std::uint64_t>;
-  static Tuple to(const Diff& diff) { return {diff.added, diff.removed, diff.changed, diff.unchanged}; }
+  using Tuple = std::tuple<std::vector<KeyPath>, std::vector<KeyPath>, std::vector<ChangedTensor>,
+                           std::uint64_t>;
+  static Tuple to(const Diff& diff) {
+    return {diff.added, diff.removed, diff.changed, diff.unchanged};
+  }
 };
 
 template <>

@@ -94,16 +94,20 @@ auto without_gil(const Call& call) {
 std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
-nb::tuple import_files(const Store& store, const nb::bytes& path, const std::string& name, const std::optional<std::string>& parent, bool overwrite) {
+nb::tuple import_files(const Store& store, const nb::bytes& path, const std::string& name,
+                       const std::optional<std::string>& parent, bool overwrite) {
   const ImportResult result = without_gil([&, source = from_bytes(path)] {
     return import_path(store, source, name, {parent, overwrite, python_hooks()});
   });
   nb::list failures;
-  for (const auto& [file, reason] : result.failures) failures.append(nb::make_tuple(to_bytes(file), to_bytes(reason)));
-  return nb::make_tuple(result.names, failures, result.files, result.logical_bytes, result.stored_bytes);
+  for (const auto& [file, reason] : result.failures)
+    failures.append(nb::make_tuple(to_bytes(file), to_bytes(reason)));
+  return nb::make_tuple(result.names, failures, result.files, result.logical_bytes,
+                        result.stored_bytes);
 }
 
-nb::tuple export_files(const Store& store, const std::string& name, const nb::bytes& path, bool overwrite) {
+nb::tuple export_files(const Store& store, const std::string& name, const nb::bytes& path,
+                       bool overwrite) {
   const ExportResult result = without_gil([&, target = from_bytes(path)] {
     return export_path(store, name, target, {overwrite, python_hooks()});
   });
@@ -137,8 +141,15 @@ void bind_store(nb::module_& module) {
           "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
       .def("import_path", import_files, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("export", export_files)
-      .def("diff", [](const Store& self, Text before, Text after) { return diff(self, before, after, python_hooks()); }, NoGil())
-      .def("exclusive_bytes", [](const Store& self) { return self.exclusive_bytes(python_hooks()); }, NoGil())
+      .def(
+          "diff",
+          [](const Store& self, Text before, Text after) {
+            return diff(self, before, after, python_hooks());
+          },
+          NoGil())
+      .def(
+          "exclusive_bytes", [](const Store& self) { return self.exclusive_bytes(python_hooks()); },
+          NoGil())
       .def("prune", prune, NoGil())
       .def(
           "gc",

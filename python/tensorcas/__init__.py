@@ -3,9 +3,12 @@
 from importlib.metadata import version as _version
 
 from ._digest import digest
-from ._results import ChangedTensor, Diff, ExportResult, ImportResult
 from ._results import (
+    ChangedTensor,
+    Diff,
+    ExportResult,
     GcResult,
+    ImportResult,
     LoadIntoResult,
     PruneResult,
     SaveResult,
@@ -32,15 +35,15 @@ from .errors import (
 __version__ = _version("tensorcas")
 
 __all__ = [
+    "ChangedTensor",
     "ConflictError",
     "CorruptError",
     "DeviceError",
+    "Diff",
     "Error",
+    "ExportResult",
     "FormatError",
     "GcResult",
-    "ChangedTensor",
-    "Diff",
-    "ExportResult",
     "ImportResult",
     "IncompleteWarning",
     "InvalidArgumentError",

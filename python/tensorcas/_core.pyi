@@ -1,6 +1,17 @@
 from collections.abc import Sequence
 
-from ._types import Address, Buffer, Change, Entry, KeyPath, Layout, NameRecord, Region, StorageRead, TensorToSave
+from ._types import (
+    Address,
+    Buffer,
+    Change,
+    Entry,
+    KeyPath,
+    Layout,
+    NameRecord,
+    Region,
+    StorageRead,
+    TensorToSave,
+)
 
 class Snapshot:
     def close(self) -> None: ...
@@ -48,9 +59,13 @@ class Store:
         /,
     ) -> PendingSave: ...
     def wait(self) -> None: ...
-    def import_path(self, path: bytes, name: str, parent: str | None, overwrite: bool, /) -> tuple[list[str], list[tuple[bytes, bytes]], int, int, int]: ...
+    def import_path(
+        self, path: bytes, name: str, parent: str | None, overwrite: bool, /
+    ) -> tuple[list[str], list[tuple[bytes, bytes]], int, int, int]: ...
     def export(self, name: str, path: bytes, overwrite: bool, /) -> tuple[int, int, list[str]]: ...
-    def diff(self, before: str, after: str, /) -> tuple[list[KeyPath], list[KeyPath], list[Change], int]: ...
+    def diff(
+        self, before: str, after: str, /
+    ) -> tuple[list[KeyPath], list[KeyPath], list[Change], int]: ...
     def exclusive_bytes(self) -> dict[str, int]: ...
     def prune(
         self,

@@ -11,7 +11,16 @@ from typing import Any, Literal
 import torch
 
 from . import _allowed, _core
-from ._arguments import KeepBest, Parent, best_rule, meta_json, parent_name, path_bytes, positive, text
+from ._arguments import (
+    KeepBest,
+    Parent,
+    best_rule,
+    meta_json,
+    parent_name,
+    path_bytes,
+    positive,
+    text,
+)
 from ._encode import Encoded, encode
 from ._future import future_of
 from ._load import Loader, needs_trust
@@ -19,9 +28,12 @@ from ._load_into import load_into
 from ._memory import hold_for_current_stream
 from ._outline import Key, Outline
 from ._placement import MapLocation
-from ._results import ChangedTensor, Diff, ExportResult, ImportResult
 from ._results import (
+    ChangedTensor,
+    Diff,
+    ExportResult,
     GcResult,
+    ImportResult,
     LoadIntoResult,
     PruneResult,
     SaveResult,
@@ -165,7 +177,12 @@ class Store:
             return load_into(Loader(snapshot, map_location, weights_only), target, strict)
 
     def import_path(
-        self, path: str | os.PathLike[str], name: str, parent: str | None = None, *, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        name: str,
+        parent: str | None = None,
+        *,
+        overwrite: bool = False,
     ) -> ImportResult:
         """Store a file or a folder, so that `export` gives it back byte for byte.
 
@@ -177,7 +194,9 @@ class Store:
             overwrite: Replace snapshots even if they hold files that this import does not.
         """
         base = None if parent is None else text("parent", parent)
-        names, failed, *counts = self._core.import_path(path_bytes(path), text("name", name), base, bool(overwrite))
+        names, failed, *counts = self._core.import_path(
+            path_bytes(path), text("name", name), base, bool(overwrite)
+        )
         failures = {os.fsdecode(file): os.fsdecode(reason) for file, reason in failed}
         if failures:
             file, reason = next(iter(failures.items()))
@@ -192,7 +211,9 @@ class Store:
 
         The result appears whole or not at all. `overwrite` replaces a file, or a whole folder.
         """
-        result = ExportResult(*self._core.export(text("name", name), path_bytes(path), bool(overwrite)))
+        result = ExportResult(
+            *self._core.export(text("name", name), path_bytes(path), bool(overwrite))
+        )
         if result.missing:
             message = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             warnings.warn(message, IncompleteWarning, stacklevel=2)

@@ -36,7 +36,7 @@ def test_show(store, folder):
     assert run("show", folder, "run/1").splitlines()[-1].split() == (
         ["model/head", "bfloat16[1024,", "512]", "cpu", "1.0", "MiB", "model/embed"]
     )
-    assert r"key\x0a\x9b" in run("show", folder, store.latest())
+    assert r"key\x0a\u009b" in run("show", folder, store.latest())
     tensor = json.loads(run("show", "--json", folder, "run/1"))["tensors"][0]
     assert (tensor["key"], tensor["shape"]) == (["model", "embed"], [1024, 512])
 

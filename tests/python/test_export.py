@@ -18,7 +18,11 @@ from test_import import checkpoint, weights
 def test_pt_loads_as_what_was_saved(store, tmp_path):
     tagged = torch.nn.Parameter(torch.ones(2))
     tagged.note = "x"
-    state = checkpoint() | {"large": np.ones((70, 70)).T, "sparse": torch.eye(2).to_sparse(), "tagged": tagged}
+    state = checkpoint() | {
+        "large": np.ones((70, 70)).T,
+        "sparse": torch.eye(2).to_sparse(),
+        "tagged": tagged,
+    }
     store.save("a", state)
     store.export("a", tmp_path / "a.pt")
     sameness.assert_same(state, torch.load(tmp_path / "a.pt", weights_only=False))
@@ -99,14 +103,23 @@ def test_export_overwrites_only_when_asked_and_honours_the_umask(store, folder, 
         store.export("folder", tmp_path / "old", overwrite=True)
     finally:
         os.umask(before)
-    modes = [path.stat().st_mode & 0o777 for path in (tmp_path / "old", *(tmp_path / "old").iterdir())]
+    modes = [
+        path.stat().st_mode & 0o777 for path in (tmp_path / "old", *(tmp_path / "old").iterdir())
+    ]
     assert modes == [0o750, 0o640]
     assert not list(tmp_path.glob(".tensorcas-*"))
 
 
 @pytest.mark.parametrize(
     "dtype",
-    [torch.float64, torch.bfloat16, torch.half, torch.float8_e4m3fn, torch.float8_e5m2, torch.cfloat],
+    [
+        torch.float64,
+        torch.bfloat16,
+        torch.half,
+        torch.float8_e4m3fn,
+        torch.float8_e5m2,
+        torch.cfloat,
+    ],
 )
 def test_diff_agrees_with_pytorch(store, dtype):
     before = (torch.randn(300_000) * torch.logspace(-7, 1, 300_000)).to(dtype)
@@ -117,7 +130,9 @@ def test_diff_agrees_with_pytorch(store, dtype):
     store.save("a", {"w": before})
     store.save("b", {"w": after})
     (change,) = store.diff("a", "b").changed
-    wide = [each.to(torch.cdouble if dtype.is_complex else torch.double) for each in (before, after)]
+    wide = [
+        each.to(torch.cdouble if dtype.is_complex else torch.double) for each in (before, after)
+    ]
     bits = [each.view(torch.uint8).view(300_000, -1) for each in (before, after)]
     assert change.changed_share == (bits[0] != bits[1]).any(1).sum().item() / 300_000
     assert change.largest_difference == pytest.approx((wide[0] - wide[1]).abs().nan_to_num().max())
@@ -143,7 +158,9 @@ def test_diff_pairs_by_key_and_reads_only_what_differs(store, folder):
     printed = run("diff", folder, "a", "b")
     assert "float32[2, 3] -> float16[2, 3]" in printed
     assert printed.endswith("1 added, 1 removed, 3 changed, 1 unchanged\n")
-    assert json.loads(run("diff", folder, "a", "b", "--json"))["changed"][2]["changed_elements"] == 1
+    assert (
+        json.loads(run("diff", folder, "a", "b", "--json"))["changed"][2]["changed_elements"] == 1
+    )
 
 
 def test_exclusive_bytes_are_what_gc_frees(store, folder):
@@ -153,7 +170,9 @@ def test_exclusive_bytes_are_what_gc_frees(store, folder):
     store.save("twin", [shared], parent=None)
     exclusive = store.exclusive_bytes()
     assert exclusive["b"] == exclusive["twin"] == 0
-    assert json.loads(run("stats", folder, "--per-snapshot", "--json"))["exclusive_bytes"] == exclusive
+    assert (
+        json.loads(run("stats", folder, "--per-snapshot", "--json"))["exclusive_bytes"] == exclusive
+    )
     assert "REMOVING IT FREES" in run("stats", folder, "--per-snapshot")
     store.remove("a")
     assert store.gc().freed_bytes == pytest.approx(exclusive["a"], abs=100)

@@ -55,7 +55,10 @@ def tree(root):
 
 
 def rezipped(path, method):
-    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w", method) as new:
+    with (
+        zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old,
+        zipfile.ZipFile(path, "w", method) as new,
+    ):
         for name in old.namelist():
             new.writestr(name, old.read(name))
 
@@ -117,7 +120,9 @@ def test_numpy_files(store, round_trip, tmp_path):
 
 
 def test_a_file_larger_than_a_window(round_trip, tmp_path):
-    torch.save([torch.zeros(9_000_001), *torch.arange(300).split(1), torch.ones(99)], tmp_path / "a")
+    torch.save(
+        [torch.zeros(9_000_001), *torch.arange(300).split(1), torch.ones(99)], tmp_path / "a"
+    )
     round_trip(tmp_path / "a")
 
 
@@ -175,7 +180,9 @@ def write_sharded(folder, dress=lambda text: text.encode()):
     state = weights(100)
     homes = {key: f"model-{i % 2}.safetensors" for i, key in enumerate(state)}
     for shard in set(homes.values()):
-        safetensors.torch.save_file({k: state[k] for k in state if homes[k] == shard}, folder / shard)
+        safetensors.torch.save_file(
+            {k: state[k] for k in state if homes[k] == shard}, folder / shard
+        )
     index = json.dumps({"weight_map": homes, "metadata": {}}, indent=1)
     (folder / "model.safetensors.index.json").write_bytes(dress(index))
     return dict(sorted(state.items()))

@@ -97,7 +97,8 @@ void show(const Store& store, const std::string& name, Style style) {
 
 void stats(const Store& store, bool per_snapshot, Style style) {
   const StoreStats stats = store.stats();
-  const auto exclusive = per_snapshot ? store.exclusive_bytes() : std::map<std::string, std::uint64_t>();
+  const auto exclusive =
+      per_snapshot ? store.exclusive_bytes() : std::map<std::string, std::uint64_t>();
   if (style == Style::kJson) {
     Json all = {{"snapshots", stats.snapshots},
                 {"logical_bytes", stats.logical_bytes},
@@ -120,7 +121,8 @@ void stats(const Store& store, bool per_snapshot, Style style) {
   for (const NameRecord& record : store.list()) {
     const auto own = exclusive.find(record.name.text);
     if (own == exclusive.end()) continue;
-    rows.push_back({escape(record.name.text), format_size(record.logical_bytes), format_size(own->second)});
+    rows.push_back(
+        {escape(record.name.text), format_size(record.logical_bytes), format_size(own->second)});
   }
   print_table(rows, "lrr");
 }

@@ -14,8 +14,10 @@ void stats(const Store& store, bool per_snapshot, Style style);
 void diff(const Store& store, const std::string& before, const std::string& after, Style style);
 
 /// These two return whether they left nothing out.
-bool import_files(const Store& store, const std::string& path, const std::string& name, const std::optional<std::string>& parent, bool overwrite, Style style);
-bool export_files(const Store& store, const std::string& name, const std::string& path, bool overwrite, Style style);
+bool import_files(const Store& store, const std::string& path, const std::string& name,
+                  const std::optional<std::string>& parent, bool overwrite, Style style);
+bool export_files(const Store& store, const std::string& name, const std::string& path,
+                  bool overwrite, Style style);
 
 /// Removes nothing unless all the names exist.
 void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style);

@@ -65,20 +65,27 @@ int run(int argc, char** argv) {
 
   std::optional<std::string> parent;
   bool overwrite = false;
-  import_verb = add_verb("import", "Store a file or a folder, creating the store if need be", "import checkpoints runs/",
-                         [&](const Store& store, Style style) {
-                           is_complete = import_files(store, path, name.empty() ? last_part(path) : name, parent, overwrite, style);
+  import_verb = add_verb("import", "Store a file or a folder, creating the store if need be",
+                         "import checkpoints runs/", [&](const Store& store, Style style) {
+                           is_complete =
+                               import_files(store, path, name.empty() ? last_part(path) : name,
+                                            parent, overwrite, style);
                          });
   import_verb->add_option("path", path, "The file or folder")->required();
   import_verb->add_option("--name", name, "For the snapshot; by default the last part of the path");
-  import_verb->add_option("--parent", parent, "A snapshot that it resembles, such as its base model");
+  import_verb->add_option("--parent", parent,
+                          "A snapshot that it resembles, such as its base model");
   import_verb->add_flag("--overwrite", overwrite, "Replace snapshots that hold other files");
 
-  CLI::App* export_verb = add_verb("export", "Write what was imported, or any snapshot as .safetensors or .pt", "export checkpoints run1/step-100 model.safetensors",
-                                   [&](const Store& store, Style style) { is_complete = export_files(store, name, path, overwrite, style); });
+  CLI::App* export_verb = add_verb(
+      "export", "Write what was imported, or any snapshot as .safetensors or .pt",
+      "export checkpoints run1/step-100 model.safetensors", [&](const Store& store, Style style) {
+        is_complete = export_files(store, name, path, overwrite, style);
+      });
   export_verb->add_option("name", name, "The snapshot")->required();
   export_verb->add_option("path", path, "The file or folder to write")->required();
-  export_verb->add_flag("--overwrite", overwrite, "Replace a file, or a folder with all that it holds");
+  export_verb->add_flag("--overwrite", overwrite,
+                        "Replace a file, or a folder with all that it holds");
 
   add_verb("ls", "List snapshots, oldest first", "ls checkpoints run1/",
            [&](const Store& store, Style style) { list(store, name, style); })
@@ -88,14 +95,17 @@ int run(int argc, char** argv) {
       ->add_option("name", name, "The snapshot")
       ->required();
   std::string other;
-  CLI::App* diff_verb = add_verb("diff", "Compare the tensors of two snapshots", "diff checkpoints run1/step-100 run1/step-200",
-                                 [&](const Store& store, Style style) { diff(store, name, other, style); });
+  CLI::App* diff_verb =
+      add_verb("diff", "Compare the tensors of two snapshots",
+               "diff checkpoints run1/step-100 run1/step-200",
+               [&](const Store& store, Style style) { diff(store, name, other, style); });
   diff_verb->add_option("before", name, "One snapshot")->required();
   diff_verb->add_option("after", other, "The other")->required();
   bool per_snapshot = false;
   add_verb("stats", "Show how much the store holds and takes", "stats checkpoints --per-snapshot",
            [&](const Store& store, Style style) { stats(store, per_snapshot, style); })
-      ->add_flag("--per-snapshot", per_snapshot, "Also show what removing each snapshot would free");
+      ->add_flag("--per-snapshot", per_snapshot,
+                 "Also show what removing each snapshot would free");
 
   std::vector<std::string> names;
   PruneOptions rules;

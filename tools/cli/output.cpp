@@ -11,7 +11,9 @@
 
 namespace tensorcas::cli {
 
-std::string format_key(const KeyPath& key) { return key.empty() ? "(unnamed)" : escape(to_string(key)); }
+std::string format_key(const KeyPath& key) {
+  return key.empty() ? "(unnamed)" : escape(to_string(key));
+}
 
 std::string format_size(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
@@ -36,9 +38,12 @@ Hooks ProgressLine::hooks() {
     if (total == 0 || done == 0) return;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     const double rate = static_cast<double>(done) / elapsed.count();
-    const auto left = static_cast<std::uint64_t>(static_cast<double>(total - std::min(done, total)) / rate);
+    const auto left =
+        static_cast<std::uint64_t>(static_cast<double>(total - std::min(done, total)) / rate);
     shown_ = true;
-    fmt::print(stderr, "\r{} of {}, {}/s, {}:{:02} left\x1b[K", format_size(done), format_size(total), format_size(static_cast<std::uint64_t>(rate)), left / 60, left % 60);
+    fmt::print(stderr, "\r{} of {}, {}/s, {}:{:02} left\x1b[K", format_size(done),
+               format_size(total), format_size(static_cast<std::uint64_t>(rate)), left / 60,
+               left % 60);
   }};
 }
 
