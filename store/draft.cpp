@@ -10,9 +10,9 @@
 namespace tensorcas {
 namespace {
 
-const Repository& writable(const Repository& repository) {
-  repository.check_writable();
-  return repository;
+const Repository& writable(const Repository* repository) {
+  repository->check_writable();
+  return *repository;
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse re
     : repository_(std::move(repository)),
       hooks_(std::move(hooks)),
       progress_(hooks_),
-      objects_(writable(*repository_), reuse, std::move(marker)) {}
+      objects_(writable(repository_.get()), reuse, std::move(marker)) {}
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources) {
   const ChunkMap map(sources);

@@ -60,6 +60,8 @@ Look look_at(const File& file) {
       "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
     return Look::kSafetensors;
   }
+  // A shard of DCP only begins like an archive: it is many, end to end.
+  if (file.path().extension() == ".distcp" && head.starts_with("PK")) return Look::kPlain;
   if (head.starts_with("PK\x03\x04")) return Look::kZip;
   if (head.starts_with("\x93NUMPY")) return Look::kNpy;
   if (head.starts_with("version https://git-lfs")) return Look::kLfsPointer;

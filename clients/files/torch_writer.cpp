@@ -1,4 +1,5 @@
 // A snapshot as `torch.save` would have written it.
+#include <algorithm>
 #include <numeric>
 #include <set>
 
@@ -38,6 +39,7 @@ class TorchPickler {
   struct Place {
     const Region* region = nullptr;
     const Layout* layout = nullptr;
+    Ref value = nullptr;
   };
   struct Storage {
     Ref id;
@@ -48,11 +50,18 @@ class TorchPickler {
     const auto* persistent = as<pickle::PersistentId>(object);
     if (persistent == nullptr || own_.contains(object)) return object;
     const auto reference = reference_in(object, places_.size());
-    if (reference && reference->kind == "plain") return tensor(reference->entry, make_(false));
-    const std::vector<Ref>& id = elements_of(persistent->id, 3);
-    if (!reference) return make_.global(must_be<std::string>(id[1]), must_be<std::string>(id[2]));
+    if (!reference) {
+      const std::vector<Ref>& id = elements_of(persistent->id, 3);
+      return make_.global(must_be<std::string>(id[1]), must_be<std::string>(id[2]));
+    }
+    Ref& value = places_[reference->entry].value;
+    return value != nullptr ? value : value = rebuild(*reference, persistent->id);
+  }
 
-    const auto& [kind, entry] = *reference;
+  Ref rebuild(const Reference& reference, Ref persistent_id) {
+    const auto& [kind, entry] = reference;
+    if (kind == "plain") return tensor(entry, make_(false));
+    const std::vector<Ref>& id = elements_of(persistent_id, 3);
     if (kind == "array") return array(entry, id[2]);
     if (kind == "storage") return bare_storage(entry);
     if (kind == "parameter") {
@@ -95,7 +104,7 @@ class TorchPickler {
   }
 
   Ref bare_storage(std::size_t entry) {
-    const auto& [region, layout] = places_[entry];
+    const auto& [region, layout, value] = places_[entry];
     const auto [id, type] = storage(entry);
     if (layout->extent() != region->size ||
         layout->dtype != (type != nullptr ? type->dtype() : DType{})) {
@@ -105,12 +114,19 @@ class TorchPickler {
   }
 
   Ref array(std::size_t entry, Ref dtype) {
-    Values values(snapshot_.reader(), snapshot_.tensors({&entry, 1}).front());
+    StoredTensor stored = snapshot_.tensors({&entry, 1}).front();
+    const bool is_fortran =
+        stored.layout.is_dense() && std::ranges::is_sorted(stored.layout.strides);
+    if (is_fortran) {
+      std::ranges::reverse(stored.layout.shape);
+      std::ranges::reverse(stored.layout.strides);
+    }
+    Values values(snapshot_.reader(), stored);
     Bytes bytes(values.size());
     values.read(0, bytes);
     const Ref state =
         make_.tuple({make_(std::int64_t{1}), make_.sizes(places_[entry].layout->shape), dtype,
-                     make_(false), make_(std::move(bytes))});
+                     make_(is_fortran), make_(std::move(bytes))});
     return make_.call(
         make_.global("numpy._core.multiarray", "_reconstruct"),
         {make_.global("numpy", "ndarray"), make_.sizes({0}), make_(Bytes{std::byte{'b'}})}, state);
@@ -118,7 +134,7 @@ class TorchPickler {
 
   /// A storage takes the type of its first user.
   Storage storage(std::size_t entry) {
-    const auto& [region, layout] = places_[entry];
+    const auto& [region, layout, value] = places_[entry];
     if (const auto known = storages_.find(region); known != storages_.end()) return known->second;
     const DTypeNames* type = find_dtype(&DTypeNames::torch, layout->dtype.name);
     if (type != nullptr && (type->storage_class == nullptr || region->size % type->size != 0))

@@ -25,15 +25,21 @@ class Dumper {
  private:
   using enum Opcode;
 
-  Dumper& put(Ref object) {
+  Dumper& put(Ref original) {
+    if (as<None>(original) || as<bool>(original) || as<std::int64_t>(original))
+      return put_data(original);
+    const Ref object = memo_.contains(original) ? original : substitute_(original);
     if (const auto known = memo_.find(object); known != memo_.end()) {
       return op(kLongBinGet).number(known->second, 4);
     }
-    std::visit([&](const auto& data) { write(data); }, substitute_(object)->data);
-    if (as<None>(object) || as<bool>(object) || as<std::int64_t>(object)) return *this;
-    const std::size_t slot = memo_.size();
-    memo_.emplace(object, slot);
-    return op(kLongBinPut).number(slot, 4);
+    put_data(object);
+    memo_[original] = memo_[object] = slots_;
+    return op(kLongBinPut).number(slots_++, 4);
+  }
+
+  Dumper& put_data(Ref object) {
+    std::visit([&](const auto& data) { write(data); }, object->data);
+    return *this;
   }
 
   void write(None /*none*/) { op(kNone); }
@@ -130,6 +136,7 @@ class Dumper {
   int protocol_;
   const Substitute& substitute_;
   std::unordered_map<Ref, std::size_t> memo_;
+  std::size_t slots_ = 0;
   Bytes out_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace tensorcas::pickle {
 
-/// Returns what to write in an object's place, or the object. It is asked once about each.
+/// Returns what to write in an object's place, or the object. Equal results stay one object.
 using Substitute = std::function<Ref(Ref)>;
 
 /// Pickles objects as read() returns them, and keeps their sharing. Protocol 2 uses only the

@@ -28,6 +28,16 @@ def _scalar(dtype: np.dtype[Any], data: bytes) -> object:
     return _make_scalar(dtype, data)  # type: ignore[operator]
 
 
+def _from_buffer(
+    data: bytes, dtype: np.dtype[Any], shape: Any, order: Any, axes: Any = None
+) -> object:
+    require_plain(dtype)
+    flat = np.frombuffer(bytearray(memoryview(data)), dtype)
+    if axes is not None:
+        return flat.reshape(shape).transpose(axes)
+    return flat.reshape(shape, order=order)
+
+
 def _string_dtype(coerce: bool, *missing: object) -> object:
     options: dict[str, Any] = {"na_object": missing[0]} if missing else {}
     return np.dtypes.StringDType(coerce=coerce, **options)
@@ -38,6 +48,7 @@ GLOBALS: dict[str, object] = {
     "numpy.ndarray": _array_type,
     "numpy._core._internal._convert_to_stringdtype_kwargs": _string_dtype,
     **{f"numpy.{core}.multiarray._reconstruct": _empty_array for core in ("core", "_core")},
+    **{f"numpy.{core}.numeric._frombuffer": _from_buffer for core in ("core", "_core")},
     **{f"numpy.{core}.multiarray.scalar": _scalar for core in ("core", "_core")},
     **{
         f"numpy.{cls.__name__}": cls for cls in np.sctypeDict.values() if issubclass(cls, np.number)

@@ -114,6 +114,7 @@ void SaveQueue::run() {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a failure to allocate or lock is left.
 void finish_pending_saves() noexcept {
   std::vector<SaveQueue*> all;
   {

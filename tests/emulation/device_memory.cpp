@@ -1,7 +1,11 @@
 #include "tests/emulation/device_memory.h"
 
 #include <cuda_runtime.h>
+#ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, size)
+#endif
 #include <sys/mman.h>
 
 #include <algorithm>

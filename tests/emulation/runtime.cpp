@@ -58,8 +58,8 @@ thread_local int current_device = 0;
 template <class Body>
 cudaError_t call(const Body& body) {
   const std::lock_guard lock(state().mutex);
-  if (state().calls_until_failure > 0 && --state().calls_until_failure == 0) {
-    return cudaErrorMemoryAllocation;
+  if (state().calls_until_failure > 0) {
+    if (--state().calls_until_failure == 0) return cudaErrorMemoryAllocation;
   }
   return body();
 }

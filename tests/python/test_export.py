@@ -90,7 +90,7 @@ def test_export_overwrites_only_when_asked_and_honours_the_umask(store, folder, 
         with pytest.raises(tensorcas.IoError, match="exists"):
             store.export(name, tmp_path / target)
     with pytest.raises(tensorcas.IoError, match="not a folder"):
-        store.export("folder", tmp_path / "old/a.pt", overwrite=True)
+        store.export("folder", tmp_path / "in/notes", overwrite=True)
     for target in (tmp_path, folder, folder / "packs"):
         with pytest.raises(tensorcas.InvalidArgumentError, match="the store"):
             store.export("folder", target, overwrite=True)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import runpy
 import threading
 import zipfile
 from pathlib import Path
@@ -78,9 +79,8 @@ def round_trip(store, tmp_path):
 @pytest.mark.parametrize("options", [{}, LEGACY])
 def test_torch_files(store, round_trip, tmp_path, protocol, options):
     state = checkpoint()
-    if protocol == 5 or options:
-        del state["numpy" if protocol == 5 else "u16"]
-        state.pop("u16", None)
+    if options:
+        del state["u16"]  # PyTorch cannot load it from such a file.
     torch.save(state, tmp_path / "anything", pickle_protocol=protocol, **options)
     round_trip(tmp_path / "anything")
     sameness.assert_same(torch.load(tmp_path / "anything", weights_only=False), store.load("a"))
@@ -372,7 +372,7 @@ def test_damaged_files_are_refused_or_come_back(store, tmp_path):
 
 @pytest.mark.skipif(not SHARED.exists(), reason="other people's files are not at hand")
 def test_files_that_other_people_wrote(store, round_trip):
-    paths = [path for path in (SHARED / "public-files").glob("*/*")]
+    paths = list((SHARED / "public-files").glob("*/*"))
     assert paths
     for path in paths:
         round_trip(path)
@@ -380,3 +380,27 @@ def test_files_that_other_people_wrote(store, round_trip):
         if path.suffix == ".safetensors":
             expected = dict(sorted(expected.items()))
         sameness.assert_same(expected, store.load("a", "cpu"))
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the samples' generator is not at hand")
+@pytest.mark.filterwarnings("ignore")
+def test_samples_behave_as_their_sidecars_say(store, round_trip, tmp_path):
+    samples = runpy.run_path(SHARED / "conformance/make_files.py")
+    samples["generate"](tmp_path / "samples")
+    only_exported = []
+    for file in sorted((tmp_path / "samples/expected").iterdir()):
+        sidecar = json.loads(file.read_text())
+        path = tmp_path / "samples" / sidecar["path"]
+        if sidecar["expect"] == "refuse":
+            with pytest.raises(tensorcas.Error):
+                store.import_path(path, file.stem)
+            assert file.stem not in store
+            continue
+        round_trip(path, file.stem)
+        try:
+            loaded = store.load(file.stem, "cpu")
+        except (tensorcas.FormatError, tensorcas.UnsafeError):
+            only_exported.append(file.stem)
+        else:
+            assert samples["compare"](sidecar, loaded) is None, file.stem
+    assert set(only_exported) <= {"dcp", "torchscript", "zip_whole_module"}

@@ -22,10 +22,20 @@ class Interrupt(transformers.TrainerCallback):
 
 def train(folder, lora, callbacks=(), resume=None, **options):
     transformers.set_seed(0)
-    config = transformers.GPT2Config(64, 16, 32, 1, 2, bos_token_id=0, eos_token_id=0)
+    config = transformers.GPT2Config(
+        vocab_size=64,
+        n_positions=16,
+        n_embd=32,
+        n_layer=1,
+        n_head=2,
+        bos_token_id=0,
+        eos_token_id=0,
+    )
     model = transformers.GPT2LMHeadModel(config)
     if lora:
-        model = peft.get_peft_model(model, peft.LoraConfig("CAUSAL_LM", fan_in_fan_out=True))
+        model = peft.get_peft_model(
+            model, peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
+        )
     data = [{"input_ids": row, "labels": row} for row in torch.randint(64, (24, 16))]
     arguments = transformers.TrainingArguments(
         str(folder),

@@ -23,7 +23,7 @@ Json to_json(const NameRecord& record) {
 }
 
 Json to_json(const Entry& entry, const Layout& layout) {
-  return {{"key", cli::to_json(entry.key)},
+  return {{"key", key_to_json(entry.key)},
           {"dtype", layout.dtype.name},
           {"shape", layout.shape},
           {"strides", layout.strides},

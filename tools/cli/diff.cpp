@@ -10,7 +10,7 @@ namespace {
 
 Json keys_to_json(const std::vector<KeyPath>& keys) {
   Json all = Json::array();
-  for (const KeyPath& key : keys) all.push_back(to_json(key));
+  for (const KeyPath& key : keys) all.push_back(key_to_json(key));
   return all;
 }
 
@@ -18,8 +18,9 @@ Json change_to_json(const ChangedTensor& change) {
   const auto side = [](const Layout& layout) {
     return Json{{"dtype", layout.dtype.name}, {"shape", layout.shape}};
   };
-  Json json = {
-      {"key", to_json(change.key)}, {"before", side(change.before)}, {"after", side(change.after)}};
+  Json json = {{"key", key_to_json(change.key)},
+               {"before", side(change.before)},
+               {"after", side(change.after)}};
   if (!change.compared) return json;
   json["elements"] = change.elements;
   json["changed_elements"] = change.changed_elements;

@@ -17,7 +17,7 @@ inline std::string dump(const Json& value, int indent) {
 
 inline void print(const Json& value) { fmt::print("{}\n", dump(value, 2)); }
 
-inline Json to_json(const KeyPath& key) {
+inline Json key_to_json(const KeyPath& key) {
   Json parts = Json::array();
   for (const auto& part : key) std::visit([&](const auto& each) { parts.push_back(each); }, part);
   return parts;

@@ -20,7 +20,7 @@ std::string format_size(std::uint64_t bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  for (; bytes >> (10 * unit) >= 1024 * 1024; ++unit) value /= 1024;
   return fmt::format("{:.1f} {}", value, kUnits.at(unit));
 }
 
