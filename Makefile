@@ -44,7 +44,7 @@ format: setup
 
 bench: build
 	@tools/setup restic borgbackup zstd
-	.venv/bin/uv pip install --quiet --python $(PYTHON) zipnn
+	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn
 	$(PYTHON) bench/run.py
 
 gpu-bundle: setup

@@ -24,7 +24,9 @@ add_library(
 target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::json deps::zlib)
 set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
 # The core moves the bytes, and this is quicker to build.
-target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)
+if(NOT TENSORCAS_SANITIZE)
+  target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
 target_link_libraries(tensorcas_static PUBLIC tensorcas_clients tensorcas_pickle)
 target_link_libraries(tensorcas_core PRIVATE tensorcas_clients tensorcas_pickle)
 

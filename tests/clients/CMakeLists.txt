@@ -1,8 +1,12 @@
 add_compile_options(-O0)
 
-add_library(pickle_tests OBJECT pickle_test.cpp)
-target_link_libraries(pickle_tests PRIVATE tensorcas_settings deps::gtest)
-target_link_libraries(emulated_tests PRIVATE pickle_tests tensorcas_pickle)
+# These clients have next to no threads of their own.
+if(NOT TENSORCAS_SANITIZE STREQUAL thread)
+  add_library(client_tests OBJECT files_test.cpp pickle_test.cpp)
+  set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(client_tests PRIVATE tensorcas_settings deps::gtest)
+  target_link_libraries(emulated_tests PRIVATE client_tests tensorcas_clients tensorcas_pickle)
+endif()
 
 if(NOT TENSORCAS_TORCH)
   return()
