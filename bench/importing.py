@@ -53,6 +53,8 @@ def with_zstd(source: Path, target: Path) -> float:
 
 def zipnn_size(source: Path) -> int | None:
     """Of the tensors' bytes alone, which flatters it a little."""
+    if not hasattr(torch.jit, "script"):  # ZipNN's lossy helpers are decorated with it.
+        torch.jit.script = lambda function: function
     try:
         from zipnn import ZipNN
     except ImportError:

@@ -18,6 +18,8 @@ namespace {
 struct StorageId {
   explicit StorageId(Ref object) {
     const auto& fields = elements_of(must_be<pickle::PersistentId>(object).id, 5);
+    if (must_be<std::string>(fields[0]) != "storage")
+      throw FormatError("its pickle holds an unknown persistent id");
     const std::string& name = must_be<pickle::Global>(fields[1]).name;
     const DTypeNames* names = find_dtype(&DTypeNames::storage_class, name);
     if (names == nullptr && name != "UntypedStorage") {
@@ -100,9 +102,6 @@ class Translator {
     if (is_id_of(object, "module"))
       return modernised(elements_of(must_be<pickle::PersistentId>(object).id)[1]);
     if (as<pickle::PersistentId>(object) == nullptr) return modernised(object);
-    if (!is_id_of(object, "storage"))
-      throw FormatError("its pickle holds an unknown persistent id");
-
     const StorageId id(object);
     const DType& dtype = id.storage.dtype;
     Layout layout = Layout::contiguous(dtype, {static_cast<std::int64_t>(id.size / dtype.size)});

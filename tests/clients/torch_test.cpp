@@ -184,7 +184,7 @@ TEST_F(Libtorch, StructuresThatAreDamagedAreRefusedByName) {
   };
   EXPECT_ERROR(load("\x80\x04K\x01Q."), CorruptError, "'a' is damaged: it refers to a tensor");
   EXPECT_ERROR(load("\x80\x04]"), CorruptError, "structure of 'a': a pickle is malformed");
-  EXPECT_ERROR(load("{}"), FormatError, "structure of 'a': the data is not a pickle");
+  EXPECT_ERROR(load("{}"), FormatError, "structure of 'a': a pickle uses opcode 123");
   EXPECT_ERROR(load("\x80\x04"
                     "cos\nabort\n)R."),
                FormatError, "needs 'os.abort'");
