@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "clients/pickle/opcodes.h"
+#include "clients/pickle/writer.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -61,7 +61,7 @@ class Dumper {
   /// Python 2 wrote binary data as text.
   void write(const std::string& text) {
     const ByteSpan bytes = std::as_bytes(std::span(text));
-    if (!is_utf8(text) && protocol_ > 2) return write(Bytes(bytes.begin(), bytes.end()));
+    if (!is_decodable(text) && protocol_ > 2) return write(Bytes(bytes.begin(), bytes.end()));
     op(kBinUnicode).sized(bytes, 4);
   }
   void write(const Bytes& bytes) {

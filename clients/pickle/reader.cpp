@@ -87,8 +87,8 @@ class Machine {
       case kBinUnicode8:     return push(to_text(sized(8)));
       case kShortBinBytes:   return push(to_bytes(sized(1)));
       case kBinBytes:        return push(to_bytes(sized(4)));
-      case kBinBytes8:
-      case kByteArray8:      return push(to_bytes(sized(8)));
+      case kBinBytes8:       return push(to_bytes(sized(8)));
+      case kByteArray8:      return push_bytearray(sized(8));
 
       case kEmptyTuple:      return push(Tuple{});
       case kTuple1:          return push(Tuple{pop(1)});
@@ -200,6 +200,12 @@ class Machine {
     const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
     if (error != std::errc() || end != text.end()) refuse("a decimal integer past 64 bits");
     push(value);
+  }
+
+  /// As the protocols before 5 write it.
+  void push_bytearray(ByteSpan bytes) {
+    const Ref arguments = document_.add(Tuple{{document_.add(to_bytes(bytes))}});
+    push(Call{document_.add(Global{"builtins", "bytearray"}), false, arguments});
   }
 
   void push_dict(const std::vector<Ref>& keys_and_values) {

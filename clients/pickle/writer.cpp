@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::uint64_t kProtocol = 4;
 
-/// By the rules of Python's unpickler, which lets surrogates pass.
+}  // namespace
+
 bool is_decodable(std::string_view text) {
   constexpr char32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
   for (std::size_t i = 0; i < text.size();) {
@@ -28,8 +29,6 @@ bool is_decodable(std::string_view text) {
   }
   return true;
 }
-
-}  // namespace
 
 Writer::Writer() { put(Opcode::kProto).put(kProtocol, 1); }
 

@@ -8,6 +8,9 @@
 
 namespace tensorcas::pickle {
 
+/// Whether it is UTF-8 by the rules of Python's unpickler, which lets surrogates pass.
+bool is_decodable(std::string_view text);
+
 /// Writes one object as a pickle of protocol 4. A container is begin(), its contents, and the end
 /// that names its type. The contents of a dict are its keys and values in turn.
 class Writer {

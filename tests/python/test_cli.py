@@ -1,4 +1,7 @@
 import json
+import os
+import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -84,3 +87,11 @@ def test_prune_needs_a_sensible_rule(store, folder):
     for rules in ([], ["--keep-last=0"], ["--keep-last=-1"], ["--keep-last=1", "--highest"]):
         run("prune", folder, "", *rules, status=2)
     assert len(store.names()) == 2
+
+
+def test_a_terminal_sees_the_rate_and_the_time_left(folder, tmp_path):
+    torch.save(torch.randn(1_000_000), tmp_path / "a.pt")
+    ours, theirs = pty.openpty()
+    with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as terminal:
+        subprocess.run([PROGRAM, "import", folder, tmp_path / "a.pt"], stderr=terminal, check=True)
+        assert re.search(rb"of 3\.8 MiB, .*B/s, \d+:\d\d left", screen.read(4096))

@@ -30,7 +30,7 @@ def test_pt_loads_as_what_was_saved(store, tmp_path):
 
 def test_pt_passes_the_default_checks_of_torch_load(store, tmp_path):
     state = checkpoint()
-    del state["numpy"], state["args"]
+    del state["numpy"], state["args"], state["odd"]
     store.save("a", state)
     store.export("a", tmp_path / "a.pt")
     for options in ({}, {"mmap": True}):
@@ -50,6 +50,17 @@ def test_safetensors_resolves_views_and_ties(store, tmp_path):
         assert len(file.keys()) == len(flat)
         for key, tensor in flat.items():
             assert torch.equal(file.get_tensor(f"model.{key}"), tensor), key
+
+
+def test_transformers_loads_a_model_with_tied_weights(store, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=64, n_embd=8, n_layer=1, n_head=2)
+    model = transformers.GPT2LMHeadModel(config)
+    store.save("a", model.state_dict())
+    config.save_pretrained(tmp_path / "model")
+    store.export("a", tmp_path / "model/model.safetensors")
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model").state_dict()
+    assert all(torch.equal(loaded[key], tensor) for key, tensor in model.state_dict().items())
 
 
 def test_an_import_converts_both_ways(store, tmp_path):

@@ -44,6 +44,7 @@ def checkpoint():
         "grad": torch.ones(2, requires_grad=True),
         "u16": torch.tensor([1, 65535], dtype=torch.uint16),
         "plain": (1, -(2**40), 2.5, None, True, "é", b"\x00\xff", torch.Size([2]), {7}),
+        "odd": (bytearray(b"ab"), "\udc80"),
         "numpy": [np.float64(0.9), np.arange(5)],
         "args": argparse.Namespace(lr=0.1),
     }
@@ -124,6 +125,14 @@ def test_a_file_larger_than_a_window(round_trip, tmp_path):
         [torch.zeros(9_000_001), *torch.arange(300).split(1), torch.ones(99)], tmp_path / "a"
     )
     round_trip(tmp_path / "a")
+
+
+@pytest.mark.parametrize("options", [{}, LEGACY])
+def test_a_whole_module_loads_once_it_is_trusted(store, round_trip, tmp_path, options):
+    net = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Tanh())
+    torch.save(net, tmp_path / "a.pt", **options)
+    round_trip(tmp_path / "a.pt")
+    assert torch.equal(store.load("a", weights_only=False)(torch.ones(3)), net(torch.ones(3)))
 
 
 class Trap:
