@@ -98,7 +98,7 @@ TEST(Pickles, OfPlainDataReadAsPythonWroteThem) {
             "{'none': None, 'flags': [True, False], "
             "'ints': [0, 255, 256, 65536, -1, 2147483648, -9223372036854775808], 'big': int<9>, "
             "'x': 0.500000, 'text': 'é', 'tuples': [(), (1), (1, 2), (1, 2, 3), (1, 2, 3, 4)]}");
-  EXPECT_EQ(show(kProtocol5), "[<2>, <1>, {1}, {2}]");
+  EXPECT_EQ(show(kProtocol5), "[<2>, builtins.bytearray(<1>), {1}, {2}]");
 }
 
 TEST(Pickles, RecordCallsAndMakeNone) {
