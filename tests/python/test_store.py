@@ -154,6 +154,7 @@ def test_other_threads_run_and_ctrl_c_cancels(store, in_new_process):
     # The second thread can only see the pack, and send the signal, if the GIL is free.
     output = in_new_process("""
         import os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         def interrupt():
             while not os.path.exists(sys.argv[1] + "/packs"):
                 time.sleep(0.001)
