@@ -8,6 +8,12 @@ target_compile_definitions(
 # Highway includes each file once for each target.
 set_target_properties(tensorcas_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 target_compile_options(tensorcas_cpu_kernels PRIVATE ${TENSORCAS_KERNEL_OPTIONS})
+if(TENSORCAS_SANITIZE MATCHES address)
+  # Checking every vector of the unrolled rounds takes minutes to compile. Its reads stay checked.
+  set_source_files_properties(
+    cpu/blake3_simd.cpp PROPERTIES COMPILE_OPTIONS
+                                   "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")
+endif()
 set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 set(sources cuda/blake3.cu cuda/check.cpp cuda/chunk_lists.cu cuda/copy.cu)
