@@ -1,6 +1,7 @@
 add_library(
   tensorcas_store OBJECT
   address.cpp
+  advice.cpp
   async/available_memory.cpp
   async/budget.cpp
   async/capture.cpp
@@ -8,6 +9,11 @@ add_library(
   async/stager.cpp
   block_pool.cpp
   catalog.cpp
+  check/checker.cpp
+  check/inspection.cpp
+  check/lost_records.cpp
+  check/repair.cpp
+  check/salvage.cpp
   checksum.cpp
   chunk_map.cpp
   chunk_writer.cpp
@@ -22,7 +28,6 @@ add_library(
   gc/exclusive.cpp
   gc/families.cpp
   gc/gc.cpp
-  gc/ledger.cpp
   gc/leftovers.cpp
   gc/repacking.cpp
   gc/selection.cpp
@@ -32,8 +37,10 @@ add_library(
   index/index.cpp
   index/index_file.cpp
   index/index_home.cpp
+  index/names.cpp
   index/table.cpp
   layouts.cpp
+  ledger.cpp
   load.cpp
   local_backend.cpp
   log.cpp
@@ -55,6 +62,7 @@ add_library(
   save.cpp
   snapshot.cpp
   snapshot_writer.cpp
+  soundness.cpp
   store.cpp
   tensor.cpp
   text.cpp
@@ -62,7 +70,7 @@ add_library(
   wire.cpp)
 # Parsing the standard library once for several files builds in a third of the time. Names in
 # anonymous namespaces must therefore differ between files.
-set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 16)
+set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
 target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
                                              deps::xxhash deps::zstd)
 

@@ -31,7 +31,7 @@ Catalog::Catalog(const Repository& repository)
       file_(std::make_unique<IndexFile>(folder_)) {}
 
 NameRecord Catalog::resolve(const Name& name) {
-  if (auto record = query([&](Index& index) { return index.find(name); })) return *record;
+  if (auto record = query([&](Index& index) { return index.names().find(name); })) return *record;
 
   std::vector<std::string> known;
   for (NameRecord& record : names(name.space)) known.push_back(std::move(record.name.text));
@@ -44,14 +44,7 @@ NameRecord Catalog::resolve(const Name& name) {
 }
 
 std::vector<NameRecord> Catalog::names(const std::string& space, const std::string& prefix) {
-  return query([&](Index& index) {
-    std::vector<NameRecord> records;
-    index.for_each_name(space, [&](NameRecord record) {
-      if (record.name.text.starts_with(prefix)) records.push_back(std::move(record));
-      return true;
-    });
-    return records;
-  });
+  return query([&](Index& index) { return index.names().starting_with({space, prefix}); });
 }
 
 std::uint64_t Catalog::position() {
@@ -120,7 +113,7 @@ std::uint64_t Catalog::catch_up() {
     if (records.empty()) return head.record;
     file_->write([&](Table& table) {
       Index index(table);
-      index.apply(records);
+      index.apply(records, known_last);
       head = index.head();
     });
   }

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "store/log.h"
+#include "store/meta.h"
 #include "store/reserve.h"
 #include "store/text.h"
 #include "store/wire.h"
@@ -40,15 +42,20 @@ Json parse(const std::string& text) {
   return too_deep ? Json() : value;
 }
 
-void check_config(FileReader& file, const std::string& where) {
+Bytes config_bytes() {
+  return WireWriter().raw(as_bytes(current_config().dump() + "\n")).take();
+}
+
+/// What is wrong with the file, if anything. Throws FormatError for a newer version.
+std::optional<std::string> config_problem(FileReader& file, const std::string& where) {
   std::string text(std::min<std::uint64_t>(file.size(), kMaxJsonSize), '\0');
   text.resize(file.read(0, std::as_writable_bytes(std::span(text))));
   Json config = parse(text);
   if (!config.is_object() || config["format"] != "tensorcas") {
-    throw FormatError(fmt::format(
+    return fmt::format(
         "{} is not a tensorcas store: its file 'config' is another program's, or is damaged; "
         "choose a new or empty folder, or restore that file",
-        where));
+        where);
   }
   if (config["version"].is_number_integer() && config["version"] > kFormatVersion) {
     throw FormatError(
@@ -58,9 +65,19 @@ void check_config(FileReader& file, const std::string& where) {
   const Json expected = current_config();
   for (const auto& [key, value] : expected.items()) {
     if (config[key] != value) {
-      throw FormatError(fmt::format("{} has {} {} in its file 'config', not {}; restore that file",
-                                    where, key, quote(config[key].dump()), value.dump()));
+      return fmt::format("{} has {} {} in its file 'config', not {}; restore that file", where, key,
+                         quote(config[key].dump()), value.dump());
     }
+  }
+  return std::nullopt;
+}
+
+/// A record that this version can read shows that the folder is a store, and of which format.
+bool has_log(Backend& backend) {
+  try {
+    return read_record(backend, 1).has_value();
+  } catch (const CorruptError&) {
+    return false;
   }
 }
 
@@ -79,20 +96,31 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
 
 void open_or_create(Backend& backend, bool create) {
   const std::string where = quote(backend.location());
-  if (const auto file = backend.open(kConfigFile)) return check_config(*file, where);
-
-  const std::vector<std::string> names = contents(backend, where);
-  if (names.empty()) {
-    if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
-    backend.put_if_absent(kConfigFile, as_bytes(current_config().dump() + "\n"));
-    restore_reserve(backend);
+  auto file = backend.open(kConfigFile);
+  std::vector<std::string> names;
+  if (!file) {
+    names = contents(backend, where);
+    if (names.empty()) {
+      if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
+      backend.put_if_absent(kConfigFile, config_bytes());
+      restore_reserve(backend);
+    }
+    file = backend.open(kConfigFile);  // Another process may have made it since the first look.
   }
-  // Another process may have created the store since the first look.
-  if (const auto file = backend.open(kConfigFile)) return check_config(*file, where);
-  throw FormatError(fmt::format(
-      "{} is not a tensorcas store: it holds {} but no file 'config'; choose a new or empty folder",
-      where, names.empty() ? "something" : quote(*std::min_element(names.begin(), names.end()))));
+  const std::optional<std::string> problem =
+      file ? config_problem(*file, where)
+           : fmt::format("{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
+                         "new or empty folder",
+                         where, names.empty() ? "something" : quote(std::ranges::min(names)));
+  if (problem && !has_log(backend)) throw FormatError(*problem);
 }
+
+bool config_needs_repair(Backend& backend) {
+  const auto file = backend.open(kConfigFile);
+  return !file || config_problem(*file, quote(backend.location()));
+}
+
+void rewrite_config(Backend& backend) { backend.put(kConfigFile, config_bytes()); }
 
 bool is_valid_meta(const std::string& meta) {
   return meta.size() <= kMaxJsonSize && parse(meta).is_object();

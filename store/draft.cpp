@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "store/config.h"
+#include "store/meta.h"
 #include "store/node_format.h"
 #include "store/node_kinds.h"
 #include "store/text.h"
@@ -44,6 +44,7 @@ std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources,
 
 std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
   constexpr std::size_t kNodesPerTask = 1024;
+  check_node_sizes(nodes);
   std::vector<Address> results(nodes.size());
   kernels::parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
                            [&](kernels::Range range, int worker) {

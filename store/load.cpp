@@ -84,7 +84,11 @@ std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
 
 std::vector<LoadedTensor> Store::load(const std::string& name, const LoadOptions& options) const {
   Snapshot snapshot = open(name, options.hooks);
-  const std::vector<std::size_t> selected = select(snapshot, options.keys);
+  std::vector<std::size_t> selected = select(snapshot, options.keys);
+  if (options.skip_damaged) {
+    const std::vector<std::size_t> sound = snapshot.sound_entries();
+    std::erase_if(selected, [&](std::size_t i) { return !std::ranges::binary_search(sound, i); });
+  }
   std::vector<LoadedTensor> loaded(selected.size());
   std::vector<StorageRead> reads;
   for (Region& region : snapshot.plan(selected)) {

@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <mutex>
+#include <set>
 
 #include "store/posix.h"
 #include "store/text.h"
@@ -29,25 +31,65 @@ void make_folder(const fs::path& folder) {
   int result = mkdir(folder.c_str(), 0777);
   if (result != 0 && errno == ENOENT && folder.has_relative_path()) {
     make_folder(folder.parent_path());
+    sync_folder(folder.parent_path().parent_path());
     result = mkdir(folder.c_str(), 0777);
   }
   if (result != 0 && errno != EEXIST) throw_errno("create the folder", folder);
-  sync_folder(folder.parent_path());
+}
+
+/// Whoever may write to a store's folder may use all that it holds, whatever its makers' umasks.
+void share_like(const fs::path& root, int fd) {
+  struct stat store {};
+  struct stat file {};
+  if (stat(root.c_str(), &store) != 0 || (store.st_mode & (S_IWGRP | S_IWOTH)) == 0 ||
+      fstat(fd, &file) != 0) {
+    return;
+  }
+  const mode_t rights = S_ISDIR(file.st_mode) ? S_IRWXO : S_IROTH;
+  mode_t mode = file.st_mode | ((store.st_mode & S_IWOTH) != 0 ? rights : 0);
+  if ((store.st_mode & S_IWGRP) != 0 &&
+      (file.st_gid == store.st_gid || fchown(fd, -1, store.st_gid) == 0)) {
+    mode |= rights << 3;
+  }
+  if (mode != file.st_mode) fchmod(fd, mode & ALLPERMS);
+}
+
+/// A store from a stranger could otherwise have files written or deleted elsewhere.
+void refuse_link(const fs::path& folder) {
+  std::error_code error;
+  if (!fs::is_symlink(folder, error)) return;
+  throw IoError(ELOOP, quote(folder.native()) +
+                           " is a link, which a store never writes through; put the folder itself "
+                           "there, or mount it there");
+}
+
+fs::path unpublished_name(const fs::path& path) {
+  return path.parent_path() /
+         (std::string(kUnpublished) + to_hex(random_id()) + "-" + path.filename().string());
+}
+
+/// Nobody sees the folder before it has its permissions.
+void make_subfolder(const fs::path& folder) {
+  const fs::path draft = unpublished_name(folder);
+  if (mkdir(draft.c_str(), 0777) != 0) throw_errno("create the folder", folder);
+  share_like(folder.parent_path(), FileDescriptor(draft.c_str(), O_RDONLY | O_NOFOLLOW).get());
+  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0) return;
+  rmdir(draft.c_str());
+  if (mkdir(folder.c_str(), 0777) == 0) {  // The file system has no such rename.
+    share_like(folder.parent_path(), FileDescriptor(folder.c_str(), O_RDONLY | O_NOFOLLOW).get());
+  } else if (errno != EEXIST) {
+    throw_errno("create the folder", folder);
+  }
 }
 
 class LocalWriter final : public FileWriter {
  public:
-  explicit LocalWriter(fs::path path)
-      : path_(std::move(path)),
-        temporary_(path_.parent_path() / (std::string(kUnpublished) + to_hex(random_id()) + "-" +
-                                          path_.filename().string())) {
-    constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL;
-    fd_ = FileDescriptor(temporary_.c_str(), kFlags, 0666);
-    if (!fd_ && errno == ENOENT) {
-      make_folder(path_.parent_path());
-      fd_ = FileDescriptor(temporary_.c_str(), kFlags, 0666);
-    }
+  LocalWriter(const fs::path& root, const std::string& name)
+      : path_(root / name),
+        temporary_(unpublished_name(path_)),
+        fd_(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666) {
     if (!fd_) throw_errno("create a file in", path_.parent_path());
+    share_like(root, fd_.get());
   }
 
   ~LocalWriter() override { unlink(temporary_.c_str()); }
@@ -76,8 +118,12 @@ class LocalWriter final : public FileWriter {
 
   void publish() override {
     sync();
-    if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
+    publish_unsynced();
     sync_folder(path_.parent_path());
+  }
+
+  void publish_unsynced() {
+    if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
   }
 
   bool publish_if_absent() {
@@ -87,7 +133,10 @@ class LocalWriter final : public FileWriter {
       // No hard links here, as on exFAT.
       result = renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
     }
-    if (result != 0 && errno == EEXIST) return false;
+    // gc removes the unfinished form of a file that exists.
+    if (result != 0 && (errno == EEXIST || (errno == ENOENT && access(path_.c_str(), F_OK) == 0))) {
+      return false;
+    }
     if (result != 0) throw_errno("atomically create", path_);
     unlink(temporary_.c_str());
     sync_folder(path_.parent_path());
@@ -155,13 +204,19 @@ class LocalBackend final : public Backend {
   std::string location() const override { return root_; }
 
   std::unique_ptr<FileWriter> create(const std::string& name) override {
-    return std::make_unique<LocalWriter>(root_ / name);
+    return writer(name);
   }
 
   bool put_if_absent(const std::string& name, ByteSpan bytes) override {
-    LocalWriter writer(root_ / name);
-    writer.append(bytes);
-    return writer.publish_if_absent();
+    const auto file = writer(name);
+    file->append(bytes);
+    return file->publish_if_absent();
+  }
+
+  void put_unsynced(const std::string& name, ByteSpan bytes) override {
+    const auto file = writer(name);
+    file->append(bytes);
+    file->publish_unsynced();
   }
 
   std::unique_ptr<FileReader> open(const std::string& name) override {
@@ -198,10 +253,33 @@ class LocalBackend final : public Backend {
 
   void remove(const std::string& name) override {
     const fs::path path = root_ / name;
+    refuse_link(path.parent_path());
     if (unlink(path.c_str()) != 0 && errno != ENOENT) throw_errno("remove", path);
   }
 
  private:
+  struct DurableFolders {
+    std::mutex mutex;
+    std::set<fs::path> paths;
+  };
+
+  std::unique_ptr<LocalWriter> writer(const std::string& name) {
+    prepare((root_ / name).parent_path());
+    return std::make_unique<LocalWriter>(root_, name);
+  }
+
+  /// Syncs the folder's own entry even if it exists, since its maker may have died before that.
+  void prepare(const fs::path& folder) {
+    refuse_link(folder);
+    const bool exists = access(folder.c_str(), F_OK) == 0;
+    DurableFolders& durable = durable_.get();
+    const std::lock_guard lock(durable.mutex);
+    if (exists && durable.paths.contains(folder)) return;
+    if (!exists) folder == root_ ? make_folder(folder) : make_subfolder(folder);
+    sync_folder(folder.parent_path());
+    durable.paths.insert(folder);
+  }
+
   std::vector<std::string> entries(const std::string& folder, bool published) const {
     const auto delay = delay_fork();
     std::vector<std::string> names;
@@ -217,6 +295,7 @@ class LocalBackend final : public Backend {
   }
 
   fs::path root_;
+  PerProcess<DurableFolders> durable_;
 };
 
 }  // namespace

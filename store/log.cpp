@@ -7,7 +7,8 @@
 #include <charconv>
 
 #include "store/checksum.h"
-#include "store/config.h"
+#include "store/advice.h"
+#include "store/meta.h"
 #include "store/text.h"
 
 namespace tensorcas {
@@ -24,7 +25,10 @@ enum class Tag : std::uint8_t {
   kSetName = 2,
   kRemoveName = 3,
   kRetirePack = 4,
-  kDropPack = 5
+  kDropPack = 5,
+  kSuspectPack = 6,
+  kWriteOff = 7,
+  kRecordsLost = 8
 };
 
 bool is_valid(const std::string& text, std::size_t longest) {
@@ -66,6 +70,18 @@ Tag put_body(WireWriter& out, const DropPack& change) {
   return Tag::kDropPack;
 }
 
+Tag put_body(WireWriter& out, const SuspectPack& change) {
+  out.put(change.pack);
+  return Tag::kSuspectPack;
+}
+
+Tag put_body(WireWriter& out, const WriteOff& change) {
+  out.put(change.address);
+  return Tag::kWriteOff;
+}
+
+Tag put_body(WireWriter& /*out*/, const RecordsLost& /*change*/) { return Tag::kRecordsLost; }
+
 Change get_body(Tag tag, WireReader& in) {
   switch (tag) {
     case Tag::kAddPack:
@@ -81,11 +97,32 @@ Change get_body(Tag tag, WireReader& in) {
       return RetirePack{in.get<PackRef>()};
     case Tag::kDropPack:
       return DropPack{in.get<PackRef>()};
+    case Tag::kSuspectPack:
+      return SuspectPack{in.get<PackId>()};
+    case Tag::kWriteOff:
+      return WriteOff{in.get<Address>()};
+    case Tag::kRecordsLost:
+      return RecordsLost{};
   }
   refuse_newer(fmt::format("a log entry of type {}", static_cast<int>(tag)));
 }
 
-LogRecord parse_record(ByteSpan bytes, std::uint64_t number, const char* what) {
+std::optional<LogRecord> read_copy(Backend& backend, std::uint64_t number, const char* folder) {
+  const auto bytes = read_log_file(backend, log_file(number, folder));
+  return bytes ? std::optional(parse_record(*bytes, number)) : std::nullopt;
+}
+
+[[noreturn]] void refuse_lost_record(const Backend& backend, const std::string& problem) {
+  throw CorruptError(fmt::format(
+      "in the store {}, {}, and it has no sound spare; restore it from a backup, or run {}",
+      quote(backend.location()), problem, command_for("repair", backend)));
+}
+
+}  // namespace
+
+LogRecord parse_record(ByteSpan bytes, std::uint64_t number) {
+  const std::string name = log_file(number);
+  const char* what = name.c_str();
   WireReader file(bytes, what);
   const ByteSpan covered = file.raw(bytes.size() - std::min(bytes.size(), sizeof(std::uint64_t)));
   LogRecord record{number, file.get<std::uint64_t>()};
@@ -94,6 +131,7 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number, const char* what) {
   WireReader in(covered, what);
   in.expect(as_text(in.raw(kLogMagic.size())) == kLogMagic, "it is not a log record");
   in.expect(in.get<std::uint64_t>() == number, "it is the record of another number");
+  in.raw(/*the nonce*/ sizeof(std::uint64_t));
   while (!in.at_end()) {
     const auto tag = in.get<Tag>();
     WireReader body(in.sized(), what);
@@ -102,8 +140,6 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number, const char* what) {
   }
   return record;
 }
-
-}  // namespace
 
 std::optional<PackStatus> PackStatus::after(const Change& change, std::uint64_t record) {
   if (const auto* add = std::get_if<AddPack>(&change)) return {{add->pack, State::kLive, record}};
@@ -116,13 +152,20 @@ std::optional<PackStatus> PackStatus::after(const Change& change, std::uint64_t 
   return std::nullopt;
 }
 
-std::string log_file(std::uint64_t number) {
-  return fmt::format("log/{:0{}}", number, kNumberDigits);
+std::string log_file(std::uint64_t number, const char* folder) {
+  return fmt::format("{}/{:0{}}", folder, number, kNumberDigits);
 }
 
-bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
+std::optional<std::uint64_t> record_number(std::string_view name) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(name.begin(), name.end(), number);
+  const bool is_number = name.size() == kNumberDigits && end == name.end() && error == std::errc();
+  return is_number ? std::optional(number) : std::nullopt;
+}
+
+Bytes encode_record(std::uint64_t number, std::uint64_t nonce, std::span<const Change> changes) {
   WireWriter out;
-  out.raw(as_bytes(kLogMagic)).put(number);
+  out.raw(as_bytes(kLogMagic)).put(number).put(nonce);
   for (const Change& change : changes) {
     WireWriter body;
     const Tag tag = std::visit([&](const auto& each) { return put_body(body, each); }, change);
@@ -133,32 +176,59 @@ bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> 
     throw LimitError(fmt::format(
         "{} changes are too many for one commit; make several smaller ones", changes.size()));
   }
-  return backend.put_if_absent(log_file(number), out.bytes());
+  return out.take();
 }
 
-std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
-  const std::string name = log_file(number);
+std::optional<Bytes> read_log_file(Backend& backend, const std::string& name) {
   const auto file = backend.open(name);
   if (!file) return std::nullopt;
   Bytes bytes(std::min<std::uint64_t>(file->size(), kMaxRecordSize));
   bytes.resize(file->read(0, bytes));
+  return bytes;
+}
+
+bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
+  const Bytes bytes = encode_record(number, random_word(), changes);
+  const std::string spare = log_file(number, kSpareLogFolder);
+  if (backend.open(spare) || !backend.put_if_absent(log_file(number), bytes)) return false;
   try {
-    return parse_record(bytes, number, name.c_str());
-  } catch (const CorruptError& error) {
-    throw CorruptError(fmt::format("in the store {}, {}; restore that file from a backup",
-                                   quote(backend.location()), error.what()));
+    backend.put_unsynced(spare, bytes);
+  } catch (const IoError&) {
+    // The commit stands. repair makes the spares that are missing.
   }
+  return true;
+}
+
+std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
+  const auto spare = [&]() -> std::optional<LogRecord> {
+    try {
+      return read_copy(backend, number, kSpareLogFolder);
+    } catch (const CorruptError&) {
+      return std::nullopt;
+    }
+  };
+  try {
+    if (auto record = read_copy(backend, number, kLogFolder)) return record;
+  } catch (const CorruptError& error) {
+    if (auto record = spare()) return record;
+    refuse_lost_record(backend, error.what());
+  } catch (const IoError&) {
+    if (auto record = spare()) return record;
+    throw;
+  }
+  return spare();
 }
 
 std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
                                           std::uint64_t known_last) {
   if (auto record = read_record(backend, number)) return record;
-  if (number > known_last && !backend.open(log_file(number + 1))) return std::nullopt;
-  // Both may have been committed since the first look.
+  if (number > known_last && !backend.open(log_file(number + 1)) &&
+      !backend.open(log_file(number, kSpareLogFolder))) {
+    return std::nullopt;
+  }
+  // They may have been committed since the first look.
   if (auto record = read_record(backend, number)) return record;
-  throw CorruptError(fmt::format(
-      "in the store {}, {} is missing though later records exist; restore it from a backup",
-      quote(backend.location()), log_file(number)));
+  refuse_lost_record(backend, log_file(number) + " is missing");
 }
 
 void refuse_unreadable_record(const Backend& backend, std::uint64_t number) {
@@ -168,11 +238,9 @@ void refuse_unreadable_record(const Backend& backend, std::uint64_t number) {
 
 std::uint64_t last_listed_record(Backend& backend) {
   std::uint64_t last = 0;
-  for (const std::string& name : backend.list("log")) {
-    std::uint64_t number = 0;
-    const char* end = name.data() + name.size();
-    if (name.size() == kNumberDigits && std::from_chars(name.data(), end, number).ptr == end) {
-      last = std::max(last, number);
+  for (const char* folder : {kLogFolder, kSpareLogFolder}) {
+    for (const std::string& name : backend.list(folder)) {
+      last = std::max(last, record_number(name).value_or(0));
     }
   }
   return last;

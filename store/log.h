@@ -1,6 +1,7 @@
 #pragma once
 
-// The commit log: records numbered from 1, each created once by put-if-absent.
+// The commit log: records numbered from 1, each created once by put-if-absent. A record has a spare
+// copy, since losing one would bring back an older version of a name without a word.
 
 #include <cstdint>
 #include <optional>
@@ -32,7 +33,18 @@ struct RetirePack {
 struct DropPack {
   PackRef pack;
 };
-using Change = std::variant<AddPack, SetName, RemoveName, RetirePack, DropPack>;
+/// Something in the pack was found damaged, so none of it counts as present until it has been read.
+struct SuspectPack {
+  PackId pack;
+};
+/// A name needs the object and repair found no sound copy. gc need not stop for it.
+struct WriteOff {
+  Address address;
+};
+/// Earlier records are lost, and empty ones take their place. What was derived from them is void.
+struct RecordsLost {};
+using Change = std::variant<AddPack, SetName, RemoveName, RetirePack, DropPack, SuspectPack,
+                            WriteOff, RecordsLost>;
 
 /// What the log last said about a pack.
 struct PackStatus {
@@ -42,7 +54,7 @@ struct PackStatus {
   State state = State::kLive;
   std::uint64_t since = 0;  ///< A record's number.
 
-  /// Nothing if the change is about a name.
+  /// Nothing if the change adds, retires or drops no pack.
   static std::optional<PackStatus> after(const Change& change, std::uint64_t record);
 };
 
@@ -52,12 +64,26 @@ struct LogRecord {
   std::vector<Change> changes{};
 };
 
-std::string log_file(std::uint64_t number);
+inline constexpr const char* kLogFolder = "log";
+inline constexpr const char* kSpareLogFolder = "spare-log";
+
+std::string log_file(std::uint64_t number, const char* folder = kLogFolder);
+
+/// From a file's name without its folder.
+std::optional<std::uint64_t> record_number(std::string_view name);
+
+/// A random nonce makes the record's checksum stand for all of its history, which matters when a
+/// store is restored from a backup and then does the same things again.
+Bytes encode_record(std::uint64_t number, std::uint64_t nonce, std::span<const Change> changes);
+/// Throws CorruptError unless the bytes are a sound record with this number.
+LogRecord parse_record(ByteSpan bytes, std::uint64_t number);
+/// The bytes of one copy of a record, or nothing if there is no such file.
+std::optional<Bytes> read_log_file(Backend& backend, const std::string& name);
 
 /// Returns false if another writer took the number.
 bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes);
 
-/// Nothing if there is no such record. Throws CorruptError if it is damaged.
+/// Nothing if there is no such record. Throws CorruptError if no copy of it is sound.
 std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number);
 
 /// For a replay: like read_record(), but a gap in the log is a CorruptError too.

@@ -7,6 +7,8 @@
 #include <chrono>
 #include <csignal>
 #include <fstream>
+#include <mutex>
+#include <set>
 
 #include "store/checksum.h"
 #include "store/text.h"
@@ -31,6 +33,26 @@ std::uint64_t this_host() {
   return checksum(as_bytes(boot), pids.st_ino);
 }
 
+/// This process's own. A failing disk can keep the file of one that has ended.
+struct Running {
+  std::mutex mutex;
+  std::set<WriterTag> tags;
+};
+
+Running& running() {
+  static auto& instance = *new PerProcess<Running>;  // Never destroyed: saves finish during exit.
+  return instance.get();
+}
+
+void set_running(WriterTag tag, bool is_running) {
+  const std::lock_guard lock(running().mutex);
+  if (is_running) {
+    running().tags.insert(tag);
+  } else {
+    running().tags.erase(tag);
+  }
+}
+
 }  // namespace
 
 std::string MarkerInfo::file() const {
@@ -39,8 +61,10 @@ std::string MarkerInfo::file() const {
 
 bool MarkerInfo::has_expired() const {
   if (began_at_s < now_s() - kLifetime.count()) return true;
-  return host != 0 && host == this_host() && pid > 0 && kill(static_cast<pid_t>(pid), 0) != 0 &&
-         errno == ESRCH;
+  if (host == 0 || host != this_host() || pid <= 0) return false;
+  if (pid != getpid()) return kill(static_cast<pid_t>(pid), 0) != 0 && errno == ESRCH;
+  const std::lock_guard lock(running().mutex);
+  return !running().tags.contains(tag);
 }
 
 std::vector<MarkerInfo> list_markers(Backend& backend) {
@@ -56,8 +80,14 @@ std::vector<MarkerInfo> list_markers(Backend& backend) {
 }
 
 Marker::Marker(Backend& backend, std::uint64_t position)
-    : backend_(backend), info_{position, now_s(), this_host(), getpid(), writer_of(random_id())} {
-  backend_.touch(info_.file());
+    : backend_(backend), info_{position, now_s(), this_host(), getpid(), random_word()} {
+  set_running(info_.tag, true);
+  try {
+    backend_.touch(info_.file());
+  } catch (...) {
+    set_running(info_.tag, false);
+    throw;
+  }
 }
 
 Marker::~Marker() {
@@ -66,8 +96,9 @@ Marker::~Marker() {
     if (abandoned_) backend_.touch(MarkerInfo{.tag = info_.tag}.file());
     backend_.remove(info_.file());
   } catch (const std::exception&) {
-    return;  // It expires.
+    // It expires.
   }
+  set_running(info_.tag, false);
 }
 
 }  // namespace tensorcas

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/blake3.h"
+#include "store/limits.h"
 #include "store/text.h"
 #include "store/wire.h"
 
@@ -16,8 +17,7 @@ constexpr std::string_view kFolded = "folded";
 constexpr std::size_t kMaxKindSize = 64;
 constexpr std::size_t kChildrenPerObject = 4096;
 constexpr std::size_t kPayloadPerObject = std::size_t{64} << 10;
-/// 67 million children and 1 GiB of payload.
-constexpr std::size_t kMaxParts = 16384;
+constexpr std::size_t kMaxParts = kMaxNodeBytes / kPayloadPerObject;
 
 using Emit = std::function<void(const Address&, Bytes)>;
 
@@ -32,12 +32,6 @@ Address fold(std::string_view kind, std::span<const Address> children, ByteSpan 
   const std::size_t part_count =
       std::max((children.size() + kChildrenPerObject - 1) / kChildrenPerObject,
                (payload.size() + kPayloadPerObject - 1) / kPayloadPerObject);
-  if (part_count > kMaxParts) {
-    throw LimitError(
-        fmt::format("a {} with {} children and {} bytes of metadata is too large; "
-                    "save it in several pieces",
-                    kind, children.size(), payload.size()));
-  }
   if (part_count > 1) {
     std::vector<Address> parts(part_count);
     for (std::size_t i = 0; i < part_count; ++i) {
@@ -47,14 +41,28 @@ Address fold(std::string_view kind, std::span<const Address> children, ByteSpan 
     return fold(kFolded, parts, as_bytes(kind), emit);
   }
 
-  static const auto mode = kernels::Blake3Mode::derive_key("tensorcas 2026-12-25 node");
-  Bytes bytes = WireWriter().text(kind).array(children).sized(payload).take();
-  const Address address = kernels::blake3(bytes, mode);
+Bytes bytes = WireWriter().text(kind).array(children).sized(payload).take();
+  const Address address = hash_node(bytes);
   emit(address, std::move(bytes));
   return address;
 }
 
 }  // namespace
+
+Address hash_node(ByteSpan stored) {
+  static const auto mode = kernels::Blake3Mode::derive_key("tensorcas 2026-12-25 node");
+  return kernels::blake3(stored, mode);
+}
+
+void check_node_sizes(std::span<const Node> nodes) {
+  std::uint64_t bytes = 0;
+  for (const Node& node : nodes) bytes += std::span(node.children).size_bytes() + node.payload.size();
+  if (bytes > kMaxNodeBytes) {
+    throw LimitError(fmt::format(
+        "its metadata takes {} bytes, and the limit is {}; save it in several pieces", bytes,
+        kMaxNodeBytes));
+  }
+}
 
 Address Node::address() const {
   return fold(*this, [](const Address& /*address*/, const Bytes& /*bytes*/) {});
@@ -67,6 +75,7 @@ Address fold(const Node& node, const Emit& emit) {
         fmt::format("{} cannot be a node's kind: use 1 to {} bytes, other than '{}' and '{}'",
                     quote(node.kind), kMaxKindSize, kPart, kFolded));
   }
+  check_node_sizes({&node, 1});
   return fold(node.kind, node.children, node.payload, emit);
 }
 
@@ -75,6 +84,10 @@ Node parse_node(ByteSpan bytes) {
   Node node{in.text(), in.array<Address>(), in.array<std::byte>()};
   in.expect_end();
   return node;
+}
+
+std::string_view kind_of(const Node& stored) {
+  return stored.kind == kFolded ? as_text(stored.payload) : stored.kind;
 }
 
 Node unfold(Node node, const std::function<std::vector<Node>(std::span<const Address>)>& fetch) {

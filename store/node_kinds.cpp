@@ -1,5 +1,8 @@
 #include "store/node_kinds.h"
 
+#include <fmt/core.h>
+
+#include "store/limits.h"
 #include "store/text.h"
 #include "store/wire.h"
 
@@ -102,8 +105,21 @@ StoredTensor parse_tensor(const Node& node) {
   return {std::move(layout), node.children.front()};
 }
 
+void check_snapshot_size(std::uint64_t tensors, std::uint64_t structure_bytes) {
+  if (tensors > kMaxTensors) {
+    throw LimitError(fmt::format(
+        "the snapshot has {} tensors, and the limit is {}; save it in several pieces", tensors,
+        kMaxTensors));
+  }
+  if (structure_bytes > kMaxStructureBytes) {
+    throw LimitError(fmt::format(
+        "the snapshot has {} bytes outside its tensors, and the limit is {}; keep large data in "
+        "tensors or NumPy arrays", structure_bytes, kMaxStructureBytes));
+  }
+}
+
 Node snapshot_node(const Address& structure, std::span<const Entry> entries) {
-  Node node{"snapshot", {structure}};
+  Node node{kSnapshotKind, {structure}};
   WireWriter out;
   for (const Entry& entry : entries) {
     node.children.push_back(entry.tensor);
@@ -116,12 +132,13 @@ Node snapshot_node(const Address& structure, std::span<const Entry> entries) {
 }
 
 StoredSnapshot parse_snapshot(const Node& node) {
-  WireReader in = payload_of(node, "snapshot", "a snapshot");
+  WireReader in = payload_of(node, kSnapshotKind, "a snapshot");
   in.expect(!node.children.empty(), "it has no structure");
   StoredSnapshot snapshot{node.children.front()};
   auto child = node.children.begin() + 1;
   while (!in.at_end()) {
     in.expect(child != node.children.end(), "an entry has no tensor");
+    check_snapshot_size(snapshot.entries.size() + 1, 0);
     snapshot.entries.push_back({get_key(in), *child++, in.get<std::uint32_t>(), get_utf8(in)});
     if (!in.sized().empty()) refuse_newer("an extended snapshot entry");
   }

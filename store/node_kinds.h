@@ -10,6 +10,8 @@
 
 namespace tensorcas {
 
+inline constexpr const char* kSnapshotKind = "snapshot";
+
 struct StoredStorage {
   std::uint64_t size = 0;
   std::vector<Address> chunks{};
@@ -30,11 +32,15 @@ StoredTensor parse_tensor(const Node& node);
 Node snapshot_node(const Address& structure, std::span<const Entry> entries);
 StoredSnapshot parse_snapshot(const Node& node);
 
+/// Throws LimitError if a snapshot may not be this large.
+void check_snapshot_size(std::uint64_t tensors, std::uint64_t structure_bytes);
+
 /// put_snapshot(), for a Transaction or a Draft.
 template <class Objects>
 Address put_snapshot_nodes(Objects& objects, ByteSpan structure, std::span<Entry> entries,
                            std::span<const StoredTensor> tensors,
                            std::span<const Address> attachments) {
+  check_snapshot_size(entries.size(), structure.size());
   std::vector<Node> nodes;
   nodes.reserve(tensors.size());
   for (const StoredTensor& tensor : tensors) nodes.push_back(tensor_node(tensor));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "store/advice.h"
 #include "store/chunk_map.h"
 #include "store/text.h"
 
@@ -29,7 +30,7 @@ std::vector<Stretch> stretches_of(const std::vector<const Copy*>& copies, std::u
                                   std::uint64_t max_gap) {
   std::vector<Stretch> stretches;
   for (std::size_t i = 0; i < copies.size(); ++i) {
-    const auto& [pack, slot] = *copies[i];
+    const auto& [pack, slot, is_suspect] = *copies[i];
     const std::uint64_t end = std::uint64_t{slot.offset} + slot.stored_size;
     if (stretches.empty() || stretches.back().pack != pack ||
         slot.offset > stretches.back().offset + stretches.back().size + max_gap ||
@@ -60,9 +61,16 @@ ObjectReader::ObjectReader(const Repository& repository)
   }
 }
 
-void ObjectReader::fetch(std::span<const Address> addresses, Form form, const Deliver& deliver) {
+std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
+                                  const Deliver& deliver, std::uint64_t most_bytes) {
   const int threads = repository_.options.threads;
-  std::vector<std::vector<std::size_t>> failed(threads);
+  std::vector<std::size_t> unread;
+  std::uint64_t bytes = 0;
+  const auto count = [&](std::uint64_t size) {
+    if ((bytes += size) <= most_bytes) return;
+    throw LimitError("the metadata to read is more than a save would write; the store is forged, "
+                     "or a client asked for too many nodes at once");
+  };
   std::vector<Job> jobs;
   jobs.reserve(addresses.size());
   for (std::size_t first = 0; first < addresses.size(); first += kLookupBatch) {
@@ -70,16 +78,14 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
     const auto sources = catalog_.query([&](Index& index) { return index.sources(batch); });
     for (std::size_t i = 0; i < sources.size(); ++i) {
       if (!sources[i].empty() && sources[i].front().copy.slot.form == form) {
-        jobs.push_back({first + i, sources[i].front()});
+        count(jobs.emplace_back(Job{first + i, sources[i].front()}).source.copy.slot.size);
       } else {
-        failed[0].push_back(first + i);
+        unread.push_back(first + i);
       }
     }
   }
 
-  std::uint64_t bytes = 0;
-  for (const Job& job : jobs) bytes += job.source.copy.slot.size;
-  const auto tasks =
+const auto tasks =
       runs_of(jobs.size(), std::clamp<std::uint64_t>(bytes / threads / 2, kChunkSize, kTaskBytes),
               kTaskObjects, [&](std::size_t i) { return jobs[i].source.copy.slot.size; });
   for (const Range task : tasks) {
@@ -88,6 +94,7 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
               [](const Job& a, const Job& b) { return lies_before(a.source.copy, b.source.copy); });
   }
   const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
+  std::vector<std::vector<Job>> failed(threads);
   kernels::parallel_for(tasks.size(), threads, [&](std::size_t task, int worker) {
     if (task < lookahead) prefetch(slice(std::span(jobs), tasks[task]), worker);
     if (task + lookahead < tasks.size()) {
@@ -96,9 +103,25 @@ void ObjectReader::fetch(std::span<const Address> addresses, Form form, const De
     run(slice(std::span(jobs), tasks[task]), addresses, deliver, worker, failed[worker]);
   });
 
-  for (const auto& indices : failed) {
-    for (const std::size_t i : indices) deliver(i, recover(addresses[i], form), 0);
+  const std::size_t uncounted = unread.size();
+  for (const std::vector<Job>& some : failed) {
+    for (const Job& job : some) {
+      unread.push_back(job.index);
+      suspects_.add(job.source);
+    }
   }
+  try {
+    for (std::size_t i = 0; i < unread.size(); ++i) {
+      const ByteSpan object = recover(addresses[unread[i]], form);
+      if (i < uncounted) count(object.size());
+      deliver(unread[i], object, 0);
+    }
+  } catch (const CorruptError&) {
+    log_damage();
+    throw;
+  }
+  log_damage();
+  return bytes;
 }
 
 PackReader& ObjectReader::reader(int worker) {
@@ -123,7 +146,7 @@ void ObjectReader::prefetch(std::span<const Job> jobs, int worker) {
 }
 
 void ObjectReader::run(std::span<const Job> jobs, std::span<const Address> addresses,
-                       const Deliver& deliver, int worker, std::vector<std::size_t>& failed) {
+                       const Deliver& deliver, int worker, std::vector<Job>& failed) {
   constexpr std::uint64_t kCheaperThanASystemCall = 4096;
   PackReader& packs = reader(worker);
   std::vector<const Copy*> copies;
@@ -141,7 +164,7 @@ void ObjectReader::run(std::span<const Job> jobs, std::span<const Address> addre
       if (const auto bytes = stored ? unless_unreadable(decode) : std::nullopt) {
         deliver(job.index, *bytes, worker);
       } else {
-        failed.push_back(job.index);
+        failed.push_back(job);
       }
     }
   }
@@ -159,6 +182,7 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
         if (source.copy.slot.form != form) throw CorruptError("it is another form of object");
         return reader(0).fetch(address, source);
       } catch (const CorruptError& error) {
+        suspects_.add(source);
         problem = fmt::format("in {} is damaged ({})", pack_file(source.copy.pack), error.what());
       } catch (const IoError&) {
         io_failure = std::current_exception();
@@ -173,15 +197,24 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
   check_still_named();
   if (io_failure) std::rethrow_exception(io_failure);
   throw CorruptError(fmt::format(
-      "in the store {}, the {} {} {}; restore the pack from a backup, or load another snapshot",
+      "in the store {}, the {} {} {}; save the same content again, or to see what is hurt run {}",
       quote(repository_.backend->location()), form == Form::kChunk ? "chunk" : "node",
-      address.hex().substr(0, 16), problem));
+      address.hex().substr(0, 16), problem, command_for("check --deep", *repository_.backend)));
+}
+
+void ObjectReader::log_damage() {
+  const Suspects suspects = std::exchange(suspects_, {});
+  if (suspects.empty() || repository_.options.readonly) return;
+  unless_unreadable([&] {  // A load needs no right to write.
+    catalog_.commit([&] { return suspects.changes(catalog_); });
+    return true;
+  });
 }
 
 void ObjectReader::check_still_named() {
   if (!resolved_) return;
   const NameRecord& before = *resolved_;
-  const auto now = catalog_.query([&](Index& index) { return index.find(before.name); });
+  const auto now = catalog_.query([&](Index& index) { return index.names().find(before.name); });
   if (now && now->address == before.address) return;
   throw NotFoundError(fmt::format(
       "{} was {} and its space was freed while it was being read; load {}", quote(before.name.text),

@@ -8,6 +8,7 @@
 #include "store/catalog.h"
 #include "store/marker.h"
 #include "store/pack_reader.h"
+#include "store/suspects.h"
 
 namespace tensorcas {
 
@@ -22,8 +23,11 @@ class ObjectReader {
   /// Throws NotFoundError, with names that are near.
   NameRecord resolve(const Name& name) { return resolved_.emplace(catalog_.resolve(name)); }
 
-  /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy.
-  void fetch(std::span<const Address> addresses, Form form, const Deliver& deliver);
+  /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy. The
+  /// damage that it meets is logged. Returns the size of the objects, and throws LimitError before
+  /// it reads any if that would be more than `most_bytes`.
+  std::uint64_t fetch(std::span<const Address> addresses, Form form, const Deliver& deliver,
+                      std::uint64_t most_bytes = UINT64_MAX);
 
  private:
   struct Job {
@@ -33,18 +37,20 @@ class ObjectReader {
 
   PackReader& reader(int worker);
   void prefetch(std::span<const Job> jobs, int worker);
-  /// Reads neighbours together. Appends the objects that fail to `failed`.
+  /// Reads neighbours together. Appends the jobs that fail to `failed`.
   void run(std::span<const Job> jobs, std::span<const Address> addresses, const Deliver& deliver,
-           int worker, std::vector<std::size_t>& failed);
+           int worker, std::vector<Job>& failed);
   /// The slow path: tries every copy, then again with a newer index.
   ByteSpan recover(const Address& address, Form form);
   void check_still_named();
+  void log_damage();
 
   const Repository& repository_;
   Catalog catalog_;
   std::optional<Marker> marker_;
   std::vector<std::unique_ptr<PackReader>> readers_;
   std::optional<NameRecord> resolved_;
+  Suspects suspects_;
   bool rebuilt_index_ = false;
 };
 

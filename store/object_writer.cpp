@@ -33,7 +33,7 @@ void ObjectWriter::write(const Address& address, Form form, ByteSpan bytes, Elem
 bool ObjectWriter::write_after(const Address& parent, const Address& address, ByteSpan bytes,
                                Elements elements, int worker) {
   Worker& tools = worker_at(worker);
-  const auto found = find_parent(parent, bytes.size());
+  const auto found = find_parent(parent, address, bytes.size());
   const auto base = !found ? std::nullopt : unless_unreadable([&] {
     return tools.stored.fetch(found->base_address(), {found->base_copy()});
   });
@@ -65,7 +65,7 @@ void ObjectWriter::commit(const NameRecord& record) {
                           " was not saved, because a pack that it needs was deleted from the store "
                           "meanwhile; save it again");
     }
-    std::vector<Change> changes;
+    std::vector<Change> changes = suspects_.changes(catalog_);
     for (const PackRef& pack : *revived) changes.emplace_back(AddPack{pack});
     for (const PackRef& pack : written_) changes.emplace_back(AddPack{pack});
     changes.emplace_back(SetName{record});
@@ -105,8 +105,11 @@ bool ObjectWriter::is_sound(const Address& address, int worker) {
   std::unique_lock lock(mutex_);
   const auto source = reliance_.find(address);
   lock.unlock();
-  return source &&
-         unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); });
+  if (!source) return false;
+  if (unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); })) return true;
+  lock.lock();
+  suspects_.add(*source);
+  return false;
 }
 
 ObjectWriter::Worker& ObjectWriter::worker_at(int index) {
@@ -114,10 +117,13 @@ ObjectWriter::Worker& ObjectWriter::worker_at(int index) {
   return *workers_[index];
 }
 
-std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, std::size_t size) {
+std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, const Address& child, std::size_t size) {
   const std::lock_guard lock(mutex_);
   const auto source = reliance_.find(address);
-  if (!source) return std::nullopt;
+  // Only a whole copy heals the deltas of one that is lost.
+  if (!source || catalog_.query([&](Index& index) { return index.may_be_a_base(child); })) {
+    return std::nullopt;
+  }
   const ParentChunk parent{address, *source};
   return parent.base_copy().slot.size == size ? std::optional(parent) : std::nullopt;
 }

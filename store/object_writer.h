@@ -10,6 +10,7 @@
 #include "store/pack_reader.h"
 #include "store/pack_writer.h"
 #include "store/reliance.h"
+#include "store/suspects.h"
 
 namespace tensorcas {
 
@@ -53,7 +54,8 @@ class ObjectWriter {
                                     int worker);
   bool is_sound(const Address& address, int worker);
   Worker& worker_at(int index);
-  std::optional<ParentChunk> find_parent(const Address& address, std::size_t size);
+  /// Nothing if the child cannot or must not be a delta of it.
+  std::optional<ParentChunk> find_parent(const Address& address, const Address& child, std::size_t size);
   void add(const EncodedObject& object);
   bool may_add(const PackRef& pack);
 
@@ -68,6 +70,7 @@ class ObjectWriter {
 
   std::mutex mutex_;  // Also guards the catalog.
   Reliance reliance_;
+  Suspects suspects_;
   std::unordered_set<Address> held_;
 };
 

@@ -1,6 +1,7 @@
 #include "store/pack.h"
 
 #include <array>
+#include <cerrno>
 
 #include "store/checksum.h"
 #include "store/text.h"
@@ -38,13 +39,13 @@ Bytes read_table_bytes(Backend& backend, const PackRef& pack) {
     throw CorruptError(name + " does not have the size that was written");
   }
   const std::uint64_t table_end = pack.size - sizeof trailer;
-  file->read(table_end, std::as_writable_bytes(std::span(&trailer, 1)));
+  read_from_pack(*file, table_end, std::as_writable_bytes(std::span(&trailer, 1)));
   if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
     throw CorruptError("the end of " + name + " is damaged");
   }
 
   Bytes table(trailer.table_size);
-  file->read(table_end - table.size(), table);
+  read_from_pack(*file, table_end - table.size(), table);
   if (table_checksum(pack.id, table) != trailer.table_checksum) {
     throw CorruptError("the table of " + name + " is damaged");
   }
@@ -67,7 +68,8 @@ Slot get_slot(WireReader& in) {
     refuse_newer("a new kind of pack entry");
   }
   if (flags == kHasLineage) slot.lineage = in.get<Lineage>();
-  in.expect(slot.lineage ? slot.lineage->elements.is_valid() : slot.codec != Codec::kDelta,
+  in.expect(slot.lineage ? slot.lineage->elements.is_valid() && slot.form == Form::kChunk
+                         : slot.codec != Codec::kDelta,
             "a lineage is invalid");
   return slot;
 }
@@ -98,6 +100,22 @@ Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }
 
+std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into) {
+  for (bool is_retry = false;; is_retry = true) {
+    try {
+      return file.read(offset, into);
+    } catch (const IoError& error) {
+      if (error.code() != EIO) throw;
+      if (is_retry) throw CorruptError(error.what());
+    }
+  }
+}
+
+bool lies_within(const Slot& slot, std::uint64_t objects_end) {
+  return slot.size <= kChunkSize && slot.stored_size <= slot.size &&
+         std::uint64_t{slot.offset} + slot.stored_size <= objects_end;
+}
+
 bool is_intact(Backend& backend, const PackRef& pack) {
   try {
     read_table_bytes(backend, pack);
@@ -116,9 +134,7 @@ std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
   entries.reserve(table.size() / kPlainRowSize);
   while (!in.at_end()) {
     const Slot& slot = entries.emplace_back(PackEntry{in.get<Address>(), get_slot(in)}).slot;
-    in.expect(slot.size <= kChunkSize && slot.stored_size <= slot.size &&
-                  std::uint64_t{slot.offset} + slot.stored_size <= objects_end,
-              "an object lies outside it");
+    in.expect(lies_within(slot, objects_end), "an object lies outside it");
   }
   return entries;
 }

@@ -65,6 +65,8 @@ struct PackEntry {
 struct Copy {
   PackId pack{};
   Slot slot{};
+  /// Reading it then recomputes its address too.
+  bool is_suspect = false;
 };
 
 /// One way to read an object: a copy and, if that is a delta, a whole copy of its base.
@@ -90,6 +92,12 @@ std::uint64_t object_checksum(const Address& address, ByteSpan decoded);
 
 /// What follows the last object of a pack.
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries);
+
+/// Like FileReader::read(), but what a disk cannot read on a second try is a CorruptError.
+std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into);
+
+/// Whether the entry's object has a possible size, and ends by `objects_end`.
+bool lies_within(const Slot& slot, std::uint64_t objects_end);
 
 /// Whether the file is there, with the size and the table that were written.
 bool is_intact(Backend& backend, const PackRef& pack);

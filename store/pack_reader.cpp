@@ -1,12 +1,15 @@
 #include "store/pack_reader.h"
 
+#include "kernels/cpu/blake3.h"
+#include "store/node_format.h"
+
 namespace tensorcas {
 
 ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size) {
   FileReader* file = open(pack);
   if (file == nullptr) throw CorruptError("the file is missing");
   const MutableByteSpan bytes(buffer_.data(), size);
-  if (file->read(offset, bytes) != size) throw CorruptError("the file is cut short");
+  if (read_from_pack(*file, offset, bytes) != size) throw CorruptError("the file is cut short");
   return bytes;
 }
 
@@ -27,7 +30,16 @@ ByteSpan PackReader::decode(const Address& address, const Source& source, ByteSp
   }
   const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size, base);
   if (object_checksum(address, bytes) != slot.checksum) throw CorruptError("its checksum fails");
+  if (source.copy.is_suspect &&
+      address != (slot.form == Form::kNode ? hash_node(bytes) : kernels::blake3(bytes))) {
+    throw CorruptError("its bytes have another address");
+  }
   return bytes;
+}
+
+bool PackReader::is_sound(const Address& address, Source source) {
+  source.copy.is_suspect = true;
+  return unless_damaged([&] { return fetch(address, source); }).has_value();
 }
 
 FileReader* PackReader::open(const PackId& pack) {

@@ -7,13 +7,21 @@
 
 namespace tensorcas {
 
-/// Nothing if the attempt met damage or a failing disk, for a caller that has another way.
+/// Nothing if the attempt met damage.
 template <class Attempt>
-auto unless_unreadable(const Attempt& attempt) -> std::optional<decltype(attempt())> {
+auto unless_damaged(const Attempt& attempt) -> std::optional<decltype(attempt())> {
   try {
     return attempt();
   } catch (const CorruptError&) {
     return std::nullopt;
+  }
+}
+
+/// The same for a failing disk too, for a caller that has another way.
+template <class Attempt>
+auto unless_unreadable(const Attempt& attempt) -> std::optional<decltype(attempt())> {
+  try {
+    return unless_damaged(attempt);
   } catch (const IoError&) {
     return std::nullopt;
   }
@@ -39,6 +47,14 @@ class PackReader {
   }
   ByteSpan fetch(const Address& address, const Source& source) {
     return decode(address, source, read(source.copy));
+  }
+
+  /// Reads the object, and recomputes its address.
+  bool is_sound(const Address& address, Source source);
+
+  void close_files() {
+    recent_.clear();
+    if (bases_) bases_->close_files();
   }
 
  private:

@@ -11,6 +11,8 @@ namespace tensorcas {
 namespace {
 
 constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
+/// A save checks the table of each pack that it counts on, so no table may be large.
+constexpr std::uint64_t kTableSize = std::uint64_t{4} << 20;
 constexpr std::size_t kMaxUploads = 4;
 
 }  // namespace
@@ -107,8 +109,8 @@ void PackWriter::add(PackEntry entry, ByteSpan encoded) {
     entry.slot.stored_size = static_cast<std::uint32_t>(encoded.size());
     entries_.push_back(entry);
     append(encoded);
-    final_size_ += footprint(entry.slot);
-    if (final_size_ >= kPackSize) close_pack();
+    table_size_ += footprint(entry.slot) - encoded.size();
+    if (packs_.back().size + table_size_ >= kPackSize || table_size_ >= kTableSize) close_pack();
   } catch (...) {
     failure_ = std::current_exception();  // The open pack is torn: no other thread may add to it.
     throw;
@@ -148,7 +150,7 @@ void PackWriter::close_pack() {
   if (block_) uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
   uploads_.back()->close();
   entries_.clear();
-  final_size_ = 0;
+  table_size_ = 0;
 }
 
 void PackWriter::wait_for_uploads(std::size_t leaving) {

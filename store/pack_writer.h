@@ -50,7 +50,7 @@ class PackWriter {
 
   // The open pack, which is the last of packs_ and uploads_. None is open if entries_ is empty.
   std::vector<PackEntry> entries_;
-  std::uint64_t final_size_ = 0;
+  std::uint64_t table_size_ = 0;
   BlockPool::Block block_;
   std::size_t block_used_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cerrno>
 #include <system_error>
 
@@ -68,6 +69,8 @@ RandomId random_id() {
   if (getentropy(id.data(), id.size()) != 0) throw_errno("read", "the kernel's random numbers");
   return id;
 }
+
+std::uint64_t random_word() { return std::bit_cast<std::array<std::uint64_t, 2>>(random_id())[0]; }
 
 void advise_huge_pages(MutableByteSpan memory) {
   constexpr std::size_t kHugePageSize = std::size_t{2} << 20;

@@ -42,6 +42,7 @@ using RandomId = std::array<std::byte, 16>;
 
 /// From the kernel, so that forked or identically seeded processes never agree.
 RandomId random_id();
+std::uint64_t random_word();
 
 /// Asks for huge pages in memory that has not been touched yet. Only a hint.
 void advise_huge_pages(MutableByteSpan memory);

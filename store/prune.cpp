@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "store/catalog.h"
-#include "store/config.h"
+#include "store/meta.h"
 #include "store/reserve.h"
 #include "store/text.h"
 

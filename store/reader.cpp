@@ -5,6 +5,7 @@
 #include <map>
 
 #include "store/gpu.h"
+#include "store/limits.h"
 #include "store/node_format.h"
 #include "store/node_kinds.h"
 #include "store/object_reader.h"
@@ -69,9 +70,10 @@ class Reader::Impl {
   NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
   std::vector<Node> nodes(std::span<const Address> addresses) {
-    std::vector<Node> nodes = stored_nodes(addresses);
+    std::uint64_t allowance = kMaxStoredNodeBytes;
+    std::vector<Node> nodes = stored_nodes(addresses, allowance);
     for (Node& node : nodes) {
-      node = unfold(std::move(node), [&](auto parts) { return stored_nodes(parts); });
+      node = unfold(std::move(node), [&](auto parts) { return stored_nodes(parts, allowance); });
     }
     return nodes;
   }
@@ -109,12 +111,13 @@ class Reader::Impl {
   }
 
  private:
-  std::vector<Node> stored_nodes(std::span<const Address> addresses) {
+  std::vector<Node> stored_nodes(std::span<const Address> addresses, std::uint64_t& allowance) {
     std::vector<Node> nodes(addresses.size());
-    objects_.fetch(addresses, Form::kNode, [&](std::size_t i, ByteSpan bytes, int worker) {
+    const auto parse = [&](std::size_t i, ByteSpan bytes, int worker) {
       nodes[i] = parse_node(bytes);
       progress_.advance(0, worker);
-    });
+    };
+    allowance -= objects_.fetch(addresses, Form::kNode, parse, allowance);
     return nodes;
   }
 

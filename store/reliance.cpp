@@ -8,7 +8,7 @@ std::vector<std::uint8_t> Reliance::count_on(std::span<const Address> addresses)
   const auto sources = sources_of(addresses);
   std::vector<std::uint8_t> missing(addresses.size(), 1);
   for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (const Source* source = best(sources[i], Standing::kJustRetired)) {
+    if (const Source* source = best(addresses[i], sources[i], Standing::kJustRetired)) {
       count_on(*source);
       objects_.push_back(addresses[i]);
       missing[i] = 0;
@@ -19,7 +19,7 @@ std::vector<std::uint8_t> Reliance::count_on(std::span<const Address> addresses)
 
 std::optional<Source> Reliance::find(const Address& address) {
   const auto sources = sources_of({&address, 1});
-  const Source* source = best(sources.front(), Standing::kJustRetired);
+  const Source* source = best(address, sources.front(), Standing::kJustRetired);
   return source != nullptr ? std::optional(*source) : std::nullopt;
 }
 
@@ -33,7 +33,7 @@ std::optional<std::vector<PackRef>> Reliance::confirm() {
   for (const auto& [id, before] : std::exchange(packs_, {})) {
     if (!before.counted_on) continue;
     pack(id).counted_on = true;
-    all_live = all_live && pack(id).standing == Standing::kLive;
+    all_live = all_live && pack(id).standing == Standing::kLive && pack(id).is_suspect == before.is_suspect;
   }
   if (!all_live) {
     packs_.clear();
@@ -48,14 +48,15 @@ std::optional<std::vector<PackRef>> Reliance::confirm() {
 
 Reliance::Pack& Reliance::pack(const PackId& id) {
   if (const auto known = packs_.find(id); known != packs_.end()) return known->second;
-  const auto status = catalog_.query([&](Index& index) { return index.pack(id); });
+  const auto [status, is_suspect] =
+ catalog_.query([&](Index& index) { return std::pair(index.pack(id), index.is_suspect(id)); });
   if (!status || status->state == PackStatus::State::kDropped ||
       !is_intact(backend_, status->pack)) {
     return packs_[id];
   }
   const Standing retired = status->since > began_at_ ? Standing::kJustRetired : Standing::kRetired;
   const bool is_live = status->state == PackStatus::State::kLive;
-  return packs_[id] = {is_live ? Standing::kLive : retired, status->pack};
+  return packs_[id] = {is_live ? Standing::kLive : retired, status->pack, is_suspect};
 }
 
 Reliance::Standing Reliance::standing(const Source& source) {
@@ -63,10 +64,23 @@ Reliance::Standing Reliance::standing(const Source& source) {
   return source.base ? std::max(own, pack(source.base->pack).standing) : own;
 }
 
-const Source* Reliance::best(const std::vector<Source>& sources, Standing worst) {
-  const auto found =
-      std::ranges::min_element(sources, {}, [&](const Source& each) { return standing(each); });
-  return found != sources.end() && standing(*found) <= worst ? &*found : nullptr;
+bool Reliance::may_be_sound(const Address& address, const Source& source) {
+  if (!pack(source.copy.pack).is_suspect && !(source.base && pack(source.base->pack).is_suspect)) {
+    return true;
+  }
+  if (!reader_) reader_ = std::make_unique<PackReader>(backend_);
+  return reader_->is_sound(address, source);
+}
+
+const Source* Reliance::best(const Address& address, const std::vector<Source>& sources,
+                             Standing worst) {
+  const Source* found = nullptr;
+  for (const Source& source : sources) {
+    const bool is_better =
+        found != nullptr ? standing(source) < standing(*found) : standing(source) <= worst;
+    if (is_better && may_be_sound(address, source)) found = &source;
+  }
+  return found;
 }
 
 void Reliance::count_on(const Source& source) {
@@ -82,10 +96,11 @@ bool Reliance::count_again(std::span<const Address> addresses, bool as_bases) {
   while (!addresses.empty()) {
     const auto batch = addresses.first(std::min(addresses.size(), kLookupBatch));
     addresses = addresses.subspan(batch.size());
+    auto address = batch.begin();
     for (std::vector<Source>& sources : sources_of(batch)) {
       if (as_bases)
         std::erase_if(sources, [](const Source& each) { return each.base.has_value(); });
-      const Source* source = best(sources, Standing::kRetired);
+      const Source* source = best(*address++, sources, Standing::kRetired);
       if (source == nullptr) return false;
       count_on(*source);
     }

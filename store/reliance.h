@@ -5,10 +5,12 @@
 #include <vector>
 
 #include "store/catalog.h"
+#include "store/pack_reader.h"
 
 namespace tensorcas {
 
-/// The stored objects that a save counts on instead of writing them. Not thread-safe.
+/// The stored objects that a save counts on instead of writing them. It reads those in suspect
+/// packs first. Not thread-safe.
 class Reliance {
  public:
   /// Packs that were retired by the record `began_at` count as gone, since gc will not wait for
@@ -35,13 +37,15 @@ class Reliance {
   struct Pack {
     Standing standing = Standing::kGone;
     PackRef ref{};
+    bool is_suspect = false;
     bool counted_on = false;
   };
 
   Pack& pack(const PackId& id);
   Standing standing(const Source& source);
+  bool may_be_sound(const Address& address, const Source& source);
   /// Null if none stands as well as `worst`.
-  const Source* best(const std::vector<Source>& sources, Standing worst);
+  const Source* best(const Address& address, const std::vector<Source>& sources, Standing worst);
   void count_on(const Source& source);
   std::vector<std::vector<Source>> sources_of(std::span<const Address> addresses);
   bool count_again(std::span<const Address> addresses, bool as_bases);
@@ -49,6 +53,7 @@ class Reliance {
   Catalog& catalog_;
   Backend& backend_;
   std::uint64_t began_at_;
+  std::unique_ptr<PackReader> reader_;
   std::map<PackId, Pack> packs_;
   std::vector<Address> objects_;
   std::vector<Address> bases_;

@@ -86,7 +86,7 @@ PendingSave Store::save_async(const std::string& name, std::span<const TensorToS
   save->metadata = queue.metadata_budget().acquire(
       save->writer.memory_size(), stager.host_limit() / 8, [&] { waiting.report(); });
   try {
-    auto staged = std::make_shared<const AddressSet>(stager.run());
+    auto staged = std::make_shared<const AddressSet>(stager.run(options.verify));
     save->capture.close();
     start();
     queue.promise(*outcome, std::move(staged));

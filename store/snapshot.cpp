@@ -1,5 +1,6 @@
 #include "tensorcas/snapshot.h"
 
+#include <numeric>
 #include <unordered_map>
 
 #include "store/layouts.h"
@@ -23,7 +24,34 @@ Snapshot::Snapshot(Reader reader, NameRecord record)
   attachments_ = std::move(stored.attachments);
 }
 
-Bytes Snapshot::structure() { return reader_.read_storage(structure_); }
+std::vector<std::size_t> Snapshot::all_entries() const {
+  std::vector<std::size_t> all(entries_.size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+std::vector<std::size_t> Snapshot::sound_entries() {
+  std::vector<std::size_t> sound;
+  Bytes window;
+  for (const std::size_t entry : all_entries()) {
+    try {
+      const auto [layout, storage] = tensors({&entry, 1}).front();
+      for (std::uint64_t done = 0; done < layout.extent(); done += window.size()) {
+        window.resize(std::min<std::uint64_t>(layout.extent() - done, 64 * kChunkSize));
+        reader_.read({{{storage, layout.offset + done, {window.data(), window.size()}}}});
+      }
+      sound.push_back(entry);
+    } catch (const CorruptError&) {
+      continue;
+    }
+  }
+  return sound;
+}
+
+Bytes Snapshot::structure() {
+  check_snapshot_size(0, parse_storage(reader_.node(structure_)).size);
+  return reader_.read_storage(structure_);
+}
 
 std::vector<StoredTensor> Snapshot::tensors(std::span<const std::size_t> entries) {
   std::vector<Address> addresses;

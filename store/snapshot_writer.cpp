@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "store/config.h"
+#include "store/meta.h"
 #include "store/draft.h"
 #include "store/node_kinds.h"
 
 namespace tensorcas {
-namespace {
-
-std::string_view series_of(std::string_view name) { return name.substr(0, name.rfind('/') + 1); }
-
-}  // namespace
 
 SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository,
                                const std::string& name, std::span<const TensorToSave> tensors,
@@ -20,10 +15,12 @@ SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository,
     : repository_(std::move(repository)),
       record_{.name = {kSnapshots, name}, .meta = options.meta},
       parent_(options.parent),
-      structure_(options.structure.begin(), options.structure.end()) {
+      reuse_(options.verify ? Reuse::kVerified : Reuse::kTrusted) {
   repository_->check_writable();
   check_name(record_.name);
   check_meta(record_.meta);
+  check_snapshot_size(tensors.size(), options.structure.size());
+  structure_.assign(options.structure.begin(), options.structure.end());
   groups_ = find_alias_groups(tensors);
   for (const StorageSource& source : groups_.storages) record_.logical_bytes += source.buffer.size;
   entries_.reserve(tensors.size());
@@ -41,7 +38,7 @@ std::uint64_t SnapshotWriter::memory_size() const {
 }
 
 SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
-  Draft draft(repository_, hooks, Reuse::kTrusted, capture != nullptr ? capture->marker : nullptr);
+  Draft draft(repository_, hooks, reuse_, capture != nullptr ? capture->marker : nullptr);
   link_to_parent();
   const std::vector<Address> storages = capture != nullptr
                                             ? draft.put_storages(groups_.storages, *capture)
@@ -59,13 +56,7 @@ SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
 
 std::optional<NameRecord> SnapshotWriter::find_parent() const {
   return Catalog(*repository_).query([&](Index& index) {
-    if (parent_) return index.find({kSnapshots, *parent_});
-    std::optional<NameRecord> latest;
-    index.for_each_name(kSnapshots, [&](NameRecord each) {
-      if (series_of(each.name.text) == series_of(record_.name.text)) latest = std::move(each);
-      return !latest;
-    });
-    return latest;
+    return parent_ ? index.names().find({kSnapshots, *parent_}) : index.names().latest_beside(record_.name);
   });
 }
 

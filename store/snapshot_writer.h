@@ -27,6 +27,7 @@ class SnapshotWriter {
   std::shared_ptr<const Repository> repository_;
   NameRecord record_;
   std::optional<std::string> parent_;
+  Reuse reuse_;
   Bytes structure_;
   AliasGroups groups_;
   std::vector<Entry> entries_;

@@ -1,7 +1,6 @@
 #include "tensorcas/store.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "store/async/save_queue.h"
 #include "store/catalog.h"
@@ -40,37 +39,28 @@ std::vector<std::string> Store::names(const std::string& prefix) const {
 }
 
 std::optional<std::string> Store::latest(const std::string& prefix) const {
-  return Catalog(*ready()).query([&](Index& index) {
-    std::optional<std::string> found;
-    index.for_each_name(kSnapshots, [&](NameRecord record) {
-      if (record.name.text.starts_with(prefix)) found = std::move(record.name.text);
-      return !found;
-    });
-    return found;
-  });
+  const auto record = Catalog(*ready()).query([&](Index& index) { return index.names().latest({kSnapshots, prefix}); });
+  return record ? std::optional(record->name.text) : std::nullopt;
 }
 
 bool Store::contains(const std::string& name, const std::string& space) const {
   return Catalog(*ready()).query([&](Index& index) {
-    return index.find({space, name}).has_value();
+    return index.names().find({space, name}).has_value();
   });
 }
 
 SnapshotInfo Store::info(const std::string& name) const {
   Snapshot snapshot = open(name);
-  std::vector<std::size_t> all(snapshot.entries().size());
-  std::iota(all.begin(), all.end(), 0);
-  return {snapshot.record(), snapshot.entries(), snapshot.tensors(all)};
+  return {snapshot.record(), snapshot.entries(), snapshot.tensors(snapshot.all_entries())};
 }
 
 StoreStats Store::stats() const {
   return Catalog(*ready()).query([](Index& index) {
     StoreStats stats{.unique_bytes = index.head().chunk_bytes, .chunks = index.head().chunks};
-    index.for_each_name(kSnapshots, [&](const NameRecord& record) {
+    for (const NameRecord& record : index.names().starting_with({kSnapshots})) {
       ++stats.snapshots;
       stats.logical_bytes += record.logical_bytes;
-      return true;
-    });
+    }
     for (const PackStatus& status : index.packs()) {
       if (status.state == PackStatus::State::kDropped) continue;
       ++stats.packs;

@@ -64,14 +64,16 @@ void make_folders(const fs::path& folder) {
 }
 
 /// The format that the path asks for and the snapshot does not have, or else kPlain.
-Format conversion_for(const fs::path& path, const std::optional<Recipe>& recipe) {
+Format conversion_for(const fs::path& path, const std::string& name, const std::optional<Recipe>& recipe) {
   const std::string suffix = path.extension();
   const bool is_torch =
       suffix == ".pt" || suffix == ".pth" || suffix == ".bin" || suffix == ".ckpt";
   const Format wanted = is_torch                   ? Format::kTorch
                         : suffix == ".safetensors" ? Format::kSafetensors
                                                    : Format::kPlain;
-  if (!recipe || recipe->is_folder) return wanted;
+  if (!recipe) return wanted;
+  // A folder may have such a name as "last.ckpt".
+  if (recipe->is_folder) return fs::path(name).extension() == suffix ? Format::kPlain : wanted;
   const FileRecipe& file = recipe->files.front();
   return file.format == wanted || fs::path(file.path).extension() == suffix ? Format::kPlain
                                                                             : wanted;
@@ -85,10 +87,7 @@ class Exporter {
   ExportResult run(const fs::path& target) && {
     total_ = snapshot_.record().logical_bytes;
     const std::optional<Recipe> recipe = Recipe::of(snapshot_);
-    Format format = conversion_for(target, recipe);
-    // A folder may have such a name as "last.ckpt".
-    if (recipe && recipe->is_folder && fs::path(name_).extension() == target.extension())
-      format = Format::kPlain;
+    const Format format = conversion_for(target, name_, recipe);
     if (format == Format::kPlain && !recipe) {
       throw InvalidArgumentError(quote(name_) +
                                  " was not imported, so it has no files to give back; end the path "

@@ -62,10 +62,9 @@ class Importer {
         import_file(root_, std::nullopt);
         return std::move(result_);
       }
-      const Survey before = survey();
-      for (const auto& [path, stamp] : before) total_bytes_ += std::get<0>(stamp);
+      before_ = survey();
+      for (const auto& [path, stamp] : before_) total_bytes_ += std::get<0>(stamp);
       import_folder(root_, nullptr, std::nullopt);
-      note_changes_since(before);
     } catch (const BadInput& bad) {
       if (result_.names.empty()) rethrow_for(root_, bad);
       note(root_, bad);
@@ -173,6 +172,7 @@ class Importer {
       const auto& [path, reason] = result_.failures.front();
       refuse_input("nothing in it can be imported; for " + quote(path) + ", " + reason);
     }
+    if (own.folder == root_) note_changes(own, builder.recipe());
     builder.recipe().is_folder = true;
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);
@@ -231,9 +231,13 @@ class Importer {
   /// Refuses to replace what may be the only copy of a file whose original is gone.
   void check_replaceable(const std::string& name, const Recipe& recipe) const {
     if (options_.overwrite || !store_.contains(name)) return;
-    Snapshot snapshot = store_.open(name);
-    const std::optional<Recipe> old = Recipe::of(snapshot);
-    if (old && recipe.covers(*old)) return;
+    try {
+      Snapshot snapshot = store_.open(name);
+      const std::optional<Recipe> old = Recipe::of(snapshot);
+      if (old && recipe.covers(*old)) return;
+    } catch (const CorruptError&) {
+      return;  // It can give no file back, and importing again is how it heals.
+    }
     throw BadInput(std::make_exception_ptr(
         InvalidArgumentError("the snapshot " + quote(name) +
                              " holds something else, which would be lost; choose another name, or "
@@ -280,14 +284,18 @@ class Importer {
     return files;
   }
 
-  void note_changes_since(const Survey& before) {
+  /// A file that the store lacks becomes a failed member, so that no export replaces it unawares.
+  void note_changes(Owner& root, const Recipe& recipe) {
     std::set<std::string> failed;
     for (const auto& [path, reason] : result_.failures) failed.insert(path);
+    std::set<std::string> stored;
+    for (const FileRecipe& file : recipe.files) stored.insert(file.path);
     for (const auto& [path, stamp] : survey()) {
-      const auto earlier = before.find(path);
-      if ((earlier != before.end() && earlier->second == stamp) || failed.contains(path)) continue;
+      const auto earlier = before_.find(path);
+      if ((earlier != before_.end() && earlier->second == stamp) || failed.contains(path)) continue;
       result_.failures.push_back(
           {path, "it was written during the import; import it when it is finished"});
+      if (!stored.contains(root.relative(path))) root.members.try_emplace(root.relative(path));
     }
   }
 
@@ -296,6 +304,7 @@ class Importer {
   const std::string& name_;
   const ImportOptions& options_;
   Hooks hooks_;
+  Survey before_;
   std::uint64_t total_bytes_ = 0;
   Address last_address_;
   ImportResult result_;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
 
@@ -10,27 +11,10 @@ namespace {
 
 pickle::Document nested_by_key(const std::vector<Entry>& entries) {
   pickle::Document document;
-  Maker make(document);
-  std::map<KeyPath, pickle::Object*> made = {{{}, document.add(pickle::Dict{})}};
-  document.root = made.at({});
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    KeyPath path;
-    bool is_new = false;
-    for (const auto& part : entries[i].key) {
-      auto* dict = std::get_if<pickle::Dict>(&made.at(path)->data);
-      path.push_back(part);
-      is_new = dict != nullptr && !made.contains(path) && path.size() < pickle::kMaxDepth;
-      if (!is_new && !made.contains(path)) break;
-      if (!is_new) continue;
-      made[path] = path.size() == entries[i].key.size()
-                       ? document.add(pickle::PersistentId{make(i)})
-                       : document.add(pickle::Dict{});
-      dict->items.emplace_back(std::visit(make, part), made[path]);
-    }
-    if (!is_new) {
-      throw FormatError("its key " + quote(to_string(entries[i].key)) +
-                        " is empty or clashes with another");
-    }
+  KeyPath clash;
+  document.root = pickle::nest_by_key(entries, document, &clash);
+  if (document.root == nullptr) {
+    throw FormatError("its key " + quote(to_string(clash)) + " is empty or clashes with another");
   }
   return document;
 }

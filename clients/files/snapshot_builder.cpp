@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <numeric>
 #include <utility>
 
 namespace tensorcas::files {
@@ -12,8 +11,7 @@ std::unordered_map<std::string, Address> storages_by_label(const Store& store,
                                                            const std::string& name) {
   std::unordered_map<std::string, Address> storages;
   Snapshot snapshot = store.open(name);
-  std::vector<std::size_t> all(snapshot.entries().size());
-  std::iota(all.begin(), all.end(), 0);
+const std::vector<std::size_t> all = snapshot.all_entries();
   const std::vector<StoredTensor> tensors = snapshot.tensors(all);
   for (const std::size_t i : all)
     storages.emplace(to_string(snapshot.entries()[i].key), tensors[i].storage);
@@ -41,7 +39,11 @@ void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset
 SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::string>& parent,
                                  const Hooks& hooks)
     : transaction_(store.begin(hooks, Reuse::kVerified)) {
-  if (parent) parents_ = storages_by_label(store, *parent);
+  try {
+    if (parent) parents_ = storages_by_label(store, *parent);
+  } catch (const CorruptError&) {
+    return;  // A parent only saves space.
+  }
 }
 
 std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const File& file,

@@ -1,6 +1,5 @@
 // A snapshot as `torch.save` would have written it.
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "clients/files/contents.h"
@@ -18,10 +17,8 @@ class TorchPickler {
  public:
   explicit TorchPickler(Snapshot& snapshot)
       : snapshot_(snapshot), document_(structure_of(snapshot)), make_(document_) {
-    std::vector<std::size_t> all(snapshot.entries().size());
-    std::iota(all.begin(), all.end(), 0);
-    regions_ = snapshot.plan(all);
-    places_.resize(all.size());
+regions_ = snapshot.plan(snapshot.all_entries());
+    places_.resize(snapshot.entries().size());
     for (const Region& region : regions_) {
       for (const Region::Member& member : region.members)
         places_[member.entry] = {&region, &member.layout};

@@ -269,7 +269,7 @@ class Machine {
 
   [[noreturn]] static void refuse(const std::string& what) {
     throw FormatError("a pickle uses " + what + ", which cannot be read; write it again with a " +
-                      "protocol from 2 to 5, without extension codes or out-of-band buffers");
+                      "protocol from 1 to 5, without extension codes or out-of-band buffers");
   }
 
   ByteSpan input_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
 #include "clients/torch/keys.h"
 #include "tensorcas/error.h"
@@ -15,30 +16,6 @@ using pickle::Ref;
 
 /// The structure of a snapshot that has none: its tensors, in dicts nested by their keys. Null if
 /// the keys do not make a tree.
-Ref nest_by_key(const std::vector<Entry>& entries, pickle::Document& document) {
-  pickle::Object* const root = document.add(pickle::Dict{});
-  std::map<std::pair<Ref, Key>, pickle::Object*> children;
-  for (std::int64_t entry = 0; entry < std::ssize(entries); ++entry) {
-    const KeyPath& path = entries[entry].key;
-    if (path.empty() || path.size() >= pickle::kMaxDepth) return nullptr;
-    pickle::Object* parent = root;
-    for (const Key& key : path) {
-      const bool is_last = &key == &path.back();
-      auto* dict = std::get_if<pickle::Dict>(&parent->data);
-      pickle::Object*& child = children[{parent, key}];
-      if (dict == nullptr || (is_last && child != nullptr)) return nullptr;
-      if (child == nullptr) {
-        child = is_last ? document.add(pickle::PersistentId{document.add(entry)})
-                        : document.add(pickle::Dict{});
-        dict->items.emplace_back(
-            std::visit([&](const auto& part) { return document.add(part); }, key), child);
-      }
-      parent = child;
-    }
-  }
-  return root;
-}
-
 pickle::Document read_structure(Snapshot& snapshot) {
   if (const Bytes structure = snapshot.structure(); !structure.empty()) {
     try {
@@ -49,7 +26,7 @@ pickle::Document read_structure(Snapshot& snapshot) {
     }
   }
   pickle::Document document;
-  document.root = nest_by_key(snapshot.entries(), document);
+  document.root = pickle::nest_by_key(snapshot.entries(), document);
   if (document.root == nullptr) {
     pickle::List all;
     for (std::int64_t entry = 0; entry < std::ssize(snapshot.entries()); ++entry) {

@@ -19,7 +19,8 @@ class FileWriter {
  public:
   virtual ~FileWriter() = default;
   virtual void append(ByteSpan bytes) = 0;
-  /// Makes the whole file visible at once. When this returns, the file survives power loss.
+  /// Makes the whole file visible at once, in the place of any other with its name. When this
+  /// returns, the file survives power loss.
   virtual void publish() = 0;
 };
 
@@ -52,6 +53,14 @@ class Backend {
   /// Removing a file that does not exist succeeds.
   virtual void remove(const std::string& name) = 0;
 
+  /// Writes a whole file, atomically and durably, in the place of any other with its name.
+  void put(const std::string& name, ByteSpan bytes) {
+    const auto file = create(name);
+    file->append(bytes);
+    file->publish();
+  }
+  /// Like put(), but a power cut may leave the file missing or damaged.
+  virtual void put_unsynced(const std::string& name, ByteSpan bytes) { put(name, bytes); }
   /// Creates an empty file that need not survive power loss.
   virtual void touch(const std::string& name) { put_if_absent(name, {}); }
   /// What unpublished writers have left in `folder`, for open() and remove(). Each such name ends

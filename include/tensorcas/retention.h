@@ -47,6 +47,7 @@ struct GcResult {
   /// has no room to repack.
   std::uint64_t deferred_bytes = 0;
   /// Of packs that gc never touches, because their table is damaged or no record explains them.
+  /// repair() deals with those.
   std::uint64_t unknown_bytes = 0;
 };
 

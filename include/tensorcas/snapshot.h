@@ -53,6 +53,11 @@ class Snapshot {
   const std::vector<Address>& attachments() const { return attachments_; }
   Reader& reader() { return reader_; }
 
+  /// The positions 0, 1, 2... of the entries.
+  std::vector<std::size_t> all_entries() const;
+  /// Those whose tensor is not damaged. It reads them all.
+  std::vector<std::size_t> sound_entries();
+
   /// The bytes given as SaveOptions::structure.
   Bytes structure();
   /// Reads the metadata of the entries at these positions.

@@ -10,6 +10,7 @@
 
 #include "tensorcas/backend.h"
 #include "tensorcas/error.h"
+#include "tensorcas/health.h"
 #include "tensorcas/objects.h"
 #include "tensorcas/pending_save.h"
 #include "tensorcas/retention.h"
@@ -54,6 +55,9 @@ struct SaveOptions {
   /// is the same up to its last '/'. Removing a parent never harms its children.
   std::optional<std::string> parent{};
   Hooks hooks{};
+  /// Read what the store has already, and write it again if it is damaged. Otherwise that is done
+  /// only where damage is known.
+  bool verify = false;
 };
 
 struct LoadOptions {
@@ -62,6 +66,8 @@ struct LoadOptions {
   Device device{};
   Stream stream{};
   Hooks hooks{};
+  /// Leave damaged tensors out instead of throwing. This reads the snapshot twice.
+  bool skip_damaged = false;
 };
 
 struct LoadedTensor {
@@ -144,8 +150,17 @@ class Store {
   /// Removes, in one commit, the snapshots with this prefix that no rule keeps.
   PruneResult prune(const std::string& prefix, const PruneOptions& options) const;
   /// Frees the space that no name needs. Safe beside any other use of the store, and to interrupt.
-  /// Throws CorruptError, and deletes nothing more, if something that a name needs is missing.
+  /// Throws CorruptError, and deletes nothing more, if something that a name needs is missing and
+  /// repair() has not written it off.
   GcResult gc(const GcOptions& options = {}) const;
+
+  /// Looks for damage, without the index. What it finds is logged, if the store is writable, so
+  /// that saving the same content again heals every snapshot that shares it.
+  CheckResult check(const CheckOptions& options = {}) const;
+  /// Mends the config, the log and the index, copies what is readable out of broken packs, and
+  /// writes off what is lost, so that gc works again. It deletes no data and removes no hurt name.
+  /// Safe beside any other use of the store, and to interrupt.
+  RepairResult repair(const RepairOptions& options = {}) const;
 
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
   Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const {

@@ -166,6 +166,37 @@ struct AsTuple<StoreStats> {
   }
 };
 
+template <>
+struct AsTuple<Damage> {
+  using Tuple = std::tuple<std::string, std::string, bool>;
+  static Tuple to(const Damage& damage) {
+    return {damage.file, damage.problem, damage.was_known};
+  }
+};
+
+template <>
+struct AsTuple<Hurt> {
+  using Tuple = std::tuple<std::string, std::string, bool, std::vector<KeyPath>, bool, bool>;
+  static Tuple to(const Hurt& hurt) {
+    return {hurt.name.text, hurt.name.space, hurt.is_lost, hurt.tensors, hurt.structure, hurt.files};
+  }
+};
+
+template <>
+struct AsTuple<CheckResult> {
+  using Count = std::uint64_t;
+  using Tuple = std::tuple<bool, std::vector<Damage>, std::vector<Hurt>, std::string, Count, Count>;
+  static Tuple to(const CheckResult& result) {
+    return {result.ok, result.damage, result.hurt, result.advice, result.names, result.read_bytes};
+  }
+};
+
+template <>
+struct AsTuple<RepairResult> {
+  using Tuple = std::tuple<std::vector<std::string>, std::vector<std::string>, CheckResult>;
+  static Tuple to(const RepairResult& result) { return {result.actions, result.found, result.check}; }
+};
+
 }  // namespace tensorcas::python
 
 namespace nanobind::detail {

@@ -36,6 +36,7 @@ void bind_snapshot(nb::module_& module) {
       .def("close", &OpenSnapshot::close)
       .def("record", [](OpenSnapshot& self) { return self->record(); })
       .def("entries", [](OpenSnapshot& self) { return self->entries(); })
+      .def("sound_entries", [](OpenSnapshot& self) { return self->sound_entries(); }, NoGil())
       .def("structure",
            [](OpenSnapshot& self) {
              const Bytes bytes = [&] {
@@ -72,10 +73,10 @@ void open_store(Store* self, const nb::bytes& path, bool readonly, bool compress
 template <auto Save>
 auto save(const Store& store, const std::string& name, const std::vector<TensorToSave>& tensors,
           const nb::bytes& structure, const std::string& meta,
-          const std::optional<std::string>& parent) {
+          const std::optional<std::string>& parent, bool verify) {
   const ByteSpan bytes(static_cast<const std::byte*>(structure.data()), structure.size());
   const WithoutGil no_gil;
-  return (store.*Save)(name, tensors, {meta, bytes, parent, python_hooks()});
+  return (store.*Save)(name, tensors, {meta, bytes, parent, python_hooks(), verify});
 }
 
 PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t keep_last,
@@ -134,9 +135,9 @@ void bind_store(nb::module_& module) {
   nb::class_<Store>(module, "Store")
       .def("__init__", open_store)
       .def("location", [](const Store& self) { return nb::bytes(self.location().c_str()); })
-      .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("save_async", save<&Store::save_async>, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg())
       .def(
           "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
       .def("import_path", import_files, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
@@ -163,6 +164,8 @@ void bind_store(nb::module_& module) {
             return OpenSnapshot(self.open(name, python_hooks()));
           },
           NoGil())
+      .def("check", [](const Store& self, bool deep) { return self.check({deep, python_hooks()}); }, NoGil())
+      .def("repair", [](const Store& self, bool dry_run) { return self.repair({dry_run, python_hooks()}); }, NoGil())
       .def("names", &Store::names, NoGil())
       .def("latest", &Store::latest, NoGil())
       .def("stats", &Store::stats, NoGil())

@@ -5,6 +5,11 @@ from importlib.metadata import version as _version
 from ._digest import digest
 from ._results import (
     ChangedTensor,
+    CheckResult,
+    Damage,
+    Hurt,
+    RepairResult,
+    Salvaged,
     Diff,
     ExportResult,
     GcResult,
@@ -36,6 +41,11 @@ __version__ = _version("tensorcas")
 
 __all__ = [
     "ChangedTensor",
+    "CheckResult",
+    "Damage",
+    "Hurt",
+    "RepairResult",
+    "Salvaged",
     "ConflictError",
     "CorruptError",
     "DeviceError",

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from . import _allowed, _core, _memory, _numpy_guard
-from ._outline import Outline
+from ._outline import Key, Outline
 from ._placement import MapLocation, Placement
 from ._types import Layout, StorageRead
 from ._unpickle import unpickle
@@ -33,6 +33,20 @@ class Loader:
         if any(not 0 <= entry < len(self._entries) for entry in outline.kinds):
             raise CorruptError(f"{self.name!r} is damaged: it refers to a tensor that it lacks")
         return outline
+
+    def outline_of(self, keys: Sequence[Key]) -> Outline:
+        try:
+            outline = self.outline()
+        except CorruptError:
+            # Without the structure there is no telling what else a branch held.
+            outline = Outline.of_entries(self._entries)
+            if not all(map(outline.has_tensor_at, keys)):
+                raise
+        return outline.select(keys, self.name)
+
+    def tensors(self, entries: Sequence[int]) -> dict[int, torch.Tensor]:
+        located = self.read(entries, self._placement)
+        return {entry: _memory.view_or_bytes(*place) for entry, place in located.items()}
 
     def load(self, outline: Outline) -> Any:
         if self._weights_only and (refused := _allowed.refused(outline.globals)):

@@ -113,3 +113,13 @@ def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
     if negated:
         torch._C._set_neg(tensor, True)
     return tensor
+
+
+def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
+    """Give elements that no plain tensor can hold as bytes, in one more dimension."""
+    _, size, shape, strides, offset, *_ = layout
+    try:
+        return view(storage, layout)
+    except (CorruptError, FormatError):
+        steps = [stride * size for stride in strides]
+        return view(storage, ("uint8", 1, [*shape, size], [*steps, 1], offset, False, False))

@@ -159,13 +159,20 @@ class Outline:
             branch[path[-1]] = None
         return Outline.of(_pruned(self.root, wanted))
 
-    def _resolve(self, key: Key, name: str) -> Path:
+    def has_tensor_at(self, key: Key) -> bool:
+        node, path = self.root, self._find(key)
+        for part in path or ():
+            node = children(node)[part]
+        return isinstance(self.root, dict) and isinstance(node, Reference)
+
+    def _find(self, key: Key) -> Path | None:
         if isinstance(key, str):
-            path = _split(self.root, key)
-        else:
-            path = tuple(key) if isinstance(key, tuple | list) else (key,)
-            path = path if _leads_somewhere(self.root, path) else None
-        if path is None:
+            return _split(self.root, key)
+        path = tuple(key) if isinstance(key, tuple | list) else (key,)
+        return path if _leads_somewhere(self.root, path) else None
+
+    def _resolve(self, key: Key, name: str) -> Path:
+        if (path := self._find(key)) is None:
             text = key if isinstance(key, str) else display(key if type(key) is tuple else (key,))
             hint = _core.suggest(str(key_part(text)), _all_paths(self.root))
             raise NotFoundError(

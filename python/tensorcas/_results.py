@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+import torch
+
 
 @dataclass(frozen=True)
 class SaveResult:
@@ -80,7 +82,7 @@ class GcResult:
     deferred_bytes: int
     """Left for a later gc: a running save or load may need it, or there is no room to repack."""
     unknown_bytes: int
-    """Of packs that gc never touches, because their table is damaged or no record explains them."""
+    """Of packs that gc leaves to `repair`: their table is damaged, or no record explains them."""
 
 
 @dataclass(frozen=True)
@@ -122,3 +124,60 @@ class Diff:
     removed: list[tuple[str | int, ...]]
     changed: list[ChangedTensor]
     unchanged: int
+
+
+@dataclass(frozen=True)
+class Damage:
+    file: str
+    """Within the store."""
+    problem: str
+    was_known: bool
+    """The log said so before this check, so no save has counted on it since then."""
+
+
+@dataclass(frozen=True)
+class Hurt:
+    """A name that cannot be loaded whole."""
+
+    name: str
+    space: str
+    """Either "snapshots" or a client's own namespace, for which the rest is not set."""
+    is_lost: bool
+    """Whether even its list of tensors is lost."""
+    tensors: list[tuple[str | int, ...]]
+    structure: bool
+    """Whether what surrounds the tensors is hurt."""
+    files: bool
+    """Whether an import can no longer give its files back."""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    ok: bool
+    """No name is hurt, and there is no damage but what was known."""
+    damage: list[Damage]
+    hurt: list[Hurt]
+    advice: str
+    """What to do next, with the command."""
+    names: int
+    read_bytes: int
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    actions: list[str]
+    found: list[str]
+    """Snapshots whose names were lost with the log, and are now "lost+found/..."."""
+    check: CheckResult
+    """A deep check of the store as it is left."""
+
+
+@dataclass(frozen=True)
+class Salvaged:
+    """By key path, as in `info`. One that is empty or repeats ends with the position there."""
+
+    tensors: dict[tuple[str | int, ...], torch.Tensor] = field(repr=False)
+    lost: list[tuple[str | int, ...]]

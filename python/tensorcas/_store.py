@@ -30,6 +30,11 @@ from ._outline import Key, Outline
 from ._placement import MapLocation
 from ._results import (
     ChangedTensor,
+    CheckResult,
+    Damage,
+    Hurt,
+    RepairResult,
+    Salvaged,
     Diff,
     ExportResult,
     GcResult,
@@ -41,6 +46,7 @@ from ._results import (
     Stats,
     TensorInfo,
 )
+from ._types import Check
 from .errors import IncompleteWarning, InvalidArgumentError, UnsafeWarning
 
 
@@ -99,7 +105,7 @@ class Store:
         return functools.partial(Store, **self._options), (self.path,)
 
     def save(
-        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None
+        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None, verify: bool = False
     ) -> SaveResult:
         """Save whatever torch.save takes under a name, replacing what it named before.
 
@@ -109,13 +115,15 @@ class Store:
             parent: The snapshot to store differences from, or None. By default it is the latest
                 one whose name is the same up to its last "/". Removing it later is harmless.
             meta: A small dict of JSON values, for `info` and `prune`.
+            verify: Read what the store has already, and write it again if it is damaged. Otherwise
+                that is done only where damage is known.
         """
-        options = meta_json(meta), parent_name(parent)
+        options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = _encode_checked(text("name", name), obj)
         return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, *options))
 
     def save_async(
-        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None
+        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None, verify: bool = False
     ) -> Future[SaveResult]:
         """Like `save`, but return as soon as the object may be changed or freed.
 
@@ -123,7 +131,7 @@ class Store:
         budgets are used up. Saves commit in order, and finish before the process exits. A failure
         that nobody takes from the future is raised by the next call, or printed at exit.
         """
-        options = meta_json(meta), parent_name(parent)
+        options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = _encode_checked(text("name", name), obj)
         for owner in encoded.owners:
             if isinstance(owner, torch.UntypedStorage) and owner.device.type == "cuda":
@@ -153,10 +161,21 @@ class Store:
         """
         with self._open(name) as snapshot:
             loader = Loader(snapshot, map_location, weights_only)
-            outline = loader.outline()
-            if keys is not None:
-                outline = outline.select([keys] if isinstance(keys, str) else keys, name)
-            return loader.load(outline)
+            if keys is None:
+                return loader.load(loader.outline())
+            return loader.load(loader.outline_of([keys] if isinstance(keys, str) else list(keys)))
+
+    def salvage(self, name: str, map_location: MapLocation = None) -> Salvaged:
+        """Return the sound tensors of a hurt snapshot, without what surrounds them."""
+        with self._open(name) as snapshot:
+            keys = [tuple(key) for key, *_ in snapshot.entries()]
+            sound = snapshot.sound_entries()
+            tensors = Loader(snapshot, map_location, weights_only=True).tensors(sound)
+        result = Salvaged({}, [key for entry, key in enumerate(keys) if entry not in tensors])
+        for entry in sound:
+            key = keys[entry]
+            result.tensors[key if key and key not in result.tensors else (*key, entry)] = tensors[entry]
+        return result
 
     def load_into(
         self,
@@ -307,6 +326,19 @@ class Store:
         """
         return GcResult(*self._core.gc(bool(dry_run)))
 
+    def check(self, *, deep: bool = False) -> CheckResult:
+        """Look for damage, and name the snapshots and tensors that it hurts.
+
+        It reads the log and the metadata, or with `deep` every byte. What it finds is logged, so
+        that saving the same content again heals every snapshot that shares it.
+        """
+        return _check_result(self._core.check(bool(deep)))
+
+    def repair(self, *, dry_run: bool = False) -> RepairResult:
+        """Mend what can be mended, and write off the rest so that gc works. It deletes nothing."""
+        actions, found, check = self._core.repair(bool(dry_run))
+        return RepairResult(actions, found, _check_result(check))
+
     def stats(self) -> Stats:
         return Stats(*self._core.stats())
 
@@ -319,3 +351,12 @@ def _encode_checked(name: str, obj: object) -> Encoded:
     if refused := _allowed.refused(Outline(encoded.structure).globals):
         warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=3)
     return encoded
+
+
+def _check_result(check: Check) -> CheckResult:
+    ok, damage, names = check[:3]
+    hurt = [
+        Hurt(name, space, is_lost, list(map(tuple, keys)), structure, files)
+        for name, space, is_lost, keys, structure, files in names
+    ]
+    return CheckResult(ok, [Damage(*each) for each in damage], hurt, *check[3:])

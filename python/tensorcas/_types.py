@@ -29,3 +29,9 @@ NameRecord: TypeAlias = tuple[str, Address, int, int, int, str]
 
 Change: TypeAlias = tuple[KeyPath, Layout, Layout, bool, int, int, float | None, int]
 """Key, layouts, whether it was compared, elements, changed ones, largest difference, new NaNs."""
+
+Hurt: TypeAlias = tuple[str, str, bool, list[KeyPath], bool, bool]
+"""Name, namespace, whether all is lost, keys, and whether the structure and the files are hurt."""
+
+Check: TypeAlias = tuple[bool, list[tuple[str, str, bool]], list[Hurt], str, int, int]
+"""Whether it is ok, the damage, what is hurt, advice, names, bytes read."""

@@ -35,7 +35,7 @@ Stager::Stager(const Repository& repository, SaveQueue& queue, Capture& capture,
       before_waiting_(std::move(before_waiting)),
       host_limit_(host_limit_for(repository.options, queue.staging_budget(Device::cpu()))) {}
 
-AddressSet Stager::run() {
+AddressSet Stager::run(bool all_chunks) {
   const ChunkMap& map = capture_.map;
   progress_.expect(map.total_bytes());
   auto gpus = hash_on_gpus(map, hooks_);
@@ -54,7 +54,7 @@ AddressSet Stager::run() {
       continue;
     }
     gpus[i]->collect_addresses();
-    gpus[i]->stage(flag_new(place.chunks), repository_.gpu_batch_size(), *this);
+    gpus[i]->stage(all_chunks ? std::vector<std::uint8_t>(place.chunks.size(), 1) : flag_new(place.chunks), repository_.gpu_batch_size(), *this);
     gpus[i].reset();  // The next stream may need its share of the device budget.
     for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
   }

@@ -15,8 +15,9 @@ class Stager final : public StagingArea {
   Stager(const Repository& repository, SaveQueue& queue, Capture& capture, const Hooks& hooks,
          std::function<void()> before_waiting);
 
-  /// Fills the capture. Returns the addresses of the chunks that it staged from GPUs.
-  AddressSet run();
+  /// Fills the capture. Returns the addresses of the chunks that it staged from GPUs. A save that
+  /// verifies may have to write any of those, so it needs them all.
+  AddressSet run(bool all_chunks);
 
   /// The host budget, as it stands for this save.
   std::uint64_t host_limit() const { return host_limit_; }

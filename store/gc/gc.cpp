@@ -86,7 +86,8 @@ class Collector {
     GcResult result{.freed_bytes = deleted_bytes - std::min(deleted_bytes, written_bytes_),
                     .written_bytes = written_bytes_,
                     .removed_packs = deleted_packs,
-                    .unknown_bytes = leftovers_.unexplained_bytes};
+                    };
+ for (const PackRef& pack : leftovers_.unexplained) result.unknown_bytes += pack.size;
     for (const auto& [id, pack] : sweeper_.ledger().packs()) {
       if (pack.is_live() && !pack.has_table) result.unknown_bytes += pack.ref().size;
     }
@@ -100,7 +101,7 @@ class Collector {
       const std::uint64_t kept = selection().kept_in(pack).bytes;
       if (!pack.is_live() || kept == 0 || (pack.added > began_at_ && !written_.contains(id)))
         continue;
-      uses.push_back({&pack, kept, !repacked_.contains(id)});
+      uses.push_back({&pack, kept, !repacked_.contains(id) && !selection().pins(pack)});
     }
     return uses;
   }
@@ -187,15 +188,8 @@ class Collector {
   bool write_round(std::uint64_t bytes, const std::function<void(PackWriter&)>& fill) {
     if (bytes == 0) return false;
     try {
-      // It reads nothing that it could not do without, so it holds no other gc back.
-      Marker marker(backend_, UINT64_MAX);
-      PackWriter writer(backend_, marker, repository_.write_buffer_size());
-      fill(writer);
-      const std::vector<PackRef> packs = writer.finish();
+      const std::vector<PackRef> packs = add_copies(sweeper_.ledger(), repository_, fill);
       if (packs.empty()) return true;
-      writer.offer();
-      sweeper_.add(packs);
-      writer.accepted();
       for (const PackRef& pack : packs) {
         written_.insert(pack.id);
         written_bytes_ += pack.size;

@@ -38,7 +38,8 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
     if (ended.contains(writer_of(id))) {
       packs.push_back({id, size_of_file(backend, pack_file(id))});
     } else if (!marked.contains(writer_of(id))) {
-      unexplained_bytes += size_of_file(backend, pack_file(id));
+      // One that has gone since the listing was a failed save's.
+      if (const auto file = backend.open(pack_file(id))) unexplained.push_back({id, file->size()});
     }
   }
   for (const std::string& name : unfinished) {
@@ -46,6 +47,13 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
         parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
     if (!id || !ended.contains(writer_of(*id))) continue;
     files.emplace_back("packs/" + name, size_of_file(backend, "packs/" + name));
+  }
+  for (const char* folder : {kLogFolder, kSpareLogFolder}) {
+    for (const std::string& name : backend.list_unfinished(folder)) {
+      const std::string path = std::string(folder) + "/" + name;
+      const auto number = record_number(name.substr(name.rfind('-') + 1));
+      if (number && *number < ledger.position()) files.emplace_back(path, size_of_file(backend, path));
+    }
   }
   for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/gc/ledger.h"
+#include "store/ledger.h"
 #include "store/marker.h"
 
 namespace tensorcas {
@@ -12,11 +12,11 @@ struct Leftovers {
 
   /// Published but never committed. The log must drop them first, in case their writer lives.
   std::vector<PackRef> packs;
-  /// Half-written packs, and after them the markers that explain all these. With their sizes.
+  /// Half-written files, and after them the markers that explain all these. With their sizes.
   std::vector<std::pair<std::string, std::uint64_t>> files;
-  /// Of packs that neither a record nor a marker explains. If the log has lost its last records,
+  /// Packs that neither a record nor a marker explains. If the log has lost its last records,
   /// they hold the only copy of those saves.
-  std::uint64_t unexplained_bytes = 0;
+  std::vector<PackRef> unexplained;
 };
 
 std::vector<PackId> list_packs(Backend& backend);

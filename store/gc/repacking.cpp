@@ -23,7 +23,7 @@ std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t m
   std::vector<PackUse> picked;
   std::vector<PackUse> small;
   for (const PackUse& use : packs) {
-    if (waste > kept / kToleratedPart && use.waste() > kPackTrailerSize) {
+    if (use.pack->is_suspect || (waste > kept / kToleratedPart && use.waste() > kPackTrailerSize)) {
       waste -= use.waste();
       picked.push_back(use);
     } else if (use.pack->ref().size < kSmallPack && use.pack->added <= merge_until) {

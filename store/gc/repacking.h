@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/gc/ledger.h"
+#include "store/ledger.h"
 
 namespace tensorcas {
 
@@ -12,7 +12,7 @@ struct PackUse {
   std::uint64_t waste() const { return pack->ref().size - kept_bytes; }
 };
 
-/// Picks the sparsest packs until the rest hold little garbage, and then the small ones. Those
+/// Picks the suspect packs, the sparsest until the rest hold little garbage, and then the small ones. Those
 /// added after the record `merge_until` are not picked for being small.
 std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t merge_until);
 

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "store/node_format.h"
+#include "store/soundness.h"
 #include "store/text.h"
 
 namespace tensorcas {
@@ -12,28 +13,27 @@ namespace {
 [[noreturn]] void refuse_object(const Address& address, const Name& needed_by) {
   throw CorruptError("stopped, because " + quote(needed_by.text) + " needs the object " +
                      address.hex().substr(0, 16) +
-                     ", which is missing or damaged; restore the store's packs from a backup, or "
-                     "remove that name");
-}
-
-std::optional<ByteSpan> unless_damaged(const std::function<ByteSpan()>& read) {
-  try {
-    return read();
-  } catch (const CorruptError&) {
-    return std::nullopt;
-  }
+                     ", which is missing or damaged; save that content again, remove the name, or "
+                     "run tensorcas repair on the store");
 }
 
 }  // namespace
 
 void Selection::extend() {
-  std::vector<Need> needs;
-  for (const auto& [name, address] : ledger_.names()) {
+  // A save may have healed these since, and then needs their children too.
+  std::vector<Need> needs = std::exchange(written_off_, {});
+  for (const Need& need : needs) keepers_[need.address].is_named = true;
+  for (const auto& [name, named] : ledger_.names()) {
+    const Address& address = named.record.address;
     if (std::exchange(keepers_[address].is_named, true)) continue;
     needs.push_back({address, &names_.emplace_back(Name{name.first, name.second})});
   }
   std::vector<Address> reached;
   while (!needs.empty()) needs = follow(std::move(needs), reached);
+  for (const Need& need : written_off_) {
+    keepers_.erase(need.address);
+    pin_remains(need.address);
+  }
   keep_with_bases(reached);
 }
 
@@ -70,7 +70,9 @@ std::vector<Selection::Need> Selection::follow(std::vector<Need> needs,
   choose(needs, /*as_bases=*/false);
   std::vector<Need> next;
   for (const Need& need : needs) {
-    if (Keeper& keeper = keepers_.at(need.address); keeper.copy == nullptr) {
+    if (need.copy == nullptr) {
+      written_off_.push_back(need);
+    } else if (Keeper& keeper = keepers_.at(need.address); keeper.copy == nullptr) {
       keeper = {need.copy, need.needed_by, true};
       reached.push_back(need.address);
     }
@@ -84,7 +86,8 @@ std::vector<Selection::Need> Selection::follow(std::vector<Need> needs,
 void Selection::choose(std::span<Need> needs, bool as_bases) {
   crew_.for_each(needs.size(), [&](std::size_t i, Crew::Tools& tools) {
     Need& need = needs[i];
-    need.copy = sound_copy(need.address, as_bases, tools.reader);
+    need.copy = (as_bases ? sound_base : sound_copy)(ledger_, need.address, Trust::kOnlyCopies, tools.reader);
+    if (need.copy == nullptr && !as_bases && ledger_.is_written_off(need.address)) return 0;
     if (need.copy == nullptr) refuse_object(need.address, *need.needed_by);
     if (need.copy->slot.form == Form::kNode) {
       const auto bytes =
@@ -96,23 +99,12 @@ void Selection::choose(std::span<Need> needs, bool as_bases) {
   });
 }
 
-const Ledger::Object* Selection::sound_copy(const Address& address, bool must_be_whole,
-                                            PackReader& reader) const {
-  const std::vector<const Object*> copies = ledger_.copies(address);
-  for (const Object* copy : copies) {
-    Source source{copy->copy()};
-    if (const Address* base = copy->slot.base()) {
-      const Object* whole = must_be_whole ? nullptr : sound_copy(*base, true, reader);
-      if (whole == nullptr) continue;
-      source.base = whole->copy();
-    }
-    if (copies.size() == 1 || copy->verified) return copy;
-    if (unless_damaged([&] { return reader.fetch(address, source); })) {
-      copy->verified = true;
-      return copy;
-    }
+void Selection::pin_remains(const Address& address) {
+  for (const Object* copy : ledger_.copies(address)) {
+    pinned_.insert(&copy->pack);
+    if (copy->slot.base() == nullptr) continue;
+    for (const Object* base : ledger_.copies(*copy->slot.base())) pinned_.insert(&base->pack);
   }
-  return nullptr;
 }
 
 void Selection::keep_with_bases(std::span<const Address> reached) {

@@ -1,12 +1,13 @@
 #pragma once
 
-#include "store/gc/crew.h"
-#include "store/gc/ledger.h"
+#include "store/crew.h"
+#include "store/ledger.h"
 
 namespace tensorcas {
 
 /// The copies that gc keeps: one of each object that a name reaches, and a whole one of each base
 /// that those need. A copy that has a duplicate is kept only after it has been read and checked.
+/// What is left of an object that repair has written off stays where it is, in case it heals.
 class Selection {
  public:
   using Object = Ledger::Object;
@@ -25,7 +26,7 @@ class Selection {
       : ledger_(ledger), crew_(crew), began_at_(ledger.position()) {}
 
   /// Adds what the ledger's names need now, and lets go of nothing. Throws CorruptError if an
-  /// object has no sound copy, and must not be used after that.
+  /// object has no sound copy and is not written off, and must not be used after that.
   void extend();
   /// Whether another gc has dropped something that this one meant to keep.
   bool is_stale() const;
@@ -35,6 +36,8 @@ class Selection {
   const std::unordered_map<Address, Keeper>& keepers() const { return keepers_; }
   bool is_named(const Address& address) const;
   const Kept& kept_in(const Ledger::Pack& pack) const;
+  /// Whether the pack must stay as it is.
+  bool pins(const Ledger::Pack& pack) const { return pinned_.contains(&pack); }
 
   /// The stored and the decoded bytes of a kept copy. Throws CorruptError unless they are right.
   std::pair<ByteSpan, ByteSpan> read(const Object& copy, PackReader& reader) const;
@@ -49,13 +52,15 @@ class Selection {
 
   std::vector<Need> follow(std::vector<Need> needs, std::vector<Address>& reached);
   void choose(std::span<Need> needs, bool as_bases);
-  const Object* sound_copy(const Address& address, bool must_be_whole, PackReader& reader) const;
+  void pin_remains(const Address& address);
   void keep_with_bases(std::span<const Address> reached);
 
   const Ledger& ledger_;
   Crew& crew_;
   std::uint64_t began_at_;
   std::deque<Name> names_;
+  std::vector<Need> written_off_;
+  std::unordered_set<const Ledger::Pack*> pinned_;
   std::unordered_map<Address, Keeper> keepers_;
   std::unordered_map<const Ledger::Pack*, Kept> kept_;
 };

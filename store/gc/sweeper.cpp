@@ -25,33 +25,20 @@ void Sweeper::sweep() {
 }
 
 void Sweeper::remove(const Leftovers& leftovers) {
-  std::vector<Change> changes;
-  do {
-    changes.clear();
-    for (const PackRef& pack : leftovers.packs) {
-      if (!ledger_.packs().contains(pack.id)) changes.emplace_back(DropPack{pack});
-    }
-  } while (!changes.empty() && !ledger_.try_commit(changes));
+  ledger_.commit([&] { return for_unknown<DropPack>(leftovers.packs, ledger_); });
   delete_dropped();
   for (const auto& [name, size] : leftovers.files) {
-    backend_.remove(name);
-    deleted_bytes_ += size;
+    try {
+      backend_.remove(name);
+      deleted_bytes_ += size;
+    } catch (const IoError& error) {
+      if (error.code() != EPERM) throw;  // Another user's marker, in a folder with the sticky bit.
+    }
   }
 }
 
-void Sweeper::add(std::span<const PackRef> packs) {
-  std::vector<Change> changes;
-  do {
-    changes.clear();
-    for (const PackRef& pack : packs) {
-      // The log knows it only if another gc took it for abandoned.
-      if (!ledger_.packs().contains(pack.id)) changes.emplace_back(AddPack{pack});
-    }
-  } while (!changes.empty() && !ledger_.try_commit(changes));
-}
-
 bool Sweeper::is_garbage(const Ledger::Pack& pack) const {
-  if (!selection_->kept_in(pack).objects.empty()) return false;
+  if (!selection_->kept_in(pack).objects.empty() || selection_->pins(pack)) return false;
   return pack.is_retired() ||
          (pack.is_live() && pack.has_table && pack.added <= selection_->began_at());
 }
@@ -78,14 +65,14 @@ void Sweeper::bring_up_to_date() {
 }
 
 void Sweeper::commit(const std::function<std::optional<Change>(const Ledger::Pack&)>& decide) {
-  std::vector<Change> changes;
-  do {
+  ledger_.commit([&] {
     bring_up_to_date();
-    changes.clear();
+    std::vector<Change> changes;
     for (const auto& [id, pack] : ledger_.packs()) {
       if (auto change = decide(pack)) changes.push_back(std::move(*change));
     }
-  } while (!changes.empty() && !ledger_.try_commit(changes));
+    return changes;
+  });
 }
 
 void Sweeper::delete_dropped() {

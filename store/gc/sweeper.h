@@ -21,8 +21,7 @@ class Sweeper {
   /// using, and deletes what is dropped.
   void sweep();
   void remove(const Leftovers& leftovers);
-  /// Commits packs of additional copies.
-  void add(std::span<const PackRef> packs);
+
 
   bool is_garbage(const Ledger::Pack& pack) const;
   /// Packs retired by this record or an earlier one are of no use to any running operation.

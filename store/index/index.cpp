@@ -1,70 +1,34 @@
-// The keys of the index:
-//
-//   (first)                      the head
-//   'n' hash(space, name)        the name's 'o' key
-//   'o' space NUL ~sequence      its NameRecord; newest first within a space
-//   'p' pack id                  its PackStatus
-//   (unlinked) address           its copies
-
 #include "store/index/index.h"
 
 #include <algorithm>
 
-#include "kernels/cpu/blake3.h"
-#include "store/index/errors.h"
+#include "store/index/keys.h"
 
 namespace tensorcas {
 namespace {
 
-constexpr const char* kWhat = "the index";
+
 constexpr std::size_t kMaxCopies = 1024;
-
-template <Packed T>
-ByteSpan bytes_of(const T& value) {
-  return std::as_bytes(std::span(&value, 1));
-}
-
-template <Packed T>
-std::string key_of(char prefix, const T& value) {
-  return prefix + std::string(as_text(bytes_of(value)));
-}
-
-std::string name_key(const Name& name) {
-  return key_of('n', kernels::blake3(as_bytes(name.space + '\0' + name.text)));
-}
-
-std::string order_prefix(const std::string& space) { return 'o' + space + '\0'; }
-
-std::string order_key(const std::string& space, std::uint64_t sequence) {
-  return order_prefix(space).append(as_text(bytes_of(__builtin_bswap64(~sequence))));
-}
-
-NameRecord parse_name_record(ByteSpan value) {
-  WireReader in(value, kWhat);
-  return get_name_record(in);
-}
 
 std::vector<Copy> parse_copies(ByteSpan value) {
   std::vector<Copy> copies;
-  WireReader in(value, kWhat);
+  WireReader in(value, kTheIndex);
   while (!in.at_end()) copies.push_back({in.get<PackId>(), get_slot(in)});
   return copies;
-}
-
-ByteSpan required(std::optional<ByteSpan> value) {
-  if (!value) throw IndexDamaged("an entry is missing");
-  return *value;
 }
 
 }  // namespace
 
 Index::Index(Table& table) : table_(table) {
   const ByteSpan value = required(table_.get(Table::kFirstKey));
-  if (!value.empty()) head_ = WireReader(value, kWhat).get<Head>();
+  if (!value.empty()) head_ = WireReader(value, kTheIndex).get<Head>();
 }
 
 std::vector<Copy> Index::copies(const Address& address) {
-  return parse_copies(table_.get(key_of(Table::kUnlinkedPrefix, address)).value_or(ByteSpan()));
+  std::vector<Copy> found =
+      parse_copies(table_.get(key_of(Table::kUnlinkedPrefix, address)).value_or(ByteSpan()));
+  for (Copy& copy : found) copy.is_suspect = is_suspect(copy.pack);
+  return found;
 }
 
 std::vector<Source> Index::sources(const Address& address) {
@@ -88,34 +52,43 @@ std::vector<std::vector<Source>> Index::sources(std::span<const Address> address
   return all;
 }
 
+bool Index::may_be_a_base(const Address& address) {
+  return has_whole_copy(address) || (head_.missing_bases > 0 && table_.get(key_of('b', address)));
+}
+
+std::vector<PackEntry> Index::entries_in(const PackId& pack) {
+  std::vector<PackEntry> entries;
+  table_.scan({&Table::kUnlinkedPrefix, 1}, [&](std::string_view key, ByteSpan value) {
+    for (const Copy& copy : parse_copies(value)) {
+      if (copy.pack != pack) continue;
+      entries.push_back({WireReader(as_bytes(key.substr(1)), kTheIndex).get<Address>(), copy.slot});
+    }
+    return true;
+  });
+  return entries;
+}
+
 std::optional<PackStatus> Index::pack(const PackId& id) {
   const auto value = table_.get(key_of('p', id));
   if (!value) return std::nullopt;
-  return WireReader(*value, kWhat).get<PackStatus>();
+  return WireReader(*value, kTheIndex).get<PackStatus>();
 }
 
 std::vector<PackStatus> Index::packs() {
   std::vector<PackStatus> packs;
   table_.scan("p", [&](std::string_view /*key*/, ByteSpan value) {
-    packs.push_back(WireReader(value, kWhat).get<PackStatus>());
+    packs.push_back(WireReader(value, kTheIndex).get<PackStatus>());
     return true;
   });
   return packs;
 }
 
-std::optional<NameRecord> Index::find(const Name& name) {
-  const auto order = table_.get(name_key(name));
-  if (!order) return std::nullopt;
-  return parse_name_record(required(table_.get(as_text(*order))));
+bool Index::is_suspect(const PackId& id) {
+  return head_.suspect_packs > 0 && table_.get(key_of('d', id));
 }
 
-void Index::for_each_name(const std::string& space, const std::function<bool(NameRecord)>& visit) {
-  table_.scan(order_prefix(space), [&](std::string_view /*key*/, ByteSpan value) {
-    return visit(parse_name_record(value));
-  });
-}
-
-void Index::apply(std::span<const LoadedRecord> records) {
+void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_last) {
+  if (head_.record == 0) head_.begun_at = known_last;
   std::set<PackId> dropped;
   for (const auto& [record, tables] : records) {
     if (record.number != head_.record + 1) continue;
@@ -126,12 +99,19 @@ void Index::apply(std::span<const LoadedRecord> records) {
       }
       if (const auto* add = std::get_if<AddPack>(&change)) add_copies(add->pack.id, *entries++);
       if (const auto* drop = std::get_if<DropPack>(&change)) dropped.insert(drop->pack.id);
-      if (const auto* set = std::get_if<SetName>(&change)) set_name(set->record);
-      if (const auto* remove = std::get_if<RemoveName>(&change)) remove_name(remove->name);
+      if (const auto* set = std::get_if<SetName>(&change)) names().set(set->record, ++head_.names_set);
+      if (const auto* remove = std::get_if<RemoveName>(&change)) names().remove(remove->name);
+      if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
+        set_flag(key_of('d', suspect->pack), true, head_.suspect_packs);
+      }
+      if (std::holds_alternative<RecordsLost>(change) && record.number > head_.begun_at) {
+        throw IndexDamaged("it may hold what the log has lost");
+      }
     }
     head_.record = record.number;
     head_.record_checksum = record.checksum;
   }
+  for (const PackId& id : dropped) set_flag(key_of('d', id), false, head_.suspect_packs);
   if (!dropped.empty()) forget_copies(dropped);
   table_.put(Table::kFirstKey, bytes_of(head_));
 }
@@ -151,6 +131,11 @@ void Index::add_copies(const PackId& pack, const std::vector<PackEntry>& entries
     if (std::any_of(known.begin(), known.end(), is_revived)) continue;
     known.insert(known.begin(), Copy{pack, slot});
     put_copies(key_of(Table::kUnlinkedPrefix, address), known);
+    if (slot.base() == nullptr) {
+      set_flag(key_of('b', address), false, head_.missing_bases);
+    } else if (!has_whole_copy(*slot.base())) {
+      set_flag(key_of('b', *slot.base()), true, head_.missing_bases);
+    }
   }
 }
 
@@ -184,21 +169,14 @@ void Index::put_copies(std::string_view key, const std::vector<Copy>& copies) {
   table_.put(key, out.bytes());
 }
 
-void Index::set_name(const NameRecord& record) {
-  remove_name(record.name);
-  const std::string order = order_key(record.name.space, ++head_.names_set);
-  WireWriter value;
-  put_name_record(value, record);
-  table_.put(order, value.bytes());
-  table_.put(name_key(record.name), as_bytes(order));
+bool Index::has_whole_copy(const Address& address) {
+  return std::ranges::any_of(copies(address), [](const Copy& copy) { return copy.slot.base() == nullptr; });
 }
 
-void Index::remove_name(const Name& name) {
-  const std::string key = name_key(name);
-  if (const auto order = table_.get(key)) {
-    table_.erase(std::string(as_text(*order)));
-    table_.erase(key);
-  }
+void Index::set_flag(const std::string& key, bool is_set, std::uint64_t& count) {
+  if (is_set == (count > 0 && table_.get(key))) return;
+  is_set ? table_.put(key, {}) : table_.erase(key);
+  is_set ? ++count : --count;
 }
 
 }  // namespace tensorcas

@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
-constexpr std::uint64_t kLayoutVersion = 2;
+constexpr std::uint64_t kLayoutVersion = 3;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr auto kLockTimeout = 10s;
@@ -200,6 +200,10 @@ void IndexFile::seal() {
   check_index(mdb_env_get_fd(environment_.get(), &fd));
   const std::uint64_t size = (info.me_last_pgno + 1) * statistics.ms_psize + kPadding;
   check_call(ftruncate(fd, static_cast<off_t>(size)) == 0);
+
+  // The kernel's clock is coarse, so a write right after this one could leave the times as they are.
+  const timespec times[] = {{0, UTIME_OMIT}, {std::time(nullptr) - 2, static_cast<std::int64_t>(random_word() % 1'000'000'000)}};
+  check_call(futimens(fd, times) == 0);
 
   connected_ = stamp();
   const Stamp sealed = connected_.value_or(Stamp{});

@@ -2,7 +2,7 @@ add_compile_options(-O0)
 
 # These clients have next to no threads of their own.
 if(NOT TENSORCAS_SANITIZE STREQUAL thread)
-  add_library(client_tests OBJECT files_test.cpp pickle_test.cpp)
+  add_library(client_tests OBJECT faults_test.cpp files_test.cpp pickle_test.cpp)
   set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
   target_link_libraries(client_tests PRIVATE tensorcas_settings deps::gtest)
   target_link_libraries(emulated_tests PRIVATE client_tests tensorcas_clients tensorcas_pickle)

@@ -26,10 +26,17 @@ add_executable(
   gc_test.cpp
   index_test.cpp
   layout_test.cpp
-  store_test.cpp)
+  limits_test.cpp
+  repair_test.cpp
+  soak_test.cpp
+  store_test.cpp
+  support/disk.cpp
+  users_test.cpp)
+target_link_options(emulated_tests PRIVATE
+                    LINKER:--wrap=fsync,--wrap=link,--wrap=mkdir,--wrap=rename,--wrap=unlink,--wrap=write)
 target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
 # Parsing GoogleTest is most of what a file of tests costs.
-set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
 gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(TENSORCAS_CUDA)

@@ -1,8 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <atomic>
-#include <csignal>
 #include <thread>
 
 #include "tensorcas/hash.h"
@@ -31,29 +26,15 @@ void work(const fs::path& folder, int worker) {
     const State winner = load(store, "contended");
     EXPECT_EQ(winner, sample_state(std::to_integer<int>(winner.at("constant").at(0))));
     if (step % 3 == 0) store.remove(name);
+    if (step % 4 == worker) store.gc();
+    if (step == 5 - worker) {
+      EXPECT_TRUE(store.check({.deep = true}).ok);
+    }
     if (step == worker) {
       std::error_code in_use;
       fs::remove_all(folder / "index", in_use);
     }
   }
-}
-
-template <class Body>
-pid_t in_child(const Body& body) {
-  const pid_t child = fork();
-  if (child != 0) return child;
-  try {
-    body();
-  } catch (const std::exception& error) {
-    ADD_FAILURE() << error.what();
-  }
-  _exit(testing::Test::HasFailure() ? 1 : 0);
-}
-
-int status_of(pid_t child) {
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
 }
 
 TEST_F(Concurrency, ThreadsCreateAndShareAStore) {
@@ -69,21 +50,6 @@ TEST_F(Concurrency, ProcessesCreateAndShareAStore) {
   for (int i = 0; i < 4; ++i) children[i] = in_child([&] { work(folder_, i); });
   for (const pid_t child : children) EXPECT_EQ(status_of(child), 0);
   EXPECT_EQ(Store(folder_).names().size(), 4 * 4 + 1);
-}
-
-TEST_F(Concurrency, AKilledWriterLeavesOneWholeVersion) {
-  const Store store(folder_);
-  save(store, "name", sample_state(0));
-  for (int round = 0; round < 15; ++round) {
-    const pid_t child = in_child([&] {
-      for (int step = 0;; ++step) save(store, "name", sample_state((16 * round + step) % 256));
-    });
-    std::this_thread::sleep_for(std::chrono::microseconds(5000 + 1700 * round));
-    kill(child, SIGKILL);
-    ASSERT_TRUE(WIFSIGNALED(status_of(child)));
-    const State found = load(store, "name");
-    ASSERT_EQ(found, sample_state(std::to_integer<int>(found.at("constant").at(0))));
-  }
 }
 
 TEST_F(Concurrency, MemoryThatChangesDuringASaveNeverPoisonsTheStore) {

@@ -1,8 +1,5 @@
 // A save that returned is on disk, one that did not changed nothing, and none commits with holes.
 
-#include <atomic>
-#include <cerrno>
-
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
 
@@ -23,59 +20,6 @@ class Durability : public FolderTest {
   State old_ = sample_state(1);
   State new_ = sample_state(2);
 };
-
-TEST_F(Durability, APowerCutAtAnyMomentLeavesOneWholeVersion) {
-  std::mutex mutex;
-  std::vector<std::pair<MemoryBackend::Files, bool>> moments;
-  bool committed = false;
-  backend_->set_hook([&](const std::string& operation, const std::string& /*name*/) {
-    const std::lock_guard lock(mutex);
-    committed = committed || operation == "put done";
-    if (operation != "open" && operation != "read")
-      moments.emplace_back(backend_->files(), committed);
-  });
-  save(store_, "name", new_);
-  ASSERT_TRUE(committed);
-  ASSERT_GE(moments.size(), 6);
-
-  for (const auto& [files, is_new] : moments) {
-    const Store survivor(std::make_shared<MemoryBackend>(files));
-    EXPECT_EQ(load(survivor, "name"), is_new ? new_ : old_);
-    save(survivor, "next", new_);
-    EXPECT_EQ(load(survivor, "next"), new_);
-  }
-}
-
-TEST_F(Durability, AFailureOfAnyOperationLeavesOneWholeVersion) {
-  for (const bool lasting : {false, true}) {
-    int failed_saves = 0;
-    for (int nth = 1;; nth += kSweepStep) {
-      SCOPED_TRACE(nth);
-      const auto backend = std::make_shared<MemoryBackend>(backend_->files());
-      const Store store(backend);
-      std::atomic<int> operations = 0;
-      std::atomic<bool> reached_commit = false;
-      backend->set_hook([&](const std::string& operation, const std::string& /*name*/) {
-        if (operation == "put done") reached_commit = true;
-        const int count = ++operations;
-        if (count == nth || (lasting && count > nth)) throw IoError(ENOSPC, "injected");
-      });
-      try {
-        save(store, "name", new_);
-        EXPECT_TRUE(reached_commit);
-      } catch (const IoError& error) {
-        EXPECT_EQ(error.code(), ENOSPC);
-        ++failed_saves;
-      }
-      backend->set_hook({});
-      EXPECT_EQ(load(store, "name"), reached_commit ? new_ : old_);
-      save(store, "name", new_);
-      EXPECT_EQ(load(store, "name"), new_);
-      if (operations < nth) break;
-    }
-    EXPECT_GE(failed_saves, 14 / kSweepStep);
-  }
-}
 
 TEST_F(Durability, ACancelledSaveLeavesNothing) {
   const MemoryBackend::Files before = backend_->files();

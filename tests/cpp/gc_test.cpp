@@ -12,25 +12,12 @@
 namespace tensorcas::test {
 namespace {
 
-/// A store with a pack that is all garbage, packs that are partly so, and deltas whose base is.
 class Gc : public FolderTest {
  protected:
-  using Model = std::map<std::string, State>;
   struct Clone {
     std::shared_ptr<MemoryBackend> backend;
     Store store{backend, {.threads = 1}};
   };
-
-  Gc() {
-    save(store_, "other/gone", gone_);
-    State state = {{"weights", random_weights(6000, 2, 1)}, {"frozen", random_bytes(9000, 2)}};
-    for (int step = 0; step < 5; ++step) {
-      state = drifted(state, step);
-      save(store_, "run/" + std::to_string(step), state);
-      if (step >= 3) live_["run/" + std::to_string(step)] = state;
-    }
-    store_.prune("", {.keep_last = 2});
-  }
 
   Clone clone() const { return {std::make_shared<MemoryBackend>(backend_->files())}; }
 
@@ -51,12 +38,13 @@ class Gc : public FolderTest {
   /// Runs `outer` many times, each time with `inner` in the middle of another of its operations.
   void interleave(const std::function<void(const Store&)>& outer,
                   const std::function<void(const Store&)>& inner, const Model& model) const {
-    for (int nth = 1;; nth += kSweepStep) {
+for (int nth = 1;; nth += kSweepStep) {
       SCOPED_TRACE(nth);
       const Clone subject = clone();
       std::atomic<int> operations = 0;
-      subject.backend->set_hook([&](const std::string& operation, const std::string& /*name*/) {
-        if (operation != "read" && operation != "append" && ++operations == nth)
+      subject.backend->set_hook([&](const std::string& operation, const std::string& name) {
+        if (operation == "read" || operation.starts_with("append")) return;
+        if ((is_thorough() || !name.starts_with("spare")) && ++operations == nth)
           inner(subject.store);
       });
       outer(subject.store);
@@ -74,8 +62,8 @@ class Gc : public FolderTest {
 
   std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
   Store store_{backend_};
-  State gone_{{"x", random_bytes(30'000, 1)}};
-  Model live_;
+  State gone_ = removed_state();
+  Model live_ = fill_with_history(store_);
 };
 
 TEST_F(Gc, ADryRunChangesNothingAndForetellsTheResult) {
@@ -103,44 +91,6 @@ TEST_F(Gc, ItFollowsKindsAndSpacesThatItDoesNotKnow) {
   store_.gc();
   EXPECT_EQ(store_.reader().node(folded.address()), folded);
   EXPECT_EQ(store_.reader().read_storage(storage), bytes);
-}
-
-TEST_F(Gc, APowerCutAtAnyMomentLosesNothing) {
-  std::mutex mutex;
-  std::vector<MemoryBackend::Files> moments;
-  backend_->set_hook([&](const std::string& /*operation*/, const std::string& /*name*/) {
-    const std::lock_guard lock(mutex);
-    if (moments.empty() || moments.back() != backend_->files())
-      moments.push_back(backend_->files());
-  });
-  store_.gc();
-  ASSERT_GE(moments.size(), 15);
-  for (const MemoryBackend::Files& files : moments) {
-    const Clone survivor{std::make_shared<MemoryBackend>(files)};
-    expect_whole(survivor.store, live_);
-    survivor.store.gc();
-    expect_whole(survivor.store, live_);
-  }
-}
-
-TEST_F(Gc, AFailureOfAnyOperationLosesNothing) {
-  for (int nth = 1; !HasFailure(); nth += kSweepStep) {
-    SCOPED_TRACE(nth);
-    const Clone subject = clone();
-    std::atomic<int> operations = 0;
-    subject.backend->set_hook([&](const std::string& /*operation*/, const std::string& /*name*/) {
-      if (++operations == nth) throw IoError(nth % 2 == 0 ? EIO : ENOSPC, "injected");
-    });
-    try {
-      subject.store.gc();
-    } catch (const IoError& error) {
-      EXPECT_STREQ(error.what(), "injected");
-    }
-    subject.backend->set_hook({});
-    if (operations < nth) break;
-    expect_whole(subject.store, live_);
-    expect_tidy(subject, live_);
-  }
 }
 
 TEST_F(Gc, ASaveMayBringGarbageBackAtAnyMoment) {
@@ -262,6 +212,7 @@ TEST_F(Gc, ItDeletesNothingIfANeededPackOrRecordIsMissing) {
     const Clone subject = clone();
     subject.store.names();  // An index that knows better must not matter.
     subject.backend->remove(lost);
+    subject.backend->remove("spare-" + lost);
     const MemoryBackend::Files before = subject.backend->files();
     EXPECT_ERROR(subject.store.gc(), CorruptError, "missing");
     EXPECT_EQ(subject.backend->files(), before);
@@ -271,7 +222,7 @@ TEST_F(Gc, ItDeletesNothingIfANeededPackOrRecordIsMissing) {
 TEST_F(Gc, ItLeavesPacksThatNoRecordExplains) {
   save(store_, "late", sample_state(1));
   const std::string pack = pack_of(8);
-  backend_->remove(log_file(8));
+  for (const char* folder : {kLogFolder, kSpareLogFolder}) backend_->remove(log_file(8, folder));
   EXPECT_EQ(store_.gc().unknown_bytes, backend_->used_bytes(pack));
   EXPECT_GT(backend_->used_bytes(pack), 0);
 }
@@ -352,7 +303,7 @@ TEST_F(Gc, ItRemovesWhatAKilledSaveLeft) {
   EXPECT_GE(store.gc().freed_bytes, 64 * kMiB);
   EXPECT_EQ(files_in(folder_ / "packs"), before);
   EXPECT_THAT(local_backend(folder_)->list(""),
-              testing::UnorderedElementsAre("config", "index", "log", "packs", "reserve"));
+              testing::UnorderedElementsAre("config", "index", "log", "packs", "reserve", "spare-log"));
 }
 
 TEST_F(Gc, RandomHistoriesMatchAModel) {

@@ -8,7 +8,7 @@
 
 #include "store/index/errors.h"
 #include "store/index/index_file.h"
-#include "store/wire.h"
+#include "store/log.h"
 #include "tests/cpp/support/fixtures.h"
 
 namespace tensorcas::test {
@@ -65,6 +65,35 @@ TEST_F(Indexes, OneThatWasCutOrOverwrittenIsRebuilt) {
   }
 }
 
+TEST_F(Indexes, AWriteWithinATickOfTheClockIsNoticed) {
+  IndexFile(folder_ / "index").write([](Table& table) { table.put("z", {}); });
+  EXPECT_LT(fs::last_write_time(data_file()), fs::file_time_type::clock::now() - std::chrono::milliseconds(500));
+}
+
+TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
+  std::mt19937 generator(1);
+  const auto random_name = [&] {
+    std::string name(generator() % 8 == 0 ? 255 : 0, 'a');
+    for (auto length = 1 + generator() % 9; length > 0; --length) name += "ab//"[generator() % 4];
+    return name;
+  };
+  const Address root = store_.list().front().address;
+  for (int step = 0; step < 400 / kSweepStep; ++step) {
+    const std::string name = random_name();
+    const bool removes = std::erase(names_, name) != 0 && step % 2 == 0;
+    const Change change = removes ? Change(RemoveName{{kSnapshots, name}}) : SetName{{{kSnapshots, name}, root}};
+    ASSERT_TRUE(try_append(*local_backend(folder_), 41 + step, {&change, 1}));
+    if (!removes) names_.push_back(name);
+
+    std::string prefix = step % 10 == 0 ? "step-" : random_name();
+    prefix.resize(prefix.size() - generator() % std::min<std::size_t>(prefix.size() + 1, 7));
+    std::vector<std::string> expected = names_;
+    std::erase_if(expected, [&](const std::string& each) { return !each.starts_with(prefix); });
+    ASSERT_EQ(store_.names(prefix), expected);
+    ASSERT_EQ(store_.latest(prefix), expected.empty() ? std::nullopt : std::optional(expected.back()));
+  }
+}
+
 TEST_F(Indexes, OneThatIsCutDuringAnOperationIsRebuilt) {
   Snapshot snapshot = store_.open("step-3");
   fs::resize_file(data_file(), 100);
@@ -73,7 +102,7 @@ TEST_F(Indexes, OneThatIsCutDuringAnOperationIsRebuilt) {
 
 TEST_F(Indexes, NoSingleLostOrAlteredEntryMisleads) {
   for (const bool lose : {true, false}) {
-    for (int position = 0; position < 280; position += kSanitized ? 23 : 3) {
+    for (int position = 0; position < 320; position += is_thorough() ? 1 : 9 * kSweepStep) {
       SCOPED_TRACE(position);
       fs::remove_all(folder_ / "index");
       store_.stats();
@@ -99,10 +128,22 @@ TEST_F(Indexes, NoSingleLostOrAlteredEntryMisleads) {
 TEST_F(Indexes, OneFromAnotherHistoryIsRebuilt) {
   const Store reader(folder_, {.readonly = true});
   EXPECT_EQ(reader.names(), names_);
-  fs::remove(files_in(folder_ / "log").back());
+  for (const char* log : {"log", "spare-log"}) fs::remove(files_in(folder_ / log).back());
   save(store_, names_.back() = "another", {});
   expect_sound();
   EXPECT_EQ(reader.names(), names_);
+}
+
+TEST_F(Indexes, SoIsOneWhoseHistoryEndsInTheSameChange) {
+  const Store reader(folder_, {.readonly = true});
+  for (const char* name : {"one", "another"}) {
+    for (const char* log : {kLogFolder, kSpareLogFolder}) {
+      for (const int number : {41, 42}) fs::remove(folder_ / log_file(number, log));
+    }
+    save(store_, name, {});
+    store_.remove("step-0");
+    EXPECT_EQ(reader.latest(), name);
+  }
 }
 
 TEST_F(Indexes, AnUnusableFolderIsPassedOver) {

@@ -170,7 +170,7 @@ void gc(const Store& store, bool dry_run, Style style) {
   }
   if (result.unknown_bytes > 0) {
     rows.push_back({"left alone", format_size(result.unknown_bytes),
-                    "packs that are damaged, or that the log does not mention"});
+                    "packs that are damaged, or that the log does not mention; run repair"});
   }
   print_table(rows, "lrl");
 }

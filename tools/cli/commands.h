@@ -24,4 +24,8 @@ void remove(const Store& store, const std::vector<std::string>& names, bool dry_
 void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style);
 void gc(const Store& store, bool dry_run, Style style);
 
+/// These two return whether the store is sound.
+bool check(const Store& store, bool deep, Style style);
+bool repair(const Store& store, bool dry_run, Style style);
+
 }  // namespace tensorcas::cli

@@ -8,12 +8,6 @@
 namespace tensorcas::cli {
 namespace {
 
-Json keys_to_json(const std::vector<KeyPath>& keys) {
-  Json all = Json::array();
-  for (const KeyPath& key : keys) all.push_back(key_to_json(key));
-  return all;
-}
-
 Json change_to_json(const ChangedTensor& change) {
   const auto side = [](const Layout& layout) {
     return Json{{"dtype", layout.dtype.name}, {"shape", layout.shape}};

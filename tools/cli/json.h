@@ -23,4 +23,10 @@ inline Json key_to_json(const KeyPath& key) {
   return parts;
 }
 
+inline Json keys_to_json(const std::vector<KeyPath>& keys) {
+  Json all = Json::array();
+  for (const KeyPath& key : keys) all.push_back(key_to_json(key));
+  return all;
+}
+
 }  // namespace tensorcas::cli

@@ -1,5 +1,8 @@
 #include "tests/cpp/support/fixtures.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -110,13 +113,53 @@ SaveResult save(const Store& store, const std::string& name, const State& state,
   return store.save(name, tensors_of(state), options);
 }
 
-State load(const Store& store, const std::string& name) {
+State load(const Store& store, const std::string& name, const LoadOptions& options) {
   State state;
-  for (const auto& [key, tensor, memory] : store.load(name)) {
+  for (const auto& [key, tensor, memory] : store.load(name, options)) {
     const auto* first = static_cast<const std::byte*>(tensor.storage.data) + tensor.layout.offset;
     state[to_string(key)].assign(first, first + tensor.layout.extent());
   }
   return state;
+}
+
+Model load_all(const Store& store) {
+  Model model;
+  for (const std::string& name : store.names()) model[name] = load(store, name);
+  return model;
+}
+
+State removed_state() { return {{"x", random_bytes(30'000, 1)}}; }
+
+Model fill_with_history(const Store& store) {
+  Model live;
+  save(store, "other/gone", removed_state());
+  State state = {{"weights", random_weights(6000, 2, 1)}, {"frozen", random_bytes(9000, 2)}};
+  for (int step = 0; step < 5; ++step) {
+    state = drifted(state, step);
+    save(store, "run/" + std::to_string(step), state);
+    if (step >= 3) live["run/" + std::to_string(step)] = state;
+  }
+  store.prune("", {.keep_last = 2});
+  return live;
+}
+
+pid_t in_child(const std::function<void()>& body) {
+  std::fflush(stdout);
+  const pid_t child = fork();
+  if (child != 0) return child;
+  try {
+    body();
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+  }
+  std::fflush(stdout);
+  _exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+int status_of(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
 }
 
 FolderTest::FolderTest() {

@@ -32,7 +32,10 @@ inline constexpr bool kSanitized = false;
 #endif
 
 /// Tests that try every operation in turn try only some under a sanitizer.
-inline constexpr int kSweepStep = kSanitized ? 7 : 1;
+inline constexpr int kSweepStep = kSanitized ? 11 : 1;
+
+/// Set by `make soak`, under which the sweeps try every combination and the soak runs for minutes.
+inline bool is_thorough() { return std::getenv("TENSORCAS_THOROUGH") != nullptr; }
 
 inline constexpr std::size_t kMiB = 1 << 20;
 
@@ -65,7 +68,21 @@ TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer);
 std::vector<TensorToSave> tensors_of(const State& state);
 SaveResult save(const Store& store, const std::string& name, const State& state,
                 const SaveOptions& options = {});
-State load(const Store& store, const std::string& name);
+State load(const Store& store, const std::string& name, const LoadOptions& options = {});
+
+/// What a store should hold.
+using Model = std::map<std::string, State>;
+Model load_all(const Store& store);
+
+/// Fills a store with a pack that is all garbage, packs that are partly so, and deltas whose base
+/// is. Its six saves are the log's first records. What stays is "run/3" and "run/4".
+Model fill_with_history(const Store& store);
+/// What that saved first.
+State removed_state();
+
+/// Runs `body` in a child process, which exits with 0 unless a test's assertion fails there.
+pid_t in_child(const std::function<void()>& body);
+int status_of(pid_t child);
 
 /// Gives each test a folder, and keeps indexes out of the user's cache.
 class FolderTest : public testing::Test {

@@ -13,12 +13,15 @@ class MemoryBackend::Writer final : public FileWriter {
 
   void append(ByteSpan bytes) override {
     backend_.announce("append", name_);
-    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+    const ByteSpan half = bytes.first(bytes.size() / 2);
+    bytes_.insert(bytes_.end(), half.begin(), half.end());
+    backend_.announce("append half done", name_);
+    bytes_.insert(bytes_.end(), half.end(), bytes.end());
   }
 
   void publish() override {
     backend_.announce("publish", name_);
-    backend_.insert(name_, std::move(bytes_));
+    backend_.insert(name_, std::move(bytes_), /*replaces=*/true);
     backend_.announce("publish done", name_);
   }
 
@@ -96,6 +99,11 @@ void MemoryBackend::remove(const std::string& name) {
   files_.erase(name);
 }
 
+void MemoryBackend::put_unsynced(const std::string& name, ByteSpan bytes) {
+  announce("put unsynced", name);
+  insert(name, {bytes.begin(), bytes.end()}, /*replaces=*/true);
+}
+
 void MemoryBackend::touch(const std::string& name) {
   announce("touch", name);
   insert(name, {});
@@ -123,11 +131,12 @@ void MemoryBackend::announce(const std::string& operation, const std::string& na
   if (hook_) hook_(operation, name);
 }
 
-bool MemoryBackend::insert(const std::string& name, Bytes bytes) {
+bool MemoryBackend::insert(const std::string& name, Bytes bytes, bool replaces) {
   if (capacity_ && !bytes.empty() && used_bytes() + bytes.size() > *capacity_) {
     throw IoError(is_quota_ ? EDQUOT : ENOSPC, "the disk is full");
   }
   const std::lock_guard lock(mutex_);
+  if (replaces) files_.erase(name);
   return files_.emplace(name, std::make_shared<const Bytes>(std::move(bytes))).second;
 }
 

@@ -10,7 +10,7 @@
 namespace tensorcas::test {
 
 /// Files in memory, with a hook before and after every operation. A file appears only when it is
-/// published, so the files at any moment are exactly what a power cut would leave.
+/// published.
 class MemoryBackend final : public Backend {
  public:
   using Files = std::map<std::string, std::shared_ptr<const Bytes>>;
@@ -38,6 +38,7 @@ class MemoryBackend final : public Backend {
   std::unique_ptr<FileReader> open(const std::string& name) override;
   std::vector<std::string> list(const std::string& folder) override;
   void remove(const std::string& name) override;
+  void put_unsynced(const std::string& name, ByteSpan bytes) override;
   void touch(const std::string& name) override;
   std::optional<std::uint64_t> free_space() override;
 
@@ -46,7 +47,7 @@ class MemoryBackend final : public Backend {
   class Reader;
 
   void announce(const std::string& operation, const std::string& name) const;
-  bool insert(const std::string& name, Bytes bytes);
+  bool insert(const std::string& name, Bytes bytes, bool replaces = false);
 
   std::string location_;
   Hook hook_;

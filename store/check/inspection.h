@@ -1,0 +1,47 @@
+#pragma once
+
+#include <set>
+
+#include "store/crew.h"
+#include "store/ledger.h"
+#include "tensorcas/health.h"
+
+namespace tensorcas {
+
+/// Reads a ledger's objects, and finds the packs that are damaged and the names that are hurt.
+class Inspection {
+ public:
+  Inspection(Backend& backend, const Ledger& ledger, Crew& crew, bool deep);
+
+  /// With what is wrong with each.
+  const std::map<const Ledger::Pack*, std::string>& damaged_packs() const { return damaged_packs_; }
+  /// The objects that a name needs and that have no sound copy.
+  const std::set<Address>& lost() const { return lost_; }
+  const std::vector<Hurt>& hurt() const { return hurt_; }
+  std::uint64_t read_bytes() const { return read_bytes_; }
+
+ private:
+  void read_objects(Crew& crew, bool deep);
+  void find_damaged_packs();
+  /// Whether the object or anything below it is lost.
+  bool is_hurt(const Address& root);
+  /// Nothing if the object is lost.
+  std::optional<std::vector<Address>> children_of(const Address& address);
+  Hurt describe_hurt(const NameRecord& record);
+
+  const Ledger& ledger_;
+  PackReader reader_;
+  std::unordered_map<Address, bool> verdicts_;
+  std::map<const Ledger::Pack*, std::string> damaged_packs_;
+  std::set<Address> lost_;
+  std::vector<Hurt> hurt_;
+  std::uint64_t read_bytes_ = 0;
+};
+
+/// Reads and unfolds a node without the index. Throws CorruptError if that fails.
+Node read_node(const Ledger& ledger, const Address& address, PackReader& reader);
+
+/// Oldest first.
+std::vector<NameRecord> names_in_order(const Ledger& ledger);
+
+}  // namespace tensorcas

@@ -1,0 +1,111 @@
+#include "store/check/lost_records.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "store/catalog.h"
+#include "store/check/inspection.h"
+#include "store/check/salvage.h"
+#include "store/gc/leftovers.h"
+#include "store/node_format.h"
+#include "store/node_kinds.h"
+
+namespace tensorcas {
+namespace {
+
+/// Oldest first, as of the ledger's position or later. Nothing if the index needs a lost record too.
+std::optional<std::vector<NameRecord>> indexed_names(const Repository& repository) {
+  return unless_damaged([&] { return Catalog(repository).query([](Index& index) { return index.names().all(); }); });
+}
+
+/// Straight from the pack, which no record adds yet.
+std::vector<Address> snapshots_in(Backend& backend, const PackRef& pack) {
+  std::vector<Address> roots;
+  PackReader reader(backend);
+  const auto table = unless_damaged([&] { return read_pack_table(backend, pack); });
+  for (const PackEntry& entry : table ? *table : guess_rows(backend, pack.id)) {
+    if (entry.slot.form != Form::kNode) continue;
+    const auto node = unless_damaged([&] { return parse_node(reader.fetch(entry.address, {{pack.id, entry.slot}})); });
+    if (node && kind_of(*node) == kSnapshotKind) roots.push_back(entry.address);
+  }
+  return roots;
+}
+
+std::vector<NameRecord> unnamed_snapshots(Backend& backend, std::span<const PackRef> packs,
+                                          const Ledger& ledger) {
+  std::set<Address> named;
+  for (const auto& [key, each] : ledger.names()) named.insert(each.record.address);
+  std::vector<NameRecord> found;
+  for (const PackRef& pack : packs) {
+    for (const Address& root : snapshots_in(backend, pack)) {
+      if (!named.insert(root).second) continue;
+      found.push_back({{kSnapshots, "lost+found/" + root.hex().substr(0, 16)}, root});
+    }
+  }
+  return found;
+}
+
+/// Sets every name anew, which also gives them their order.
+void set_all_names(std::span<const NameRecord> records, const Ledger& ledger, std::vector<Change>& changes) {
+  Ledger::Names obsolete = ledger.names();
+  for (const NameRecord& record : records) {
+    obsolete.erase({record.name.space, record.name.text});
+    changes.emplace_back(SetName{record});
+  }
+  for (const auto& [key, named] : obsolete) changes.emplace_back(RemoveName{named.record.name});
+}
+
+}  // namespace
+
+void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry_run,
+                          RepairResult& result) {
+  Backend& backend = *repository.backend;
+  const Leftovers leftovers(backend, ledger);
+  const std::vector<std::uint64_t> lost = ledger.lost_records();
+  std::vector<PackRef> packs = leftovers.unexplained;
+  // A writer may have died between a lost commit and removing its marker.
+  if (!lost.empty()) packs.insert(packs.end(), leftovers.packs.begin(), leftovers.packs.end());
+  if (lost.empty() && packs.empty()) return;
+
+  std::optional<std::vector<NameRecord>> indexed;
+  std::vector<NameRecord> found;
+  // If the index is ahead of the ledger, the commit loses its race and this runs again.
+  const auto prepare = [&] {
+    std::vector<Change> changes = for_unknown<AddPack>(packs, ledger);
+    if (!lost.empty()) {
+      changes.emplace_back(RecordsLost{});
+      indexed = indexed_names(repository);
+    }
+    found = indexed ? std::vector<NameRecord>() : unnamed_snapshots(backend, packs, ledger);
+    std::vector<NameRecord> names = indexed ? *indexed : names_in_order(ledger);
+    names.insert(names.begin(), found.begin(), found.end());
+    if (indexed || !found.empty()) set_all_names(names, ledger, changes);
+    return changes;
+  };
+  if (dry_run) {
+    prepare();
+  } else {
+    ledger.commit(prepare);
+    // Only now, so that no replay ever passes a loss without finding what was recovered.
+    for (const std::uint64_t number : lost) {
+      for (const char* folder : {kLogFolder, kSpareLogFolder}) {
+        backend.put(log_file(number, folder), encode_record(number, 0, {}));
+      }
+    }
+    ledger.forget_lost_records();
+  }
+
+  for (const std::uint64_t number : lost) {
+    result.actions.push_back(fmt::format(
+        "replace the lost {}; {}", log_file(number),
+        indexed ? "the index knows every name" : "a name that it saved or removed is as it was before"));
+  }
+  for (const PackRef& pack : packs) result.actions.push_back("add " + pack_file(pack.id) + " to the log");
+  for (const NameRecord& record : found) {
+    result.actions.push_back("name a snapshot " + result.found.emplace_back(record.name.text));
+  }
+}
+
+}  // namespace tensorcas

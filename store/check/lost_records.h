@@ -1,0 +1,17 @@
+#pragma once
+
+// Going on after both copies of a log record are lost.
+
+#include "store/ledger.h"
+#include "store/repository.h"
+#include "tensorcas/health.h"
+
+namespace tensorcas {
+
+/// Adds the packs that no record explains, and puts empty records in the place of lost ones. An
+/// index that had read those gives the names back. Otherwise the snapshots in the added packs get
+/// names under "lost+found/", as the oldest of all.
+void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry_run,
+                          RepairResult& result);
+
+}  // namespace tensorcas

@@ -1,0 +1,38 @@
+// The keys of the index. Hashes have 16 bytes, and a sequence number counts the names ever set.
+//
+//   (first)                            the head
+//   'b' address                        nothing: a delta needs this base, and no table has it
+//   'd' pack id                        nothing: the pack is suspect
+//   'f' hash(space, folder) ~sequence  nothing: a name within the folder; newest first
+//   'n' hash(space) name NUL hash      the name's ~sequence; in the order of their first bytes
+//   'o' hash(space) ~sequence          its NameRecord; newest first
+//   'p' pack id                        its PackStatus
+//   's' hash(space, folder) ~sequence  as 'f', for the names directly in the folder
+//   (unlinked) address                 its copies
+#pragma once
+
+#include <optional>
+
+#include "store/index/errors.h"
+#include "store/wire.h"
+
+namespace tensorcas {
+
+inline constexpr const char* kTheIndex = "the index";
+
+template <Packed T>
+ByteSpan bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+template <Packed T>
+std::string key_of(char prefix, const T& value) {
+  return prefix + std::string(as_text(bytes_of(value)));
+}
+
+inline ByteSpan required(std::optional<ByteSpan> value) {
+  if (!value) throw IndexDamaged("an entry is missing");
+  return *value;
+}
+
+}  // namespace tensorcas

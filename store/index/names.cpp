@@ -1,0 +1,146 @@
+#include "store/index/names.h"
+
+#include <algorithm>
+#include <map>
+
+#include "kernels/cpu/blake3.h"
+#include "store/index/keys.h"
+#include "store/log.h"
+
+namespace tensorcas {
+namespace {
+
+constexpr std::size_t kSortedBytes = 256;  // LMDB's keys are short.
+constexpr std::size_t kDeepestFolder = 4;
+
+std::string short_hash(const std::string& text) {
+  return std::string(as_text(bytes_of(kernels::blake3(as_bytes(text))).first(16)));
+}
+
+std::string sorted_prefix(const Name& name) {
+  return 'n' + short_hash(name.space) + name.text.substr(0, kSortedBytes);
+}
+
+std::string name_key(const Name& name) { return sorted_prefix(name) + '\0' + short_hash(name.text); }
+
+std::string records_list(const std::string& space) { return 'o' + short_hash(space); }
+
+std::string list_of(char kind, const Name& name, std::size_t length) {
+  return kind + short_hash(name.space + '\0' + name.text.substr(0, length));
+}
+
+std::string series_list(const Name& name) { return list_of('s', name, name.text.rfind('/') + 1); }
+
+/// Outermost first.
+std::vector<std::string> folder_lists(const Name& name) {
+  std::vector<std::string> lists;
+  for (std::size_t slash = name.text.find('/');
+       slash != std::string::npos && lists.size() < kDeepestFolder;
+       slash = name.text.find('/', slash + 1)) {
+    lists.push_back(list_of('f', name, slash + 1));
+  }
+  return lists;
+}
+
+}  // namespace
+
+std::optional<NameRecord> NameIndex::find(const Name& name) {
+  const auto rank = table_.get(name_key(name));
+  if (!rank) return std::nullopt;
+  return record_at(name.space, std::string(as_text(*rank)));
+}
+
+std::vector<NameRecord> NameIndex::all() {
+  std::map<std::string, NameRecord, std::greater<>> by_age;
+  table_.scan("o", [&](std::string_view key, ByteSpan value) {
+    WireReader in(value, kTheIndex);
+    return by_age.emplace(key.substr(key.size() - sizeof(std::uint64_t)), get_name_record(in)).second;
+  });
+  std::vector<NameRecord> records;
+  records.reserve(by_age.size());
+  for (auto& [rank, record] : by_age) records.push_back(std::move(record));
+  return records;
+}
+
+std::vector<NameRecord> NameIndex::starting_with(const Name& prefix) {
+  Ranks ranks = matching(prefix, SIZE_MAX);
+  std::ranges::sort(ranks);
+  std::vector<NameRecord> records;
+  for (const std::string& rank : ranks) {
+    NameRecord record = record_at(prefix.space, rank);
+    if (record.name.text.starts_with(prefix.text)) records.push_back(std::move(record));
+  }
+  return records;
+}
+
+// Two searches take turns: back in time through the prefix's folder, and through all that match.
+std::optional<NameRecord> NameIndex::latest(const Name& prefix) {
+  const std::vector<std::string> folders = folder_lists(prefix);
+  const std::string list = folders.empty() ? records_list(prefix.space) : folders.back();
+  for (std::size_t effort = 8;; effort *= 4) {
+    const Ranks recent = newest_in(list, effort);
+    if (auto record = first_match(prefix, recent); record || recent.size() < effort) return record;
+    if (Ranks all = matching(prefix, 4 * effort); all.size() < 4 * effort) {
+      std::ranges::sort(all);
+      return first_match(prefix, all);
+    }
+  }
+}
+
+std::optional<NameRecord> NameIndex::latest_beside(const Name& name) {
+  return first_match({name.space}, newest_in(series_list(name), 1));
+}
+
+void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {
+  remove(record.name);
+  const std::string rank(as_text(bytes_of(__builtin_bswap64(~sequence))));
+  WireWriter value;
+  put_name_record(value, record);
+  table_.put(records_list(record.name.space) + rank, value.bytes());
+  table_.put(name_key(record.name), as_bytes(rank));
+  table_.put(series_list(record.name) + rank, {});
+  for (const std::string& list : folder_lists(record.name)) table_.put(list + rank, {});
+}
+
+void NameIndex::remove(const Name& name) {
+  const auto found = table_.get(name_key(name));
+  if (!found) return;
+  const std::string rank(as_text(*found));
+  table_.erase(records_list(name.space) + rank);
+  table_.erase(name_key(name));
+  table_.erase(series_list(name) + rank);
+  for (const std::string& list : folder_lists(name)) table_.erase(list + rank);
+}
+
+NameIndex::Ranks NameIndex::newest_in(const std::string& list, std::size_t most) {
+  Ranks ranks;
+  table_.scan(list, [&](std::string_view key, ByteSpan /*value*/) {
+    ranks.emplace_back(key.substr(list.size()));
+    return ranks.size() < most;
+  });
+  return ranks;
+}
+
+NameIndex::Ranks NameIndex::matching(const Name& prefix, std::size_t most) {
+  Ranks ranks;
+  table_.scan(sorted_prefix(prefix), [&](std::string_view /*key*/, ByteSpan rank) {
+    ranks.emplace_back(as_text(rank));
+    return ranks.size() < most;
+  });
+  return ranks;
+}
+
+NameRecord NameIndex::record_at(const std::string& space, const std::string& rank) {
+  WireReader in(required(table_.get(records_list(space) + rank)), kTheIndex);
+  return get_name_record(in);
+}
+
+std::optional<NameRecord> NameIndex::first_match(const Name& prefix, const Ranks& ranks) {
+  for (const std::string& rank : ranks) {
+    NameRecord record = record_at(prefix.space, rank);
+    if (record.name.text.starts_with(prefix.text)) return record;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tensorcas

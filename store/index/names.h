@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "store/index/table.h"
+#include "tensorcas/objects.h"
+
+namespace tensorcas {
+
+/// The names in the index. No question about some of them has to look at all.
+class NameIndex {
+ public:
+  explicit NameIndex(Table& table) : table_(table) {}
+
+  std::optional<NameRecord> find(const Name& name);
+  /// Of every space, oldest first.
+  std::vector<NameRecord> all();
+  /// Newest first.
+  std::vector<NameRecord> starting_with(const Name& prefix);
+  std::optional<NameRecord> latest(const Name& prefix);
+  /// The latest name that is the same up to its last '/'.
+  std::optional<NameRecord> latest_beside(const Name& name);
+
+  /// `sequence` is higher than any before.
+  void set(const NameRecord& record, std::uint64_t sequence);
+  void remove(const Name& name);
+
+ private:
+  /// Sequence numbers in the form that ends a key, in which the newest sorts first.
+  using Ranks = std::vector<std::string>;
+
+  Ranks newest_in(const std::string& list, std::size_t most);
+  /// In no useful order. For a very long prefix, there may be too many.
+  Ranks matching(const Name& prefix, std::size_t most);
+  NameRecord record_at(const std::string& space, const std::string& rank);
+  std::optional<NameRecord> first_match(const Name& prefix, const Ranks& ranks);
+
+  Table& table_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,108 @@
+#include "store/ledger.h"
+
+#include "store/pack_writer.h"
+#include "store/repository.h"
+#include "store/reserve.h"
+#include "store/text.h"
+
+namespace tensorcas {
+
+Ledger::Ledger(Backend& backend, AtLoss at_loss)
+    : backend_(backend), at_loss_(at_loss), known_last_(last_listed_record(backend)) {
+  catch_up();
+}
+
+bool Ledger::catch_up() {
+  bool dropped = false;
+  std::vector<Pack*> added;
+  while (const auto record = next_record()) {
+    position_ = record->number;
+    for (const Change& change : record->changes) dropped = apply(change, added) || dropped;
+  }
+  for (Pack* pack : added) {
+    if (!pack->is_dropped()) read_table(*pack);
+  }
+  return dropped;
+}
+
+void Ledger::commit(const std::function<std::vector<Change>()>& prepare) {
+  for (bool won = false; !won;) {
+    const std::vector<Change> changes = prepare();
+    if (changes.empty()) return;
+    const std::uint64_t number = position_ + 1;
+    with_reserve(backend_, [&] { won = try_append(backend_, number, changes); });
+    catch_up();
+    if (position_ < number) refuse_unreadable_record(backend_, number);
+  }
+}
+
+std::vector<const Ledger::Object*> Ledger::copies(const Address& address) const {
+  std::vector<const Object*> found;
+  const auto newest = newest_.find(address);
+  if (newest == newest_.end()) return found;
+  for (const auto state : {PackStatus::State::kLive, PackStatus::State::kRetired}) {
+    for (const Object* object = newest->second; object != nullptr; object = object->older) {
+      if (object->pack.status.state == state) found.push_back(object);
+    }
+  }
+  return found;
+}
+
+std::optional<LogRecord> Ledger::next_record() {
+  constexpr std::size_t kMostLostRecords = 100'000;
+  try {
+    return read_next_record(backend_, position_ + 1, known_last_);
+  } catch (const CorruptError&) {
+    if (at_loss_ == AtLoss::kThrow) throw;
+    if (lost_records_.size() < kMostLostRecords) return LogRecord{lost_records_.emplace_back(position_ + 1)};
+  }
+  throw CorruptError("the store " + quote(backend_.location()) + " lacks too many records before " +
+                     log_file(known_last_) + "; restore its log, or remove that file if it is stray");
+}
+
+bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {
+  if (const auto status = PackStatus::after(change, position_)) {
+    const auto [known, is_new] = packs_.try_emplace(status->pack.id, Pack{.added = position_});
+    Pack& pack = known->second;
+    if (is_new) added.push_back(&pack);
+    if (!pack.is_dropped()) pack.status = *status;
+    return pack.is_dropped();
+  }
+  if (const auto* set = std::get_if<SetName>(&change)) {
+    names_[{set->record.name.space, set->record.name.text}] = {set->record, ++names_set_};
+  } else if (const auto* remove = std::get_if<RemoveName>(&change)) {
+    names_.erase({remove->name.space, remove->name.text});
+  } else if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
+    if (packs_.contains(suspect->pack)) packs_[suspect->pack].is_suspect = true;
+  } else if (const auto* write_off = std::get_if<WriteOff>(&change)) {
+    written_off_.insert(write_off->address);
+  }
+  return false;
+}
+
+void Ledger::read_table(Pack& pack) {
+  try {
+    for (const PackEntry& entry : read_pack_table(backend_, pack.ref())) {
+      const Object*& newest = newest_[entry.address];
+      newest = &objects_.emplace_back(entry, pack, newest);
+    }
+    pack.has_table = true;
+  } catch (const CorruptError& error) {
+    pack.table_problem = error.what();  // Its objects count as missing.
+  }
+}
+
+std::vector<PackRef> add_copies(Ledger& ledger, const Repository& repository,
+                                const std::function<void(PackWriter&)>& fill) {
+  // It reads nothing that it could not do without, so it holds no gc back.
+  Marker marker(*repository.backend, UINT64_MAX);
+  PackWriter writer(*repository.backend, marker, repository.write_buffer_size());
+  fill(writer);
+  std::vector<PackRef> packs = writer.finish();
+  writer.offer();
+  ledger.commit([&] { return for_unknown<AddPack>(packs, ledger); });
+  writer.accepted();
+  return packs;
+}
+
+}  // namespace tensorcas

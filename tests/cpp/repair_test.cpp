@@ -1,0 +1,223 @@
+// What check says, what repair rescues, and how known damage heals.
+
+#include "store/advice.h"
+#include "store/log.h"
+#include "tensorcas/hash.h"
+#include "tests/cpp/support/fixtures.h"
+#include "tests/cpp/support/memory_backend.h"
+
+namespace tensorcas::test {
+namespace {
+
+/// "first" is whole in the pack of record 1. "second" shares its "frozen", and has a delta of its
+/// "weights" in the pack of record 2.
+class Repairs : public FolderTest {
+ protected:
+  Repairs() {
+    save(store_, "first", first_);
+    save(store_, "second", second_);
+  }
+
+  PackRef pack(std::uint64_t record) const {
+    return std::get<AddPack>(read_record(*backend_, record).value().changes[0]).pack;
+  }
+  std::string file(std::uint64_t record) const { return pack_file(pack(record).id); }
+
+  void damage(const Address& address, std::uint64_t record = 1) {
+    for (const PackEntry& entry : read_pack_table(*backend_, pack(record))) {
+      if (entry.address == address) backend_->flip_byte(file(record), entry.slot.offset + entry.slot.stored_size / 2);
+    }
+  }
+  void damage_tensor(const char* key) { damage(blake3(first_.at(key))); }
+
+  void lose_record(std::uint64_t number) {
+    for (const char* log : {kLogFolder, kSpareLogFolder}) backend_->remove(log_file(number, log));
+  }
+  /// With an index of its own.
+  Store reopened() const { return Store(std::make_shared<MemoryBackend>(backend_->files())); }
+
+  std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
+  Store store_{backend_, {.threads = 1}};
+  State first_{{"frozen", random_bytes(9000, 1)}, {"weights", random_weights(6000, 2, 1)}};
+  State second_ = drifted(first_, 1);
+  Model model_{{"first", first_}, {"second", second_}};
+};
+
+TEST_F(Repairs, ASoundStoreIsLeftAsItIs) {
+  const MemoryBackend::Files before = backend_->files();
+  const CheckResult check = store_.check({.deep = true});
+  EXPECT_TRUE(check.ok);
+  EXPECT_EQ(check.advice, "");
+  EXPECT_GT(check.read_bytes, 10 * store_.check().read_bytes);
+  EXPECT_THAT(store_.repair().actions, IsEmpty());
+  EXPECT_EQ(backend_->files(), before);
+}
+
+TEST_F(Repairs, ACheckNamesWhatABaseHurtsAndRemembersIt) {
+  damage_tensor("weights");
+  EXPECT_TRUE(store_.check().ok);
+  const MemoryBackend::Files before = backend_->files();
+  EXPECT_FALSE(Store(backend_, {.readonly = true}).check({.deep = true}).ok);
+  EXPECT_THAT(store_.repair({.dry_run = true}).actions, testing::Contains(HasSubstr("write off 2")));
+  EXPECT_EQ(backend_->files(), before);
+
+  for (const bool deep : {true, false}) {
+    const CheckResult check = store_.check({.deep = deep});
+    ASSERT_EQ(check.hurt.size(), 2);
+    EXPECT_EQ(check.hurt[1].name.text, "second");
+    EXPECT_THAT(check.hurt[1].tensors, ElementsAre(KeyPath{"weights"}));
+    EXPECT_EQ(check.damage.at(0).file, file(1));
+    EXPECT_EQ(check.damage.at(0).was_known, !deep);
+  }
+}
+
+TEST_F(Repairs, AFailedLoadIsEnoughForTheNextSaveToHeal) {
+  damage_tensor("frozen");
+  damage_tensor("weights");
+  EXPECT_ERROR(store_.load("second", {.keys = {{"frozen"}}}), CorruptError, "tensorcas check --deep");
+  store_.save_async("again", tensors_of(model_["again"] = first_)).get();
+  EXPECT_EQ(load_all(reopened()), model_);
+  EXPECT_TRUE(store_.check({.deep = true}).ok);
+}
+
+TEST_F(Repairs, ASaveThatVerifiesHealsWhatNobodyHasFound) {
+  damage_tensor("frozen");
+  EXPECT_EQ(save(store_, "first", first_).new_bytes, 0);
+  EXPECT_EQ(save(store_, "first", first_, {.verify = true}).new_bytes, 9000);
+  EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, ALostBaseComesBackWholeThoughItHasAParent) {
+  save(store_, "cousin", model_["cousin"] = drifted(first_, 2), {.parent = ""});
+  backend_->remove(file(1));
+  for (const Store& store : {reopened(), store_}) {
+    save(store, "first", first_, {.parent = "cousin"});
+    EXPECT_EQ(load_all(store), model_);
+  }
+}
+
+TEST_F(Repairs, ASaveNoticesDamageThatIsFoundWhileItRuns) {
+  backend_->set_hook([&, found = false](const std::string& operation, const std::string& /*name*/) mutable {
+    if (operation != "put" || std::exchange(found, true)) return;
+    damage_tensor("frozen");
+    store_.check({.deep = true});
+  });
+  save(store_, "again", model_["again"] = first_);
+  EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, ADeepCheckSeesThroughAForgedChecksum) {
+  std::vector<PackEntry> table = read_pack_table(*backend_, pack(1));
+  const PackEntry& frozen = table.at(0);
+  ASSERT_EQ(frozen.address, blake3(first_.at("frozen")));
+  Bytes bytes = *backend_->files().at(file(1));
+  bytes[0] ^= std::byte{1};
+  table[0].slot.checksum = object_checksum(frozen.address, ByteSpan(bytes).first(9000));
+  const Bytes end = encode_pack_table(pack(1).id, table);
+  std::copy_backward(end.begin(), end.end(), bytes.end());
+  backend_->put(file(1), bytes);
+
+  const Store store = reopened();
+  EXPECT_EQ(store.check({.deep = true}).hurt.size(), 2);
+  EXPECT_ERROR(load(store, "first"), CorruptError, "another address");
+}
+
+TEST_F(Repairs, ASectorThatCannotBeReadIsDamage) {
+  backend_->set_hook([bad = file(2)](const std::string& operation, const std::string& name) {
+    if (operation == "read" && name == bad) throw IoError(EIO, "Input/output error");
+  });
+  EXPECT_ERROR(load(store_, "second"), CorruptError, "Input/output error");
+  save(store_, "second", second_);
+  EXPECT_TRUE(store_.repair().check.ok);
+  store_.gc();
+  EXPECT_EQ(backend_->used_bytes(file(2)), 0);
+  EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, ADamagedTableCostsOnlyItsDamagedRows) {
+  for (const std::uint64_t record : {1, 2}) backend_->flip_byte(file(record), pack(record).size - 20);
+  const Store store = reopened();
+  EXPECT_THROW(load(store, "second"), CorruptError);
+  EXPECT_TRUE(store.repair().check.ok);
+  EXPECT_EQ(store.gc().unknown_bytes, 0);
+  EXPECT_EQ(load_all(store), model_);
+}
+
+TEST_F(Repairs, TheIndexStandsInForATableThatIsCutOff) {
+  const Bytes bytes = *backend_->files().at(file(1));
+  const std::size_t table_size = 56 * read_pack_table(*backend_, pack(1)).size();
+  backend_->put(file(1), ByteSpan(bytes).first(bytes.size() - table_size - kPackTrailerSize));
+  EXPECT_TRUE(store_.repair().check.ok);
+  EXPECT_EQ(load_all(reopened()), model_);
+}
+
+TEST_F(Repairs, GcWaitsForARepairAndThenKeepsWhatCouldHeal) {
+  save(store_, "garbage", removed_state());
+  store_.remove("garbage");
+  const auto lost = backend_->files().at(file(1));
+  backend_->remove(file(1));
+  EXPECT_ERROR(store_.gc(), CorruptError, "tensorcas repair");
+  EXPECT_EQ(store_.repair().check.hurt.size(), 2);
+  EXPECT_GE(store_.gc().freed_bytes, 30'000);
+  EXPECT_GT(store_.exclusive_bytes().at("second"), 0);
+
+  backend_->put(file(1), *lost);
+  EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, GcKeepsTheChildrenOfANodeThatHealsBesideIt) {
+  store_.remove("second");
+  model_.erase("second");
+  save(store_, "first", first_ = model_["first"] = {{"frozen", first_.at("frozen")}});
+  damage(store_.list().at(0).address, 4);
+  store_.repair();
+  backend_->set_hook([&, healed = false](const std::string& operation, const std::string& /*name*/) mutable {
+    if (operation == "put" && !std::exchange(healed, true)) save(store_, "again", model_["again"] = first_);
+  });
+  store_.gc();
+  EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, TheIndexGivesBackTheNamesOfALostRecord) {
+  save(store_, "first", model_["first"] = removed_state());
+  save(store_, "last", model_["last"] = {});
+  lose_record(3);
+  EXPECT_FALSE(store_.check().ok);
+  EXPECT_TRUE(store_.repair().check.ok);
+  store_.gc();
+  EXPECT_EQ(load_all(reopened()), model_);
+  EXPECT_THAT(store_.names(), ElementsAre("second", "first", "last"));
+}
+
+TEST_F(Repairs, WithoutItTheSnapshotIsFoundAndOtherIndexesStartAnew) {
+  save(store_, "last", model_["last"] = {});
+  const Store elsewhere(backend_);
+  lose_record(2);
+  fs::rename(root_ / "cache", root_ / "old");
+  EXPECT_ERROR(store_.names(), CorruptError, "tensorcas repair");
+  const RepairResult result = store_.repair();
+  ASSERT_EQ(result.found.size(), 1);
+  EXPECT_EQ(load(store_, result.found[0]), second_);
+
+  fs::remove_all(root_ / "cache");
+  fs::rename(root_ / "old", root_ / "cache");
+  EXPECT_THAT(elsewhere.names(), ElementsAre(result.found[0], "first", "last"));
+}
+
+TEST_F(Repairs, SnapshotsOutliveTheWholeLog) {
+  lose_record(1);
+  lose_record(2);
+  EXPECT_FALSE(store_.check().ok);
+  std::vector<State> found;
+  for (const std::string& name : store_.repair().found) found.push_back(load(store_, name));
+  EXPECT_THAT(found, testing::UnorderedElementsAre(first_, second_));
+}
+
+TEST_F(Repairs, AdviceIsSafeToPaste) {
+  EXPECT_EQ(command_for("gc", *local_backend("/a/b-1.x")), "tensorcas gc /a/b-1.x");
+  EXPECT_EQ(command_for("gc", *local_backend("/it's $(x)")), R"(tensorcas gc '/it'\''s $(x)')");
+  EXPECT_EQ(command_for("gc", *local_backend("/'\n\\")), R"(tensorcas gc $'/\x27\x0a\\')");
+}
+
+}  // namespace
+}  // namespace tensorcas::test

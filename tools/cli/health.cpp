@@ -1,0 +1,72 @@
+#include "tensorcas/display.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/json.h"
+#include "tools/cli/output.h"
+
+namespace tensorcas::cli {
+namespace {
+
+Json check_to_json(const CheckResult& result) {
+  Json damage = Json::array();
+  for (const auto& [file, problem, was_known] : result.damage) {
+    damage.push_back({{"file", file}, {"problem", problem}, {"was_known", was_known}});
+  }
+  Json hurt = Json::array();
+  for (const Hurt& each : result.hurt) {
+    hurt.push_back({{"name", each.name.text},
+                    {"space", each.name.space},
+                    {"is_lost", each.is_lost},
+                    {"tensors", keys_to_json(each.tensors)},
+                    {"structure", each.structure},
+                    {"files", each.files}});
+  }
+  return {{"ok", result.ok},         {"damage", damage},      {"hurt", hurt},
+          {"advice", result.advice}, {"names", result.names}, {"read_bytes", result.read_bytes}};
+}
+
+void print_hurt(const Hurt& hurt) {
+  constexpr std::size_t kMostShown = 20;
+  fmt::print("hurt {}{}\n", escape(hurt.name.text),
+             hurt.name.space == kSnapshots ? "" : " in " + escape(hurt.name.space));
+  if (hurt.is_lost) fmt::print("  all of it: its list of tensors is lost\n");
+  if (hurt.structure) fmt::print("  what surrounds its tensors\n");
+  if (hurt.files) fmt::print("  its imported files\n");
+  for (std::size_t i = 0; i < std::min(hurt.tensors.size(), kMostShown); ++i) {
+    fmt::print("  tensor {}\n", format_key(hurt.tensors[i]));
+  }
+  if (hurt.tensors.size() > kMostShown) {
+    fmt::print("  and {} more, which --json lists\n", hurt.tensors.size() - kMostShown);
+  }
+}
+
+void print_check(const CheckResult& result, bool deep) {
+  for (const auto& [file, problem, was_known] : result.damage) {
+    fmt::print("{} {}: {}\n", was_known ? "known damage in" : "damage in", file, problem);
+  }
+  for (const Hurt& hurt : result.hurt) print_hurt(hurt);
+  fmt::print("{}: {} of {} names hurt; read {}{}\n", result.ok ? "ok" : "DAMAGED", result.hurt.size(),
+             result.names, format_size(result.read_bytes), deep ? "" : " (--deep reads the tensors too)");
+  if (!result.advice.empty()) fmt::print("{}\n", result.advice);
+}
+
+}  // namespace
+
+bool check(const Store& store, bool deep, Style style) {
+  const CheckResult result = store.check({deep, ProgressLine().hooks()});
+  style == Style::kJson ? print(check_to_json(result)) : print_check(result, deep);
+  return result.ok;
+}
+
+bool repair(const Store& store, bool dry_run, Style style) {
+  const auto [actions, found, left] = store.repair({dry_run, ProgressLine().hooks()});
+  if (style == Style::kJson) {
+    print({{"dry_run", dry_run}, {"actions", actions}, {"found", found}, {"check", check_to_json(left)}});
+    return left.ok;
+  }
+  for (const std::string& action : actions) fmt::print("{} {}\n", dry_run ? "would" : "done:", action);
+  if (actions.empty()) fmt::print("nothing to repair\n");
+  print_check(left, /*deep=*/true);
+  return left.ok;
+}
+
+}  // namespace tensorcas::cli
