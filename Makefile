@@ -12,7 +12,7 @@ export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 
 PYTHON := .venv/bin/python
 
-.PHONY: demo test test-cpp test-python test-sanitizers build lint format bench \
+.PHONY: demo test test-cpp test-python test-sanitizers soak fuzz build lint format bench \
         gpu-bundle setup clean
 
 demo: build
@@ -35,6 +35,14 @@ test-python: build
 test-sanitizers: setup
 	cmake --workflow --preset asan
 	cmake --workflow --preset tsan
+
+soak: setup
+	cmake --preset release
+	cmake --build --preset release --target emulated_tests
+	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak'
+
+fuzz:
+	tools/fuzz
 
 lint: setup
 	tools/lint

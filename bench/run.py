@@ -11,7 +11,7 @@ import torch
 from harness import row
 
 # Modules, imported only when they run: a GPU node may lack what the others need.
-SUITES = ["hashing", "saving", "loading", "memory", "stall", "series", "importing", "gpu"]
+SUITES = ["hashing", "saving", "loading", "memory", "stall", "series", "importing", "scale", "gpu"]
 
 
 def main() -> None:

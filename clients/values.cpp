@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {
@@ -51,17 +52,28 @@ void Values::read(std::uint64_t offset, MutableByteSpan into) {
   if (is_packed_) {
     reader_.read({{{tensor_.storage, tensor_.layout.offset + offset, {into.data(), into.size()}}}});
   } else {
-    if (gathered_.empty()) {
-      Layout layout = tensor_.layout;
-      Bytes stored(layout.extent());
-      reader_.read(
-          {{{tensor_.storage, std::exchange(layout.offset, 0), {stored.data(), stored.size()}}}});
-      gathered_.resize(size_);
-      copy_values(layout, stored.data(), packed_, gathered_.data());
-    }
+    if (gathered_.empty()) gather();
     std::ranges::copy(ByteSpan(gathered_).subspan(offset, into.size()), into.begin());
   }
   apply_signs(packed_, into);
+}
+
+void Values::gather() {
+  constexpr std::uint64_t kLargestExpansion = std::uint64_t{1} << 30;
+  Layout layout = tensor_.layout;
+  const std::uint64_t offset = std::exchange(layout.offset, 0);
+  // A few forged bytes can describe any size, so look at the last byte before allocating.
+  std::byte last{};
+  reader_.read({{{tensor_.storage, offset + layout.extent() - 1, {&last, 1}}}});
+  if (size_ > layout.extent() + kLargestExpansion) {
+    throw LimitError("the tensor " + describe(layout) +
+                     " repeats its elements to more than 1 GiB; "
+                     "export it as .pt, or load it, which keeps its strides");
+  }
+  Bytes stored(layout.extent());
+  reader_.read({{{tensor_.storage, offset, {stored.data(), stored.size()}}}});
+  gathered_.resize(size_);
+  copy_values(layout, stored.data(), packed_, gathered_.data());
 }
 
 void Values::for_each_window(const std::function<void(ByteSpan)>& consume) {

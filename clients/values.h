@@ -21,6 +21,8 @@ class Values {
   void for_each_window(const std::function<void(ByteSpan)>& consume);
 
  private:
+  void gather();
+
   Reader& reader_;
   StoredTensor tensor_;
   Layout packed_;

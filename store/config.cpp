@@ -42,9 +42,7 @@ Json parse(const std::string& text) {
   return too_deep ? Json() : value;
 }
 
-Bytes config_bytes() {
-  return WireWriter().raw(as_bytes(current_config().dump() + "\n")).take();
-}
+Bytes config_bytes() { return WireWriter().raw(as_bytes(current_config().dump() + "\n")).take(); }
 
 /// What is wrong with the file, if anything. Throws FormatError for a newer version.
 std::optional<std::string> config_problem(FileReader& file, const std::string& where) {
@@ -109,9 +107,10 @@ void open_or_create(Backend& backend, bool create) {
   }
   const std::optional<std::string> problem =
       file ? config_problem(*file, where)
-           : fmt::format("{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
-                         "new or empty folder",
-                         where, names.empty() ? "something" : quote(std::ranges::min(names)));
+           : fmt::format(
+                 "{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
+                 "new or empty folder",
+                 where, names.empty() ? "something" : quote(std::ranges::min(names)));
   if (problem && !has_log(backend)) throw FormatError(*problem);
 }
 

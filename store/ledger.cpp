@@ -54,10 +54,12 @@ std::optional<LogRecord> Ledger::next_record() {
     return read_next_record(backend_, position_ + 1, known_last_);
   } catch (const CorruptError&) {
     if (at_loss_ == AtLoss::kThrow) throw;
-    if (lost_records_.size() < kMostLostRecords) return LogRecord{lost_records_.emplace_back(position_ + 1)};
+    if (lost_records_.size() < kMostLostRecords)
+      return LogRecord{lost_records_.emplace_back(position_ + 1)};
   }
   throw CorruptError("the store " + quote(backend_.location()) + " lacks too many records before " +
-                     log_file(known_last_) + "; restore its log, or remove that file if it is stray");
+                     log_file(known_last_) +
+                     "; restore its log, or remove that file if it is stray");
 }
 
 bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {

@@ -203,9 +203,7 @@ class LocalBackend final : public Backend {
 
   std::string location() const override { return root_; }
 
-  std::unique_ptr<FileWriter> create(const std::string& name) override {
-    return writer(name);
-  }
+  std::unique_ptr<FileWriter> create(const std::string& name) override { return writer(name); }
 
   bool put_if_absent(const std::string& name, ByteSpan bytes) override {
     const auto file = writer(name);

@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <charconv>
 
-#include "store/checksum.h"
 #include "store/advice.h"
+#include "store/checksum.h"
 #include "store/meta.h"
 #include "store/text.h"
 

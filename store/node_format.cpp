@@ -41,7 +41,7 @@ Address fold(std::string_view kind, std::span<const Address> children, ByteSpan 
     return fold(kFolded, parts, as_bytes(kind), emit);
   }
 
-Bytes bytes = WireWriter().text(kind).array(children).sized(payload).take();
+  Bytes bytes = WireWriter().text(kind).array(children).sized(payload).take();
   const Address address = hash_node(bytes);
   emit(address, std::move(bytes));
   return address;
@@ -56,11 +56,12 @@ Address hash_node(ByteSpan stored) {
 
 void check_node_sizes(std::span<const Node> nodes) {
   std::uint64_t bytes = 0;
-  for (const Node& node : nodes) bytes += std::span(node.children).size_bytes() + node.payload.size();
+  for (const Node& node : nodes)
+    bytes += std::span(node.children).size_bytes() + node.payload.size();
   if (bytes > kMaxNodeBytes) {
-    throw LimitError(fmt::format(
-        "its metadata takes {} bytes, and the limit is {}; save it in several pieces", bytes,
-        kMaxNodeBytes));
+    throw LimitError(
+        fmt::format("its metadata takes {} bytes, and the limit is {}; save it in several pieces",
+                    bytes, kMaxNodeBytes));
   }
 }
 

@@ -107,14 +107,15 @@ StoredTensor parse_tensor(const Node& node) {
 
 void check_snapshot_size(std::uint64_t tensors, std::uint64_t structure_bytes) {
   if (tensors > kMaxTensors) {
-    throw LimitError(fmt::format(
-        "the snapshot has {} tensors, and the limit is {}; save it in several pieces", tensors,
-        kMaxTensors));
+    throw LimitError(
+        fmt::format("the snapshot has {} tensors, and the limit is {}; save it in several pieces",
+                    tensors, kMaxTensors));
   }
   if (structure_bytes > kMaxStructureBytes) {
     throw LimitError(fmt::format(
         "the snapshot has {} bytes outside its tensors, and the limit is {}; keep large data in "
-        "tensors or NumPy arrays", structure_bytes, kMaxStructureBytes));
+        "tensors or NumPy arrays",
+        structure_bytes, kMaxStructureBytes));
   }
 }
 

@@ -68,8 +68,9 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   std::uint64_t bytes = 0;
   const auto count = [&](std::uint64_t size) {
     if ((bytes += size) <= most_bytes) return;
-    throw LimitError("the metadata to read is more than a save would write; the store is forged, "
-                     "or a client asked for too many nodes at once");
+    throw LimitError(
+        "the metadata to read is more than a save would write; the store is forged, "
+        "or a client asked for too many nodes at once");
   };
   std::vector<Job> jobs;
   jobs.reserve(addresses.size());
@@ -85,7 +86,7 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
     }
   }
 
-const auto tasks =
+  const auto tasks =
       runs_of(jobs.size(), std::clamp<std::uint64_t>(bytes / threads / 2, kChunkSize, kTaskBytes),
               kTaskObjects, [&](std::size_t i) { return jobs[i].source.copy.slot.size; });
   for (const Range task : tasks) {

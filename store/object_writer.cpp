@@ -106,7 +106,8 @@ bool ObjectWriter::is_sound(const Address& address, int worker) {
   const auto source = reliance_.find(address);
   lock.unlock();
   if (!source) return false;
-  if (unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); })) return true;
+  if (unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); }))
+    return true;
   lock.lock();
   suspects_.add(*source);
   return false;
@@ -117,7 +118,8 @@ ObjectWriter::Worker& ObjectWriter::worker_at(int index) {
   return *workers_[index];
 }
 
-std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, const Address& child, std::size_t size) {
+std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, const Address& child,
+                                                     std::size_t size) {
   const std::lock_guard lock(mutex_);
   const auto source = reliance_.find(address);
   // Only a whole copy heals the deltas of one that is lost.

@@ -55,7 +55,8 @@ class ObjectWriter {
   bool is_sound(const Address& address, int worker);
   Worker& worker_at(int index);
   /// Nothing if the child cannot or must not be a delta of it.
-  std::optional<ParentChunk> find_parent(const Address& address, const Address& child, std::size_t size);
+  std::optional<ParentChunk> find_parent(const Address& address, const Address& child,
+                                         std::size_t size);
   void add(const EncodedObject& object);
   bool may_add(const PackRef& pack);
 

@@ -33,7 +33,8 @@ std::optional<std::vector<PackRef>> Reliance::confirm() {
   for (const auto& [id, before] : std::exchange(packs_, {})) {
     if (!before.counted_on) continue;
     pack(id).counted_on = true;
-    all_live = all_live && pack(id).standing == Standing::kLive && pack(id).is_suspect == before.is_suspect;
+    all_live = all_live && pack(id).standing == Standing::kLive &&
+               pack(id).is_suspect == before.is_suspect;
   }
   if (!all_live) {
     packs_.clear();
@@ -49,7 +50,7 @@ std::optional<std::vector<PackRef>> Reliance::confirm() {
 Reliance::Pack& Reliance::pack(const PackId& id) {
   if (const auto known = packs_.find(id); known != packs_.end()) return known->second;
   const auto [status, is_suspect] =
- catalog_.query([&](Index& index) { return std::pair(index.pack(id), index.is_suspect(id)); });
+      catalog_.query([&](Index& index) { return std::pair(index.pack(id), index.is_suspect(id)); });
   if (!status || status->state == PackStatus::State::kDropped ||
       !is_intact(backend_, status->pack)) {
     return packs_[id];

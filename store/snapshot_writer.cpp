@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "store/meta.h"
 #include "store/draft.h"
+#include "store/meta.h"
 #include "store/node_kinds.h"
 
 namespace tensorcas {
@@ -56,7 +56,8 @@ SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
 
 std::optional<NameRecord> SnapshotWriter::find_parent() const {
   return Catalog(*repository_).query([&](Index& index) {
-    return parent_ ? index.names().find({kSnapshots, *parent_}) : index.names().latest_beside(record_.name);
+    return parent_ ? index.names().find({kSnapshots, *parent_})
+                   : index.names().latest_beside(record_.name);
   });
 }
 

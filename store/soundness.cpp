@@ -8,7 +8,8 @@ using Health = Ledger::Health;
 const Ledger::Object* first_sound(const Ledger& ledger, const Address& address, bool must_be_whole,
                                   Trust trust, PackReader& reader) {
   const std::vector<const Ledger::Object*> copies = ledger.copies(address);
-  const bool may_trust = trust == Trust::kAll || (trust == Trust::kOnlyCopies && copies.size() == 1);
+  const bool may_trust =
+      trust == Trust::kAll || (trust == Trust::kOnlyCopies && copies.size() == 1);
   for (const Ledger::Object* copy : copies) {
     const Address* base = copy->slot.base();
     if (base != nullptr && (must_be_whole || sound_base(ledger, *base, trust, reader) == nullptr)) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// Which of a ledger's copies can be read. No copy is read twice to tell, and threads may ask at once.
+// Which of a ledger's copies can be read. No copy is read twice to tell, and threads may ask at
+// once.
 
 #include "store/ledger.h"
 #include "store/pack_reader.h"

@@ -39,7 +39,9 @@ std::vector<std::string> Store::names(const std::string& prefix) const {
 }
 
 std::optional<std::string> Store::latest(const std::string& prefix) const {
-  const auto record = Catalog(*ready()).query([&](Index& index) { return index.names().latest({kSnapshots, prefix}); });
+  const auto record = Catalog(*ready()).query([&](Index& index) {
+    return index.names().latest({kSnapshots, prefix});
+  });
   return record ? std::optional(record->name.text) : std::nullopt;
 }
 

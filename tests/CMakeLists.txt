@@ -1,3 +1,4 @@
 add_subdirectory(emulation)
 add_subdirectory(cpp)
+add_subdirectory(fuzz)
 add_subdirectory(clients)

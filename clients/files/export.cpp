@@ -64,7 +64,8 @@ void make_folders(const fs::path& folder) {
 }
 
 /// The format that the path asks for and the snapshot does not have, or else kPlain.
-Format conversion_for(const fs::path& path, const std::string& name, const std::optional<Recipe>& recipe) {
+Format conversion_for(const fs::path& path, const std::string& name,
+                      const std::optional<Recipe>& recipe) {
   const std::string suffix = path.extension();
   const bool is_torch =
       suffix == ".pt" || suffix == ".pth" || suffix == ".bin" || suffix == ".ckpt";

@@ -18,9 +18,31 @@ using Json = nlohmann::json;
 constexpr std::uint64_t kLargestJson = std::uint64_t{512} << 20;
 constexpr const char* kMetadataKey = "__metadata__";
 
+/// A value costs the parser up to a hundred bytes, however few spell it.
+void check_json_size(std::string_view text) {
+  constexpr int kMaxDepth = 64;
+  constexpr std::uint64_t kMaxValues = std::uint64_t{1} << 25;
+  int depth = 0;
+  std::uint64_t values = 0;
+  bool is_in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '\\') ++i;
+    if (letter == '"') is_in_string = !is_in_string;
+    if (is_in_string) continue;
+    const bool opens = letter == '[' || letter == '{';
+    if (letter == ']' || letter == '}') --depth;
+    if (opens && ++depth > kMaxDepth) throw LimitError("its JSON is nested more than 64 deep");
+    if ((opens || letter == ',') && ++values > kMaxValues) {
+      throw LimitError("its JSON has more than 33 million values; split it into shards");
+    }
+  }
+}
+
 Json parse_json(const File& file, std::uint64_t offset, std::uint64_t size) {
   if (size > kLargestJson) throw LimitError("its JSON has more than 512 MiB");
   const Bytes bytes = file.read(offset, size);
+  check_json_size(text_of(bytes));
   Json value = Json::parse(text_of(bytes), nullptr, /*allow_exceptions=*/false);
   if (!value.is_object()) throw FormatError("it is damaged: its JSON is malformed");
   return value;

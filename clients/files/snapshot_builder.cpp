@@ -11,7 +11,7 @@ std::unordered_map<std::string, Address> storages_by_label(const Store& store,
                                                            const std::string& name) {
   std::unordered_map<std::string, Address> storages;
   Snapshot snapshot = store.open(name);
-const std::vector<std::size_t> all = snapshot.all_entries();
+  const std::vector<std::size_t> all = snapshot.all_entries();
   const std::vector<StoredTensor> tensors = snapshot.tensors(all);
   for (const std::size_t i : all)
     storages.emplace(to_string(snapshot.entries()[i].key), tensors[i].storage);

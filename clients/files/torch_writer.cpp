@@ -17,7 +17,7 @@ class TorchPickler {
  public:
   explicit TorchPickler(Snapshot& snapshot)
       : snapshot_(snapshot), document_(structure_of(snapshot)), make_(document_) {
-regions_ = snapshot.plan(snapshot.all_entries());
+    regions_ = snapshot.plan(snapshot.all_entries());
     places_.resize(snapshot.entries().size());
     for (const Region& region : regions_) {
       for (const Region::Member& member : region.members)

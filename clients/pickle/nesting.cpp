@@ -19,7 +19,8 @@ Ref nest_by_key(std::span<const Entry> entries, Document& document, KeyPath* cla
       if (dict == nullptr || (is_last && child != nullptr)) return false;
       if (child == nullptr) {
         child = is_last ? document.add(PersistentId{document.add(entry)}) : document.add(Dict{});
-        dict->items.emplace_back(std::visit([&](const auto& part) { return document.add(part); }, key), child);
+        dict->items.emplace_back(
+            std::visit([&](const auto& part) { return document.add(part); }, key), child);
       }
       parent = child;
     }

@@ -169,16 +169,15 @@ struct AsTuple<StoreStats> {
 template <>
 struct AsTuple<Damage> {
   using Tuple = std::tuple<std::string, std::string, bool>;
-  static Tuple to(const Damage& damage) {
-    return {damage.file, damage.problem, damage.was_known};
-  }
+  static Tuple to(const Damage& damage) { return {damage.file, damage.problem, damage.was_known}; }
 };
 
 template <>
 struct AsTuple<Hurt> {
   using Tuple = std::tuple<std::string, std::string, bool, std::vector<KeyPath>, bool, bool>;
   static Tuple to(const Hurt& hurt) {
-    return {hurt.name.text, hurt.name.space, hurt.is_lost, hurt.tensors, hurt.structure, hurt.files};
+    return {hurt.name.text, hurt.name.space, hurt.is_lost,
+            hurt.tensors,   hurt.structure,  hurt.files};
   }
 };
 
@@ -194,7 +193,9 @@ struct AsTuple<CheckResult> {
 template <>
 struct AsTuple<RepairResult> {
   using Tuple = std::tuple<std::vector<std::string>, std::vector<std::string>, CheckResult>;
-  static Tuple to(const RepairResult& result) { return {result.actions, result.found, result.check}; }
+  static Tuple to(const RepairResult& result) {
+    return {result.actions, result.found, result.check};
+  }
 };
 
 }  // namespace tensorcas::python

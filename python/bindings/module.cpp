@@ -36,7 +36,8 @@ void bind_snapshot(nb::module_& module) {
       .def("close", &OpenSnapshot::close)
       .def("record", [](OpenSnapshot& self) { return self->record(); })
       .def("entries", [](OpenSnapshot& self) { return self->entries(); })
-      .def("sound_entries", [](OpenSnapshot& self) { return self->sound_entries(); }, NoGil())
+      .def(
+          "sound_entries", [](OpenSnapshot& self) { return self->sound_entries(); }, NoGil())
       .def("structure",
            [](OpenSnapshot& self) {
              const Bytes bytes = [&] {
@@ -135,7 +136,8 @@ void bind_store(nb::module_& module) {
   nb::class_<Store>(module, "Store")
       .def("__init__", open_store)
       .def("location", [](const Store& self) { return nb::bytes(self.location().c_str()); })
-      .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def("save", save<&Store::save>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg())
       .def("save_async", save<&Store::save_async>, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none(), nb::arg())
       .def(
@@ -164,8 +166,18 @@ void bind_store(nb::module_& module) {
             return OpenSnapshot(self.open(name, python_hooks()));
           },
           NoGil())
-      .def("check", [](const Store& self, bool deep) { return self.check({deep, python_hooks()}); }, NoGil())
-      .def("repair", [](const Store& self, bool dry_run) { return self.repair({dry_run, python_hooks()}); }, NoGil())
+      .def(
+          "check",
+          [](const Store& self, bool deep) {
+            return self.check({deep, python_hooks()});
+          },
+          NoGil())
+      .def(
+          "repair",
+          [](const Store& self, bool dry_run) {
+            return self.repair({dry_run, python_hooks()});
+          },
+          NoGil())
       .def("names", &Store::names, NoGil())
       .def("latest", &Store::latest, NoGil())
       .def("stats", &Store::stats, NoGil())

@@ -32,15 +32,15 @@ from ._results import (
     ChangedTensor,
     CheckResult,
     Damage,
-    Hurt,
-    RepairResult,
-    Salvaged,
     Diff,
     ExportResult,
     GcResult,
+    Hurt,
     ImportResult,
     LoadIntoResult,
     PruneResult,
+    RepairResult,
+    Salvaged,
     SaveResult,
     SnapshotInfo,
     Stats,
@@ -105,7 +105,13 @@ class Store:
         return functools.partial(Store, **self._options), (self.path,)
 
     def save(
-        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None, verify: bool = False
+        self,
+        name: str,
+        obj: object,
+        *,
+        parent: Parent = ...,
+        meta: Mapping[str, Any] | None = None,
+        verify: bool = False,
     ) -> SaveResult:
         """Save whatever torch.save takes under a name, replacing what it named before.
 
@@ -123,7 +129,13 @@ class Store:
         return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, *options))
 
     def save_async(
-        self, name: str, obj: object, *, parent: Parent = ..., meta: Mapping[str, Any] | None = None, verify: bool = False
+        self,
+        name: str,
+        obj: object,
+        *,
+        parent: Parent = ...,
+        meta: Mapping[str, Any] | None = None,
+        verify: bool = False,
     ) -> Future[SaveResult]:
         """Like `save`, but return as soon as the object may be changed or freed.
 
@@ -174,7 +186,9 @@ class Store:
         result = Salvaged({}, [key for entry, key in enumerate(keys) if entry not in tensors])
         for entry in sound:
             key = keys[entry]
-            result.tensors[key if key and key not in result.tensors else (*key, entry)] = tensors[entry]
+            result.tensors[key if key and key not in result.tensors else (*key, entry)] = tensors[
+                entry
+            ]
         return result
 
     def load_into(

@@ -54,7 +54,9 @@ AddressSet Stager::run(bool all_chunks) {
       continue;
     }
     gpus[i]->collect_addresses();
-    gpus[i]->stage(all_chunks ? std::vector<std::uint8_t>(place.chunks.size(), 1) : flag_new(place.chunks), repository_.gpu_batch_size(), *this);
+    gpus[i]->stage(
+        all_chunks ? std::vector<std::uint8_t>(place.chunks.size(), 1) : flag_new(place.chunks),
+        repository_.gpu_batch_size(), *this);
     gpus[i].reset();  // The next stream may need its share of the device budget.
     for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
   }

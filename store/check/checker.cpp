@@ -10,7 +10,8 @@ namespace tensorcas {
 namespace {
 
 struct LogFile {
-  LogFile(Backend& backend, std::uint64_t number, const char* folder) : name(log_file(number, folder)) {
+  LogFile(Backend& backend, std::uint64_t number, const char* folder)
+      : name(log_file(number, folder)) {
     try {
       bytes = read_log_file(backend, name);
       is_sound = bytes && parse_record(*bytes, number).number == number;
@@ -42,7 +43,8 @@ std::vector<BadLogFile> Checker::bad_log_files() {
     const LogFile record(backend_, number, kLogFolder);
     const LogFile spare(backend_, number, kSpareLogFolder);
     if (record.is_sound && spare.bytes != record.bytes) {
-      bad.push_back({spare.name, *record.bytes, !spare.bytes, !spare.bytes || spare.bytes->empty()});
+      bad.push_back(
+          {spare.name, *record.bytes, !spare.bytes, !spare.bytes || spare.bytes->empty()});
     } else if (!record.is_sound && spare.is_sound) {
       bad.push_back({record.name, *spare.bytes, !record.bytes, false});
     }
@@ -55,7 +57,8 @@ const Inspection& Checker::inspect(bool deep) {
   // What looks damaged may have been moved by a gc.
   do {
     inspection_.emplace(backend_, ledger_, crew_, deep);
-  } while (!(inspection_->damaged_packs().empty() && inspection_->lost().empty()) && ledger_.catch_up());
+  } while (!(inspection_->damaged_packs().empty() && inspection_->lost().empty()) &&
+           ledger_.catch_up());
   return *inspection_;
 }
 
@@ -63,20 +66,24 @@ CheckResult Checker::result() {
   CheckResult result{.hurt = inspection_->hurt(),
                      .names = ledger_.names().size(),
                      .read_bytes = inspection_->read_bytes()};
-  if (config_needs_repair(backend_)) result.damage.push_back({"config", "it is damaged or missing"});
+  if (config_needs_repair(backend_))
+    result.damage.push_back({"config", "it is damaged or missing"});
   for (const BadLogFile& file : bad_log_files()) {
     if (file.is_unwritten_spare) continue;
-    result.damage.push_back({file.name, std::string("it is ") + (file.is_missing ? "missing" : "damaged") +
+    result.damage.push_back({file.name, std::string("it is ") +
+                                            (file.is_missing ? "missing" : "damaged") +
                                             ", but the record has a sound copy"});
   }
   for (const std::uint64_t number : ledger_.lost_records()) {
-    result.damage.push_back({log_file(number), "no copy of it is sound, so names may be missing or old"});
+    result.damage.push_back(
+        {log_file(number), "no copy of it is sound, so names may be missing or old"});
   }
   for (const auto& [pack, problem] : inspection_->damaged_packs()) {
     result.damage.push_back({pack_file(pack->ref().id), problem, pack->is_suspect});
   }
   for (const PackRef& pack : Leftovers(backend_, ledger_).unexplained) {
-    result.damage.push_back({pack_file(pack.id), "no record explains it, so the log may have lost one"});
+    result.damage.push_back(
+        {pack_file(pack.id), "no record explains it, so the log may have lost one"});
   }
   std::ranges::sort(result.damage, {}, &Damage::file);
   result.ok = result.hurt.empty() && std::ranges::all_of(result.damage, &Damage::was_known);
@@ -88,7 +95,8 @@ void Checker::log_damage() {
   ledger_.commit([&] {
     std::vector<Change> changes;
     for (const auto& [pack, problem] : inspection_->damaged_packs()) {
-      if (!pack->is_suspect && !pack->is_dropped()) changes.emplace_back(SuspectPack{pack->ref().id});
+      if (!pack->is_suspect && !pack->is_dropped())
+        changes.emplace_back(SuspectPack{pack->ref().id});
     }
     return changes;
   });
@@ -121,7 +129,11 @@ CheckResult Store::check(const CheckOptions& options) const {
   checker.inspect(options.deep);
   CheckResult result = checker.result();
   // A check needs no right to write.
-  if (may_write) unless_unreadable([&] { checker.log_damage(); return true; });
+  if (may_write)
+    unless_unreadable([&] {
+      checker.log_damage();
+      return true;
+    });
   return result;
 }
 

@@ -40,7 +40,8 @@ void Inspection::read_objects(Crew& crew, bool deep) {
 void Inspection::find_damaged_packs() {
   std::map<const Ledger::Pack*, std::uint64_t> counts;
   for (const Ledger::Object& object : ledger_.objects()) {
-    if (object.health == Ledger::Health::kDamaged && !object.pack.is_dropped()) ++counts[&object.pack];
+    if (object.health == Ledger::Health::kDamaged && !object.pack.is_dropped())
+      ++counts[&object.pack];
   }
   for (const auto& [pack, count] : counts) {
     damaged_packs_[pack] = fmt::format("{} object{} damaged", count, count == 1 ? " is" : "s are");
@@ -81,7 +82,8 @@ std::optional<std::vector<Address>> Inspection::children_of(const Address& addre
   const Ledger::Object* copy = sound_copy(ledger_, address, Trust::kAll, reader_);
   if (copy == nullptr) return std::nullopt;
   if (copy->slot.form != Form::kNode) return std::vector<Address>();
-  return unless_damaged([&] { return parse_node(reader_.fetch(address, {copy->copy()})).children; });
+  return unless_damaged(
+      [&] { return parse_node(reader_.fetch(address, {copy->copy()})).children; });
 }
 
 Hurt Inspection::describe_hurt(const NameRecord& record) {
@@ -93,7 +95,8 @@ Hurt Inspection::describe_hurt(const NameRecord& record) {
       if (is_hurt(entry.tensor)) hurt.tensors.push_back(entry.key);
     }
     hurt.structure = is_hurt(snapshot.structure);
-    hurt.files = std::ranges::any_of(snapshot.attachments, [&](auto& each) { return is_hurt(each); });
+    hurt.files =
+        std::ranges::any_of(snapshot.attachments, [&](auto& each) { return is_hurt(each); });
   } catch (const CorruptError&) {
     hurt.is_lost = true;
   }

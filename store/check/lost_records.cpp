@@ -15,9 +15,11 @@
 namespace tensorcas {
 namespace {
 
-/// Oldest first, as of the ledger's position or later. Nothing if the index needs a lost record too.
+/// Oldest first, as of the ledger's position or later. Nothing if the index needs a lost record
+/// too.
 std::optional<std::vector<NameRecord>> indexed_names(const Repository& repository) {
-  return unless_damaged([&] { return Catalog(repository).query([](Index& index) { return index.names().all(); }); });
+  return unless_damaged(
+      [&] { return Catalog(repository).query([](Index& index) { return index.names().all(); }); });
 }
 
 /// Straight from the pack, which no record adds yet.
@@ -27,7 +29,9 @@ std::vector<Address> snapshots_in(Backend& backend, const PackRef& pack) {
   const auto table = unless_damaged([&] { return read_pack_table(backend, pack); });
   for (const PackEntry& entry : table ? *table : guess_rows(backend, pack.id)) {
     if (entry.slot.form != Form::kNode) continue;
-    const auto node = unless_damaged([&] { return parse_node(reader.fetch(entry.address, {{pack.id, entry.slot}})); });
+    const auto node = unless_damaged([&] {
+      return parse_node(reader.fetch(entry.address, {{pack.id, entry.slot}}));
+    });
     if (node && kind_of(*node) == kSnapshotKind) roots.push_back(entry.address);
   }
   return roots;
@@ -48,7 +52,8 @@ std::vector<NameRecord> unnamed_snapshots(Backend& backend, std::span<const Pack
 }
 
 /// Sets every name anew, which also gives them their order.
-void set_all_names(std::span<const NameRecord> records, const Ledger& ledger, std::vector<Change>& changes) {
+void set_all_names(std::span<const NameRecord> records, const Ledger& ledger,
+                   std::vector<Change>& changes) {
   Ledger::Names obsolete = ledger.names();
   for (const NameRecord& record : records) {
     obsolete.erase({record.name.space, record.name.text});
@@ -98,11 +103,13 @@ void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry
   }
 
   for (const std::uint64_t number : lost) {
-    result.actions.push_back(fmt::format(
-        "replace the lost {}; {}", log_file(number),
-        indexed ? "the index knows every name" : "a name that it saved or removed is as it was before"));
+    result.actions.push_back(
+        fmt::format("replace the lost {}; {}", log_file(number),
+                    indexed ? "the index knows every name"
+                            : "a name that it saved or removed is as it was before"));
   }
-  for (const PackRef& pack : packs) result.actions.push_back("add " + pack_file(pack.id) + " to the log");
+  for (const PackRef& pack : packs)
+    result.actions.push_back("add " + pack_file(pack.id) + " to the log");
   for (const NameRecord& record : found) {
     result.actions.push_back("name a snapshot " + result.found.emplace_back(record.name.text));
   }

@@ -26,7 +26,8 @@ class Repair {
     // Oldest first, so that bases come before their deltas.
     for (const auto& [added, pack] : packs_without_table()) {
       const PackId id = pack->ref().id;
-      const std::size_t count = salvage(repository_, ledger_, id, std::move(remembered[id]), dry_run_);
+      const std::size_t count =
+          salvage(repository_, ledger_, id, std::move(remembered[id]), dry_run_);
       if (count > 0) note(fmt::format("copy {} sound objects out of {}", count, pack_file(id)));
     }
 
@@ -73,7 +74,8 @@ class Repair {
     for (const auto& [added, pack] : packs_without_table()) {
       const PackId id = pack->ref().id;
       if (!backend_.open(pack_file(id))) continue;
-      auto rows = unless_damaged([&] { return catalog.query([&](Index& index) { return index.entries_in(id); }); });
+      auto rows = unless_damaged(
+          [&] { return catalog.query([&](Index& index) { return index.entries_in(id); }); });
       if (!rows) break;
       tables[id] = std::move(*rows);
     }
@@ -111,7 +113,8 @@ class Repair {
       if (!ledger_.is_written_off(address)) fresh.push_back(address);
     }
     if (fresh.empty()) return;
-    note(fmt::format("write off {} lost object{}, so that gc goes on", fresh.size(), fresh.size() == 1 ? "" : "s"));
+    note(fmt::format("write off {} lost object{}, so that gc goes on", fresh.size(),
+                     fresh.size() == 1 ? "" : "s"));
     while (!dry_run_ && !fresh.empty()) {
       std::vector<Change> changes;
       for (; !fresh.empty() && changes.size() < kMostInARecord; fresh.pop_back()) {

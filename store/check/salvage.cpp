@@ -14,7 +14,10 @@ Bytes readable_bytes(FileReader& file) {
   constexpr std::size_t kStep = std::size_t{16} << 10;
   Bytes bytes(std::min(file.size(), kLargestPack));
   for (std::size_t at = 0; at < bytes.size(); at += kStep) {
-    unless_damaged([&] { return read_from_pack(file, at, std::span(bytes).subspan(at, std::min(kStep, bytes.size() - at))); });
+    unless_damaged([&] {
+      return read_from_pack(file, at,
+                            std::span(bytes).subspan(at, std::min(kStep, bytes.size() - at)));
+    });
   }
   return bytes;
 }
@@ -23,8 +26,12 @@ Bytes readable_bytes(FileReader& file) {
 bool looks_like_row(ByteSpan rest, std::size_t at) {
   constexpr std::size_t kHashes = sizeof(Address) + sizeof(std::uint64_t);
   WireReader in(rest.subspan(kHashes), "a row");
-  const Slot slot{0, in.get<std::uint32_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
-                  in.get<Form>(), in.get<Codec>()};
+  const Slot slot{0,
+                  in.get<std::uint32_t>(),
+                  in.get<std::uint32_t>(),
+                  in.get<std::uint32_t>(),
+                  in.get<Form>(),
+                  in.get<Codec>()};
   return slot.form <= Form::kNode && slot.codec <= Codec::kDelta && in.get<std::uint16_t>() <= 1 &&
          slot.stored_size > 0 && lies_within(slot, at) &&
          std::ranges::count(rest.first(kHashes), std::byte{0}) < 8;
@@ -54,9 +61,10 @@ std::vector<PackEntry> guess_rows(Backend& backend, const PackId& pack) {
 
 std::size_t salvage(const Repository& repository, Ledger& ledger, const PackId& pack,
                     std::vector<PackEntry> remembered, bool dry_run) {
-std::vector<PackEntry> rows = guess_rows(*repository.backend, pack);
+  std::vector<PackEntry> rows = guess_rows(*repository.backend, pack);
   rows.insert(rows.end(), remembered.begin(), remembered.end());
-  std::ranges::stable_partition(rows, [](const PackEntry& row) { return row.slot.base() == nullptr; });
+  std::ranges::stable_partition(rows,
+                                [](const PackEntry& row) { return row.slot.base() == nullptr; });
 
   PackReader reader(*repository.backend);
   std::unordered_map<Address, Copy> rescued;
@@ -72,7 +80,8 @@ std::vector<PackEntry> rows = guess_rows(*repository.backend, pack);
   };
   std::erase_if(rows, [&](const PackEntry& row) {
     const auto find_other = row.slot.base() != nullptr ? sound_copy : sound_base;
-    if (rescued.contains(row.address) || find_other(ledger, row.address, Trust::kNone, reader)) return true;
+    if (rescued.contains(row.address) || find_other(ledger, row.address, Trust::kNone, reader))
+      return true;
     const auto source = source_of(row);
     return !source || !reader.is_sound(row.address, *source) ||
            !rescued.emplace(row.address, source->copy).second;

@@ -17,7 +17,8 @@ std::map<std::string, std::uint64_t> Store::exclusive_bytes(const Hooks& hooks) 
   std::unordered_map<Address, Owner> owners;
   PackReader reader(backend);
   for (const auto& [name, root] : sweeper.ledger().names()) {
-    for (std::vector<std::pair<Address, Owner>> pending = {{root.record.address, &name}}; !pending.empty();) {
+    for (std::vector<std::pair<Address, Owner>> pending = {{root.record.address, &name}};
+         !pending.empty();) {
       const auto [address, claimant] = pending.back();
       pending.pop_back();
       if (!selection.keepers().contains(address)) continue;  // It is written off.

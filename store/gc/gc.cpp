@@ -83,11 +83,12 @@ class Collector {
   const Selection& selection() const { return sweeper_.selection(); }
 
   GcResult result_for(std::uint64_t deleted_bytes, std::uint64_t deleted_packs) {
-    GcResult result{.freed_bytes = deleted_bytes - std::min(deleted_bytes, written_bytes_),
-                    .written_bytes = written_bytes_,
-                    .removed_packs = deleted_packs,
-                    };
- for (const PackRef& pack : leftovers_.unexplained) result.unknown_bytes += pack.size;
+    GcResult result{
+        .freed_bytes = deleted_bytes - std::min(deleted_bytes, written_bytes_),
+        .written_bytes = written_bytes_,
+        .removed_packs = deleted_packs,
+    };
+    for (const PackRef& pack : leftovers_.unexplained) result.unknown_bytes += pack.size;
     for (const auto& [id, pack] : sweeper_.ledger().packs()) {
       if (pack.is_live() && !pack.has_table) result.unknown_bytes += pack.ref().size;
     }

@@ -52,7 +52,8 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
     for (const std::string& name : backend.list_unfinished(folder)) {
       const std::string path = std::string(folder) + "/" + name;
       const auto number = record_number(name.substr(name.rfind('-') + 1));
-      if (number && *number < ledger.position()) files.emplace_back(path, size_of_file(backend, path));
+      if (number && *number < ledger.position())
+        files.emplace_back(path, size_of_file(backend, path));
     }
   }
   for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);

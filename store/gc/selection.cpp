@@ -86,7 +86,8 @@ std::vector<Selection::Need> Selection::follow(std::vector<Need> needs,
 void Selection::choose(std::span<Need> needs, bool as_bases) {
   crew_.for_each(needs.size(), [&](std::size_t i, Crew::Tools& tools) {
     Need& need = needs[i];
-    need.copy = (as_bases ? sound_base : sound_copy)(ledger_, need.address, Trust::kOnlyCopies, tools.reader);
+    need.copy = (as_bases ? sound_base : sound_copy)(ledger_, need.address, Trust::kOnlyCopies,
+                                                     tools.reader);
     if (need.copy == nullptr && !as_bases && ledger_.is_written_off(need.address)) return 0;
     if (need.copy == nullptr) refuse_object(need.address, *need.needed_by);
     if (need.copy->slot.form == Form::kNode) {

@@ -22,7 +22,6 @@ class Sweeper {
   void sweep();
   void remove(const Leftovers& leftovers);
 
-
   bool is_garbage(const Ledger::Pack& pack) const;
   /// Packs retired by this record or an earlier one are of no use to any running operation.
   std::uint64_t horizon() const;

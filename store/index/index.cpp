@@ -7,7 +7,6 @@
 namespace tensorcas {
 namespace {
 
-
 constexpr std::size_t kMaxCopies = 1024;
 
 std::vector<Copy> parse_copies(ByteSpan value) {
@@ -99,7 +98,8 @@ void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_las
       }
       if (const auto* add = std::get_if<AddPack>(&change)) add_copies(add->pack.id, *entries++);
       if (const auto* drop = std::get_if<DropPack>(&change)) dropped.insert(drop->pack.id);
-      if (const auto* set = std::get_if<SetName>(&change)) names().set(set->record, ++head_.names_set);
+      if (const auto* set = std::get_if<SetName>(&change))
+        names().set(set->record, ++head_.names_set);
       if (const auto* remove = std::get_if<RemoveName>(&change)) names().remove(remove->name);
       if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
         set_flag(key_of('d', suspect->pack), true, head_.suspect_packs);
@@ -170,7 +170,8 @@ void Index::put_copies(std::string_view key, const std::vector<Copy>& copies) {
 }
 
 bool Index::has_whole_copy(const Address& address) {
-  return std::ranges::any_of(copies(address), [](const Copy& copy) { return copy.slot.base() == nullptr; });
+  return std::ranges::any_of(copies(address),
+                             [](const Copy& copy) { return copy.slot.base() == nullptr; });
 }
 
 void Index::set_flag(const std::string& key, bool is_set, std::uint64_t& count) {

@@ -201,8 +201,11 @@ void IndexFile::seal() {
   const std::uint64_t size = (info.me_last_pgno + 1) * statistics.ms_psize + kPadding;
   check_call(ftruncate(fd, static_cast<off_t>(size)) == 0);
 
-  // The kernel's clock is coarse, so a write right after this one could leave the times as they are.
-  const timespec times[] = {{0, UTIME_OMIT}, {std::time(nullptr) - 2, static_cast<std::int64_t>(random_word() % 1'000'000'000)}};
+  // The kernel's clock is coarse, so a write right after this one could leave the times as they
+  // are.
+  const timespec times[] = {
+      {0, UTIME_OMIT},
+      {std::time(nullptr) - 2, static_cast<std::int64_t>(random_word() % 1'000'000'000)}};
   check_call(futimens(fd, times) == 0);
 
   connected_ = stamp();

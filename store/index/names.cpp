@@ -21,7 +21,9 @@ std::string sorted_prefix(const Name& name) {
   return 'n' + short_hash(name.space) + name.text.substr(0, kSortedBytes);
 }
 
-std::string name_key(const Name& name) { return sorted_prefix(name) + '\0' + short_hash(name.text); }
+std::string name_key(const Name& name) {
+  return sorted_prefix(name) + '\0' + short_hash(name.text);
+}
 
 std::string records_list(const std::string& space) { return 'o' + short_hash(space); }
 
@@ -54,7 +56,8 @@ std::vector<NameRecord> NameIndex::all() {
   std::map<std::string, NameRecord, std::greater<>> by_age;
   table_.scan("o", [&](std::string_view key, ByteSpan value) {
     WireReader in(value, kTheIndex);
-    return by_age.emplace(key.substr(key.size() - sizeof(std::uint64_t)), get_name_record(in)).second;
+    return by_age.emplace(key.substr(key.size() - sizeof(std::uint64_t)), get_name_record(in))
+        .second;
   });
   std::vector<NameRecord> records;
   records.reserve(by_age.size());

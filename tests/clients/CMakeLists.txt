@@ -2,10 +2,14 @@ add_compile_options(-O0)
 
 # These clients have next to no threads of their own.
 if(NOT TENSORCAS_SANITIZE STREQUAL thread)
-  add_library(client_tests OBJECT faults_test.cpp files_test.cpp pickle_test.cpp)
+  add_library(client_tests OBJECT faults_test.cpp files_test.cpp pickle_test.cpp
+                                  ../fuzz/replay_test.cpp)
+  target_compile_definitions(client_tests
+                             PRIVATE TENSORCAS_FUZZ_INPUTS="${PROJECT_SOURCE_DIR}/tests/fuzz/inputs")
   set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
   target_link_libraries(client_tests PRIVATE tensorcas_settings deps::gtest)
-  target_link_libraries(emulated_tests PRIVATE client_tests tensorcas_clients tensorcas_pickle)
+  target_link_libraries(emulated_tests PRIVATE client_tests fuzz_targets tensorcas_clients
+                                               tensorcas_pickle)
 endif()
 
 if(NOT TENSORCAS_TORCH)

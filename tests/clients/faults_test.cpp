@@ -31,7 +31,8 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
     if (GetParam() == "remove" || GetParam() == "prune") {
       after_.erase("run/3");
     } else if (GetParam() == "repair") {
-      const Address lost = save(store, "lost", removed_state(), {.structure = as_bytes("!")}).address;
+      const Address lost =
+          save(store, "lost", removed_state(), {.structure = as_bytes("!")}).address;
       after_["lost+found/" + lost.hex().substr(0, 16)] = removed_state();
       save(store, "run/4", next);
       break_in_every_way(*backend);
@@ -88,7 +89,8 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
       const CheckResult check = store.check({.deep = true});
       EXPECT_THAT(check.hurt, IsEmpty());
       for (const Damage& damage : check.damage) {
-        EXPECT_TRUE(!has_markers && damage.problem.starts_with("no record explains")) << damage.problem;
+        EXPECT_TRUE(!has_markers && damage.problem.starts_with("no record explains"))
+            << damage.problem;
       }
     }
     act(store);
@@ -153,7 +155,8 @@ TEST_P(Faults, AtTheSystemCalls) {
     const bool has_finished = finishes(store);
     EXPECT_TRUE(has_finished || fault.kind != Kind::kShortWrite || fault.is_lasting);
     const MemoryBackend::Files durable = disk->after_power_cut(false);
-    disk.emplace(folder_, [](std::string_view /*call*/) { return Disk::Fate{}; });  // Syncs quickly.
+    disk.emplace(folder_,
+                 [](std::string_view /*call*/) { return Disk::Fate{}; });  // Syncs quickly.
     expect_recovery(store, has_finished);
     if (has_finished) {
       EXPECT_EQ(load_all(Store(std::make_shared<MemoryBackend>(durable))), after_);
@@ -170,7 +173,8 @@ TEST_P(Faults, AtAPowerCut) {
     std::optional<Disk> disk;
     const auto cut = [&](bool has_finished) {
       const std::lock_guard lock(mutex);
-      for (const bool keeps_names : {false, true}) moments[disk->after_power_cut(keeps_names)] = has_finished;
+      for (const bool keeps_names : {false, true})
+        moments[disk->after_power_cut(keeps_names)] = has_finished;
       return Disk::Fate{};
     };
     disk.emplace(folder_, [&](std::string_view /*call*/) { return cut(false); });
@@ -180,12 +184,14 @@ TEST_P(Faults, AtAPowerCut) {
   std::printf("%s: %zu states after a power cut\n", GetParam().c_str(), moments.size());
   EXPECT_GE(moments.size(), 3);
   for (const auto& [files, has_finished] : moments) {
-    expect_recovery(Store(std::make_shared<MemoryBackend>(files)), has_finished, /*has_markers=*/false);
+    expect_recovery(Store(std::make_shared<MemoryBackend>(files)), has_finished,
+                    /*has_markers=*/false);
   }
 }
 
 INSTANTIATE_TEST_SUITE_P(In, Faults,
-                         testing::Values("save", "save_async", "import", "remove", "prune", "gc", "repair"),
+                         testing::Values("save", "save_async", "import", "remove", "prune", "gc",
+                                         "repair"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

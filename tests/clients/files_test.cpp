@@ -57,6 +57,23 @@ TEST_P(Files, ADamagedOneIsRefusedOrComesBack) {
   EXPECT_THAT(refused, testing::AllOf(testing::Gt(20), testing::Lt(150)));
 }
 
+TEST_P(Files, OneThatAppearsDuringAnImportIsNeverReplacedByTheExport) {
+  const fs::path run = root_ / "run";
+  const fs::path late = run / file_.filename();
+  fs::create_directory(run);
+  write_file(run / "notes", random_bytes(100, 1));
+  const auto backend = std::make_shared<MemoryBackend>();
+  const Store store(backend);
+  backend->set_hook([&](const std::string& operation, const std::string& name) {
+    if (operation == "touch" && name.starts_with("busy")) write_file(late, random_bytes(9, 2));
+  });
+  EXPECT_EQ(import_path(store, run, "run").failures.at(0).path, late);
+  backend->set_hook({});
+  EXPECT_ERROR(export_path(store, "run", run, {.overwrite = true}), NotFoundError,
+               "was not replaced");
+  EXPECT_TRUE(fs::exists(late));
+}
+
 INSTANTIATE_TEST_SUITE_P(Formats, Files, testing::Values(".pt", ".safetensors"));
 
 }  // namespace

@@ -17,10 +17,13 @@ constexpr std::array kHarmNames = {"flip", "zero", "cut", "delete"};
 void inflict(Harm harm, const fs::path& file, std::mt19937& generator) {
   Bytes bytes = read_file(file);
   // A pack's metadata is at its end, and the index ends in padding.
-  const std::size_t size = file.filename() == "data.mdb" ? bytes.size() - (256 << 10) : bytes.size();
-  const std::size_t at = size - 1 - generator() % (generator() % 2 == 0 ? size : std::min<std::size_t>(size, 1200));
+  const std::size_t size =
+      file.filename() == "data.mdb" ? bytes.size() - (256 << 10) : bytes.size();
+  const std::size_t at =
+      size - 1 - generator() % (generator() % 2 == 0 ? size : std::min<std::size_t>(size, 1200));
   if (harm == Harm::kFlip) bytes[at] ^= std::byte{1} << generator() % 8;
-  if (harm == Harm::kZero) std::fill_n(&bytes[at], std::min<std::size_t>(size - at, 1 + generator() % 4096), std::byte{0});
+  if (harm == Harm::kZero)
+    std::fill_n(&bytes[at], std::min<std::size_t>(size - at, 1 + generator() % 4096), std::byte{0});
   if (harm == Harm::kCut) bytes.resize(at);
   harm == Harm::kDelete ? void(fs::remove(file)) : write_file(file, bytes);
 }
@@ -31,7 +34,8 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
     const Store store(folder_);
     model_ = fill_with_history(store);
     save(store, "twice", {});  // Losing the last record would bring this version back.
-    save(store, "twice", model_["twice"] = {{"constant", Bytes(5000)}, {"x", random_bytes(3000, 9)}});
+    save(store, "twice",
+         model_["twice"] = {{"constant", Bytes(5000)}, {"x", random_bytes(3000, 9)}});
     files_ = files_of(folder_);
   }
 
@@ -69,7 +73,8 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
     const Store store(folder_, {.threads = 1});
     const bool is_hurt = !failing(store).empty();
     const CheckResult found = store.check({.deep = true});
-    EXPECT_TRUE(!is_hurt || (!found.ok && found.advice.find("tensorcas repair") != std::string::npos));
+    EXPECT_TRUE(!is_hurt ||
+                (!found.ok && found.advice.find("tensorcas repair") != std::string::npos));
     if (by_repair) {
       const CheckResult left = store.repair().check;
       EXPECT_LE(left.hurt.size(), found.hurt.size());
@@ -91,7 +96,8 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
 
 TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
   std::vector<std::string> names = {"index/data.mdb", "index/seal"};
-  for (const auto& [name, bytes] : files_) names.insert(names.end(), name.starts_with("packs/") ? 2 : 1, name);
+  for (const auto& [name, bytes] : files_)
+    names.insert(names.end(), name.starts_with("packs/") ? 2 : 1, name);
   const int rounds = !is_thorough() ? 1 : GetParam() == Harm::kDelete ? 4 : 40;
   const Disk quick_syncs(root_, [](std::string_view /*call*/) { return Disk::Fate{}; });
   std::mt19937 generator(1);
@@ -111,14 +117,16 @@ TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
   EXPECT_TRUE(kSanitized || hurtful > 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, AnyDamage, testing::Values(Harm::kFlip, Harm::kZero, Harm::kCut, Harm::kDelete),
+INSTANTIATE_TEST_SUITE_P(Kinds, AnyDamage,
+                         testing::Values(Harm::kFlip, Harm::kZero, Harm::kCut, Harm::kDelete),
                          [](const auto& each) { return kHarmNames[each.index]; });
 
 class DamagedLog : public FolderTest {
  protected:
   DamagedLog() { save(store_, "a", {}); }
   void lose(std::uint64_t number) const {
-    for (const char* log : {kLogFolder, kSpareLogFolder}) fs::remove(folder_ / log_file(number, log));
+    for (const char* log : {kLogFolder, kSpareLogFolder})
+      fs::remove(folder_ / log_file(number, log));
   }
 
   Store store_{folder_};
@@ -158,7 +166,11 @@ TEST_F(DamagedLog, AGapIsSeenWhenTheIndexHasCaughtUpToIt) {
 
 TEST_F(DamagedLog, ARecordFromANewerVersionIsNotSkippedOrRepaired) {
   WireWriter out;
-  out.raw(as_bytes("tcas.log")).put(std::uint64_t{2}).put(std::uint64_t{0}).put(std::uint8_t{200}).sized({});
+  out.raw(as_bytes("tcas.log"))
+      .put(std::uint64_t{2})
+      .put(std::uint64_t{0})
+      .put(std::uint8_t{200})
+      .sized({});
   write_file(folder_ / log_file(2), out.put(checksum(out.bytes())).bytes());
   EXPECT_ERROR(store_.names(), FormatError, "upgrade tensorcas");
   EXPECT_ERROR(store_.repair(), FormatError, "upgrade tensorcas");

@@ -38,7 +38,7 @@ class Gc : public FolderTest {
   /// Runs `outer` many times, each time with `inner` in the middle of another of its operations.
   void interleave(const std::function<void(const Store&)>& outer,
                   const std::function<void(const Store&)>& inner, const Model& model) const {
-for (int nth = 1;; nth += kSweepStep) {
+    for (int nth = 1;; nth += kSweepStep) {
       SCOPED_TRACE(nth);
       const Clone subject = clone();
       std::atomic<int> operations = 0;
@@ -302,8 +302,9 @@ TEST_F(Gc, ItRemovesWhatAKilledSaveLeft) {
   EXPECT_EQ(while_alive.freed_bytes + while_alive.unknown_bytes, 0);
   EXPECT_GE(store.gc().freed_bytes, 64 * kMiB);
   EXPECT_EQ(files_in(folder_ / "packs"), before);
-  EXPECT_THAT(local_backend(folder_)->list(""),
-              testing::UnorderedElementsAre("config", "index", "log", "packs", "reserve", "spare-log"));
+  EXPECT_THAT(
+      local_backend(folder_)->list(""),
+      testing::UnorderedElementsAre("config", "index", "log", "packs", "reserve", "spare-log"));
 }
 
 TEST_F(Gc, RandomHistoriesMatchAModel) {

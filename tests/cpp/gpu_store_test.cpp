@@ -115,6 +115,25 @@ TEST_F(GpuStore, AsynchronousSavesOfMixedDevicesBecomeDeltas) {
   EXPECT_EQ(load(store, "2"), state);
 }
 
+TEST_F(GpuStore, ASaveThatVerifiesFetchesWhatIsDamaged) {
+  const State state = {{"x", random_bytes(5000, 1)}};
+  for (const bool waits : {false, true}) {
+    const fs::path folder = root_ / std::to_string(waits);
+    const Store store(folder);
+    save(store, "a", state);
+    const fs::path pack = files_in(folder / "packs").at(0);
+    Bytes damaged = read_file(pack);
+    damaged[100] ^= std::byte{1};
+    write_file(pack, damaged);
+
+    const SaveOptions options{.verify = true};
+    const SaveResult result = waits ? store.save("b", spread(state), options)
+                                    : store.save_async("b", spread(state), options).get();
+    EXPECT_EQ(result.new_bytes, 5000);
+    EXPECT_EQ(load(store, "a"), state);
+  }
+}
+
 TEST_F(GpuStore, AnAsynchronousSaveDoesWithoutDeviceMemoryThatItCannotGet) {
   std::uint64_t free = 16 * kChunkSize + 20'000;  // One launch parks 16 batches.
   const Hooks tight{.allocate = [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {

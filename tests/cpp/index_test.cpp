@@ -67,7 +67,8 @@ TEST_F(Indexes, OneThatWasCutOrOverwrittenIsRebuilt) {
 
 TEST_F(Indexes, AWriteWithinATickOfTheClockIsNoticed) {
   IndexFile(folder_ / "index").write([](Table& table) { table.put("z", {}); });
-  EXPECT_LT(fs::last_write_time(data_file()), fs::file_time_type::clock::now() - std::chrono::milliseconds(500));
+  EXPECT_LT(fs::last_write_time(data_file()),
+            fs::file_time_type::clock::now() - std::chrono::milliseconds(500));
 }
 
 TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
@@ -81,7 +82,8 @@ TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
   for (int step = 0; step < 400 / kSweepStep; ++step) {
     const std::string name = random_name();
     const bool removes = std::erase(names_, name) != 0 && step % 2 == 0;
-    const Change change = removes ? Change(RemoveName{{kSnapshots, name}}) : SetName{{{kSnapshots, name}, root}};
+    const Change change =
+        removes ? Change(RemoveName{{kSnapshots, name}}) : SetName{{{kSnapshots, name}, root}};
     ASSERT_TRUE(try_append(*local_backend(folder_), 41 + step, {&change, 1}));
     if (!removes) names_.push_back(name);
 
@@ -90,7 +92,8 @@ TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
     std::vector<std::string> expected = names_;
     std::erase_if(expected, [&](const std::string& each) { return !each.starts_with(prefix); });
     ASSERT_EQ(store_.names(prefix), expected);
-    ASSERT_EQ(store_.latest(prefix), expected.empty() ? std::nullopt : std::optional(expected.back()));
+    ASSERT_EQ(store_.latest(prefix),
+              expected.empty() ? std::nullopt : std::optional(expected.back()));
   }
 }
 

@@ -1,4 +1,5 @@
-// A few bytes from a stranger cannot ask for unbounded memory, and nothing saves that would not load.
+// A few bytes from a stranger cannot ask for unbounded memory, and nothing saves that would not
+// load.
 
 #include <sys/resource.h>
 
@@ -17,7 +18,8 @@ class Limits : public FolderTest {
  protected:
   /// As it is stored, with none of a writer's checks.
   Address forge(const Node& node) {
-    Bytes bytes = WireWriter().text(node.kind).array<Address>(node.children).sized(node.payload).take();
+    Bytes bytes =
+        WireWriter().text(node.kind).array<Address>(node.children).sized(node.payload).take();
     const Address address = hash_node(bytes);
     objects_[address] = std::move(bytes);
     return address;
@@ -31,8 +33,10 @@ class Limits : public FolderTest {
     const auto backend = local_backend(folder_);
     Marker marker(*backend, 0);
     PackWriter packs(*backend, marker, 0);
-    for (const auto& [address, bytes] : objects_) packs.add(ObjectEncoder::raw(address, Form::kNode, bytes).entry, bytes);
-    try_append(*backend, 1, {{AddPack{packs.finish().at(0)}, SetName{{{kSnapshots, "bomb"}, root}}}});
+    for (const auto& [address, bytes] : objects_)
+      packs.add(ObjectEncoder::raw(address, Form::kNode, bytes).entry, bytes);
+    try_append(*backend, 1,
+               {{AddPack{packs.finish().at(0)}, SetName{{{kSnapshots, "bomb"}, root}}}});
     EXPECT_EQ(status_of(in_child([&] {
                 const rlimit memory{256 * kMiB, 256 * kMiB};
                 const rlimit seconds{10, 10};
@@ -61,8 +65,9 @@ TEST_F(Limits, SoAreManyEntriesForOneLargeTensorNode) {
 
 TEST_F(Limits, AndAStructureOfGigabytes) {
   const std::uint64_t size = 2 * kMaxStructureBytes;
-  const Address structure = fold(storage_node(size, std::vector<Address>(chunk_count(size))),
-                                 [&](const Address& address, Bytes bytes) { objects_[address] = std::move(bytes); });
+  const Address structure =
+      fold(storage_node(size, std::vector<Address>(chunk_count(size))),
+           [&](const Address& address, Bytes bytes) { objects_[address] = std::move(bytes); });
   under_a_cap(forge(snapshot_node(structure, {})), [&] {
     EXPECT_ERROR(store_.open("bomb").structure(), LimitError, "outside its tensors");
   });
@@ -81,8 +86,10 @@ TEST_F(Limits, AWriterRefusesWhatAReaderWould) {
   const std::byte never_read{};
   EXPECT_ERROR(check_snapshot_size(kMaxTensors + 1, 0), LimitError, "several pieces");
   Transaction transaction = store_.begin();
-  EXPECT_ERROR(put_snapshot(transaction, {&never_read, kMaxStructureBytes + 1}, {}, {}, {}), LimitError, "outside its tensors");
-  EXPECT_ERROR(store_.save("a", {}, {.structure = {&never_read, kMaxStructureBytes + 1}}), LimitError, "outside its tensors");
+  EXPECT_ERROR(put_snapshot(transaction, {&never_read, kMaxStructureBytes + 1}, {}, {}, {}),
+               LimitError, "outside its tensors");
+  EXPECT_ERROR(store_.save("a", {}, {.structure = {&never_read, kMaxStructureBytes + 1}}),
+               LimitError, "outside its tensors");
 }
 
 }  // namespace

@@ -25,7 +25,8 @@ class Repairs : public FolderTest {
 
   void damage(const Address& address, std::uint64_t record = 1) {
     for (const PackEntry& entry : read_pack_table(*backend_, pack(record))) {
-      if (entry.address == address) backend_->flip_byte(file(record), entry.slot.offset + entry.slot.stored_size / 2);
+      if (entry.address == address)
+        backend_->flip_byte(file(record), entry.slot.offset + entry.slot.stored_size / 2);
     }
   }
   void damage_tensor(const char* key) { damage(blake3(first_.at(key))); }
@@ -58,7 +59,8 @@ TEST_F(Repairs, ACheckNamesWhatABaseHurtsAndRemembersIt) {
   EXPECT_TRUE(store_.check().ok);
   const MemoryBackend::Files before = backend_->files();
   EXPECT_FALSE(Store(backend_, {.readonly = true}).check({.deep = true}).ok);
-  EXPECT_THAT(store_.repair({.dry_run = true}).actions, testing::Contains(HasSubstr("write off 2")));
+  EXPECT_THAT(store_.repair({.dry_run = true}).actions,
+              testing::Contains(HasSubstr("write off 2")));
   EXPECT_EQ(backend_->files(), before);
 
   for (const bool deep : {true, false}) {
@@ -74,7 +76,8 @@ TEST_F(Repairs, ACheckNamesWhatABaseHurtsAndRemembersIt) {
 TEST_F(Repairs, AFailedLoadIsEnoughForTheNextSaveToHeal) {
   damage_tensor("frozen");
   damage_tensor("weights");
-  EXPECT_ERROR(store_.load("second", {.keys = {{"frozen"}}}), CorruptError, "tensorcas check --deep");
+  EXPECT_ERROR(store_.load("second", {.keys = {{"frozen"}}}), CorruptError,
+               "tensorcas check --deep");
   store_.save_async("again", tensors_of(model_["again"] = first_)).get();
   EXPECT_EQ(load_all(reopened()), model_);
   EXPECT_TRUE(store_.check({.deep = true}).ok);
@@ -97,11 +100,12 @@ TEST_F(Repairs, ALostBaseComesBackWholeThoughItHasAParent) {
 }
 
 TEST_F(Repairs, ASaveNoticesDamageThatIsFoundWhileItRuns) {
-  backend_->set_hook([&, found = false](const std::string& operation, const std::string& /*name*/) mutable {
-    if (operation != "put" || std::exchange(found, true)) return;
-    damage_tensor("frozen");
-    store_.check({.deep = true});
-  });
+  backend_->set_hook(
+      [&, found = false](const std::string& operation, const std::string& /*name*/) mutable {
+        if (operation != "put" || std::exchange(found, true)) return;
+        damage_tensor("frozen");
+        store_.check({.deep = true});
+      });
   save(store_, "again", model_["again"] = first_);
   EXPECT_EQ(load_all(store_), model_);
 }
@@ -135,7 +139,8 @@ TEST_F(Repairs, ASectorThatCannotBeReadIsDamage) {
 }
 
 TEST_F(Repairs, ADamagedTableCostsOnlyItsDamagedRows) {
-  for (const std::uint64_t record : {1, 2}) backend_->flip_byte(file(record), pack(record).size - 20);
+  for (const std::uint64_t record : {1, 2})
+    backend_->flip_byte(file(record), pack(record).size - 20);
   const Store store = reopened();
   EXPECT_THROW(load(store, "second"), CorruptError);
   EXPECT_TRUE(store.repair().check.ok);
@@ -171,9 +176,11 @@ TEST_F(Repairs, GcKeepsTheChildrenOfANodeThatHealsBesideIt) {
   save(store_, "first", first_ = model_["first"] = {{"frozen", first_.at("frozen")}});
   damage(store_.list().at(0).address, 4);
   store_.repair();
-  backend_->set_hook([&, healed = false](const std::string& operation, const std::string& /*name*/) mutable {
-    if (operation == "put" && !std::exchange(healed, true)) save(store_, "again", model_["again"] = first_);
-  });
+  backend_->set_hook(
+      [&, healed = false](const std::string& operation, const std::string& /*name*/) mutable {
+        if (operation == "put" && !std::exchange(healed, true))
+          save(store_, "again", model_["again"] = first_);
+      });
   store_.gc();
   EXPECT_EQ(load_all(store_), model_);
 }

@@ -97,7 +97,8 @@ class Soak : public FolderTest {
       store_.gc();
       ++model_.gcs;
     } else {
-      const CheckResult result = version % 2 == 0 ? store_.check({.deep = true}) : store_.repair().check;
+      const CheckResult result =
+          version % 2 == 0 ? store_.check({.deep = true}) : store_.repair().check;
       EXPECT_TRUE(result.ok) << result.damage.at(0).file << result.damage.at(0).problem;
       ++model_.checks;
     }
@@ -157,9 +158,10 @@ TEST_F(Soak, ProcessesThatAreKilledAndPausedMatchAModel) {
   for (std::size_t i = 0; i < model_.names.size(); ++i) settle(i);
   EXPECT_THAT(store_.check({.deep = true}).damage, IsEmpty());
   EXPECT_GT(model_.saves, 0);
-  std::printf("%d saves, %d loads, %d removals, %d gcs, %d checks and repairs, %d kills, %d pauses\n",
-              model_.saves.load(), model_.loads.load(), model_.removals.load(), model_.gcs.load(),
-              model_.checks.load(), kills, pauses);
+  std::printf(
+      "%d saves, %d loads, %d removals, %d gcs, %d checks and repairs, %d kills, %d pauses\n",
+      model_.saves.load(), model_.loads.load(), model_.removals.load(), model_.gcs.load(),
+      model_.checks.load(), kills, pauses);
 }
 
 }  // namespace

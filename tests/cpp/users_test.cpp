@@ -58,7 +58,8 @@ TEST_F(Users, WhoMayWriteToTheFolderShareAllOfTheStore) {
 TEST_F(Users, WhoMayOnlyReadCanLoadAndCheck) {
   const Model model = fill_with_history(Store(folder_));
   save(Store(folder_), "hurt", sample_state(1));
-  const PackRef pack = std::get<AddPack>(read_record(*local_backend(folder_), 8).value().changes[0]).pack;
+  const PackRef pack =
+      std::get<AddPack>(read_record(*local_backend(folder_), 8).value().changes[0]).pack;
   write_file(folder_ / pack_file(pack.id), Bytes(pack.size));
   const std::vector<fs::path> before = files_in(folder_);
   as_user(60'001, [&](const Store& store) {
@@ -77,7 +78,8 @@ class Mounts : public FolderTest {
     constexpr int kRefused = 77;
     fs::create_directory(folder_);
     const int status = status_of(in_child([&] {
-      if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      if (unshare(CLONE_NEWNS) != 0 ||
+          mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
           mount("tmpfs", folder_.c_str(), "tmpfs", 0, "size=4m") != 0) {
         _exit(kRefused);
       }

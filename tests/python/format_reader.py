@@ -84,12 +84,13 @@ def untier(fields, count):
     return symbols
 
 
-def read_plane(fields, count):
+def read_plane(fields, count, coders):
     coder, stored = fields.number("B"), fields.blob()
+    coders.add(coder)
     if coder == 3:
         sparse = Fields(stored)
         plane, pairs = np.full(count, sparse.number("B"), np.uint8), sparse.number("I")
-        gaps, values = read_plane(sparse, pairs), read_plane(sparse, pairs)
+        gaps, values = read_plane(sparse, pairs, coders), read_plane(sparse, pairs, coders)
         plane[np.cumsum(gaps.astype(int) + 1) - 1] = values
         return plane
     if coder == 2:
@@ -97,10 +98,10 @@ def read_plane(fields, count):
     return np.frombuffer(unzstd(stored) if coder == 1 else stored, np.uint8)
 
 
-def join_planes(stored, size, base):
+def join_planes(stored, size, base, coders):
     fields = Fields(stored)
     width = fields.number("B")
-    planes = [read_plane(fields, size // width) for _ in range(width)]
+    planes = [read_plane(fields, size // width, coders) for _ in range(width)]
     words = np.stack(planes, axis=1).reshape(-1).view(f"<u{width}")
     if base is None:
         words = words >> 1 | words << (8 * width - 1)
@@ -113,7 +114,7 @@ class Reader:
     def __init__(self, folder):
         assert json.loads((folder / "config").read_text())["version"] == 1
         self.folder, self.objects, self.names, self.codecs = folder, {}, {}, set()
-        self.packs = {}
+        self.packs, self.tags, self.coders = {}, set(), set()
         for number, path in enumerate(sorted((folder / "log").iterdir()), 1):
             assert path.name == f"{number:020}"
             self._apply(path.read_bytes(), number)
@@ -124,8 +125,12 @@ class Reader:
         assert xxhash.xxh3_64_intdigest(record[:-8]) == seed_of(record[-8:])
         fields = Fields(record[:-8])
         assert (fields.take(8), fields.number("Q")) == (b"tcas.log", number)
+        fields.take(8)
         while fields.data:
             tag, body = fields.number("B"), Fields(fields.blob())
+            self.tags.add(tag)
+            if tag in (6, 7, 8):
+                continue
             if tag in (1, 4, 5):
                 identifier, size = body.take(16), body.number("Q")
                 self.packs.pop(identifier, None)
@@ -163,7 +168,7 @@ class Reader:
         if codec < 2:
             data = unzstd(stored) if codec else stored
         else:
-            data = join_planes(stored, size, self.object(base) if codec == 3 else None)
+            data = join_planes(stored, size, self.object(base) if codec == 3 else None, self.coders)
         self.codecs.add(codec)
         assert xxhash.xxh3_64_intdigest(data, seed_of(address)) == checksum
         assert address == (node_hash(data) if form else blake3.blake3(data).digest())
@@ -198,6 +203,8 @@ class Reader:
         _, (structure, *tensors), payload = self.node(self.names["snapshots", name][0])
         fields, entries = Fields(payload), {}
         for tensor in tensors:
+            if not fields.data:
+                break  # The rest are attachments.
             parts = range(fields.number("I"))
             key = tuple(fields.number("q") if fields.number("B") else fields.text() for _ in parts)
             fields.number("I"), fields.text(), fields.blob()

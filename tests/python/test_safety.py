@@ -55,7 +55,7 @@ def test_no_way_of_loading_calls_a_foreign_function(store, tmp_path):
 
 
 def load_pickle(store, structure):
-    store._core.save("a", [], structure, "{}", None)
+    store._core.save("a", [], structure, "{}", None, False)
     return store.load("a")
 
 

@@ -44,8 +44,9 @@ void print_check(const CheckResult& result, bool deep) {
     fmt::print("{} {}: {}\n", was_known ? "known damage in" : "damage in", file, problem);
   }
   for (const Hurt& hurt : result.hurt) print_hurt(hurt);
-  fmt::print("{}: {} of {} names hurt; read {}{}\n", result.ok ? "ok" : "DAMAGED", result.hurt.size(),
-             result.names, format_size(result.read_bytes), deep ? "" : " (--deep reads the tensors too)");
+  fmt::print("{}: {} of {} names hurt; read {}{}\n", result.ok ? "ok" : "DAMAGED",
+             result.hurt.size(), result.names, format_size(result.read_bytes),
+             deep ? "" : " (--deep reads the tensors too)");
   if (!result.advice.empty()) fmt::print("{}\n", result.advice);
 }
 
@@ -60,10 +61,14 @@ bool check(const Store& store, bool deep, Style style) {
 bool repair(const Store& store, bool dry_run, Style style) {
   const auto [actions, found, left] = store.repair({dry_run, ProgressLine().hooks()});
   if (style == Style::kJson) {
-    print({{"dry_run", dry_run}, {"actions", actions}, {"found", found}, {"check", check_to_json(left)}});
+    print({{"dry_run", dry_run},
+           {"actions", actions},
+           {"found", found},
+           {"check", check_to_json(left)}});
     return left.ok;
   }
-  for (const std::string& action : actions) fmt::print("{} {}\n", dry_run ? "would" : "done:", action);
+  for (const std::string& action : actions)
+    fmt::print("{} {}\n", dry_run ? "would" : "done:", action);
   if (actions.empty()) fmt::print("nothing to repair\n");
   print_check(left, /*deep=*/true);
   return left.ok;

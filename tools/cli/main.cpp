@@ -128,9 +128,9 @@ int run(int argc, char** argv) {
   add_verb("check", "Look for damage, and name what it hurts", "check checkpoints --deep",
            [&](const Store& store, Style style) { is_complete = check(store, deep, style); })
       ->add_flag("--deep", deep, "Read every byte, and recompute every address");
-  CLI::App* repair_verb =
-      add_verb("repair", "Mend what can be mended, deleting nothing", "repair checkpoints",
-               [&](const Store& store, Style style) { is_complete = repair(store, dry_run, style); });
+  CLI::App* repair_verb = add_verb(
+      "repair", "Mend what can be mended, deleting nothing", "repair checkpoints",
+      [&](const Store& store, Style style) { is_complete = repair(store, dry_run, style); });
   for (CLI::App* verb : {rm_verb, prune_verb, gc_verb, repair_verb}) {
     verb->add_flag("-n,--dry-run", dry_run, "Only say what would happen");
   }

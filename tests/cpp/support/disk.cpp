@@ -9,17 +9,18 @@
 namespace tensorcas::test {
 namespace {
 
-
-bool is_part_of_a_store(const std::string& name) { return name != "index" && !name.starts_with(".tmp-"); }
+bool is_part_of_a_store(const std::string& name) {
+  return name != "index" && !name.starts_with(".tmp-");
+}
 
 }  // namespace
 
 struct Disk::Records {
-struct Link {
-  ino_t inode;
-  bool is_folder;
-};
-using Listing = std::map<std::string, Link>;
+  struct Link {
+    ino_t inode;
+    bool is_folder;
+  };
+  using Listing = std::map<std::string, Link>;
 
   fs::path store;
   Hook hook;
@@ -55,7 +56,8 @@ using Listing = std::map<std::string, Link>;
     }
   }
 
-  void collect(const std::string& prefix, ino_t folder, bool keeps_names, MemoryBackend::Files& files) {
+  void collect(const std::string& prefix, ino_t folder, bool keeps_names,
+               MemoryBackend::Files& files) {
     for (const auto& [name, link] : keeps_names ? list(store / prefix) : synced_folders[folder]) {
       if (link.is_folder) {
         collect(prefix + name + "/", link.inode, keeps_names, files);
@@ -124,9 +126,11 @@ void write_files(const MemoryBackend::Files& files, const fs::path& store) {
 using tensorcas::test::fate_of;
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
-#define WRAP(call, parameters, arguments) \
-  extern "C" int __real_##call parameters; \
-  extern "C" int __wrap_##call parameters { return fate_of(#call).error != 0 ? -1 : __real_##call arguments; }
+#define WRAP(call, parameters, arguments)                            \
+  extern "C" int __real_##call parameters;                           \
+  extern "C" int __wrap_##call parameters {                          \
+    return fate_of(#call).error != 0 ? -1 : __real_##call arguments; \
+  }
 
 WRAP(link, (const char* from, const char* to), (from, to))
 WRAP(mkdir, (const char* path, mode_t mode), (path, mode))

@@ -1,0 +1,86 @@
+"""Usage: make_store.py FOLDER
+
+Writes a small store with everything that the current format can hold, for test_compatibility.py.
+Run it once for each format version. A committed store never changes.
+"""
+
+import hashlib
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import tensorcas
+import torch
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from test_compatibility import objects, tensor_hashes
+
+
+def save_codecs(store):
+    weights = (torch.randn(4000) / 50).bfloat16()
+    states = {"run/1": {"weights": weights, "steps": torch.arange(3000) // 7 * 1000}}
+    states["run/2"] = {**states["run/1"], "weights": weights.clone()}
+    states["run/2"]["weights"][::100] *= 2
+    states["run/3"] = {
+        "noise": torch.randint(256, (200,), dtype=torch.uint8),
+        "k" * 70_000: torch.zeros(70_000),
+    }
+    for name, state in states.items():
+        store.save(name, state)
+    return states
+
+
+def lose_a_record_and_a_pack(store, folder):
+    before = set((folder / "packs").iterdir())
+    store.save("lost", torch.randn(10))
+    (pack,) = set((folder / "packs").iterdir()) - before
+    pack.unlink()
+    for log in ("log", "spare-log"):
+        (folder / log / f"{2:020}").unlink()
+    store.repair()
+    store.remove("lost")
+    store.repair()
+    store.gc()
+
+
+def import_files(store):
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        (root / "model").mkdir()
+        (root / "model/config.json").write_text("{}")
+        safetensors.torch.save_file({"w": torch.ones(3)}, root / "model/model.safetensors")
+        torch.save({"w": torch.ones(3)}, root / "step.pt")
+        np.save(root / "array.npy", np.arange(3))
+        (root / "notes.txt").write_text("text")
+        store.import_path(root, "files")
+        return {
+            str(path.relative_to(root)): hashlib.sha256(path.read_bytes()).hexdigest()
+            for path in root.rglob("*.*")
+        }
+
+
+def main(folder):
+    torch.manual_seed(0)
+    store = tensorcas.Store(folder)
+    store.save("objects", objects(), meta={"loss": 1.5})
+    store.save("removed", torch.randn(10))
+    store.remove("removed")
+    lose_a_record_and_a_pack(store, folder)
+    states = save_codecs(store)
+    expected = {
+        "files": import_files(store),
+        "tensors": {name: tensor_hashes(state) for name, state in states.items()},
+        "names": store.names(),
+    }
+    assert store.check(deep=True).ok
+    shutil.rmtree(folder / "index")
+    (folder / "reserve").unlink()
+    folder.with_suffix(".json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,137 @@
+"""Writes inputs/*/seed-*: small, valid inputs, in the forms that targets.cpp describes."""
+
+import collections
+import io
+import pickle
+import struct
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import tensorcas
+import torch
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+from format_reader import Reader, blob
+
+INPUTS = Path(__file__).parent / "inputs"
+
+
+def seed(target, name, data):
+    (INPUTS / target).mkdir(parents=True, exist_ok=True)
+    (INPUTS / target / f"seed-{name}").write_bytes(data)
+
+
+def written(save):
+    stream = io.BytesIO()
+    save(stream)
+    return stream.getvalue()
+
+
+def without_crcs(archive):
+    """As torch.save can write it, so that a change to an entry reaches its parser."""
+    head, *entries = archive.split(b"PK\x01\x02")
+    return b"PK\x01\x02".join([head, *(entry[:12] + bytes(4) + entry[16:] for entry in entries)])
+
+
+def deflated(archive):
+    def save(stream):
+        with (
+            zipfile.ZipFile(io.BytesIO(archive)) as old,
+            zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as new,
+        ):
+            for name in old.namelist():
+                new.writestr(name, old.read(name))
+
+    return written(save)
+
+
+def checkpoint():
+    flat = torch.arange(12.0)
+    return {
+        "model": torch.nn.Linear(2, 1).state_dict(),
+        "views": [flat.view(3, 4).t(), flat[2:5], torch.nn.Parameter(flat[:1].expand(3))],
+        "step": 7,
+    }
+
+
+def seed_files():
+    archive = written(lambda to: torch.save(checkpoint(), to))
+    seed("zip", "torch", without_crcs(archive))
+    seed("zip", "deflated", deflated(archive))
+    seed("zip", "npz", without_crcs(written(lambda to: np.savez(to, a=np.eye(2), b=np.arange(3)))))
+    legacy = {"_use_new_zipfile_serialization": False}
+    seed("legacy_torch", "a", written(lambda to: torch.save(checkpoint(), to, **legacy)))
+    seed("npy", "fortran", written(lambda to: np.save(to, np.ones((2, 3), "<f2", order="F"))))
+    seed("npy", "text", written(lambda to: np.save(to, np.array(["ab"]))))
+    tensors = {"a": torch.ones(2, 2).bfloat16(), "b": torch.tensor(True)}
+    seed("safetensors", "a", safetensors.torch.save(tensors, {"format": "pt"}))
+
+    shared = [1.5, None, True]
+    value = [shared, shared, {2**40: (b"x", "é")}, {1}, frozenset(), collections.OrderedDict(a=1)]
+    for protocol in (1, 2, 4, 5):
+        seed(
+            "pickle",
+            protocol,
+            pickle.dumps([*value, bytearray(2), 2**70 if protocol > 1 else 0], protocol),
+        )
+
+
+def seed_encodings(store, folder):
+    weights = (torch.randn(1100) / 50).bfloat16()
+    later = weights.clone()
+    later[::40] *= 1.01
+    seed("codec", "a", b"\5" + torch.cat([later, weights]).view(torch.uint8).numpy().tobytes())
+    store.save("a", [weights, torch.zeros(300, dtype=torch.uint8)], meta={"loss": 1.5})
+    store.save("b", [later])
+    for number, path in enumerate(sorted((folder / "packs").iterdir())):
+        pack = path.read_bytes()
+        objects_end = len(pack) - 24 - int.from_bytes(pack[-24:-16], "little")
+        seed("pack", number, blob(pack[:objects_end]) + pack[objects_end:-24])
+
+    reader = Reader(folder)
+    root = reader.names["snapshots", "b"][0]
+    for address in (root, *reader.node(root)[1]):
+        seed("node", reader.node(address)[0], reader.object(address))
+
+    store.remove("a")
+    store.gc()
+    changes = b"".join(path.read_bytes()[24:-8] for path in sorted((folder / "log").iterdir()))
+    seed("log", "history", changes)
+    seed("log", "damage", b"\6" + blob(bytes(16)) + b"\7" + blob(bytes(32)) + b"\10" + blob(b""))
+
+
+def flattened(reader, address, objects):
+    kind, children, payload = reader.node(address)
+    if kind == "storage":
+        kind, children, payload = "", [], reader.storage(address)
+    numbers = bytes(flattened(reader, child, objects) for child in children)
+    objects.append(blob(kind.encode()) + struct.pack("<I", len(numbers)) + numbers + blob(payload))
+    return len(objects) - 1
+
+
+def seed_stores(store, folder):
+    model = folder.parent / "model"
+    (model / "notes").mkdir(parents=True)
+    (model / "notes/a.txt").write_text("text")
+    (model / "config.json").write_text("{}")
+    safetensors.torch.save_file({"w": torch.ones(2)}, model / "model.safetensors")
+    store.import_path(model, "folder")
+    store.save("checkpoint", checkpoint())
+    store.save("tensors", {"a": torch.eye(2).t(), "b": {"c": torch.tensor([1j]).conj()}})
+    reader = Reader(folder)
+    for name in ("folder", "checkpoint", "tensors"):
+        objects = []
+        flattened(reader, reader.names["snapshots", name][0], objects)
+        seed("store", name, b"".join(objects))
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    seed_files()
+    for make in (seed_encodings, seed_stores):
+        with tempfile.TemporaryDirectory() as scratch:
+            make(tensorcas.Store(Path(scratch, "store")), Path(scratch, "store"))

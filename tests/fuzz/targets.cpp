@@ -1,0 +1,207 @@
+#include "tests/fuzz/targets.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "clients/files/contents.h"
+#include "clients/pickle/dump.h"
+#include "clients/pickle/reader.h"
+#include "store/check/salvage.h"
+#include "store/checksum.h"
+#include "store/log.h"
+#include "store/node_format.h"
+#include "store/node_kinds.h"
+#include "tensorcas/diff.h"
+#include "tensorcas/files.h"
+#include "tests/cpp/support/memory_backend.h"
+
+namespace tensorcas::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+void insist(bool holds, const char* promise) {
+  if (!holds) throw std::logic_error(std::string("it is not so that ") + promise);
+}
+
+template <class Attempt>
+bool succeeds(const Attempt& attempt) {
+  try {
+    attempt();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+template <void (*Parse)(ByteSpan)>
+bool accepts(ByteSpan input) {
+  return succeeds([&] { Parse(input); });
+}
+
+/// The objects and the table of a pack. It adds the trailer, whose checksum no fuzzer could guess.
+void pack(ByteSpan input) {
+  WireReader in(input, "the input");
+  const ByteSpan objects = in.sized();
+  const ByteSpan table = in.rest();
+  WireWriter file;
+  file.raw(objects).raw(table).put(table.size()).put(checksum(table)).raw(as_bytes("tcaspack"));
+  guess_rows(file.bytes());
+
+  test::MemoryBackend backend;
+  backend.put(pack_file({}), file.bytes());
+  static Decoder decoder;
+  static const Bytes base(kChunkSize);
+  for (const auto& [address, slot] : read_pack_table(backend, {{}, file.bytes().size()})) {
+    // A copy of its own, so that a sanitizer sees any read past its end.
+    const ByteSpan stored = objects.subspan(slot.offset, slot.stored_size);
+    const Bytes encoded(stored.begin(), stored.end());
+    decoder.decode({slot.codec, encoded}, slot.size, ByteSpan(base).first(slot.size));
+  }
+}
+
+/// An element width, then a chunk and its base, which go through the encoder and back.
+void codec(ByteSpan input) {
+  WireReader in(input, "the input");
+  const auto choice = in.get<std::uint8_t>();
+  const Elements elements{static_cast<std::uint8_t>(1 << choice % 4),
+                          static_cast<std::uint8_t>(choice / 4 % 2)};
+  const ByteSpan bytes = in.raw(std::min(kChunkSize, (input.size() - 1) / 2));
+  const ByteSpan base = in.raw(bytes.size());
+  static Encoder encoder;
+  static Decoder decoder;
+  const auto comes_back = [&](const Encoded& encoded) {
+    ByteSpan decoded;
+    return succeeds([&] { decoded = decoder.decode(encoded, bytes.size(), base); }) &&
+           std::ranges::equal(decoded, bytes);
+  };
+  insist(comes_back(encoder.encode(bytes, elements)), "a chunk comes back");
+  insist(comes_back(encoder.encode_delta(bytes, base, elements)), "a delta comes back");
+}
+
+/// The changes of a record.
+void log_record(ByteSpan input) {
+  WireWriter file;
+  file.raw(as_bytes("tcas.log")).put(std::uint64_t{1}).put(std::uint64_t{0}).raw(input);
+  file.put(checksum(file.bytes()));
+  const LogRecord record = parse_record(file.bytes(), 1);
+  insist(std::ranges::equal(encode_record(1, 0, record.changes), file.bytes()),
+         "a record has one encoding");
+}
+
+void node(ByteSpan input) {
+  const Node parsed = parse_node(input);
+  if (parsed.kind == "storage") return void(parse_storage(parsed));
+  if (parsed.kind == "tensor") return void(parse_tensor(parsed).layout.is_dense());
+  parse_snapshot(parsed);
+}
+
+void pickled(ByteSpan input) {
+  const pickle::Document document = pickle::read(input);
+  for (const int protocol : {2, 4}) {
+    const Bytes dumped =
+        pickle::dump(document.root, protocol, [](pickle::Ref each) { return each; });
+    try {
+      pickle::read(dumped);
+    } catch (const CorruptError&) {
+      insist(false, "what was dumped can be read");
+    }
+  }
+}
+
+/// A checkpoint file in any format.
+void checkpoint(ByteSpan input) {
+  static const int memory = memfd_create("fuzz", MFD_CLOEXEC);
+  insist(ftruncate(memory, 0) == 0 &&
+             pwrite(memory, input.data(), input.size(), 0) == std::ssize(input),
+         "the input is written");
+  const files::Contents contents =
+      files::inspect(files::File::open("/proc/self/fd/" + std::to_string(memory)));
+  if (!contents.structure.empty()) pickle::read(contents.structure);
+}
+
+/// A folder in memory, for indexes and exports.
+class Workshop {
+ public:
+  Workshop() {
+    std::string pattern =
+        fs::path(fs::exists("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()) /
+        "tensorcas-fuzz-XXXXXX";
+    insist(mkdtemp(pattern.data()) != nullptr, "a temporary folder is made");
+    folder = pattern;
+    setenv("XDG_CACHE_HOME", (folder / "cache").c_str(), 1);
+  }
+  Workshop(const Workshop&) = delete;
+  Workshop& operator=(const Workshop&) = delete;
+  ~Workshop() {
+    std::error_code ignored;
+    fs::remove_all(folder, ignored);
+  }
+
+  fs::path folder;
+};
+
+/// Objects, each a kind ("" for a storage), the numbers of its children, and a payload. The last is
+/// given a name.
+void forge(const Store& store, ByteSpan input) {
+  Transaction transaction = store.begin();
+  std::vector<Address> put;
+  for (WireReader in(input, "the input"); put.empty() || !in.at_end();) {
+    Node forged{in.text()};
+    for (const std::uint8_t child : in.array<std::uint8_t>()) {
+      in.expect(child < put.size(), "a child is unknown");
+      forged.children.push_back(put[child]);
+    }
+    forged.payload = in.array<std::byte>();
+    const StorageSource storage{{forged.payload.data(), forged.payload.size()}};
+    put.push_back(forged.kind.empty() ? transaction.put_storages({&storage, 1}).front()
+                                      : transaction.put_node(forged));
+  }
+  transaction.commit({{kSnapshots, "a"}, put.back()});
+}
+
+/// A stranger's store, whose checksums are right and whose nodes may say anything.
+void stranger(ByteSpan input) {
+  const Workshop workshop;
+  const Store store(std::make_shared<test::MemoryBackend>(), {.threads = 1});
+  forge(store, input);
+  store.check({.deep = true});
+  store.gc();
+
+  bool is_large = false;
+  for (const StoredTensor& tensor : store.info("a").tensors) {
+    const Layout& layout = tensor.layout;
+    is_large =
+        is_large || std::max({layout.offset, layout.extent(),
+                              Layout::contiguous(layout.dtype, layout.shape).extent()}) > 1 << 20;
+  }
+  if (is_large) return;  // That is slow, and no fault.
+  succeeds([&] { store.load("a"); });
+  succeeds([&] { diff(store, "a", "a"); });
+  const fs::path target = workshop.folder / "1/2/3";
+  for (const char* name : {"out", "out.pt", "out.safetensors"}) {
+    succeeds([&] { export_path(store, "a", target / name); });
+    fs::remove_all(target / name);
+  }
+  fs::remove_all(workshop.folder / "cache");
+  for (const fs::path& left : fs::recursive_directory_iterator(workshop.folder)) {
+    insist(target.native().starts_with(left.native()), "an export stays within its target");
+  }
+}
+
+}  // namespace
+
+const std::map<std::string, Target>& targets() {
+  static const std::map<std::string, Target> all = {
+      {"codec", accepts<codec>},    {"legacy_torch", accepts<checkpoint>},
+      {"log", accepts<log_record>}, {"node", accepts<node>},
+      {"npy", accepts<checkpoint>}, {"pack", accepts<pack>},
+      {"pickle", accepts<pickled>}, {"safetensors", accepts<checkpoint>},
+      {"store", accepts<stranger>}, {"zip", accepts<checkpoint>},
+  };
+  return all;
+}
+
+}  // namespace tensorcas::fuzz
