@@ -22,7 +22,12 @@ bool Ledger::catch_up() {
   for (Pack* pack : added) {
     if (!pack->is_dropped()) read_table(*pack);
   }
-  return dropped;
+  if (!dropped) return false;
+  // A copy passes for damaged when its base is deleted under the reader.
+  for (const Object& object : objects_) {
+    if (object.health == Health::kDamaged) object.health = Health::kUnread;
+  }
+  return true;
 }
 
 void Ledger::commit(const std::function<std::vector<Change>()>& prepare) {
@@ -72,12 +77,13 @@ bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {
   }
   if (const auto* set = std::get_if<SetName>(&change)) {
     names_[{set->record.name.space, set->record.name.text}] = {set->record, ++names_set_};
+    ever_named_.insert(set->record.address);
   } else if (const auto* remove = std::get_if<RemoveName>(&change)) {
     names_.erase({remove->name.space, remove->name.text});
   } else if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
     if (packs_.contains(suspect->pack)) packs_[suspect->pack].is_suspect = true;
   } else if (const auto* write_off = std::get_if<WriteOff>(&change)) {
-    written_off_.insert(write_off->address);
+    written_off_[write_off->address] = position_;
   }
   return false;
 }
@@ -87,10 +93,14 @@ void Ledger::read_table(Pack& pack) {
     for (const PackEntry& entry : read_pack_table(backend_, pack.ref())) {
       const Object*& newest = newest_[entry.address];
       newest = &objects_.emplace_back(entry, pack, newest);
+      if (is_written_off(entry.address) && written_off_at(entry.address) < pack.added)
+        written_off_.erase(entry.address);
     }
     pack.has_table = true;
   } catch (const CorruptError& error) {
     pack.table_problem = error.what();  // Its objects count as missing.
+    // It may have healed any of these, and a new loss needs a new repair.
+    std::erase_if(written_off_, [&](const auto& each) { return each.second < pack.added; });
   }
 }
 

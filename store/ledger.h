@@ -30,6 +30,7 @@ class Ledger {
     bool is_retired() const { return status.state == PackStatus::State::kRetired; }
     bool is_dropped() const { return status.state == PackStatus::State::kDropped; }
   };
+  using PackSet = std::unordered_set<const Pack*>;
   enum class Health : std::uint8_t { kUnread, kSound, kDamaged };
   /// One copy.
   struct Object {
@@ -68,7 +69,10 @@ class Ledger {
   const std::vector<std::uint64_t>& lost_records() const { return lost_records_; }
   /// For when they have been replaced.
   void forget_lost_records() { lost_records_.clear(); }
+  /// Whether repair has given the object up, and no pack has brought it since.
   bool is_written_off(const Address& address) const { return written_off_.contains(address); }
+  std::uint64_t written_off_at(const Address& address) const { return written_off_.at(address); }
+  bool was_ever_named(const Address& address) const { return ever_named_.contains(address); }
   /// Those in live packs, then those in retired ones; newest first within each.
   std::vector<const Object*> copies(const Address& address) const;
 
@@ -84,7 +88,8 @@ class Ledger {
   std::uint64_t position_ = 0;
   std::uint64_t names_set_ = 0;
   std::vector<std::uint64_t> lost_records_;
-  std::unordered_set<Address> written_off_;
+  std::unordered_map<Address, std::uint64_t> written_off_;
+  std::unordered_set<Address> ever_named_;
   Names names_;
   std::map<PackId, Pack> packs_;
   std::deque<Object> objects_;

@@ -36,6 +36,9 @@ class Marker {
   std::uint64_t position() const { return info_.position; }
   WriterTag tag() const { return info_.tag; }
 
+  /// If not, a repair may have taken this tag's packs for those of a lost record.
+  bool still_counts() const { return !info_.has_expired() && backend_.open(info_.file()); }
+
   /// Leaves an expired marker behind, so that gc may remove this tag's uncommitted packs.
   void abandon() { abandoned_ = true; }
 

@@ -93,7 +93,7 @@ PackWriter::~PackWriter() {
   if (state_ != State::kPrivate) return;
   for (const PackRef& pack : packs_) {
     try {
-      backend_.remove(pack_file(pack.id));
+      marker_.still_counts() ? backend_.remove(pack_file(pack.id)) : marker_.abandon();
     } catch (const std::exception&) {
       marker_.abandon();
     }

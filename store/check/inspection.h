@@ -13,6 +13,8 @@ class Inspection {
  public:
   Inspection(Backend& backend, const Ledger& ledger, Crew& crew, bool deep);
 
+  /// The last record that it took into account.
+  std::uint64_t position() const { return position_; }
   /// With what is wrong with each.
   const std::map<const Ledger::Pack*, std::string>& damaged_packs() const { return damaged_packs_; }
   /// The objects that a name needs and that have no sound copy.
@@ -30,6 +32,7 @@ class Inspection {
   Hurt describe_hurt(const NameRecord& record);
 
   const Ledger& ledger_;
+  std::uint64_t position_ = ledger_.position();
   PackReader reader_;
   std::unordered_map<Address, bool> verdicts_;
   std::map<const Ledger::Pack*, std::string> damaged_packs_;

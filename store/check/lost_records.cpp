@@ -16,13 +16,19 @@ namespace tensorcas {
 namespace {
 
 /// Oldest first, as of the ledger's position or later. Nothing if the index needs a lost record
-/// too.
-std::optional<std::vector<NameRecord>> indexed_names(const Repository& repository) {
-  return unless_damaged(
-      [&] { return Catalog(repository).query([](Index& index) { return index.names().all(); }); });
+/// too, or has taken the gap for the end of the log.
+std::optional<std::vector<NameRecord>> indexed_names(const Repository& repository,
+                                                     const Ledger& ledger) {
+  try {
+    Catalog catalog(repository);
+    if (catalog.position() < ledger.position()) return std::nullopt;
+    return catalog.query([](Index& index) { return index.names().all(); });
+  } catch (const CorruptError&) {
+    return std::nullopt;
+  }
 }
 
-/// Straight from the pack, which no record adds yet.
+/// Straight from the pack, which no record may add yet.
 std::vector<Address> snapshots_in(Backend& backend, const PackRef& pack) {
   std::vector<Address> roots;
   PackReader reader(backend);
@@ -42,10 +48,17 @@ std::vector<NameRecord> unnamed_snapshots(Backend& backend, std::span<const Pack
   std::set<Address> named;
   for (const auto& [key, each] : ledger.names()) named.insert(each.record.address);
   std::vector<NameRecord> found;
-  for (const PackRef& pack : packs) {
-    for (const Address& root : snapshots_in(backend, pack)) {
-      if (!named.insert(root).second) continue;
+  const auto name = [&](const Address& root) {
+    if (named.insert(root).second)
       found.push_back({{kSnapshots, "lost+found/" + root.hex().substr(0, 16)}, root});
+  };
+  for (const PackRef& pack : packs) std::ranges::for_each(snapshots_in(backend, pack), name);
+  if (ledger.lost_records().empty()) return found;
+  // gc may have moved what a lost record saved.
+  for (const auto& [id, pack] : ledger.packs()) {
+    if (pack.is_dropped()) continue;
+    for (const Address& root : snapshots_in(backend, pack.ref())) {
+      if (!ledger.was_ever_named(root)) name(root);
     }
   }
   return found;
@@ -81,7 +94,7 @@ void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry
     std::vector<Change> changes = for_unknown<AddPack>(packs, ledger);
     if (!lost.empty()) {
       changes.emplace_back(RecordsLost{});
-      indexed = indexed_names(repository);
+      indexed = indexed_names(repository, ledger);
     }
     found = indexed ? std::vector<NameRecord>() : unnamed_snapshots(backend, packs, ledger);
     std::vector<NameRecord> names = indexed ? *indexed : names_in_order(ledger);

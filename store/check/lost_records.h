@@ -9,7 +9,7 @@
 namespace tensorcas {
 
 /// Adds the packs that no record explains, and puts empty records in the place of lost ones. An
-/// index that had read those gives the names back. Otherwise the snapshots in the added packs get
+/// index that had read those gives the names back. Otherwise the snapshots that no record names get
 /// names under "lost+found/", as the oldest of all.
 void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry_run,
                           RepairResult& result);

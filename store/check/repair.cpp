@@ -32,8 +32,7 @@ class Repair {
     }
 
     const Inspection& inspection = checker_.inspect(/*deep=*/true);
-    const std::uint64_t inspected_at = ledger_.position();
-    if (inspection.hurt().empty()) retire_packs_without_table(inspected_at);
+    if (inspection.hurt().empty()) retire_packs_without_table(inspection.position());
     log_damage(inspection);
     write_off(inspection.lost());
 

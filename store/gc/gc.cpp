@@ -23,6 +23,7 @@ class Collector {
         sweeper_(backend_, crew_),
         leftovers_(backend_, sweeper_.ledger()),
         began_at_(sweeper_.ledger().position()) {
+    sweeper_.spare(packs_needed_by(leftovers_.unexplained, backend_, sweeper_.ledger()));
     sweeper_.select();
   }
 

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "store/node_format.h"
+#include "store/pack_reader.h"
 #include "store/text.h"
 
 namespace tensorcas {
@@ -57,6 +59,35 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
     }
   }
   for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);
+}
+
+Ledger::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend,
+                                const Ledger& ledger) {
+  PackReader reader(backend);
+  std::vector<Address> wanted;
+  const auto follow = [&](const Address& address, const Copy& copy) {
+    if (const Address* base = copy.slot.base()) wanted.push_back(*base);
+    if (copy.slot.form != Form::kNode) return;
+    const auto node = unless_damaged([&] { return parse_node(reader.fetch(address, {copy})); });
+    if (node) wanted.insert(wanted.end(), node->children.begin(), node->children.end());
+  };
+  for (const PackRef& pack : unknown) {
+    const auto table = unless_damaged([&] { return read_pack_table(backend, pack); });
+    if (!table) continue;
+    for (const auto& [address, slot] : *table) follow(address, {pack.id, slot});
+  }
+
+  Ledger::PackSet needed;
+  for (std::unordered_set<Address> seen; !wanted.empty();) {
+    const Address address = wanted.back();
+    wanted.pop_back();
+    if (!seen.insert(address).second) continue;
+    for (const Ledger::Object* copy : ledger.copies(address)) {
+      needed.insert(&copy->pack);
+      follow(address, copy->copy());
+    }
+  }
+  return needed;
 }
 
 std::vector<PackId> list_packs(Backend& backend) {

@@ -19,6 +19,11 @@ struct Leftovers {
   std::vector<PackRef> unexplained;
 };
 
+/// The packs with anything that objects in these unknown ones refer to. If the end of the log is
+/// lost, repair needs them.
+Ledger::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend,
+                                const Ledger& ledger);
+
 std::vector<PackId> list_packs(Backend& backend);
 
 }  // namespace tensorcas

@@ -101,7 +101,12 @@ void Selection::choose(std::span<Need> needs, bool as_bases) {
 }
 
 void Selection::pin_remains(const Address& address) {
-  for (const Object* copy : ledger_.copies(address)) {
+  const std::vector<const Object*> copies = ledger_.copies(address);
+  if (copies.empty() || copies.front()->slot.form == Form::kNode) {
+    // There is no telling what it needs.
+    pinned_until_ = std::max(pinned_until_, ledger_.written_off_at(address));
+  }
+  for (const Object* copy : copies) {
     pinned_.insert(&copy->pack);
     if (copy->slot.base() == nullptr) continue;
     for (const Object* base : ledger_.copies(*copy->slot.base())) pinned_.insert(&base->pack);

@@ -7,7 +7,8 @@ namespace tensorcas {
 
 /// The copies that gc keeps: one of each object that a name reaches, and a whole one of each base
 /// that those need. A copy that has a duplicate is kept only after it has been read and checked.
-/// What is left of an object that repair has written off stays where it is, in case it heals.
+/// What is left of an object that repair has written off stays where it is, in case it heals, and
+/// so does all that it may need.
 class Selection {
  public:
   using Object = Ledger::Object;
@@ -22,8 +23,8 @@ class Selection {
   };
 
   /// Empty, until extend().
-  Selection(const Ledger& ledger, Crew& crew)
-      : ledger_(ledger), crew_(crew), began_at_(ledger.position()) {}
+  Selection(const Ledger& ledger, Crew& crew, Ledger::PackSet pinned = {})
+      : ledger_(ledger), crew_(crew), began_at_(ledger.position()), pinned_(std::move(pinned)) {}
 
   /// Adds what the ledger's names need now, and lets go of nothing. Throws CorruptError if an
   /// object has no sound copy and is not written off, and must not be used after that.
@@ -37,7 +38,9 @@ class Selection {
   bool is_named(const Address& address) const;
   const Kept& kept_in(const Ledger::Pack& pack) const;
   /// Whether the pack must stay as it is.
-  bool pins(const Ledger::Pack& pack) const { return pinned_.contains(&pack); }
+  bool pins(const Ledger::Pack& pack) const {
+    return pack.added <= pinned_until_ || pinned_.contains(&pack);
+  }
 
   /// The stored and the decoded bytes of a kept copy. Throws CorruptError unless they are right.
   std::pair<ByteSpan, ByteSpan> read(const Object& copy, PackReader& reader) const;
@@ -60,7 +63,8 @@ class Selection {
   std::uint64_t began_at_;
   std::deque<Name> names_;
   std::vector<Need> written_off_;
-  std::unordered_set<const Ledger::Pack*> pinned_;
+  Ledger::PackSet pinned_;
+  std::uint64_t pinned_until_ = 0;
   std::unordered_map<Address, Keeper> keepers_;
   std::unordered_map<const Ledger::Pack*, Kept> kept_;
 };

@@ -54,7 +54,7 @@ std::uint64_t Sweeper::horizon() const {
 void Sweeper::bring_up_to_date() {
   while (true) {
     if (!selection_ || selection_->is_stale())
-      selection_ = std::make_unique<Selection>(ledger_, crew_);
+      selection_ = std::make_unique<Selection>(ledger_, crew_, spared_);
     try {
       return selection_->extend();
     } catch (const CorruptError&) {

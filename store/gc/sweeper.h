@@ -13,6 +13,8 @@ class Sweeper {
 
   Ledger& ledger() { return ledger_; }
   /// Follows select().
+  /// Later selections pin these.
+  void spare(Ledger::PackSet packs) { spared_ = std::move(packs); }
   const Selection& selection() const { return *selection_; }
 
   /// Selects anew, which prefers the newest copies.
@@ -38,6 +40,7 @@ class Sweeper {
   Backend& backend_;
   Crew& crew_;
   Ledger ledger_;
+  Ledger::PackSet spared_;
   std::unique_ptr<Selection> selection_;
   std::uint64_t deleted_bytes_ = 0;
   std::uint64_t deleted_packs_ = 0;

@@ -157,17 +157,87 @@ TEST_F(Repairs, TheIndexStandsInForATableThatIsCutOff) {
 }
 
 TEST_F(Repairs, GcWaitsForARepairAndThenKeepsWhatCouldHeal) {
-  save(store_, "garbage", removed_state());
-  store_.remove("garbage");
   const auto lost = backend_->files().at(file(1));
   backend_->remove(file(1));
   EXPECT_ERROR(store_.gc(), CorruptError, "tensorcas repair");
   EXPECT_EQ(store_.repair().check.hurt.size(), 2);
+  save(store_, "garbage", removed_state());
+  store_.remove("garbage");
   EXPECT_GE(store_.gc().freed_bytes, 30'000);
   EXPECT_GT(store_.exclusive_bytes().at("second"), 0);
 
   backend_->put(file(1), *lost);
   EXPECT_EQ(load_all(store_), model_);
+}
+
+TEST_F(Repairs, GcKeepsWhatALostNodeMayNeedUntilItsNameIsRemoved) {
+  store_.remove("first");
+  const auto lost = backend_->files().at(file(2));
+  backend_->remove(file(2));
+  store_.repair();
+  store_.gc();
+  backend_->put(file(2), *lost);
+  EXPECT_EQ(load(reopened(), "second"), second_);
+
+  backend_->remove(file(2));
+  store_.remove("second");
+  store_.gc();
+  EXPECT_EQ(backend_->used_bytes("packs/"), 0);
+}
+
+TEST_F(Repairs, AWriteOffEndsWhenTheObjectIsSavedAgain) {
+  store_.remove("second");
+  backend_->remove(file(1));
+  store_.repair();
+  save(store_, "first", first_);
+  backend_->remove(file(last_listed_record(*backend_)));
+  EXPECT_ERROR(store_.gc(), CorruptError, "tensorcas repair");
+}
+
+TEST_F(Repairs, GcKeepsWhatTheLostEndOfTheLogNeeds) {
+  for (const char* name : {"first", "second"}) store_.remove(name);
+  save(store_, "third", drifted(first_, 2));
+  lose_record(5);
+  store_.gc();
+  EXPECT_EQ(load(store_, store_.repair().found.at(0)), drifted(first_, 2));
+}
+
+TEST_F(Repairs, ASnapshotThatGcHasMovedIsFound) {
+  for (const char* name : {"a", "b"}) save(store_, name, {{name, random_bytes(9, 1)}});
+  store_.gc();
+  ASSERT_EQ(backend_->used_bytes(file(2)), 0);
+  store_.remove("a");
+  lose_record(2);
+  const Store store = reopened();
+  const RepairResult result = store.repair();
+  ASSERT_EQ(result.found.size(), 1);
+  EXPECT_EQ(load(store, result.found[0]), second_);
+}
+
+TEST_F(Repairs, AnIndexThatEndsAtTheGapIsNotBelieved) {
+  const auto ahead = std::make_shared<MemoryBackend>(backend_->files());
+  for (const char* name : {"a", "b", "last"})
+    save(Store(ahead), name, {{name, random_bytes(9, 1)}});
+  for (const auto& [name, bytes] : ahead->files()) backend_->put(name, *bytes);
+  lose_record(3);
+  lose_record(4);
+  EXPECT_EQ(store_.repair().found.size(), 2);
+  EXPECT_TRUE(store_.contains("last"));
+}
+
+TEST_F(Repairs, AWriterWhoseMarkerIsGoneLeavesItsPacksToThem) {
+  backend_->set_hook(
+      [&, done = false](const std::string& operation, const std::string& /*name*/) mutable {
+        if (operation != "publish done" || std::exchange(done, true)) return;
+        for (const std::string& name : backend_->list("")) {
+          if (name.starts_with("busy-")) backend_->remove(name);
+        }
+        store_.repair();
+        save(store_, "twin", removed_state());
+      });
+  save(store_, "slow", removed_state());
+  EXPECT_EQ(backend_->used_bytes(file(3)), pack(3).size);
+  EXPECT_EQ(load(store_, "twin"), removed_state());
 }
 
 TEST_F(Repairs, GcKeepsTheChildrenOfANodeThatHealsBesideIt) {
@@ -176,6 +246,8 @@ TEST_F(Repairs, GcKeepsTheChildrenOfANodeThatHealsBesideIt) {
   save(store_, "first", first_ = model_["first"] = {{"frozen", first_.at("frozen")}});
   damage(store_.list().at(0).address, 4);
   store_.repair();
+  save(store_, "garbage", removed_state());
+  store_.remove("garbage");
   backend_->set_hook(
       [&, healed = false](const std::string& operation, const std::string& /*name*/) mutable {
         if (operation == "put" && !std::exchange(healed, true))
