@@ -57,7 +57,8 @@ std::optional<std::string> config_problem(FileReader& file, const std::string& w
   }
   if (config["version"].is_number_integer() && config["version"] > kFormatVersion) {
     throw FormatError(
-        fmt::format("{} has format version {}, and this build reads up to {}; upgrade tensorcas",
+        fmt::format("{} has format version {}, and this build reads up to {}; upgrade tensorcas, "
+                    "or if no later one wrote it, restore its file 'config'",
                     where, config["version"].dump(), kFormatVersion));
   }
   const Json expected = current_config();

@@ -11,21 +11,25 @@ namespace {
 
 struct LogFile {
   LogFile(Backend& backend, std::uint64_t number, const char* folder)
-      : name(log_file(number, folder)) {
-    try {
-      bytes = read_log_file(backend, name);
-      is_sound = bytes && parse_record(*bytes, number).number == number;
-    } catch (const CorruptError&) {
-      return;
-    } catch (const IoError& error) {
-      if (error.code() != EIO) throw;
-      bytes = Bytes(1);
+      : name(log_file(number, folder)),
+        bytes(read(backend, name)),
+        is_sound(bytes && unless_damaged([&] { return parse_record(*bytes, number); })) {}
+
+  /// What a disk cannot read on a second try comes as a damaged file.
+  static std::optional<Bytes> read(Backend& backend, const std::string& name) {
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      try {
+        return read_log_file(backend, name);
+      } catch (const IoError& error) {
+        if (error.code() != EIO) throw;
+      }
     }
+    return Bytes(1);
   }
 
   std::string name;
   std::optional<Bytes> bytes;
-  bool is_sound = false;
+  bool is_sound;
 };
 
 }  // namespace

@@ -68,6 +68,12 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
     EXPECT_EQ(failing(store), hurt);
   }
 
+  bool spells_a_later_version() const {
+    return fs::exists(folder_ / "config") &&
+           testing::Value(std::string(as_text(read_file(folder_ / "config"))),
+                          testing::ContainsRegex("\"version\":[2-9]"));
+  }
+
   /// Returns whether a snapshot was hurt.
   bool recover(bool by_repair) const {
     const Store store(folder_, {.threads = 1});
@@ -99,7 +105,6 @@ TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
   for (const auto& [name, bytes] : files_)
     names.insert(names.end(), name.starts_with("packs/") ? 2 : 1, name);
   const int rounds = !is_thorough() ? 1 : GetParam() == Harm::kDelete ? 4 : 40;
-  const Disk quick_syncs(root_, [](std::string_view /*call*/) { return Disk::Fate{}; });
   std::mt19937 generator(1);
   int trials = 0;
   int hurtful = 0;
@@ -107,8 +112,13 @@ TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
     const std::string& name = names[i % names.size()];
     SCOPED_TRACE(testing::Message() << name << " in trial " << i);
     write_files(files_, folder_);
+    const Disk quick_syncs(root_, [](std::string_view /*call*/) { return Disk::Fate{}; });
     if (name.starts_with("index/") || generator() % 2 == 0) Store(folder_).names();
     inflict(GetParam(), folder_ / name, generator);
+    if (name == "config" && spells_a_later_version()) {
+      EXPECT_ERROR(Store{folder_}, FormatError, "restore its file 'config'");
+      continue;
+    }
     const bool is_hurt = recover(generator() % 2 == 0);
     EXPECT_TRUE(!is_hurt || name.starts_with("packs/"));
     hurtful += is_hurt ? 1 : 0;
