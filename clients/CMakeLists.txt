@@ -3,6 +3,23 @@ add_subdirectory(pickle)
 # The clients that need no PyTorch are part of the core library.
 add_library(
   tensorcas_clients OBJECT
+  cache/artifact_files.cpp
+  cache/backend_tier.cpp
+  cache/bundle.cpp
+  cache/cache.cpp
+  cache/entry_node.cpp
+  cache/explain.cpp
+  cache/framing.cpp
+  cache/host.cpp
+  cache/item.cpp
+  cache/records.cpp
+  cache/redis.cpp
+  cache/redis_url.cpp
+  cache/sketch.cpp
+  cache/standalone.cpp
+  cache/stock_tier.cpp
+  cache/store_tier.cpp
+  cache/transfer.cpp
   diff/diff.cpp
   diff/numbers.cpp
   files/contents.cpp
@@ -21,8 +38,8 @@ add_library(
   files/torch_writer.cpp
   files/zip.cpp
   values.cpp)
-target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::json deps::zlib)
-set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json deps::zlib)
+set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 17)
 # The core moves the bytes, and this is quicker to build.
 if(NOT TENSORCAS_SANITIZE)
   target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)

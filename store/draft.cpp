@@ -1,14 +1,20 @@
 #include "store/draft.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "store/meta.h"
 #include "store/node_format.h"
 #include "store/node_kinds.h"
+#include "store/reserve.h"
 #include "store/text.h"
 
 namespace tensorcas {
 namespace {
+
+std::int64_t unix_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 const Repository& writable(const Repository* repository) {
   repository->check_writable();
@@ -56,15 +62,42 @@ std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
 }
 
 NameRecord Draft::commit(NameRecord record) {
-  check_name(record.name);
-  check_meta(record.meta);
-  require_held({&record.address, 1}, "the target of " + quote(record.name.text));
   record.stored_bytes = objects_.flush();
   progress_.report();  // The last chance to cancel.
-  record.saved_at_ns =
-      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-  objects_.commit(record);
+  record.saved_at_ns = unix_ns();
+  objects_.commit(quote(record.name.text), [&](const FindName& find) {
+    NameChanges changes{{record}};
+    check_changes(changes, find);
+    return changes;
+  });
   return record;
+}
+
+std::uint64_t Draft::commit(const Decide& decide) {
+  const std::uint64_t stored_bytes = objects_.flush();
+  progress_.report();
+  const auto attempt = [&] {
+    objects_.commit("the transaction", [&](const FindName& find) {
+      NameChanges changes = decide(find);
+      check_changes(changes, find);
+      for (NameRecord& record : changes.set) record.saved_at_ns = unix_ns();
+      return changes;
+    });
+  };
+  // One that has written nothing may be making room.
+  stored_bytes == 0 ? with_reserve(*repository_->backend, attempt) : attempt();
+  return stored_bytes;
+}
+
+void Draft::check_changes(const NameChanges& changes, const FindName& find) {
+  std::ranges::for_each(changes.removed, check_name);
+  for (const NameRecord& record : changes.set) {
+    check_name(record.name);
+    check_meta(record.meta);
+    const std::optional<NameRecord> before = find(record.name);
+    if (before && before->address == record.address) continue;
+    require_held({&record.address, 1}, "the target of " + quote(record.name.text));
+  }
 }
 
 ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {

@@ -19,10 +19,13 @@ class Draft {
   std::vector<Address> put_nodes(std::span<const Node> nodes);
   std::uint64_t new_bytes() const { return objects_.new_chunk_bytes(); }
   NameRecord commit(NameRecord record);
+  /// Returns the size of its packs.
+  std::uint64_t commit(const Decide& decide);
 
  private:
   ChunkWriter chunk_writer(std::span<const StorageSource> sources);
   void require_held(std::span<const Address> addresses, std::string_view what);
+  void check_changes(const NameChanges& changes, const FindName& find);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);
 
   std::shared_ptr<const Repository> repository_;

@@ -44,8 +44,9 @@ EncodedObject ObjectEncoder::after(const ParentChunk& parent, ByteSpan base, con
                                    ByteSpan bytes, Elements elements) {
   const Encoded delta = encoder_.encode_delta(bytes, base, elements);
   const std::uint64_t cost = delta.bytes.size() + sizeof(Lineage);
-  // The base's size stands for this chunk's, which spares encoding it twice.
-  const std::uint64_t whole_cost = parent.base_copy().slot.stored_size;
+  // The base's ratio stands for this chunk's, which spares encoding it twice.
+  const std::uint64_t whole_cost =
+      parent.base_copy().slot.stored_size * bytes.size() / std::max<std::size_t>(base.size(), 1);
   if (cost > whole_cost - whole_cost / 16) return whole(address, Form::kChunk, bytes, elements);
 
   // Deltas grow as their base ages. A run's average cost is lowest if it ends when one exceeds it.

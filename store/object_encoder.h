@@ -30,7 +30,7 @@ class ObjectEncoder {
   EncodedObject whole(const Address& address, Form form, ByteSpan bytes, Elements elements);
 
   /// A delta, or a whole copy that starts a new run. It has no lineage if the two chunks have too
-  /// little in common. `base` holds the bytes of parent.base_address(), as many as `bytes`.
+  /// little in common. `base` holds the bytes of parent.base_address().
   EncodedObject after(const ParentChunk& parent, ByteSpan base, const Address& address,
                       ByteSpan bytes, Elements elements);
 

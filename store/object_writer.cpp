@@ -33,7 +33,9 @@ void ObjectWriter::write(const Address& address, Form form, ByteSpan bytes, Elem
 bool ObjectWriter::write_after(const Address& parent, const Address& address, ByteSpan bytes,
                                Elements elements, int worker) {
   Worker& tools = worker_at(worker);
-  const auto found = find_parent(parent, address, bytes.size());
+  auto found = find_parent(parent, address);
+  if (found && !elements.is_document() && found->base_copy().slot.size != bytes.size())
+    found.reset();
   const auto base = !found ? std::nullopt : unless_unreadable([&] {
     return tools.stored.fetch(found->base_address(), {found->base_copy()});
   });
@@ -57,18 +59,24 @@ std::uint64_t ObjectWriter::flush() {
   return bytes;
 }
 
-void ObjectWriter::commit(const NameRecord& record) {
+void ObjectWriter::commit(const std::string& what, const Decide& decide) {
+  const FindName find = [&](const Name& name) {
+    return catalog_.query([&](Index& index) { return index.names().find(name); });
+  };
   catalog_.commit([&] {
     const auto revived = reliance_.confirm();
     if (!revived || !std::ranges::all_of(written_, [&](auto& pack) { return may_add(pack); })) {
-      throw ConflictError(quote(record.name.text) +
+      throw ConflictError(what +
                           " was not saved, because a pack that it needs was deleted from the store "
                           "meanwhile; save it again");
     }
+    packs_.withdraw();  // The log has just shown that no earlier attempt got through.
+    NameChanges names = decide(find);
     std::vector<Change> changes = suspects_.changes(catalog_);
     for (const PackRef& pack : *revived) changes.emplace_back(AddPack{pack});
     for (const PackRef& pack : written_) changes.emplace_back(AddPack{pack});
-    changes.emplace_back(SetName{record});
+    for (Name& name : names.removed) changes.emplace_back(RemoveName{std::move(name)});
+    for (NameRecord& record : names.set) changes.emplace_back(SetName{std::move(record)});
     packs_.offer();
     return changes;
   });
@@ -118,16 +126,14 @@ ObjectWriter::Worker& ObjectWriter::worker_at(int index) {
   return *workers_[index];
 }
 
-std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, const Address& child,
-                                                     std::size_t size) {
+std::optional<ParentChunk> ObjectWriter::find_parent(const Address& address, const Address& child) {
   const std::lock_guard lock(mutex_);
   const auto source = reliance_.find(address);
   // Only a whole copy heals the deltas of one that is lost.
   if (!source || catalog_.query([&](Index& index) { return index.may_be_a_base(child); })) {
     return std::nullopt;
   }
-  const ParentChunk parent{address, *source};
-  return parent.base_copy().slot.size == size ? std::optional(parent) : std::nullopt;
+  return ParentChunk{address, *source};
 }
 
 void ObjectWriter::add(const EncodedObject& object) {

@@ -42,7 +42,7 @@ class ObjectWriter {
   /// Waits until all that was written is durable. Returns its size.
   std::uint64_t flush();
   /// Follows flush(). Throws ConflictError if a held object has vanished.
-  void commit(const NameRecord& record);
+  void commit(const std::string& what, const Decide& decide);
 
  private:
   struct Worker {
@@ -55,8 +55,7 @@ class ObjectWriter {
   bool is_sound(const Address& address, int worker);
   Worker& worker_at(int index);
   /// Nothing if the child cannot or must not be a delta of it.
-  std::optional<ParentChunk> find_parent(const Address& address, const Address& child,
-                                         std::size_t size);
+  std::optional<ParentChunk> find_parent(const Address& address, const Address& child);
   void add(const EncodedObject& object);
   bool may_add(const PackRef& pack);
 

@@ -64,12 +64,12 @@ Slot get_slot(WireReader& in) {
   Slot slot{in.get<std::uint64_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
             in.get<std::uint32_t>(), in.get<Form>(),          in.get<Codec>()};
   const auto flags = in.get<std::uint16_t>();
-  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kDelta) {
+  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kDictionary) {
     refuse_newer("a new kind of pack entry");
   }
   if (flags == kHasLineage) slot.lineage = in.get<Lineage>();
   in.expect(slot.lineage ? slot.lineage->elements.is_valid() && slot.form == Form::kChunk
-                         : slot.codec != Codec::kDelta,
+                         : !needs_base(slot.codec),
             "a lineage is invalid");
   return slot;
 }

@@ -48,9 +48,7 @@ struct Slot {
   std::optional<Lineage> lineage{};
 
   /// Null for a whole copy.
-  const Address* base() const {
-    return codec == Codec::kDelta && lineage ? &lineage->base : nullptr;
-  }
+  const Address* base() const { return needs_base(codec) && lineage ? &lineage->base : nullptr; }
 };
 
 void put_slot(WireWriter& out, const Slot& slot);

@@ -28,6 +28,7 @@ class PackWriter {
   /// Call before appending a record that adds the packs. Even an append that reports a failure may
   /// have happened, so from then on only gc can remove them.
   void offer() { state_ = State::kOffered; }
+  void withdraw() { state_ = State::kPrivate; }
   void accepted() { state_ = State::kAccepted; }
 
  private:

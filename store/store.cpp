@@ -27,7 +27,7 @@ Store::Store(std::shared_ptr<Backend> backend, const StoreOptions& options)
     : repository_(std::make_shared<Repository>(std::move(backend), false, options)) {}
 
 std::vector<NameRecord> Store::list(const std::string& prefix, const std::string& space) const {
-  std::vector<NameRecord> records = Catalog(*ready()).names(space, prefix);
+  std::vector<NameRecord> records = Catalog(*ready(space)).names(space, prefix);
   std::reverse(records.begin(), records.end());
   return records;
 }
@@ -46,9 +46,11 @@ std::optional<std::string> Store::latest(const std::string& prefix) const {
 }
 
 bool Store::contains(const std::string& name, const std::string& space) const {
-  return Catalog(*ready()).query([&](Index& index) {
-    return index.names().find({space, name}).has_value();
-  });
+  return find({space, name}).has_value();
+}
+
+std::optional<NameRecord> Store::find(const Name& name) const {
+  return Catalog(*ready(name.space)).query([&](Index& index) { return index.names().find(name); });
 }
 
 SnapshotInfo Store::info(const std::string& name) const {
@@ -74,10 +76,12 @@ StoreStats Store::stats() const {
 
 std::string Store::location() const { return repository_->backend->location(); }
 
+bool Store::is_readonly() const { return repository_->options.readonly; }
+
 void Store::remove(const std::string& name, const std::string& space) const {
   repository_->check_writable();
   if (space == kSnapshots) repository_->queue().wait({}, &name);
-  Catalog catalog(*ready());
+  Catalog catalog(*ready(space));
   with_reserve(*repository_->backend, [&] {
     catalog.commit([&] {
       return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}};
@@ -87,13 +91,13 @@ void Store::remove(const std::string& name, const std::string& space) const {
 
 Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
   repository_->queue().wait(hooks, &name);
-  Reader objects = reader(hooks);
+  Reader objects(ready(), hooks);
   NameRecord record = objects.resolve({kSnapshots, name});
   return {std::move(objects), std::move(record)};
 }
 
-const std::shared_ptr<const Repository>& Store::ready() const {
-  repository_->queue().throw_unseen_failure();
+const std::shared_ptr<const Repository>& Store::ready(std::string_view space) const {
+  if (space == kSnapshots) repository_->queue().throw_unseen_failure();
   return repository_;
 }
 

@@ -58,4 +58,9 @@ NameRecord Transaction::commit(NameRecord record) {
   return committed;
 }
 
+void Transaction::commit(const Decide& decide) {
+  impl_->run([&](Draft& draft) { return draft.commit(decide); });
+  impl_->end();
+}
+
 }  // namespace tensorcas

@@ -35,6 +35,17 @@ struct NameRecord {
   std::string meta = "{}";         ///< A JSON object of at most 64 KiB.
 };
 
+/// One commit's worth. Removing a name that does not exist is no error.
+struct NameChanges {
+  /// Each points at an object that the transaction has put, or at what the name points at already.
+  std::vector<NameRecord> set{};
+  std::vector<Name> removed{};
+};
+
+using FindName = std::function<std::optional<NameRecord>(const Name&)>;
+/// Runs again whenever another writer commits first, so what it finds still holds at the commit.
+using Decide = std::function<NameChanges(const FindName&)>;
+
 struct StorageSource {
   ConstBuffer buffer{};
   DType dtype{};  ///< Only chooses the codec.
@@ -78,6 +89,8 @@ class Transaction {
   /// Points the name at `record.address`, durably and atomically, replacing any earlier target.
   /// Returns the record with its time and stored_bytes filled in.
   NameRecord commit(NameRecord record);
+  /// Changes several names at once, and fills in their times. If `decide` throws, nothing changes.
+  void commit(const Decide& decide);
 
  private:
   class Impl;

@@ -18,8 +18,8 @@ struct SaveResult {
 struct SaveOutcome;
 
 /// A handle on a save that runs in the background. Thread-safe; dropping it does not stop the save.
-/// If the save fails and nobody calls get(), the next call on the store throws the failure instead
-/// of doing its own work, or else it is printed at exit.
+/// If the save fails and nobody calls get(), the next call about snapshots throws the failure
+/// instead of doing its own work, or else it is printed at exit.
 class PendingSave {
  public:
   explicit PendingSave(std::shared_ptr<SaveOutcome> outcome) : outcome_(std::move(outcome)) {}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,9 @@ struct GcOptions {
   /// Change nothing, and estimate the result.
   bool dry_run = false;
   Hooks hooks{};
+  /// For a client that tidies up unasked: do nothing unless every name is in a namespace with this
+  /// prefix, and leave pending saves and their failures alone.
+  std::optional<std::string> only_for{};
 };
 
 struct GcResult {

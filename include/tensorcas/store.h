@@ -138,12 +138,14 @@ class Store {
   /// The name with this prefix that was saved last.
   std::optional<std::string> latest(const std::string& prefix = "") const;
   bool contains(const std::string& name, const std::string& space = kSnapshots) const;
+  std::optional<NameRecord> find(const Name& name) const;
   SnapshotInfo info(const std::string& name) const;
   StoreStats stats() const;
   /// For each snapshot, the bytes that no other name needs: what removing it frees, at least. It
   /// reads every node in the store.
   std::map<std::string, std::uint64_t> exclusive_bytes(const Hooks& hooks = {}) const;
   std::string location() const;
+  bool is_readonly() const;
 
   /// Forgets the name. Its bytes stay until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;
@@ -164,13 +166,14 @@ class Store {
 
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
   Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const {
-    return {ready(), hooks, reuse};
+    return {repository_, hooks, reuse};
   }
-  Reader reader(const Hooks& hooks = {}) const { return {ready(), hooks}; }
+  Reader reader(const Hooks& hooks = {}) const { return {repository_, hooks}; }
 
  private:
-  /// The way in for every call: throws the failure of a pending save if nobody has seen it.
-  const std::shared_ptr<const Repository>& ready() const;
+  /// The way in for calls about snapshots: throws the failure of a pending save if nobody has seen
+  /// it. Other clients, which may shrug errors off, must not be the ones to see it.
+  const std::shared_ptr<const Repository>& ready(std::string_view space = kSnapshots) const;
   std::shared_ptr<const Repository> repository_;
 };
 

@@ -14,6 +14,10 @@ struct DType {
   std::string name = "uint8";
   std::uint32_t size = 1;
 
+  /// For a client's bytes that are no array, such as code: they compress harder, and their deltas
+  /// find what has moved.
+  static DType document() { return {"document", 1}; }
+
   friend bool operator==(const DType&, const DType&) = default;
 };
 

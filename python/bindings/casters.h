@@ -16,6 +16,14 @@
 
 namespace tensorcas::python {
 
+/// Paths need not be UTF-8.
+inline std::string from_bytes(const nanobind::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+inline nanobind::bytes to_bytes(const std::string& text) {
+  return nanobind::bytes(text.data(), text.size());
+}
+
 /// Specialised with a `Tuple`, and with `from` or `to` for the directions that are used.
 template <class T>
 struct AsTuple {};
@@ -216,6 +224,24 @@ struct type_caster<tensorcas::Address> {
   static handle from_cpp(const Value& address, rv_policy /*policy*/,
                          cleanup_list* /*cleanup*/) noexcept {
     return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&address), sizeof address);
+  }
+};
+
+template <>
+struct type_caster<tensorcas::Bytes> {
+  NB_TYPE_CASTER(tensorcas::Bytes, const_name("bytes"))
+
+  template <class Flags>  // NOLINTNEXTLINE(bugprone-exception-escape): nanobind demands noexcept.
+  bool from_python(handle source, Flags /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!isinstance<bytes>(source)) return false;
+    const auto* first = static_cast<const std::byte*>(borrow<bytes>(source).data());
+    value.assign(first, first + borrow<bytes>(source).size());
+    return true;
+  }
+
+  static handle from_cpp(const Value& data, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(data.data()), std::ssize(data));
   }
 };
 

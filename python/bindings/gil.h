@@ -3,7 +3,7 @@
 // put such a thread to sleep for good instead.
 #pragma once
 
-#include <Python.h>
+#include <nanobind/nanobind.h>
 #include <unistd.h>
 
 namespace tensorcas::python {
@@ -29,6 +29,14 @@ class WithoutGil {
  private:
   PyThreadState* thread_ = PyEval_SaveThread();
 };
+
+using NoGil = nanobind::call_guard<WithoutGil>;
+
+template <class Call>
+auto without_gil(const Call& call) {
+  const WithoutGil no_gil;
+  return call();
+}
 
 class WithGil {
  public:

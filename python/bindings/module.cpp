@@ -1,5 +1,6 @@
 // tensorcas._core: the C++ API on raw pointers. Whatever touches the store releases the GIL.
 
+#include "python/bindings/cache.h"
 #include "python/bindings/casters.h"
 #include "python/bindings/errors.h"
 #include "python/bindings/gil.h"
@@ -12,7 +13,6 @@ namespace nb = nanobind;
 namespace tensorcas::python {
 namespace {
 
-using NoGil = nb::call_guard<WithoutGil>;
 using Positions = std::vector<std::size_t>;
 
 /// Lets Python close a snapshot's files while a traceback still refers to it.
@@ -38,14 +38,8 @@ void bind_snapshot(nb::module_& module) {
       .def("entries", [](OpenSnapshot& self) { return self->entries(); })
       .def(
           "sound_entries", [](OpenSnapshot& self) { return self->sound_entries(); }, NoGil())
-      .def("structure",
-           [](OpenSnapshot& self) {
-             const Bytes bytes = [&] {
-               const WithoutGil no_gil;
-               return self->structure();
-             }();
-             return nb::bytes(bytes.data(), bytes.size());
-           })
+      .def(
+          "structure", [](OpenSnapshot& self) { return self->structure(); }, NoGil())
       .def(
           "tensors", [](OpenSnapshot& self, const Positions& of) { return self->tensors(of); },
           NoGil())
@@ -85,16 +79,6 @@ PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t k
                   bool highest, bool dry_run) {
   return store.prune(prefix, {keep_last, keep_every, {key, count, highest}, dry_run});
 }
-
-template <class Call>
-auto without_gil(const Call& call) {
-  const WithoutGil no_gil;
-  return call();
-}
-
-/// Paths need not be UTF-8.
-std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
 nb::tuple import_files(const Store& store, const nb::bytes& path, const std::string& name,
                        const std::optional<std::string>& parent, bool overwrite) {
@@ -219,4 +203,5 @@ NB_MODULE(_core, module) {
   tensorcas::python::bind_pending_save(module);
   tensorcas::python::bind_store(module);
   tensorcas::python::bind_functions(module);
+  tensorcas::python::bind_cache(module);
 }

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version as _version
 
+from . import cache, compile_cache
 from ._digest import digest
 from ._results import (
     ChangedTensor,
@@ -23,6 +24,7 @@ from ._results import (
 )
 from ._store import Store
 from .errors import (
+    CacheWarning,
     ConflictError,
     CorruptError,
     DeviceError,
@@ -40,6 +42,7 @@ from .errors import (
 __version__ = _version("tensorcas")
 
 __all__ = [
+    "CacheWarning",
     "ChangedTensor",
     "CheckResult",
     "ConflictError",
@@ -69,5 +72,7 @@ __all__ = [
     "TensorInfo",
     "UnsafeError",
     "UnsafeWarning",
+    "cache",
+    "compile_cache",
     "digest",
 ]

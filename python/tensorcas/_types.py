@@ -35,3 +35,6 @@ Hurt: TypeAlias = tuple[str, str, bool, list[KeyPath], bool, bool]
 
 Check: TypeAlias = tuple[bool, list[tuple[str, str, bool]], list[Hurt], str, int, int]
 """Whether it is ok, the damage, what is hurt, advice, names, bytes read."""
+CacheKey: TypeAlias = tuple[str, str, str]
+"""The cache, the key and the context."""
+CacheCounts: TypeAlias = tuple[int, int, int, int, int, int, int, float]

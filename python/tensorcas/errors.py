@@ -49,3 +49,7 @@ class UnsafeWarning(UserWarning):
 
 class IncompleteWarning(UserWarning):
     """An import or export of a folder left something out. Its result says what."""
+
+
+class CacheWarning(UserWarning):
+    """A cache failed or does less than it could. The work goes on without it."""

@@ -8,6 +8,8 @@
 namespace tensorcas {
 namespace {
 
+using Effort = ZstdEncoder::Effort;
+
 constexpr std::size_t kSmallestCompressed = 128;
 
 bool is_plane_width(std::size_t width) {
@@ -17,25 +19,35 @@ bool is_plane_width(std::size_t width) {
 }  // namespace
 
 Elements Elements::of(const DType& dtype) {
+  if (dtype == DType::document()) return {1, Kind::kDocument};
   const bool complex = dtype.name.find("complex") != std::string::npos;
   const std::uint32_t width = complex ? dtype.size / 2 : dtype.size;
   if (!is_plane_width(width)) return {};
-  return {static_cast<std::uint8_t>(width),
-          complex || dtype.name.find("float") != std::string::npos};
+  const bool floating = complex || dtype.name.find("float") != std::string::npos;
+  return {static_cast<std::uint8_t>(width), floating ? Kind::kFloats : Kind::kIntegers};
 }
 
-bool Elements::is_valid() const { return is_plane_width(width) && floating <= 1; }
+bool Elements::is_valid() const { return is_plane_width(width) && kind <= Kind::kDocument; }
 
 Encoded Encoder::encode(ByteSpan bytes, Elements elements) {
   if (bytes.size() < kSmallestCompressed) return {Codec::kRaw, bytes};
   const MutableByteSpan room(out_.data(), worthwhile_size(bytes.size()));
-  if (elements.floating != 0 || elements.width > 1) {
+  if (elements.kind == Elements::Kind::kFloats || elements.width > 1) {
     const ByteSpan planes = encode_planes(bytes, nullptr, elements.width);
     if (planes.size() <= room.size()) return {Codec::kPlanes, planes};
-  } else if (const auto size = zstd_.compress(bytes, ZstdEncoder::Effort::kMatches, room)) {
+  } else if (const auto size = zstd_.compress(
+                 bytes, elements.is_document() ? Effort::kThorough : Effort::kMatches, room)) {
     return {Codec::kZstd, room.first(*size)};
   }
   return {Codec::kRaw, bytes};
+}
+
+Encoded Encoder::encode_delta(ByteSpan bytes, ByteSpan base, Elements elements) {
+  if (!elements.is_document())
+    return {Codec::kDelta, encode_planes(bytes, base.data(), elements.width)};
+  const MutableByteSpan room(out_.data(), bytes.size());
+  const auto size = zstd_.compress(bytes, Effort::kThorough, room, base);
+  return size ? Encoded{Codec::kDictionary, room.first(*size)} : Encoded{Codec::kRaw, bytes};
 }
 
 ByteSpan Encoder::encode_planes(ByteSpan bytes, const std::byte* base, std::size_t width) {
@@ -58,6 +70,9 @@ ByteSpan Decoder::decode(const Encoded& encoded, std::size_t size, ByteSpan base
       return encoded.bytes;
     case Codec::kZstd:
       zstd_.decompress(encoded.bytes, out);
+      return out;
+    case Codec::kDictionary:
+      zstd_.decompress(encoded.bytes, out, base);
       return out;
     case Codec::kPlanes:
       decode_planes(encoded.bytes, nullptr, out);

@@ -7,15 +7,21 @@
 
 namespace tensorcas {
 
-enum class Codec : std::uint8_t { kRaw = 0, kZstd = 1, kPlanes = 2, kDelta = 3 };
+enum class Codec : std::uint8_t { kRaw = 0, kZstd = 1, kPlanes = 2, kDelta = 3, kDictionary = 4 };
+
+constexpr bool needs_base(Codec codec) { return codec >= Codec::kDelta; }
 
 /// What a codec needs to know about the elements of a chunk.
 struct Elements {
+  /// Those of a document, such as code or a pickle, move when something is inserted before them.
+  enum class Kind : std::uint8_t { kIntegers = 0, kFloats = 1, kDocument = 2 };
+
   std::uint8_t width = 1;  ///< 1, 2, 4 or 8.
-  std::uint8_t floating = 0;
+  Kind kind = Kind::kIntegers;
 
   static Elements of(const DType& dtype);
   bool is_valid() const;
+  bool is_document() const { return kind == Kind::kDocument; }
 };
 
 struct Encoded {
@@ -30,10 +36,8 @@ class Encoder {
   /// Falls back to raw, which is `bytes` itself, if compression saves too little.
   Encoded encode(ByteSpan bytes, Elements elements);
 
-  /// `base` is as long as `bytes`. The result may be longer than both.
-  Encoded encode_delta(ByteSpan bytes, ByteSpan base, Elements elements) {
-    return {Codec::kDelta, encode_planes(bytes, base.data(), elements.width)};
-  }
+  /// `base` is as long as `bytes`, except for a document. The result may be longer than both.
+  Encoded encode_delta(ByteSpan bytes, ByteSpan base, Elements elements);
 
  private:
   ByteSpan encode_planes(ByteSpan bytes, const std::byte* base, std::size_t width);

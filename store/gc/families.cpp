@@ -13,6 +13,8 @@ constexpr std::size_t kMostMembers = 64;
 /// of a long series does not rewrite all the rest.
 constexpr std::uint64_t kToleratedPart = 16;
 
+constexpr std::uint32_t kAnySize = 0;
+
 std::uint64_t total_footprint(Objects objects) {
   std::uint64_t bytes = 0;
   for (const Ledger::Object* object : objects) bytes += footprint(object->slot);
@@ -67,12 +69,14 @@ std::vector<Family> gapped_families(const Selection& selection) {
   for (const auto& [address, keeper] : selection.keepers()) {
     const Slot& slot = keeper.copy->slot;
     if (keeper.is_named && slot.lineage)
-      all[{slot.lineage->family, slot.size}].push_back(keeper.copy);
+      all[{slot.lineage->family, slot.lineage->elements.is_document() ? kAnySize : slot.size}]
+          .push_back(keeper.copy);
   }
   for (const auto& [address, keeper] : selection.keepers()) {
     const Slot& slot = keeper.copy->slot;
     if (!keeper.is_named || slot.lineage || slot.form != Form::kChunk) continue;
-    const auto founded = all.find({address.first_word(), slot.size});
+    auto founded = all.find({address.first_word(), slot.size});
+    if (founded == all.end()) founded = all.find({address.first_word(), kAnySize});
     if (founded != all.end()) founded->second.push_back(keeper.copy);
   }
 

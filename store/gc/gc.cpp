@@ -222,6 +222,12 @@ class Collector {
   std::set<Address> recoded_;
 };
 
+bool has_only(const Repository& repository, const std::string& spaces) {
+  return std::ranges::all_of(
+      Catalog(repository).query([](Index& index) { return index.names().all(); }),
+      [&](const NameRecord& record) { return record.name.space.starts_with(spaces); });
+}
+
 /// Spares the next call the catching up. An index never shrinks, so after a large gc it starts
 /// anew.
 void tidy_index(const Repository& repository, const GcResult& result) {
@@ -240,7 +246,11 @@ void tidy_index(const Repository& repository, const GcResult& result) {
 
 GcResult Store::gc(const GcOptions& options) const {
   if (!options.dry_run) repository_->check_writable();
-  wait(options.hooks);
+  if (!options.only_for) {
+    wait(options.hooks);
+  } else if (!has_only(*repository_, *options.only_for)) {
+    return {};
+  }
   if (options.dry_run) return Collector(*repository_, options.hooks).estimate();
   const GcResult result = Collector(*repository_, options.hooks).run();
   tidy_index(*repository_, result);

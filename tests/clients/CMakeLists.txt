@@ -1,8 +1,8 @@
 add_compile_options(-O0)
 
-# These clients have next to no threads of their own.
+# These clients have no threads of their own.
 if(NOT TENSORCAS_SANITIZE STREQUAL thread)
-  add_library(client_tests OBJECT faults_test.cpp files_test.cpp pickle_test.cpp
+  add_library(client_tests OBJECT cache_test.cpp faults_test.cpp files_test.cpp pickle_test.cpp
                                   ../fuzz/replay_test.cpp)
   target_compile_definitions(client_tests
                              PRIVATE TENSORCAS_FUZZ_INPUTS="${PROJECT_SOURCE_DIR}/tests/fuzz/inputs")

@@ -182,6 +182,20 @@ TEST_F(Codecs, LengthsNeedNotBeWholeElements) {
   }
 }
 
+TEST_F(Codecs, ADocumentsDeltaFindsWhatHasMoved) {
+  const Elements document = Elements::of(DType::document());
+  for (const std::size_t size : {std::size_t{3000}, kChunkSize}) {
+    const Bytes base = random_bytes(size, 1);
+    Bytes edited(base.begin() + 7, base.end() - 500);
+    edited.insert(edited.begin() + 1000, 33, std::byte{1});
+    const Encoded delta = encoder_.encode_delta(edited, base, document);
+    EXPECT_LT(delta.bytes.size(), 100);
+    EXPECT_TRUE(std::ranges::equal(decoder_.decode(delta, edited.size(), base), edited));
+    EXPECT_THROW(decoder_.decode(delta, edited.size(), ByteSpan(base).first(9)), CorruptError);
+    round_trip(Bytes(size), DType::document());
+  }
+}
+
 TEST_F(Codecs, DamagedEncodingsAreRefusedOrKeepTheirLength) {
   const Bytes weights = random_weights(4000, 2, 1);
   std::mt19937 generator(1);

@@ -17,7 +17,7 @@ import tensorcas
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from test_compatibility import objects, tensor_hashes
+from test_compatibility import STANDALONE, documents, objects, tensor_hashes
 
 
 def save_codecs(store):
@@ -63,6 +63,15 @@ def import_files(store):
         }
 
 
+def fill_cache(store):
+    cache = tensorcas.cache.Cache(store)
+    for key, value in documents().items():
+        cache.put("code", key, value, context="cpu: any\n", variant="v", seconds=2, details="a: b")
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(STANDALONE)
+        tensorcas.compile_cache.standalone.import_path(store, file.name, "graph")
+
+
 def main(folder):
     torch.manual_seed(0)
     store = tensorcas.Store(folder)
@@ -71,6 +80,7 @@ def main(folder):
     store.remove("removed")
     lose_a_record_and_a_pack(store, folder)
     states = save_codecs(store)
+    fill_cache(store)
     expected = {
         "files": import_files(store),
         "tensors": {name: tensor_hashes(state) for name, state in states.items()},

@@ -87,7 +87,12 @@ def seed_encodings(store, folder):
     seed("codec", "a", b"\5" + torch.cat([later, weights]).view(torch.uint8).numpy().tobytes())
     store.save("a", [weights, torch.zeros(300, dtype=torch.uint8)], meta={"loss": 1.5})
     store.save("b", [later])
-    for number, path in enumerate(sorted((folder / "packs").iterdir())):
+    cache = tensorcas.cache.Cache(store)
+    for number in range(2):
+        cache.put("a", str(number), repr(list(range(number, 600))).encode())
+    for number, path in enumerate(
+        sorted((folder / "packs").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    ):
         pack = path.read_bytes()
         objects_end = len(pack) - 24 - int.from_bytes(pack[-24:-16], "little")
         seed("pack", number, blob(pack[:objects_end]) + pack[objects_end:-24])
@@ -102,6 +107,29 @@ def seed_encodings(store, folder):
     changes = b"".join(path.read_bytes()[24:-8] for path in sorted((folder / "log").iterdir()))
     seed("log", "history", changes)
     seed("log", "damage", b"\6" + blob(bytes(16)) + b"\7" + blob(bytes(32)) + b"\10" + blob(b""))
+
+
+def seed_caches():
+    bundle = tensorcas.compile_cache.Bundle()
+    for kind, key in [
+        ("aot_autograd", "abc"),
+        ("inductor", "fxy"),
+        ("autotune", "a/b"),
+        ("new", "é"),
+    ]:
+        bundle.add(kind, key, b"content")
+    seed("bundle", "a", bytes(bundle)[4:])
+
+    def fields(*values):
+        return b"".join(struct.pack(">Q", len(value)) + value for value in values)
+
+    seed("standalone", "aot", fields(b"AOTCompiledArtifact", bytes(32), b"pickle"))
+    seed("standalone", "a", fields(b"CacheCompiledArtifact", bytes(32), b"YWJj", bytes(bundle)))
+    seed(
+        "remote", "entry", fields(b"cache", b"key", b"cpu: x", b"v", b"") + bytes(8) + fields(b"1")
+    )
+    seed("remote", "stock", b'{"data": "YWJjZA==", "time_taken_ms": 1200}')
+    seed("remote", "url", b"redis://user:p%40ss@[::1]:7000/2?db=3")
 
 
 def flattened(reader, address, objects):
@@ -132,6 +160,7 @@ def seed_stores(store, folder):
 if __name__ == "__main__":
     torch.manual_seed(0)
     seed_files()
+    seed_caches()
     for make in (seed_encodings, seed_stores):
         with tempfile.TemporaryDirectory() as scratch:
             make(tensorcas.Store(Path(scratch, "store")), Path(scratch, "store"))

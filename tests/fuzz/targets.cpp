@@ -2,9 +2,13 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
 
+#include "clients/cache/item.h"
+#include "clients/cache/redis_url.h"
+#include "clients/cache/tier.h"
 #include "clients/files/contents.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
@@ -67,7 +71,7 @@ void codec(ByteSpan input) {
   WireReader in(input, "the input");
   const auto choice = in.get<std::uint8_t>();
   const Elements elements{static_cast<std::uint8_t>(1 << choice % 4),
-                          static_cast<std::uint8_t>(choice / 4 % 2)};
+                          static_cast<Elements::Kind>(choice / 4 % 3)};
   const ByteSpan bytes = in.raw(std::min(kChunkSize, (input.size() - 1) / 2));
   const ByteSpan base = in.raw(bytes.size());
   static Encoder encoder;
@@ -120,6 +124,39 @@ void checkpoint(ByteSpan input) {
   const files::Contents contents =
       files::inspect(files::File::open("/proc/self/fd/" + std::to_string(memory)));
   if (!contents.structure.empty()) pickle::read(contents.structure);
+}
+
+/// PyTorch's framing, with the CRC that no fuzzer could guess.
+Bytes framed(ByteSpan input) {
+  const std::uint32_t crc = crc32_z(0, reinterpret_cast<const Bytef*>(input.data()), input.size());
+  return WireWriter().put(__builtin_bswap32(crc)).raw(input).take();
+}
+
+void bundle(ByteSpan input) {
+  const auto parsed = cache::Bundle::parse(framed(input));
+  const Bytes again = parsed.serialize();
+  insist(std::ranges::is_permutation(cache::Bundle::parse(again).artifacts(), parsed.artifacts()),
+         "a bundle comes back");
+  for (const auto& [type, key, content] : parsed.artifacts()) {
+    insist(type == "pgo" ||
+               (fs::path("/cache") / key).lexically_normal().native().starts_with("/cache/"),
+           "a key stays in its folder");
+  }
+}
+
+void standalone(ByteSpan input) {
+  const auto parsed = cache::Standalone::parse(framed(input));
+  insist(cache::Standalone::parse(parsed.serialize()).payload == parsed.payload,
+         "an artifact comes back");
+}
+
+/// What a cache's server is reached by or answers: an entry, a stock value, or its URL.
+bool remote(ByteSpan input) {
+  return succeeds([&] {
+           cache::to_item({"", "", framed(input)});
+         }) ||
+         succeeds([&] { cache::parse_stock_value("fx-graph", input); }) ||
+         succeeds([&] { cache::RedisAddress::parse(as_text(input)); });
 }
 
 /// A folder in memory, for indexes and exports.
@@ -195,11 +232,19 @@ void stranger(ByteSpan input) {
 
 const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all = {
-      {"codec", accepts<codec>},    {"legacy_torch", accepts<checkpoint>},
-      {"log", accepts<log_record>}, {"node", accepts<node>},
-      {"npy", accepts<checkpoint>}, {"pack", accepts<pack>},
-      {"pickle", accepts<pickled>}, {"safetensors", accepts<checkpoint>},
-      {"store", accepts<stranger>}, {"zip", accepts<checkpoint>},
+      {"bundle", accepts<bundle>},
+      {"codec", accepts<codec>},
+      {"remote", remote},
+      {"standalone", accepts<standalone>},
+      {"legacy_torch", accepts<checkpoint>},
+      {"log", accepts<log_record>},
+      {"node", accepts<node>},
+      {"npy", accepts<checkpoint>},
+      {"pack", accepts<pack>},
+      {"pickle", accepts<pickled>},
+      {"safetensors", accepts<checkpoint>},
+      {"store", accepts<stranger>},
+      {"zip", accepts<checkpoint>},
   };
   return all;
 }

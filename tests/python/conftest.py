@@ -6,6 +6,7 @@ import textwrap
 import pytest
 import tensorcas
 import torch
+from redis_server import RedisServer
 
 
 def pytest_runtest_setup(item):
@@ -17,6 +18,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in list(os.environ):
+        if name.startswith(("TORCHINDUCTOR_REDIS", "TENSORCAS_COMPILE_CACHE")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path) as server:
+        yield server
 
 
 @pytest.fixture

@@ -68,8 +68,9 @@ def seed_of(identifier):
     return int.from_bytes(identifier[:8], "little")
 
 
-def unzstd(frame):
-    return zstandard.ZstdDecompressor().decompress(frame)
+def unzstd(frame, base=None):
+    prefix = base and zstandard.ZstdCompressionDict(base, zstandard.DICT_TYPE_RAWCONTENT)
+    return zstandard.ZstdDecompressor(prefix).decompress(frame)
 
 
 def untier(fields, count):
@@ -162,11 +163,13 @@ class Reader:
     def object(self, address):
         """Prefers a whole copy, which a base must have."""
         copy = min(
-            self.objects[address], key=lambda copy: (copy[4] == 3, copy[5] not in self.objects)
+            self.objects[address], key=lambda copy: (copy[4] >= 3, copy[5] not in self.objects)
         )
         stored, checksum, size, form, codec, base = copy
         if codec < 2:
             data = unzstd(stored) if codec else stored
+        elif codec == 4:
+            data = unzstd(stored, self.object(base))
         else:
             data = join_planes(stored, size, self.object(base) if codec == 3 else None, self.coders)
         self.codecs.add(codec)

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import shutil
+import struct
+import zlib
 from pathlib import Path
 
 import format_reader
@@ -13,6 +15,14 @@ import tensorcas
 import torch
 
 STORE = Path(__file__).parents[1] / "data/store-v1"
+FIELDS = b"".join(
+    struct.pack(">Q", len(each)) + each for each in (b"AOTCompiledArtifact", bytes(32), b"x")
+)
+STANDALONE = struct.pack(">I", zlib.crc32(FIELDS)) + FIELDS
+
+
+def documents():
+    return {f"key {start}": repr(list(range(start, 900))).encode() for start in (0, 9)}
 
 
 def objects():
@@ -53,6 +63,11 @@ def assert_whole(store, target):
     assert {
         path: hashlib.sha256((target / path).read_bytes()).hexdigest() for path in expected["files"]
     } == expected["files"]
+    cache = tensorcas.cache.Cache(store)
+    assert cache.stats()["code"].counters.puts == 2
+    assert {key: cache.get("code", key, context="cpu: any\n") for key in documents()} == documents()
+    tensorcas.compile_cache.standalone.export(store, "graph", target / "graph")
+    assert (target / "graph").read_bytes() == STANDALONE
     check = store.check(deep=True)
     assert (check.ok, check.damage) == (True, [])
 
@@ -75,9 +90,13 @@ def test_it_holds_all_that_the_format_describes():
     for address, ((_, _, _, form, *_), *_) in reader.objects.items():
         data = reader.object(address)
         kinds.add(format_reader.Fields(data).text() if form else "chunk")
-    assert kinds == {"chunk", "storage", "tensor", "snapshot", "files", "folded", "part"}
+    assert kinds == {"chunk", "storage", "tensor", "snapshot", "files", "folded", "part"} | {
+        "cache-entry",
+        "cache-counters",
+        "standalone",
+    }
     assert (reader.codecs, reader.coders, reader.tags) == (
-        {0, 1, 2, 3},
+        {0, 1, 2, 3, 4},
         {0, 1, 2, 3},
         set(range(1, 9)),
     )

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "tensorcas/display.h"
+#include "tools/cli/cache.h"
 #include "tools/cli/commands.h"
 
 namespace tensorcas::cli {
@@ -36,6 +37,76 @@ void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
       ->needs(best);
   verb.add_flag("--highest", rules.keep_best.highest, "The highest value is best")->needs(best);
 }
+
+/// The verbs of `tensorcas cache STORE`, and what they parse into.
+class CacheVerbs {
+ public:
+  explicit CacheVerbs(CLI::App& app)
+      : group_(*app.add_subcommand("cache", "Look after the compile cache")) {
+    group_.add_option("store", folder_, "The store's folder")->required();
+    group_.add_flag("--json", json_, "Print JSON");
+    group_.require_subcommand(1)->footer("Example: tensorcas cache STORE stats");
+
+    add("stats", "Show entries, hits, misses and time saved",
+        [this] { cache_stats(store(), style()); });
+    add("ls", "List entries, least recently used first", [this] {
+      cache_list(store(), word_, style());
+    }).add_option("cache", word_, "Only those of this cache, such as fx-graph");
+    add("why", "Say why a key had missed before its entry was made", [this] {
+      cache_why(store(), word_, style());
+    }).add_option("key", word_, "The start of a key; by default that of the last graph");
+    add_transfers();
+
+    CLI::App& evict = add("evict", "Remove the least recently used entries",
+                          [this] { cache_evict(store(), max_bytes_, dry_run_, style()); });
+    evict.add_option("--max-size", max_bytes_, "What may stay, such as 2G; 0 for nothing")
+        ->transform(CLI::AsSizeValue(false))
+        ->required();
+    CLI::App& remove = add("rm", "Forget a standalone artifact",
+                           [this] { cache_remove(store(), word_, dry_run_, style()); });
+    remove.add_option("name", word_, "The artifact")->required();
+    for (CLI::App* verb : {&evict, &remove})
+      verb->add_flag("-n,--dry-run", dry_run_, "Only say what would happen");
+  }
+
+ private:
+  void add_transfers() {
+    CLI::App& in = add("import", "Store a bundle or a standalone artifact of PyTorch's", [this] {
+      std::error_code error;
+      cache_import(store(std::filesystem::exists(path_, error)), path_,
+                   word_.empty() ? last_part(path_) : word_, style());
+    });
+    in.add_option("path", path_, "The file, or an unpacked artifact's folder")->required();
+    in.add_option("--name", word_,
+                  "For a standalone artifact; by default the last part of the path");
+
+    CLI::App& out = add("export", "Write a bundle for PyTorch, or a standalone artifact",
+                        [this] { cache_export(store(), path_, export_, style()); });
+    out.add_option("path", path_, "The file or folder to write")->required();
+    CLI::Option* name = out.add_option("--name", export_.name, "The standalone artifact");
+    out.add_flag("--unpacked", export_.unpacked, "Add its files to a folder")->needs(name);
+    out.add_flag("--all", export_.everything, "Every entry, for another tensorcas cache")
+        ->excludes(name);
+    out.add_flag("--overwrite", export_.overwrite, "Replace a file");
+  }
+
+  CLI::App& add(const char* verb, const char* description, std::function<void()> action) {
+    CLI::App& command = *group_.add_subcommand(verb, description)->callback(std::move(action));
+    command.add_flag("--json", json_, "Print JSON");
+    return command;
+  }
+  Store store(bool create = false) const { return Store(folder_, {.create = create}); }
+  Style style() const { return json_ ? Style::kJson : Style::kText; }
+
+  CLI::App& group_;
+  std::string folder_;
+  std::string word_;
+  std::string path_;
+  CacheExport export_;
+  std::uint64_t max_bytes_ = 0;
+  bool json_ = false;
+  bool dry_run_ = false;
+};
 
 int run(int argc, char** argv) {
   CLI::App app("Keep checkpoints in a tensorcas store.", "tensorcas");
@@ -134,6 +205,8 @@ int run(int argc, char** argv) {
   for (CLI::App* verb : {rm_verb, prune_verb, gc_verb, repair_verb}) {
     verb->add_flag("-n,--dry-run", dry_run, "Only say what would happen");
   }
+
+  CacheVerbs cache_verbs(app);
 
   try {
     app.parse(argc, argv);

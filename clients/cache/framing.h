@@ -1,0 +1,52 @@
+// The framing of PyTorch's bundles: a CRC-32 of the rest, then fields. Numbers are big-endian,
+// bytes follow their length, and text is in base64.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensorcas/buffer.h"
+
+namespace tensorcas::cache {
+
+inline ByteSpan bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
+inline std::string text_of(ByteSpan bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+inline Bytes copy_of(ByteSpan bytes) { return {bytes.begin(), bytes.end()}; }
+
+std::string to_base64(ByteSpan bytes);
+/// Throws FormatError.
+Bytes from_base64(std::string_view text);
+
+class FrameWriter {
+ public:
+  FrameWriter& number(std::uint64_t value);
+  FrameWriter& bytes(ByteSpan value);
+  FrameWriter& text(std::string_view value) { return bytes(bytes_of(to_base64(bytes_of(value)))); }
+  Bytes finish();
+
+ private:
+  Bytes out_ = Bytes(sizeof(std::uint32_t));
+};
+
+/// Never reads or allocates past its input.
+class FrameReader {
+ public:
+  /// Throws CorruptError if the checksum fails. The rest throw FormatError.
+  explicit FrameReader(ByteSpan frame);
+
+  std::uint64_t number() { return big_endian(sizeof(std::uint64_t)); }
+  ByteSpan bytes() { return take(number()); }
+  std::string text() { return text_of(from_base64(text_of(bytes()))); }
+  bool at_end() const { return rest_.empty(); }
+  void expect_end() const;
+
+ private:
+  ByteSpan take(std::uint64_t size);
+  std::uint64_t big_endian(std::size_t width);
+
+  ByteSpan rest_;
+};
+
+}  // namespace tensorcas::cache

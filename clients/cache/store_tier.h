@@ -1,0 +1,40 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+
+#include "clients/cache/tier.h"
+
+namespace tensorcas::cache {
+
+class StoreTier final : public Tier {
+ public:
+  using Counts = std::map<std::string, Counters>;
+
+  StoreTier(Store store, std::uint64_t max_bytes)
+      : store_(std::move(store)), max_bytes_(max_bytes) {}
+
+  const Store& store() const { return store_; }
+  std::string location() const override { return store_.location(); }
+  void search(const Key& key, const Offer& offer, const Complain& complain) override;
+  void put(const Puts& puts) override { commit(puts, {}); }
+
+  /// Also marks the entries that search() found as just used, and adds to the stored counters.
+  /// Does nothing in a read-only store.
+  void commit(const Puts& puts, const Counts& counts);
+  EvictResult evict(std::uint64_t max_bytes, bool dry_run) const;
+
+ private:
+  /// Whether a stored entry makes the put needless.
+  bool is_settled(const Put& put, const std::optional<NameRecord>& stored);
+  /// Returns the puts that are still to do.
+  Puts commit_some(const Puts& puts, const Counts& counts);
+
+  Store store_;
+  std::uint64_t max_bytes_;
+  std::mutex mutex_;
+  std::vector<std::string> used_;
+  std::set<std::string> damaged_;
+};
+
+}  // namespace tensorcas::cache

@@ -1,0 +1,247 @@
+"""A cache of any artifacts in a store. `tensorcas.compile_cache` is built on it."""
+
+import json
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol, TypeAlias
+
+from . import _core
+from ._arguments import positive, text
+from ._store import Store
+from .errors import CacheWarning, InvalidArgumentError
+
+
+class Serializer(Protocol):
+    def encode(self, value: Any, /) -> bytes: ...
+    def decode(self, data: bytes, /) -> Any: ...
+
+
+class Backend(Protocol):
+    """A remote place for bytes. The cache adds variants and checksums, and survives its errors."""
+
+    def get(self, key: str, /) -> bytes | None: ...
+    def put(self, key: str, value: bytes, /) -> object: ...
+
+
+class _PassThrough:
+    def encode(self, value: bytes) -> bytes:
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"the value must be bytes, not {type(value).__name__}; or give a serializer"
+            )
+        return bytes(value)
+
+    def decode(self, data: bytes) -> bytes:
+        return data
+
+
+class _Json:
+    def encode(self, value: object) -> bytes:
+        return json.dumps(value).encode()
+
+    def decode(self, data: bytes) -> Any:
+        return json.loads(data)
+
+
+PASS_THROUGH: Serializer = _PassThrough()
+JSON: Serializer = _Json()
+
+Remote: TypeAlias = Store | Backend | str | os.PathLike[str] | None
+Stock: TypeAlias = Literal["none", "read", "write", "both"]
+
+
+@dataclass(frozen=True)
+class Counters:
+    hits: int
+    remote_hits: int
+    """Among the hits."""
+    misses: int
+    puts: int
+    errors: int
+    hit_bytes: int
+    put_bytes: int
+    seconds_saved: float
+
+
+@dataclass(frozen=True)
+class Stats:
+    entries: int
+    bytes: int
+    """Before compression."""
+    counters: Counters
+    """Of every process that has used the store."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    cache: str
+    key: str
+    bytes: int
+    seconds: float
+    used_at: datetime
+
+
+@dataclass(frozen=True)
+class EvictResult:
+    entries: int
+    bytes: int
+    freed_bytes: int
+    """On disk. A store that holds more than the cache is left to its owner's next gc."""
+
+
+class Cache:
+    """Values under keys, in named caches. Threads and processes may share one store.
+
+    In `get`, `put` and `flush`, a full disk, a failing server or a damaged entry costs a miss, a
+    counted error and one CacheWarning.
+
+    Args:
+        store: It may hold snapshots too. The cache never touches those.
+        max_bytes: Past this size before compression, the least recently used entries go. By
+            default 16 GiB.
+        remote: A Redis URL, another store or its path, or a Backend. It is asked after the store,
+            which keeps its hits, and it gets every put.
+        stock: Whether to also read or write stock PyTorch's keys on Redis or a Backend.
+    """
+
+    def __init__(
+        self,
+        store: Store | str | os.PathLike[str],
+        *,
+        max_bytes: int | None = None,
+        remote: Remote = None,
+        stock: Stock = "none",
+    ) -> None:
+        if stock not in ("none", "read", "write", "both"):
+            raise InvalidArgumentError(f"stock is {stock!r}; use 'none', 'read', 'write' or 'both'")
+        self.store = store if isinstance(store, Store) else Store(store)
+        if isinstance(remote, os.PathLike) or (isinstance(remote, str) and "://" not in remote):
+            remote = Store(remote)
+        if not isinstance(remote, Store | str | None) and not (
+            hasattr(remote, "get") and hasattr(remote, "put")
+        ):
+            raise TypeError(
+                f"remote must be a URL, a store, or have get() and put(), unlike {remote!r}"
+            )
+        self.remote = remote
+        self._settings = (
+            positive("max_bytes", max_bytes),
+            remote._core if isinstance(remote, Store) else remote,
+            stock in ("read", "both"),
+            stock in ("write", "both"),
+        )
+        self._cores = {os.getpid(): self._open()}
+
+    def _open(self) -> _core.Cache:
+        return _core.Cache(self.store._core, *self._settings, warn)
+
+    @property
+    def _core(self) -> _core.Cache:
+        """A forked child gets its own connection, locks and counters."""
+        pid = os.getpid()
+        return self._cores.get(pid) or self._cores.setdefault(pid, self._open())
+
+    def get(
+        self,
+        cache: str,
+        key: str,
+        *,
+        context: str = "",
+        serializer: Serializer = PASS_THROUGH,
+        accept: Callable[[Any, str], bool] | None = None,
+        fallback_context: str | None = None,
+    ) -> Any:
+        """Return the value, with every byte checked, or None.
+
+        Args:
+            context: Lines of "what: value" that it depends on. Under another it is a miss.
+            accept: Gets each value and its variant, last used first, until it returns True.
+            fallback_context: Looked under if `context` has nothing.
+        """
+        found = []
+
+        def consider(data: bytes, variant: bytes) -> bool:
+            try:
+                value = serializer.decode(data)
+            except Exception as error:
+                self._core.count_error(cache, f"an entry does not decode: {error!r}")
+                return False
+            if accept is None or accept(value, variant.decode(errors="replace")):
+                found.append(value)
+            return bool(found)
+
+        whole_key = text("cache", cache), text("key", key), text("context", context)
+        return found[0] if self._core.find(whole_key, consider, fallback_context) else None
+
+    def put(
+        self,
+        cache: str,
+        key: str,
+        value: object,
+        *,
+        context: str = "",
+        serializer: Serializer = PASS_THROUGH,
+        variant: str = "",
+        seconds: float = 0,
+        details: str = "",
+        replace: bool = True,
+        defer: bool = False,
+    ) -> None:
+        """Store a value under a key of at most 1,024 bytes.
+
+        Args:
+            variant: The values of one key live side by side if this differs.
+            seconds: What making it took, and so what a hit saves.
+            details: Lines that say what the key was made from, for `why`.
+            replace: Otherwise a sound entry stays, so that racing writers leave one copy.
+            defer: Hold it in memory until `flush`, so that many entries share one file.
+        """
+        whole_key = text("cache", cache), text("key", key), text("context", context)
+        entry = (
+            serializer.encode(value),
+            text("variant", variant),
+            float(seconds),
+            text("details", details),
+        )
+        self._core.put(whole_key, *entry, bool(replace), bool(defer))
+
+    def flush(self) -> None:
+        """Commit deferred entries, the counters, and which entries were used."""
+        self._core.flush()
+
+    def counters(self) -> dict[str, Counters]:
+        """Return those of this object alone, by cache."""
+        return {name: Counters(*counts) for name, counts in self._core.counters().items()}
+
+    def stats(self) -> dict[str, Stats]:
+        return {
+            name: Stats(entries, size, Counters(*counts))
+            for name, (entries, size, counts) in self._core.stats().items()
+        }
+
+    def entries(self, cache: str = "") -> list[Entry]:
+        """Return those of one cache or of all, least recently used first."""
+        return [
+            Entry(name, key, size, seconds, datetime.fromtimestamp(used_at_ns / 1e9, UTC))
+            for name, key, size, seconds, used_at_ns in self._core.entries(text("cache", cache))
+        ]
+
+    def evict(self, max_bytes: int, *, dry_run: bool = False) -> EvictResult:
+        """Remove the least recently used entries until the rest have at most this size."""
+        limit = 0 if max_bytes == 0 else positive("max_bytes", max_bytes)
+        return EvictResult(*self._core.evict(limit, bool(dry_run)))
+
+    def why(self, cache: str, key: str, *, context: str = "", details: str = "") -> str:
+        """Say how a key that misses differs from the nearest entry."""
+        return self._core.explain((cache, key, context), details, 2**63 - 1)
+
+
+def warn(message: str) -> None:
+    try:
+        warnings.warn(message, CacheWarning, stacklevel=2)
+    except CacheWarning:  # Not even -W error may fail a compile.
+        logging.getLogger("tensorcas").warning(message)

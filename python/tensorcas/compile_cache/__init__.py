@@ -1,0 +1,83 @@
+"""A cache for torch.compile that holds the binaries too, so that a fresh machine starts warm.
+
+Entries are code: whoever can write to a cache can run code on its readers.
+"""
+
+import os
+import sys
+from types import EllipsisType
+
+from .. import _core
+from .._store import Store
+from ..cache import Cache, Counters, Remote, Stock
+from . import _environment, _hooks, _session, standalone
+from ._bundle import Artifact, Bundle, LoadResult, record
+
+__all__ = [
+    "Artifact",
+    "Bundle",
+    "LoadResult",
+    "counters",
+    "disable",
+    "enable",
+    "flush",
+    "record",
+    "standalone",
+    "why",
+]
+
+
+def enable(
+    store: Store | str | os.PathLike[str],
+    *,
+    max_bytes: int | None = None,
+    remote: Remote | EllipsisType = ...,
+    stock: Stock = "none",
+) -> Cache:
+    """Serve torch.compile from the store, in this process and in those that it starts.
+
+    The arguments are those of `tensorcas.cache.Cache`. `remote` defaults to the server that
+    TORCHINDUCTOR_REDIS_URL, _HOST and _PORT name, if any is set.
+    """
+    if remote is ...:
+        remote = _core.redis_url_from_environment()
+    cache = Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
+    _session.switch_to(_session.Session(cache))
+    _environment.publish(cache, max_bytes, stock)
+    _hooks.install()
+    _restart_workers()
+    return cache
+
+
+def disable() -> None:
+    """Flush, and go back to PyTorch's own caches."""
+    _session.switch_to(None)
+    _environment.withdraw()
+    _restart_workers()
+
+
+def flush() -> None:
+    """Commit what is still in memory. That also happens after each graph, within half a minute,
+    and at exit."""
+    if session := _session.current():
+        session.cache.flush()
+
+
+def counters() -> dict[str, Counters]:
+    """Return this process's hits, misses and the rest, by cache."""
+    session = _session.current()
+    return session.cache.counters() if session else {}
+
+
+def why() -> str:
+    """Say why each graph missed in this process: how it differs from the nearest entry."""
+    session = _session.current()
+    return "".join(session.cache._core.explain(*miss) for miss in session.misses) if session else ""
+
+
+def _restart_workers() -> None:
+    """They have read the environment already, and start again on demand."""
+    if stop := getattr(
+        sys.modules.get("torch._inductor.async_compile"), "shutdown_compile_workers", None
+    ):
+        stop()

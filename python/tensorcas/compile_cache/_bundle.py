@@ -1,0 +1,100 @@
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+
+from .. import _core
+from .._arguments import text
+from ..cache import Cache
+
+
+@dataclass(frozen=True)
+class Artifact:
+    type: str
+    key: str
+    content: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    """Keys by type."""
+
+    loaded: dict[str, list[str]]
+    skipped: dict[str, list[str]]
+    """Of the types that this PyTorch does not know."""
+
+
+class Bundle:
+    """Compile artifacts in the form of torch.compiler.save_cache_artifacts().
+
+    It merges the blobs that it is given, takes all of one that was saved twice, keeps artifacts of
+    unknown types, and refuses keys that lead out of the cache folder. Reading runs no code.
+    """
+
+    def __init__(self, *blobs: "bytes | Bundle") -> None:
+        self._core = _core.Bundle()
+        for blob in blobs:
+            self.merge(blob)
+
+    @classmethod
+    def from_cache(cls, cache: Cache, *, everything: bool = False) -> Self:
+        """Take the entries that stock PyTorch can load and that are right for this CPU.
+
+        With `everything`, take all entries with their contexts, for another cache's `into`.
+        """
+        bundle = cls()
+        bundle._core = cache._core.export_bundle(bool(everything))
+        return bundle
+
+    def into(self, cache: Cache) -> None:
+        """Store the artifacts. Those of stock PyTorch are taken to be made for this kind of CPU."""
+        cache._core.import_bundle(self._core)
+
+    def add(self, type: str, key: str, content: bytes) -> None:
+        self._core.add((text("type", type), text("key", key), bytes(memoryview(content))))
+
+    def merge(self, other: "bytes | Bundle") -> None:
+        self._core.merge(
+            other._core
+            if isinstance(other, Bundle)
+            else _core.Bundle.parse(bytes(memoryview(other)))
+        )
+
+    def __bytes__(self) -> bytes:
+        return self._core.serialize()
+
+    def __iter__(self) -> Iterator[Artifact]:
+        return (Artifact(*each) for each in self._core.artifacts())
+
+    def info(self) -> dict[str, list[str]]:
+        """Return the keys by type."""
+        keys: dict[str, list[str]] = {}
+        for artifact in self:
+            keys.setdefault(artifact.type, []).append(artifact.key)
+        return keys
+
+    def load(self) -> LoadResult:
+        """Hot-load it into PyTorch, which will run the code in it."""
+        from torch.compiler._cache import CacheArtifactFactory
+
+        torch.compiler.load_cache_artifacts(bytes(Bundle()))  # That registers the types.
+        known, unknown = Bundle(), Bundle()
+        for each in self:
+            is_known = each.type in CacheArtifactFactory._artifact_types
+            (known if is_known else unknown).add(each.type, each.key, each.content)
+        torch.compiler.load_cache_artifacts(bytes(known))
+        return LoadResult(known.info(), unknown.info())
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Bundle]:
+    """Fill a bundle, as the block ends, with what was compiled or found in a cache within it."""
+    from torch.compiler._cache import CacheArtifactManager
+
+    bundle = Bundle()
+    with CacheArtifactManager.with_fresh_cache():
+        yield bundle
+        if saved := torch.compiler.save_cache_artifacts():
+            bundle.merge(saved[0])

@@ -1,0 +1,50 @@
+"""The cache's settings as environment variables, which is how they reach compile workers."""
+
+import os
+import re
+from typing import cast
+
+from _tensorcas_autoload import VARIABLE
+
+from .. import _core
+from .._store import Store
+from ..cache import Cache, Stock
+from ..errors import InvalidArgumentError
+
+_SIZE, _REMOTE, _STOCK, _READONLY = (
+    f"{VARIABLE}_{part}" for part in ("SIZE", "REMOTE", "STOCK", "READONLY")
+)
+
+
+def open_cache() -> Cache | None:
+    if not (path := os.environ.get(VARIABLE)):
+        return None
+    remote = os.environ.get(_REMOTE) or _core.redis_url_from_environment()
+    return Cache(
+        Store(path, readonly=os.environ.get(_READONLY) == "1"),
+        max_bytes=_size(os.environ.get(_SIZE)),
+        remote=None if remote == "none" else remote,
+        stock=cast(Stock, os.environ.get(_STOCK) or "none"),
+    )
+
+
+def publish(cache: Cache, max_bytes: int | None, stock: Stock) -> None:
+    remote = cache.remote.path if isinstance(cache.remote, Store) else cache.remote
+    os.environ[VARIABLE] = cache.store.path
+    os.environ[_SIZE] = str(int(max_bytes or 0) or "")
+    os.environ[_REMOTE] = remote if isinstance(remote, str) else "none"
+    os.environ[_STOCK] = stock
+    os.environ[_READONLY] = "1" if cache.store._options["readonly"] else "0"
+
+
+def withdraw() -> None:
+    for name in (VARIABLE, _SIZE, _REMOTE, _STOCK, _READONLY):
+        os.environ.pop(name, None)
+
+
+def _size(text: str | None) -> int | None:
+    if not text:
+        return None
+    if not (match := re.fullmatch(r"(\d+) *([KMGT]?)I?B?", text.strip().upper())):
+        raise InvalidArgumentError(f"{_SIZE} is {text!r}; use a size such as 500M or 20G")
+    return int(match[1]) << 10 * " KMGT".index(match[2] or " ")

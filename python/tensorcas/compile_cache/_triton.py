@@ -1,0 +1,63 @@
+"""Triton's kernels and launchers. Its own keys hold its version, ptxas and the GPU architecture."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from .. import _core
+from . import _context
+from ._hooks import hook
+from ._session import Session
+
+_CACHE = "triton"
+_FILES_ON_THEIR_OWN = (".so", ".autotune.json")
+
+
+def patch_triton(module: ModuleType) -> None:
+    manager = module.FileCacheManager
+    write, write_group = manager.put, manager.put_group
+
+    def store(session: Session, self: Any, name: str, files: Mapping[str, str]) -> None:
+        with session.guard(_CACHE):
+            bundle = _core.Bundle()
+            for file, path in files.items():
+                bundle.add(("file", file, Path(path).read_bytes()))
+            session.put(_CACHE, f"{self.key}/{name}", _context.runtime, bundle.serialize())
+
+    def restore(session: Session, self: Any, name: str) -> dict[str, str] | None:
+        with session.guard(_CACHE):
+            if (blob := session.get(_CACHE, f"{self.key}/{name}", _context.runtime)) is not None:
+                return {
+                    file: write(self, content, file)
+                    for _, file, content in _core.Bundle.parse(blob).artifacts()
+                }
+        return None
+
+    @hook(manager, "put_group", "self", "filename", "group")
+    def _(session: Session, original: Any, self: Any, name: str, files: Mapping[str, str]) -> Any:
+        store(session, self, name, files)
+        return original(self, name, files)
+
+    @hook(manager, "get_group", "self", "filename")
+    def _(session: Session, original: Any, self: Any, name: str) -> Any:
+        if files := restore(session, self, name):
+            write_group(self, name, files)
+        elif files := original(self, name):
+            store(session, self, name, files)
+        return files
+
+    @hook(manager, "put", "self", "data", "filename")
+    def _(session: Session, original: Any, self: Any, data: object, name: str, *rest: Any) -> Any:
+        path = original(self, data, name, *rest)
+        if name.endswith(_FILES_ON_THEIR_OWN):
+            store(session, self, name, {name: path})
+        return path
+
+    @hook(manager, "get_file", "self", "filename")
+    def _(session: Session, original: Any, self: Any, name: str) -> Any:
+        is_missing = name.endswith(_FILES_ON_THEIR_OWN) and not restore(session, self, name)
+        path = original(self, name)
+        if is_missing and path is not None:
+            store(session, self, name, {name: path})
+        return path

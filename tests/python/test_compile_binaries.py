@@ -1,0 +1,111 @@
+"""New processes with empty folders and a real compiler. TENSORCAS_COMPILE_CACHE is the switch."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+JOB = Path(__file__).with_name("compile_job.py")
+QUICKLY = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
+
+
+def job(root, machine, *tasks, **settings):
+    (root / machine).mkdir(exist_ok=True)
+    folders = dict.fromkeys(
+        ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR"], str(root / machine)
+    )
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("TORCHINDUCTOR_", "TENSORCAS_"))
+    }
+    environment = (
+        inherited
+        | folders
+        | {"TENSORCAS_COMPILE_CACHE": "store", "CXX": "g++", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
+        | settings
+    )
+    result = subprocess.run(
+        [sys.executable, JOB, *tasks],
+        env=environment,
+        cwd=root,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0 and "CacheWarning" not in result.stderr, result.stderr
+    output = json.loads(result.stdout)
+    return output | {"compiler_runs": sum("g++" in program for program in output["programs"])}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("compile")
+
+
+@pytest.fixture(scope="module")
+def cold(root):
+    return job(root, "cold", "train", "infer", "save_standalone", "triton_kernel")
+
+
+def test_a_fresh_machine_runs_no_compiler(root, cold):
+    assert cold["train"]["right"] and cold["compiler_runs"] > 4
+    assert len(list((root / "store/packs").iterdir())) < 12
+
+    warm = job(root, "fresh", "load_standalone", "train", "triton_kernel", "counters")
+    assert (warm["compiler_runs"], warm["train"], warm["load_standalone"]) == (
+        0,
+        cold["train"],
+        True,
+    )
+    assert (cold["triton_kernel"][1], warm["triton_kernel"]) == (
+        False,
+        [cold["triton_kernel"][0], True],
+    )
+    assert not any(each["misses"] or each["errors"] for each in warm["counters"].values())
+    assert warm["counters"]["cpp-kernel"]["seconds_saved"] > 0
+
+
+def test_an_entry_is_a_miss_under_another_capability_even_in_the_same_folder(root, cold):
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        pytest.skip("this CPU has no second capability")
+    capability = "avx2" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "default"
+    other = job(
+        root,
+        "cold",
+        "infer",
+        "load_standalone",
+        "counters",
+        "why",
+        ATEN_CPU_CAPABILITY=capability,
+        **QUICKLY,
+    )
+    assert other["infer"] and other["counters"]["fx-graph"]["hits"] == 0
+    assert "-bit vectors" in other["load_standalone"]
+    assert "it was there for another context" in other["why"]
+    assert f"wanted  ATEN_CPU_CAPABILITY: {capability}" in other["why"]
+
+
+def test_a_kernel_that_is_cut_off_in_the_folder_is_replaced(root, cold):
+    for binary in (root / "cold").rglob("*.main.so"):
+        os.truncate(binary, 5000)
+    again = job(root, "cold", "train")
+    assert (again["train"], again["compiler_runs"]) == (cold["train"], 0)
+
+
+def test_importing_torch_stays_cheap_and_safe():
+    code = "import sys, torch; assert 'tensorcas' not in sys.modules\n"
+    code += "torch.compile(lambda x: x @ x)(torch.ones(2, 2))"
+    settings = {"TENSORCAS_COMPILE_CACHE": __file__, **QUICKLY}
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert result.stderr.count("the compile cache is off") == 1
