@@ -11,7 +11,18 @@ import torch
 from harness import row
 
 # Modules, imported only when they run: a GPU node may lack what the others need.
-SUITES = ["hashing", "saving", "loading", "memory", "stall", "series", "importing", "scale", "gpu"]
+SUITES = [
+    "hashing",
+    "saving",
+    "loading",
+    "memory",
+    "stall",
+    "series",
+    "importing",
+    "scale",
+    "compiling",
+    "gpu",
+]
 
 
 def main() -> None:

@@ -108,4 +108,4 @@ def test_importing_torch_stays_cheap_and_safe():
         text=True,
         check=True,
     )
-    assert result.stderr.count("the compile cache is off") == 1
+    assert result.stderr.count("CacheWarning: the compile cache is off") == 1

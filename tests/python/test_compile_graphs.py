@@ -1,5 +1,6 @@
 """The compile cache in this process, on graphs of matrix products, which need no compiler."""
 
+import re
 import types
 import warnings
 
@@ -87,7 +88,7 @@ def test_a_warm_folder_does_not_keep_the_store_cold_and_a_miss_is_explained(
     assert hits()
     assert not hits(x=X.double())
     for why in (compile_cache.why(), run("cache", folder, "why")):
-        assert "  wanted  example_inputs[0]: TensorMetadata(dtype=torch.float64" in why
+        assert re.search(r"had +example_inputs.*float32.*\n +wanted +example_inputs.*float64", why)
 
 
 def test_damage_and_a_read_only_store_never_fail_a_compile(store, folder, new_machine):
