@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -93,7 +94,8 @@ class Ledger {
   Names names_;
   std::map<PackId, Pack> packs_;
   std::deque<Object> objects_;
-  std::unordered_map<Address, const Object*> newest_;
+  std::pmr::monotonic_buffer_resource arena_;  // Millions of entries, which all go at once.
+  std::pmr::unordered_map<Address, const Object*> newest_{&arena_};
 };
 
 /// The change for each of the packs that the log has not heard of. It hears of an uncommitted one

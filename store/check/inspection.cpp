@@ -14,6 +14,7 @@ namespace tensorcas {
 
 Inspection::Inspection(Backend& backend, const Ledger& ledger, Crew& crew, bool deep)
     : ledger_(ledger), reader_(backend) {
+  verdicts_.reserve(ledger.objects().size());
   read_objects(crew, deep);
   for (const NameRecord& record : names_in_order(ledger)) {
     if (is_hurt(record.address)) hurt_.push_back(describe_hurt(record));

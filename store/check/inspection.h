@@ -34,7 +34,8 @@ class Inspection {
   const Ledger& ledger_;
   std::uint64_t position_ = ledger_.position();
   PackReader reader_;
-  std::unordered_map<Address, bool> verdicts_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<Address, bool> verdicts_{&arena_};
   std::map<const Ledger::Pack*, std::string> damaged_packs_;
   std::set<Address> lost_;
   std::vector<Hurt> hurt_;
