@@ -76,16 +76,22 @@ NameRecord Draft::commit(NameRecord record) {
 std::uint64_t Draft::commit(const Decide& decide) {
   const std::uint64_t stored_bytes = objects_.flush();
   progress_.report();
+  bool makes_room = false;
   const auto attempt = [&] {
     objects_.commit("the transaction", [&](const FindName& find) {
       NameChanges changes = decide(find);
       check_changes(changes, find);
       for (NameRecord& record : changes.set) record.saved_at_ns = unix_ns();
+      makes_room = changes.set.empty() && !changes.removed.empty();
       return changes;
     });
   };
-  // One that has written nothing may be making room.
-  stored_bytes == 0 ? with_reserve(*repository_->backend, attempt) : attempt();
+  try {
+    attempt();
+  } catch (const IoError& error) {
+    if (!makes_room || !is_out_of_space(error)) throw;
+    with_reserve(*repository_->backend, attempt);
+  }
   return stored_bytes;
 }
 

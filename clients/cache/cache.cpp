@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 #include <ranges>
+#include <set>
 
 #include "clients/cache/entry_node.h"
 #include "clients/cache/explain.h"

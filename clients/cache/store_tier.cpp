@@ -52,7 +52,7 @@ void StoreTier::search(const Key& key, const Offer& offer, const Complain& compl
     } catch (const CorruptError& error) {
       complain(error.what());
       const std::lock_guard lock(mutex_);
-      damaged_.insert(record.name.text);
+      damaged_[record.name.text] = record.saved_at_ns;
     }
     if (!item || !offer(std::move(item->entry))) continue;
     const std::lock_guard lock(mutex_);
@@ -84,6 +84,7 @@ bool StoreTier::is_settled(const Put& put, const std::optional<NameRecord>& stor
 Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
   std::unique_lock lock(mutex_);
   const std::vector<std::string> used = used_;
+  const auto damaged = damaged_;
   lock.unlock();
   if (puts.empty() && counts.empty() && used.empty()) return {};
 
@@ -112,7 +113,12 @@ Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
   try {
     transaction.commit([&](const FindName& find) {
       NameChanges changes;
+      for (const auto& [name, saved_at_ns] : damaged) {
+        const auto record = find({kEntries, name});
+        if (record && record->saved_at_ns == saved_at_ns) changes.removed.push_back(record->name);
+      }
       for (const std::string& name : used) {
+        if (damaged.contains(name)) continue;
         if (auto record = find({kEntries, name})) changes.set.push_back(std::move(*record));
       }
       for (const auto& [put, record] : written) {
@@ -131,7 +137,7 @@ Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
   }
   lock.lock();
   for (const std::string& name : used) std::erase(used_, name);
-  for (const auto& [put, record] : written) damaged_.erase(record.name.text);
+  for (const auto& [name, saved_at_ns] : damaged) damaged_.erase(name);
   return later;
 }
 

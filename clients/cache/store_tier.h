@@ -1,7 +1,6 @@
 #pragma once
 
 #include <mutex>
-#include <set>
 
 #include "clients/cache/tier.h"
 
@@ -19,8 +18,8 @@ class StoreTier final : public Tier {
   void search(const Key& key, const Offer& offer, const Complain& complain) override;
   void put(const Puts& puts) override { commit(puts, {}); }
 
-  /// Also marks the entries that search() found as just used, and adds to the stored counters.
-  /// Does nothing in a read-only store.
+  /// Also marks the entries that search() found as just used, removes those that it found damaged,
+  /// which would stop gc, and adds to the stored counters. Does nothing in a read-only store.
   void commit(const Puts& puts, const Counts& counts);
   EvictResult evict(std::uint64_t max_bytes, bool dry_run) const;
 
@@ -34,7 +33,8 @@ class StoreTier final : public Tier {
   std::uint64_t max_bytes_;
   std::mutex mutex_;
   std::vector<std::string> used_;
-  std::set<std::string> damaged_;
+  /// With the time of each, which tells it from a successor.
+  std::map<std::string, std::int64_t> damaged_;
 };
 
 }  // namespace tensorcas::cache

@@ -20,6 +20,7 @@ PATCHES = {
     "torch._inductor.cpu_vec_isa": ["_kernels.patch_cpu_vec_isa"],
     "torch._inductor.remote_cache": ["_remote.patch_remote_cache"],
     "torch._inductor.runtime.autotune_cache": ["_tuning.patch_autotune_cache"],
+    "torch._inductor.runtime.triton_heuristics": ["_triton.patch_heuristics"],
     "triton.runtime.cache": ["_triton.patch_triton"],
 }
 

@@ -157,6 +157,18 @@ TEST_F(Caches, DamageIsAMissAnErrorAndOneWarningUntilThePutThatHealsIt) {
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("damaged")));
   cache.put(key(1), {document(1)}, {.replace = false});
   EXPECT_EQ(value_of(cache, key(1)), document(1));
+  EXPECT_THAT(keys_in(cache), ElementsAre("key 1"));
+  EXPECT_GT(store_.gc().freed_bytes, 10'000);
+}
+
+TEST_F(Caches, OnAFullDiskOnlyEvictionSpendsTheReserve) {
+  backend_->set_capacity(kMiB);
+  store_.gc();
+  open().put(key(0), {document(0)});
+  backend_->set_capacity(backend_->used_bytes());
+  EXPECT_TRUE(open().get(key(0)));
+  EXPECT_GT(backend_->used_bytes("reserve"), 0);
+  EXPECT_GT(open().evict(0).freed_bytes, 10'000);
 }
 
 TEST_F(Caches, NoFaultOfTheStoreIsThrownOrGivesAWrongValue) {

@@ -30,6 +30,12 @@ def infer():
     return torch.compile(lambda x: x * 2 + 1, options=quickly)(x).equal(x * 2 + 1)
 
 
+def on_a_gpu():
+    x = torch.randn(64, 64, device="cuda", requires_grad=True)
+    torch.compile(lambda x: x.sin().sum())(x).backward()
+    return torch.allclose(x.grad, x.cos(), atol=1e-5)
+
+
 def store():
     import tensorcas
 

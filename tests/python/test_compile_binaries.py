@@ -109,3 +109,11 @@ def test_importing_torch_stays_cheap_and_safe():
         check=True,
     )
     assert result.stderr.count("CacheWarning: the compile cache is off") == 1
+
+
+@pytest.mark.gpu
+def test_a_graph_for_the_gpu_reaches_a_fresh_machine(tmp_path):
+    first, second = (job(tmp_path, machine, "on_a_gpu", "counters", **QUICKLY) for machine in "ab")
+    assert first["on_a_gpu"] and second["on_a_gpu"]
+    assert second["counters"]["aot-autograd"]["hits"] == 1
+    assert not any(each["errors"] for each in second["counters"].values())

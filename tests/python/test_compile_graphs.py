@@ -8,8 +8,9 @@ import pytest
 import tensorcas
 import torch
 from tensorcas import compile_cache
-from tensorcas.compile_cache import Bundle, standalone
+from tensorcas.compile_cache import Bundle, _graphs, _hooks, standalone
 from test_cli import run
+from test_examples import run_manual
 
 LIBRARY = torch.library.Library("tensorcas_test", "DEF")
 LIBRARY.define("by_size(Tensor x) -> Tensor")
@@ -45,6 +46,7 @@ def new_machine(tmp_path, monkeypatch):
         torch._dynamo.utils.counters.clear()
         clear_caches()
         CacheArtifactManager.clear()
+        _graphs._hot_loaded.clear()
         AOTAutogradCache.get_remote_cache.cache_clear()
         for variable in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
             monkeypatch.setenv(variable, str(tmp_path / f"machine{next(machines)}"))
@@ -133,6 +135,14 @@ def test_the_host_and_port_are_honoured(store, redis_server, monkeypatch):
     assert redis_server.client.info("keyspace")["db0"]["keys"] == 1
 
 
+def test_a_remote_that_cannot_be_set_up_leaves_the_store_working(store, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_REDIS_URL", "rediss://127.0.0.1:1")
+    with pytest.warns(tensorcas.CacheWarning, match="TLS"):
+        cache = compile_cache.enable(store)
+    hits()
+    assert len(cache.entries("fx-graph")) == 1
+
+
 def test_dynamos_profile_reaches_a_new_machine(store, new_machine):
     compile_cache.enable(store)
     with torch.compiler.config.patch(job_id="job"):
@@ -171,9 +181,12 @@ def test_autotuning_reaches_a_new_machine(store, new_machine):
     ]
 
 
-def test_a_missing_hook_warns_once_and_the_rest_goes_on(monkeypatch):
-    from tensorcas.compile_cache import _hooks
+def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_manual("docs/compile-cache.md")
 
+
+def test_a_missing_hook_warns_once_and_the_rest_goes_on(monkeypatch):
     monkeypatch.setattr(_hooks, "_patched", set())
     monkeypatch.setattr(_hooks, "_has_warned", False)
     with pytest.warns(tensorcas.CacheWarning, match="does less.*should_use_remote") as caught:

@@ -15,11 +15,15 @@ def test_the_demo_runs_on_a_real_model():
     assert "bit for bit" in result.stdout
 
 
+def run_manual(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/python.md", "docs/training.md", "docs/damage.md"]
 )
 def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks), {})
+    run_manual(page)

@@ -65,7 +65,7 @@ def save_as_if_from(store, device, value):
     """Records another device for tensors that are on the CPU, as a save on that device would."""
     encoded = _encode.encode(value)
     tensors = [(*tensor[:3], device) for tensor in encoded.tensors]
-    store._core.save("a", tensors, encoded.structure, "{}", None)
+    store._core.save("a", tensors, encoded.structure, "{}", None, False)
 
 
 @pytest.mark.parametrize("saved_on", ["cuda:63", "xpu:63", "later:0"])
@@ -106,7 +106,7 @@ def test_bad_map_locations_are_refused(store, state):
 def test_tensors_saved_without_a_pickle_nest_by_key(store):
     value = {"model": {"w": torch.ones(2)}, "steps": {0: torch.tensor(3)}}
     encoded = _encode.encode(value)
-    store._core.save("a", encoded.tensors, b"", "{}", None)
+    store._core.save("a", encoded.tensors, b"", "{}", None, False)
     assert same(value, store.load("a")) is None
-    store._core.save("a", [encoded.tensors[1]] * 2, b"", "{}", None)
+    store._core.save("a", [encoded.tensors[1]] * 2, b"", "{}", None, False)
     assert store.load("a") == [3, 3]

@@ -41,7 +41,8 @@ def enable(
     """
     if remote is ...:
         remote = _core.redis_url_from_environment()
-    cache = Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
+    opened = store if isinstance(store, Store) else Store(store)
+    cache = _environment.open_cache(opened, max_bytes, remote, stock)
     _session.switch_to(_session.Session(cache))
     _environment.publish(cache, max_bytes, stock)
     _hooks.install()
@@ -57,7 +58,7 @@ def disable() -> None:
 
 
 def flush() -> None:
-    """Commit what is still in memory. That also happens after each graph, within half a minute,
+    """Commit what is still in memory. That also happens after each compile, within half a minute,
     and at exit."""
     if session := _session.current():
         session.cache.flush()

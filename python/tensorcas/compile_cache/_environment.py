@@ -8,23 +8,37 @@ from _tensorcas_autoload import VARIABLE
 
 from .. import _core
 from .._store import Store
-from ..cache import Cache, Stock
-from ..errors import InvalidArgumentError
+from ..cache import Cache, Remote, Stock, warn
+from ..errors import Error, InvalidArgumentError
 
 _SIZE, _REMOTE, _STOCK, _READONLY = (
     f"{VARIABLE}_{part}" for part in ("SIZE", "REMOTE", "STOCK", "READONLY")
 )
 
 
-def open_cache() -> Cache | None:
+def open_cache(store: Store, max_bytes: int | None, remote: Remote, stock: Stock) -> Cache:
+    """Without the remote tier, if that cannot be set up."""
+    local = Cache(store, max_bytes=max_bytes, stock=stock)
+    try:
+        return (
+            local
+            if remote is None
+            else Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
+        )
+    except Error as error:
+        warn(f"the compile cache does without its remote tier: {error}")
+        return local
+
+
+def cache_from_variables() -> Cache | None:
     if not (path := os.environ.get(VARIABLE)):
         return None
     remote = os.environ.get(_REMOTE) or _core.redis_url_from_environment()
-    return Cache(
+    return open_cache(
         Store(path, readonly=os.environ.get(_READONLY) == "1"),
-        max_bytes=_size(os.environ.get(_SIZE)),
-        remote=None if remote == "none" else remote,
-        stock=cast(Stock, os.environ.get(_STOCK) or "none"),
+        _size(os.environ.get(_SIZE)),
+        None if remote == "none" else remote,
+        cast(Stock, os.environ.get(_STOCK) or "none"),
     )
 
 

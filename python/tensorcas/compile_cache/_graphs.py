@@ -1,7 +1,7 @@
 """The FX graph and AOTAutograd caches.
 
 PyTorch's keys stay as they are, so entries can be traded with it. Its own folder does not know
-which CPU an entry is for, so only what was hot-loaded is taken from there.
+which CPU an entry is for, so lookups pass it by, and what is hot-loaded is remembered here.
 """
 
 import base64
@@ -23,7 +23,7 @@ from ._session import Session
 FX_GRAPH = "fx-graph"
 AOT_AUTOGRAD = "aot-autograd"
 
-_hot_loaded: set[str] = set()
+_hot_loaded: dict[str, set[bytes]] = {}
 _is_hot_loading = ContextVar("is_hot_loading", default=False)
 _given: ContextVar[Mapping[str, bytes] | None] = ContextVar("given", default=None)
 _key_parts: dict[str, Sequence[str]] = {}
@@ -90,7 +90,7 @@ def store_graph(session: Session, cache: str, key: str, content: bytes) -> None:
             variant=f"{_label(content)}guards: {graph.guards_expr or ''}",
             seconds=sum(getattr(graph, name, None) or 0 for name in times) / 1e9,
             details=_details(key),
-            defer=False,
+            defer=cache != AOT_AUTOGRAD,  # That one ends a compile.
         )
     _key_parts.pop(key, None)
 
@@ -112,7 +112,8 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
 
     @on_hot_load
     def _(session: Session, original: Any, self: Any) -> None:
-        _hot_loaded.add(self.key)
+        if _given.get() is None:
+            _hot_loaded.setdefault(self.key, set()).add(self.content)
         with _setting(_is_hot_loading, True):
             original(self)
 
@@ -143,11 +144,12 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
         if not local and remote is None:
             return look(False, None)
         # PyTorch skips guards when it loads a standalone artifact, from the folder.
-        is_loaded = (
-            key in _hot_loaded or torch._inductor.config.unsafe_skip_cache_dynamic_shape_guards
-        )
-        if is_loaded and (found := look(local, None))[0] is not None:
+        skips_guards = torch._inductor.config.unsafe_skip_cache_dynamic_shape_guards
+        if skips_guards and (found := look(local, None))[0] is not None:
             return found
+        for content in _hot_loaded.get(key, ()):
+            if (found := look(False, _Offer(content)))[0] is not None:
+                return found
 
         def accept(content: bytes, variant: str) -> bool:
             return _fits(content, variant, lambda guards: bool(evaluate(guards, hints)))

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import itertools
 import shlex
 import subprocess
 import sys
@@ -30,34 +31,28 @@ _can_defer_headers = False
 _is_loading_kernel = contextvars.ContextVar("is_loading_kernel", default=False)
 
 
-def _kernel_key(commands: Sequence[str], folder: Path) -> str:
+def _kernel_key(commands: Sequence[Sequence[str]], outputs: Sequence[str]) -> str:
     """The same wherever PyTorch, Python and the cache folder are."""
     homes = [str(Path(torch.__file__).parent), sys.prefix, sys.base_prefix]
     parts: list[str | bytes] = []
-    for _, *words in map(shlex.split, commands):
-        for before, word in zip(["", *words], words, strict=False):
-            if word.startswith(str(folder)):
-                parts.append(
-                    Path(word).read_bytes() if word.endswith(".cpp") else Path(word).suffix
-                )
-            elif not (
-                word == "-include"
-                or (
-                    before == "-include"
-                    and (word.startswith(_PLACEHOLDER) or "precompiled_headers" in word)
-                )
-            ):
-                parts.append(
-                    functools.reduce(lambda text, home: text.replace(home, "~"), homes, word)
-                )
+    for word in itertools.chain(*commands):
+        if word in outputs:
+            parts.append(f"output {outputs.index(word)}")
+        elif word.endswith(".cpp") and Path(word).is_file():
+            parts.append(Path(word).read_bytes())
+        elif word.startswith(_PLACEHOLDER) or "precompiled_headers" in word:
+            parts.pop()  # With its "-include": the source includes that header anyway.
+        else:
+            parts.append(functools.reduce(lambda text, home: text.replace(home, "~"), homes, word))
     return _context.digest(*parts)
 
 
 def _provide_kernel(session: Session, builders: Sequence[Any], write_atomic: Any) -> None:
-    target = Path(builders[-1].get_target_file_path())
-    commands = [builder.get_command_line() for builder in builders]
-    key = _kernel_key(commands, target.parents[1])
-    context = functools.partial(_context.host, shlex.split(commands[0])[0])
+    outputs = [builder.get_target_file_path() for builder in builders]
+    commands = [shlex.split(builder.get_command_line()) for builder in builders]
+    target, key = Path(outputs[-1]), _kernel_key(commands, outputs)
+    compiler = itertools.takewhile(lambda word: not word.endswith(".cpp"), commands[0])
+    context = functools.partial(_context.host, shlex.join(compiler))
     if (binary := session.get(_KERNELS, key, context)) is not None:
         if not target.exists() or target.read_bytes() != binary:
             write_atomic(str(target), binary)
@@ -71,8 +66,8 @@ def _provide_kernel(session: Session, builders: Sequence[Any], write_atomic: Any
         and target.exists()
         and seal.read_text() == _context.digest(context(), target.read_bytes())
     ):
-        for builder in builders:
-            Path(builder.get_target_file_path()).unlink(missing_ok=True)
+        for builder, output in zip(builders, outputs, strict=True):
+            Path(output).unlink(missing_ok=True)
             builder.build()
     binary = target.read_bytes()
     with session.guard(_KERNELS):

@@ -25,6 +25,7 @@ class Session:
         self.kernels: set[str] = set()
         """The files that have been checked against the cache."""
         self._served: set[tuple[str, str]] = set()
+        self._is_in_job = False
         self._timers: dict[int, threading.Timer] = {}
 
     @contextlib.contextmanager
@@ -33,6 +34,17 @@ class Session:
             yield
         except Exception as error:
             self.cache._core.count_error(cache, ascii(error))
+
+    @contextlib.contextmanager
+    def job(self) -> Iterator[None]:
+        """In a compile worker, the entries of the block share one commit."""
+        self._is_in_job = True
+        try:
+            yield
+        finally:
+            self._is_in_job = False
+            if _is_worker():
+                self.cache.flush()
 
     def get(
         self,
@@ -72,7 +84,7 @@ class Session:
                 value,
                 context=context(),
                 replace=replace,
-                defer=defer and not _is_worker(),
+                defer=defer and (self._is_in_job or not _is_worker()),
                 **entry,
             )
             self._flush_soon()
@@ -103,7 +115,7 @@ def current() -> Session | None:
     if not _has_chosen:
         switch_to(None)
         try:
-            if cache := _environment.open_cache():
+            if cache := _environment.cache_from_variables():
                 switch_to(Session(cache))
         except Exception as error:
             warn(f"the compile cache is off, because its settings do not work: {error}")

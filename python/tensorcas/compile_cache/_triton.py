@@ -20,6 +20,8 @@ def patch_triton(module: ModuleType) -> None:
 
     def store(session: Session, self: Any, name: str, files: Mapping[str, str]) -> None:
         with session.guard(_CACHE):
+            if module.knobs.compilation.override:
+                return  # Kernels that were edited by hand get the key of the original.
             bundle = _core.Bundle()
             for file, path in files.items():
                 bundle.add(("file", file, Path(path).read_bytes()))
@@ -43,9 +45,7 @@ def patch_triton(module: ModuleType) -> None:
     def _(session: Session, original: Any, self: Any, name: str) -> Any:
         if files := restore(session, self, name):
             write_group(self, name, files)
-        elif files := original(self, name):
-            store(session, self, name, files)
-        return files
+        return original(self, name)
 
     @hook(manager, "put", "self", "data", "filename")
     def _(session: Session, original: Any, self: Any, data: object, name: str, *rest: Any) -> Any:
@@ -56,8 +56,13 @@ def patch_triton(module: ModuleType) -> None:
 
     @hook(manager, "get_file", "self", "filename")
     def _(session: Session, original: Any, self: Any, name: str) -> Any:
-        is_missing = name.endswith(_FILES_ON_THEIR_OWN) and not restore(session, self, name)
-        path = original(self, name)
-        if is_missing and path is not None:
-            store(session, self, name, {name: path})
-        return path
+        if name.endswith(_FILES_ON_THEIR_OWN):
+            restore(session, self, name)
+        return original(self, name)
+
+
+def patch_heuristics(module: ModuleType) -> None:
+    @hook(module.CachingAutotuner, "precompile", "self")
+    def _(session: Session, original: Any, *args: Any, **kwargs: Any) -> Any:
+        with session.job():
+            return original(*args, **kwargs)

@@ -41,12 +41,13 @@ def compile(
         compiled: Callable[..., Any] = standalone_compile(
             graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
         )  # type: ignore[operator,unused-ignore]
-        save(store, name, compiled)
+        with torch._inductor.config.patch((options or {}).get("config_patches") or {}):
+            save(store, name, compiled)
     return compiled
 
 
 def save(store: Store, name: str, compiled: Any) -> None:
-    """Keep what torch._inductor.standalone_compile has returned in this process."""
+    """Keep what torch._inductor.standalone_compile has returned, under the same settings."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "artifact")
         compiled.save(path=str(path), format="binary")
