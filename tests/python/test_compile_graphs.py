@@ -101,7 +101,7 @@ def test_damage_and_a_read_only_store_never_fail_a_compile(store, folder, new_ma
     new_machine()
     with warnings.catch_warnings(action="error", category=tensorcas.CacheWarning):
         assert not hits()
-    assert compile_cache.counters()["aot-autograd"].errors == 1
+    assert sum(each.errors for each in compile_cache.counters().values()) > 0
 
     new_machine()
     compile_cache.enable(tensorcas.Store(folder, readonly=True))

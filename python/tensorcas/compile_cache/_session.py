@@ -53,16 +53,16 @@ class Session:
         context: Context,
         accept: Callable[[bytes, str], bool] | None = None,
     ) -> bytes | None:
-        value: bytes | None = None
         with self.guard(cache):
             # Imported bundles are under the CPU's context alone.
-            value = self.cache.get(
+            value: bytes | None = self.cache.get(
                 cache, key, context=context(), accept=accept, fallback_context=_core.host_context()
             )
             if value is not None:
                 self._served.add((cache, key))
             self._flush_soon()
-        return value
+            return value
+        return None
 
     def put(
         self,

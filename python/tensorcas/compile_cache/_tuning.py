@@ -52,11 +52,11 @@ def _serve_local_results(local_cache: type) -> None:
         return "/".join(Path(path).parts[-2:])
 
     @hook(local_cache, "get", "self", "key")
-        def _(session: Session, original: Any, self: Any, path: str) -> Any:
+    def _(session: Session, original: Any, self: Any, path: str) -> Any:
         with session.guard(_LOCAL):
             if (value := session.get(_LOCAL, key_of(path), _context.build)) is not None:
                 self.backend.put(path, value)
-return original(self, path)
+        return original(self, path)
 
     @hook(local_cache, "put", "self", "key", "value")
     def _(session: Session, original: Any, self: object, path: str, value: object) -> None:
