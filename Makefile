@@ -2,6 +2,8 @@
 
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := true
+# Python sets a locale for the wheel's build where there is none.
+export CCACHE_SLOPPINESS := locale
 export CMAKE_GENERATOR := Ninja
 # Under one name, the wheel and the C++ build share their objects through ccache.
 ifeq ($(origin CXX),default)

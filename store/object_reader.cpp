@@ -67,7 +67,8 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   std::vector<std::size_t> unread;
   std::uint64_t bytes = 0;
   const auto count = [&](std::uint64_t size) {
-    if ((bytes += size) <= most_bytes) return;
+    bytes += size;
+    if (bytes <= most_bytes) return;
     throw LimitError(
         "the metadata to read is more than a save would write; the store is forged, "
         "or a client asked for too many nodes at once");

@@ -145,7 +145,8 @@ EvictResult StoreTier::evict(std::uint64_t max_bytes, bool dry_run) const {
   constexpr std::size_t kMostInACommit = 10'000;
   std::vector<NameRecord> victims = store_.list("", kEntries);
   for (std::uint64_t kept = 0; max_bytes > 0 && !victims.empty(); victims.pop_back()) {
-    if ((kept += victims.back().logical_bytes) > max_bytes) break;
+    kept += victims.back().logical_bytes;
+    if (kept > max_bytes) break;
   }
   EvictResult result{victims.size()};
   for (const NameRecord& victim : victims) result.bytes += victim.logical_bytes;

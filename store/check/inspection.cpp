@@ -110,7 +110,8 @@ Node read_node(const Ledger& ledger, const Address& address, PackReader& reader)
     std::vector<Node> nodes;
     for (const Address& each : addresses) {
       const Ledger::Object* copy = sound_base(ledger, each, Trust::kNone, reader);
-      if (copy == nullptr || (bytes += copy->slot.size) > kMaxStoredNodeBytes) {
+      bytes += copy != nullptr ? copy->slot.size : 0;
+      if (copy == nullptr || bytes > kMaxStoredNodeBytes) {
         throw CorruptError("the node " + address.hex() + " is damaged");
       }
       nodes.push_back(parse_node(reader.fetch(each, {copy->copy()})));

@@ -180,8 +180,8 @@ TEST_F(Caches, NoFaultOfTheStoreIsThrownOrGivesAWrongValue) {
     Cache cache = open(store, {.max_bytes = 15'000});
     std::atomic<int> operations = 0;
     backend->set_hook([&](const std::string& /*operation*/, const std::string& /*name*/) {
-      if (++operations == nth || (operations > nth && nth % 2 == 0))
-        throw IoError(ENOSPC, "injected");
+      const int number = ++operations;
+      if (number == nth || (number > nth && nth % 2 == 0)) throw IoError(ENOSPC, "injected");
     });
     EXPECT_THAT(value_of(cache, key(0)), testing::AnyOf(IsEmpty(), document(0)));
     cache.put(key(1), {document(1)});
