@@ -20,6 +20,14 @@ add_library(
   cache/stock_tier.cpp
   cache/store_tier.cpp
   cache/transfer.cpp
+  capture/blame.cpp
+  capture/decode.cpp
+  capture/encode.cpp
+  capture/recorder.cpp
+  capture/search.cpp
+  capture/show.cpp
+  capture/slice.cpp
+  capture/trace.cpp
   diff/diff.cpp
   diff/numbers.cpp
   files/contents.cpp
@@ -39,7 +47,7 @@ add_library(
   files/zip.cpp
   values.cpp)
 target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json deps::zlib)
-set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 17)
+set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 21)
 # The core moves the bytes, and this is quicker to build.
 if(NOT TENSORCAS_SANITIZE)
   target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)

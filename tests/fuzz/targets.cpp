@@ -19,6 +19,7 @@
 #include "store/node_kinds.h"
 #include "tensorcas/diff.h"
 #include "tensorcas/files.h"
+#include "tensorcas/minify.h"
 #include "tests/cpp/support/memory_backend.h"
 
 namespace tensorcas::fuzz {
@@ -150,6 +151,16 @@ void standalone(ByteSpan input) {
          "an artifact comes back");
 }
 
+void trace(ByteSpan input) {
+  const auto parsed = capture::Trace::decode(input);
+  insist(capture::Trace::decode(parsed.encode()).text() == parsed.text(), "a trace comes back");
+  parsed.dot();
+  capture::input_memories(parsed);
+  std::vector<bool> kept;
+  for (std::size_t i = 0; i < parsed.ops.size(); ++i) kept.push_back(i % 3 != 1);
+  capture::keep_ops(parsed, kept).trace.text();
+}
+
 /// What a cache's server is reached by or answers: an entry, a stock value, or its URL.
 bool remote(ByteSpan input) {
   return succeeds([&] {
@@ -244,6 +255,7 @@ const std::map<std::string, Target>& targets() {
       {"pickle", accepts<pickled>},
       {"safetensors", accepts<checkpoint>},
       {"store", accepts<stranger>},
+      {"trace", accepts<trace>},
       {"zip", accepts<checkpoint>},
   };
   return all;

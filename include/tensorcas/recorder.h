@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "tensorcas/trace.h"
+
+namespace tensorcas::capture {
+
+/// A tensor as a front end sees it.
+struct Seen {
+  /// Tells storages apart. No other storage may get it during the recording, so hold a weak
+  /// reference.
+  std::uintptr_t identity = 0;
+  Layout layout{};
+  ConstBuffer storage{};
+};
+
+/// Turns the tensors and ops that a front end sees into a trace. It stores each input when it first
+/// meets it, before any op can change it. It serves one thread at a time.
+class Recorder {
+ public:
+  explicit Recorder(const Store& store, bool keeps_data = true, const Hooks& hooks = {});
+
+  /// The value of an argument. It becomes an input if no op has made its storage.
+  ValueId use(const Seen& tensor);
+  /// A new value, for a result.
+  ValueId produce(const Seen& tensor);
+  void add(Op op);
+
+  /// Does nothing for a value that is no input, or has been given a name.
+  void name_input(ValueId value, const std::string& name);
+  void add_output(const std::string& name, const Seen& tensor);
+  /// Unless it is one already, what is in the storage becomes an output if an op made or changed
+  /// it.
+  void survives(std::uintptr_t identity, const ConstBuffer& storage);
+
+  Trace& trace() { return trace_; }
+  NameRecord commit(const std::string& name) { return capture::commit(transaction_, name, trace_); }
+
+ private:
+  struct Memory {
+    std::vector<ValueId> values{};
+    std::vector<std::size_t> inputs{};
+    bool is_output = false;
+  };
+
+  ValueId add_value(const Seen& tensor, Memory& memory);
+  ValueId add_input(const Seen& tensor, Memory& memory);
+
+  Transaction transaction_;
+  bool keeps_data_;
+  Hooks hooks_;
+  Trace trace_;
+  std::unordered_map<std::uintptr_t, Memory> memories_;
+  std::vector<bool> is_written_;  ///< By memory.
+  std::map<ValueId, std::size_t> unnamed_inputs_;
+};
+
+}  // namespace tensorcas::capture
