@@ -1,6 +1,7 @@
 // tensorcas._core: the C++ API on raw pointers. Whatever touches the store releases the GIL.
 
 #include "python/bindings/cache.h"
+#include "python/bindings/capture.h"
 #include "python/bindings/casters.h"
 #include "python/bindings/errors.h"
 #include "python/bindings/gil.h"
@@ -204,4 +205,5 @@ NB_MODULE(_core, module) {
   tensorcas::python::bind_store(module);
   tensorcas::python::bind_functions(module);
   tensorcas::python::bind_cache(module);
+  tensorcas::python::bind_capture(module);
 }

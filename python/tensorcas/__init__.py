@@ -2,7 +2,7 @@
 
 from importlib.metadata import version as _version
 
-from . import cache, compile_cache
+from . import cache, capture, compile_cache, content_store
 from ._digest import digest
 from ._results import (
     ChangedTensor,
@@ -25,11 +25,13 @@ from ._results import (
 from ._store import Store
 from .errors import (
     CacheWarning,
+    CaptureWarning,
     ConflictError,
     CorruptError,
     DeviceError,
     Error,
     FormatError,
+    GuardError,
     IncompleteWarning,
     InvalidArgumentError,
     IoError,
@@ -43,6 +45,7 @@ __version__ = _version("tensorcas")
 
 __all__ = [
     "CacheWarning",
+    "CaptureWarning",
     "ChangedTensor",
     "CheckResult",
     "ConflictError",
@@ -54,6 +57,7 @@ __all__ = [
     "ExportResult",
     "FormatError",
     "GcResult",
+    "GuardError",
     "Hurt",
     "ImportResult",
     "IncompleteWarning",
@@ -73,6 +77,8 @@ __all__ = [
     "UnsafeError",
     "UnsafeWarning",
     "cache",
+    "capture",
     "compile_cache",
+    "content_store",
     "digest",
 ]

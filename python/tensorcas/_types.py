@@ -38,3 +38,7 @@ Check: TypeAlias = tuple[bool, list[tuple[str, str, bool]], list[Hurt], str, int
 CacheKey: TypeAlias = tuple[str, str, str]
 """The cache, the key and the context."""
 CacheCounts: TypeAlias = tuple[int, int, int, int, int, int, int, float]
+Seen: TypeAlias = tuple[int, Layout, Buffer]
+"""A tensor in a recording: its storage's identity, its layout and its storage."""
+Source: TypeAlias = tuple[int, int, list[tuple[int, int, int]], int]
+"""For an input of a candidate: the value, the op before which to take it, the cuts and the fill."""

@@ -53,3 +53,11 @@ class IncompleteWarning(UserWarning):
 
 class CacheWarning(UserWarning):
     """A cache failed or does less than it could. The work goes on without it."""
+
+
+class CaptureWarning(UserWarning):
+    """A recording was given up, or a replay differs from it."""
+
+
+class GuardError(Error):
+    """A replay met a value or shape other than the one that the recorded code had branched on."""

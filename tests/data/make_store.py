@@ -72,6 +72,14 @@ def fill_cache(store):
         tensorcas.compile_cache.standalone.import_path(store, file.name, "graph")
 
 
+def record_trace(store):
+    # From a string, so that the trace names no file of this machine.
+    code = compile("(x * x + torch.rand(3)).sum().backward()", "model.py", "exec")
+    x = torch.arange(3.0, requires_grad=True)
+    with tensorcas.capture.record(store, "step", {"x": x}):
+        exec(code, {"torch": torch, "x": x})
+
+
 def main(folder):
     torch.manual_seed(0)
     store = tensorcas.Store(folder)
@@ -81,6 +89,7 @@ def main(folder):
     lose_a_record_and_a_pack(store, folder)
     states = save_codecs(store)
     fill_cache(store)
+    record_trace(store)
     expected = {
         "files": import_files(store),
         "tensors": {name: tensor_hashes(state) for name, state in states.items()},

@@ -157,10 +157,20 @@ def seed_stores(store, folder):
         seed("store", name, b"".join(objects))
 
 
+def seed_traces(store, folder):
+    x = torch.ones(2, 2, requires_grad=True)
+    with tensorcas.capture.record(store, "step", {"x": x}) as recording:
+        y = torch.cat([x.t(), torch.rand(1, 2)]).mul_(0.5)
+        (y[1:] * 1j).abs().sum(dtype=torch.float64).backward()
+        y.tolist()
+    trace = recording.trace._graph.core.encode()
+    seed("trace", "step", trace.replace(__file__.encode(), b"t".ljust(len(__file__), b"_")))
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     seed_files()
     seed_caches()
-    for make in (seed_encodings, seed_stores):
+    for make in (seed_encodings, seed_stores, seed_traces):
         with tempfile.TemporaryDirectory() as scratch:
             make(tensorcas.Store(Path(scratch, "store")), Path(scratch, "store"))

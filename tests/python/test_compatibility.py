@@ -68,6 +68,7 @@ def assert_whole(store, target):
     assert {key: cache.get("code", key, context="cpu: any\n") for key in documents()} == documents()
     tensorcas.compile_cache.standalone.export(store, "graph", target / "graph")
     assert (target / "graph").read_bytes() == STANDALONE
+    assert tensorcas.capture.load(store, "step").replay()["x.grad"].tolist() == [0, 2, 4]
     check = store.check(deep=True)
     assert (check.ok, check.damage) == (True, [])
 
@@ -94,6 +95,7 @@ def test_it_holds_all_that_the_format_describes():
         "cache-entry",
         "cache-counters",
         "standalone",
+        "trace",
     }
     assert (reader.codecs, reader.coders, reader.tags) == (
         {0, 1, 2, 3, 4},

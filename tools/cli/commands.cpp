@@ -57,8 +57,8 @@ void print_tensors(const SnapshotInfo& info) {
 
 }  // namespace
 
-void list(const Store& store, const std::string& prefix, Style style) {
-  const std::vector<NameRecord> records = store.list(prefix);
+void list(const Store& store, const Name& prefix, Style style) {
+  const std::vector<NameRecord> records = store.list(prefix.text, prefix.space);
   if (style == Style::kJson) {
     Json all = Json::array();
     for (const NameRecord& record : records) all.push_back(to_json(record));
@@ -127,14 +127,15 @@ void stats(const Store& store, bool per_snapshot, Style style) {
   print_table(rows, "lrr");
 }
 
-void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style) {
+void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
+            bool dry_run, Style style) {
   std::vector<std::string> removed;
   for (const std::string& name : names) {
-    store.reader().resolve({kSnapshots, name});
+    store.reader().resolve({space, name});
     if (std::find(removed.begin(), removed.end(), name) == removed.end()) removed.push_back(name);
   }
   if (!dry_run) {
-    for (const std::string& name : removed) store.remove(name);
+    for (const std::string& name : removed) store.remove(name, space);
   }
   if (style == Style::kJson) return print({{"dry_run", dry_run}, {"removed", removed}});
   print_removed(removed, dry_run);

@@ -8,7 +8,7 @@ namespace tensorcas::cli {
 
 enum class Style { kText, kJson };
 
-void list(const Store& store, const std::string& prefix, Style style);
+void list(const Store& store, const Name& prefix, Style style);
 void show(const Store& store, const std::string& name, Style style);
 void stats(const Store& store, bool per_snapshot, Style style);
 void diff(const Store& store, const std::string& before, const std::string& after, Style style);
@@ -20,12 +20,25 @@ bool export_files(const Store& store, const std::string& name, const std::string
                   bool overwrite, Style style);
 
 /// Removes nothing unless all the names exist.
-void remove(const Store& store, const std::vector<std::string>& names, bool dry_run, Style style);
+void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
+            bool dry_run, Style style);
 void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style);
 void gc(const Store& store, bool dry_run, Style style);
 
 /// These two return whether the store is sound.
 bool check(const Store& store, bool deep, Style style);
 bool repair(const Store& store, bool dry_run, Style style);
+
+void show_trace(const Store& store, const std::string& name, bool as_dot, Style style);
+
+struct ReproOptions {
+  std::string folder{};
+  std::string failure{};
+  std::string against{};
+  std::vector<std::string> allowed{};
+};
+/// Running ops takes PyTorch, so this process becomes a Python.
+[[noreturn]] void repro(const Store& store, const std::string& name, const ReproOptions& options,
+                        Style style);
 
 }  // namespace tensorcas::cli

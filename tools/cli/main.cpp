@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "tensorcas/display.h"
+#include "tensorcas/trace.h"
 #include "tools/cli/cache.h"
 #include "tools/cli/commands.h"
 
@@ -36,6 +37,16 @@ void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
       ->check(at_least_one)
       ->needs(best);
   verb.add_flag("--highest", rules.keep_best.highest, "The highest value is best")->needs(best);
+}
+
+void add_repro_options(CLI::App& verb, ReproOptions& options) {
+  verb.add_option("out", options.folder, "The folder for repro.py and its tensors")->required();
+  verb.add_option("--failure", options.failure,
+                  "By default an exception if the trace raised one, or else non-finite")
+      ->check(CLI::IsMember({"non-finite", "exception", "compiled", "device"}));
+  verb.add_option("--against", options.against,
+                  "The backend or device to compare with: inductor, cuda");
+  verb.add_option("--allow", options.allowed, "Trust the ops of this namespace");
 }
 
 /// The verbs of `tensorcas cache STORE`, and what they parse into.
@@ -158,13 +169,28 @@ int run(int argc, char** argv) {
   export_verb->add_flag("--overwrite", overwrite,
                         "Replace a file, or a folder with all that it holds");
 
-  add_verb("ls", "List snapshots, oldest first", "ls checkpoints run1/",
-           [&](const Store& store, Style style) { list(store, name, style); })
-      ->add_option("prefix", name, "Only names that start with this");
-  add_verb("show", "Show the tensors of a snapshot", "show checkpoints run1/step-100",
-           [&](const Store& store, Style style) { show(store, name, style); })
-      ->add_option("name", name, "The snapshot")
-      ->required();
+  std::string space = kSnapshots;
+  CLI::App* ls_verb = add_verb("ls", "List snapshots, oldest first", "ls checkpoints run1/",
+                               [&](const Store& store, Style style) {
+                                 list(store, {space, name}, style);
+                               });
+  ls_verb->add_option("prefix", name, "Only names that start with this");
+  bool as_dot = false;
+  CLI::App* show_verb = add_verb(
+      "show", "Show the tensors of a snapshot, or the ops of a trace",
+      "show checkpoints run1/step-100", [&](const Store& store, Style style) {
+        const bool is_trace = as_dot || space != kSnapshots ||
+                              (!store.contains(name) && store.contains(name, capture::kTraces));
+        is_trace ? show_trace(store, name, as_dot, style) : show(store, name, style);
+      });
+  show_verb->add_option("name", name, "The snapshot or trace")->required();
+  show_verb->add_flag("--dot", as_dot, "Print a trace for Graphviz");
+  ReproOptions repro_options;
+  CLI::App* repro_verb =
+      add_verb("repro", "Shrink a failing trace to a script", "repro checkpoints nan out/",
+               [&](const Store& store, Style style) { repro(store, name, repro_options, style); });
+  repro_verb->add_option("name", name, "The trace")->required();
+  add_repro_options(*repro_verb, repro_options);
   std::string other;
   CLI::App* diff_verb =
       add_verb("diff", "Compare the tensors of two snapshots",
@@ -181,9 +207,9 @@ int run(int argc, char** argv) {
   std::vector<std::string> names;
   PruneOptions rules;
   bool dry_run = false;
-  CLI::App* rm_verb =
-      add_verb("rm", "Forget snapshots", "rm checkpoints run1/step-100",
-               [&](const Store& store, Style style) { remove(store, names, dry_run, style); });
+  CLI::App* rm_verb = add_verb(
+      "rm", "Forget snapshots", "rm checkpoints run1/step-100",
+      [&](const Store& store, Style style) { remove(store, space, names, dry_run, style); });
   rm_verb->add_option("names", names, "The snapshots")->required();
   CLI::App* prune_verb = add_verb("prune", "Forget the snapshots that no rule keeps",
                                   "prune checkpoints run1/ --keep-last 3 --keep-best loss",
@@ -206,6 +232,10 @@ int run(int argc, char** argv) {
     verb->add_flag("-n,--dry-run", dry_run, "Only say what would happen");
   }
 
+  for (CLI::App* verb : {ls_verb, show_verb, rm_verb}) {
+    verb->add_flag_callback(
+        "--traces", [&] { space = capture::kTraces; }, "Traces, not snapshots");
+  }
   CacheVerbs cache_verbs(app);
 
   try {

@@ -1,17 +1,19 @@
 """Wraps private functions of PyTorch, and does without those that a version lacks."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import _tensorcas_autoload as autoload
 import torch
 
-from ..cache import warn
+from .._store import Store
+from ..cache import Cache, warn
 from . import _session
 
 
@@ -27,6 +29,24 @@ def install() -> None:
     autoload.watch()
     for name in autoload.PATCHES.keys() & sys.modules.keys():
         patch(sys.modules[name])
+
+
+@contextlib.contextmanager
+def cache_in(store: Store) -> Iterator[None]:
+    """Make the store this process's compile cache within the block, unless it is so already."""
+    before = _session.current()
+    if before is None or before.cache.store.path != store.path:
+        _session.switch_to(_session_for(store.path, store._options["readonly"]))
+    install()
+    try:
+        yield
+    finally:
+        _session.switch_to(before)
+
+
+@functools.cache
+def _session_for(path: str, readonly: bool) -> _session.Session:
+    return _session.Session(Cache(Store(path, readonly=readonly)))
 
 
 def patch(module: ModuleType) -> None:

@@ -1,9 +1,8 @@
 """Graphs that are compiled once, kept under a name, and loaded elsewhere as a callable."""
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +11,8 @@ import torch
 from .. import _core
 from .._arguments import path_bytes, text
 from .._store import Store
-from ..cache import Cache
 from ..errors import FormatError, InvalidArgumentError
-from . import _context, _hooks, _session
+from . import _context, _hooks
 
 __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"]
 
@@ -37,7 +35,7 @@ def compile(
     """
     from torch._inductor import standalone_compile
 
-    with _cache_in(store):
+    with _hooks.cache_in(store):
         compiled: Callable[..., Any] = standalone_compile(
             graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
         )  # type: ignore[operator,unused-ignore]
@@ -69,7 +67,7 @@ def load(store: Store, name: str) -> Callable[..., Any]:
 
     artifact = _core.Standalone.load(store._core, text("name", name))
     _claim_if_ours(artifact)
-    with _cache_in(store), tempfile.TemporaryDirectory() as folder:
+    with _hooks.cache_in(store), tempfile.TemporaryDirectory() as folder:
         _check_fit(artifact, name)
         graphs = [] if artifact.is_aot() else _core.Bundle.parse(artifact.payload).artifacts()
         path = Path(folder, "artifact")
@@ -110,18 +108,6 @@ def names(store: Store) -> list[str]:
 
 def remove(store: Store, name: str) -> None:
     _core.Standalone.remove(store._core, text("name", name))
-
-
-@contextlib.contextmanager
-def _cache_in(store: Store) -> Iterator[None]:
-    before = _session.current()
-    if before is None or before.cache.store.path != store.path:
-        _session.switch_to(_session.Session(Cache(store)))
-    _hooks.install()
-    try:
-        yield
-    finally:
-        _session.switch_to(before)
 
 
 def _claim_if_ours(artifact: _core.Standalone) -> None:

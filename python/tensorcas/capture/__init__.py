@@ -1,0 +1,36 @@
+"""Records a backward pass or a whole step as ATen ops, replays it, and shrinks it to a repro."""
+
+from .. import _core
+from .._arguments import text
+from .._store import Store
+from . import compiled_autograd
+from ._failures import Compiled, Failure, NonFinite, OnDevice, Raises
+from ._guard import Guard
+from ._record import Recording, record
+from ._trace import Trace, load
+
+__all__ = [
+    "Compiled",
+    "Failure",
+    "Guard",
+    "NonFinite",
+    "OnDevice",
+    "Raises",
+    "Recording",
+    "Trace",
+    "compiled_autograd",
+    "load",
+    "names",
+    "record",
+    "remove",
+]
+
+
+def names(store: Store, prefix: str = "") -> list[str]:
+    """Return the names of traces, oldest first."""
+    return [name for name, *_ in _core.Trace.list(store._core, text("prefix", prefix))]
+
+
+def remove(store: Store, name: str) -> None:
+    """Forget a trace. Its bytes stay until `gc`."""
+    _core.Trace.remove(store._core, text("name", name))

@@ -1,0 +1,205 @@
+"""The ways in which a trace can fail. Each can judge a candidate, and write its check as code."""
+
+import abc
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+from ..errors import Error
+from ._execute import as_recorded
+from ._graph import values_in
+from ._trace import Trace
+
+
+class Verdict(NamedTuple):
+    way: str
+    """Two traces fail in the same way if this is equal."""
+    suspect: int | None = None
+    """The position of the op to blame."""
+
+
+class Failure(abc.ABC):
+    compares: ClassVar[bool] = False
+    """If so, ops that draw random numbers are first replaced by their results."""
+
+    @abc.abstractmethod
+    def judge(self, trace: Trace) -> Verdict | None: ...
+
+    def code(self) -> str:
+        """Return the end of a repro, which has `run(*inputs)` and `inputs()`."""
+        return "print(run(*inputs()))\n"
+
+
+@dataclass(frozen=True)
+class NonFinite(Failure):
+    """An output holds a NaN, or an infinity that an op made."""
+
+    def judge(self, trace: Trace) -> Verdict | None:
+        run, graph = trace._run({}), trace._graph
+        sightings: list[tuple[int | None, int, bool]] = []
+        for position in run:
+            values = [each.value for each in graph.inputs]
+            if position > 0:
+                op = graph.ops[position - 1]
+                made = [
+                    value for value in values_in(op.results) if graph.values[value].memory == value
+                ]
+                values = [*op.writes, *made]
+            for value in values:
+                if (has_nan := _nan_or_infinity(run.tensors[value])) is not None:
+                    sightings.append((position - 1 if position else None, value, has_nan))
+        if (culprit := graph.core.blame(sightings)) is None:
+            return None
+        what = (
+            "NaN"
+            if any(op == culprit and has_nan for op, _, has_nan in sightings)
+            else "an infinity"
+        )
+        return Verdict(f"op {graph.ops[culprit].origin.position} gives {what}", culprit)
+
+    def code(self) -> str:
+        return (
+            "for output in run(*inputs()):\n"
+            "    assert output.isfinite().all(), f'not finite: {output}'\n"
+        )
+
+
+def _nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
+    if (
+        tensor is None
+        or not tensor.numel()
+        or not (tensor.is_floating_point() or tensor.is_complex())
+    ):
+        return None
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    extremes = torch.stack(torch.aminmax(tensor if tensor.element_size() > 1 else tensor.float()))
+    return None if extremes.isfinite().all() else bool(extremes.isnan().any())
+
+
+@dataclass(frozen=True)
+class Raises(Failure):
+    """An op raises an exception."""
+
+    def judge(self, trace: Trace) -> Verdict | None:
+        run = trace._run({})
+        try:
+            run.outputs()
+        except Error:
+            raise
+        except Exception as error:
+            message = "".join(each for each in str(error).partition("\n")[0] if not each.isdigit())
+            op = trace.ops[run.position].origin.position
+            return Verdict(f"op {op} raises {type(error).__name__}: {message}", run.position)
+        return None
+
+
+@dataclass(frozen=True)
+class _Comparison(Failure):
+    compares: ClassVar[bool] = True
+    tolerance: float | None = field(default=None, kw_only=True)
+    """As a part of an output's largest value. By default 0.001, or 0.05 for 16 bits or fewer."""
+
+    @abc.abstractmethod
+    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]: ...
+
+    @abc.abstractmethod
+    def other_code(self) -> str: ...
+
+    def judge(self, trace: Trace) -> Verdict | None:
+        expected = list(trace._run({}).outputs().values())
+        try:
+            found = self.other_outputs(trace)
+        except Exception as error:
+            return Verdict(f"it raises {type(getattr(error, 'inner_exception', error)).__name__}")
+        return (
+            Verdict("the results differ")
+            if any(differ(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
+            else None
+        )
+
+    def code(self) -> str:
+        return (
+            f"{inspect.getsource(differ)}\n\n"
+            f"for found, expected in zip({self.other_code()}, run(*inputs())):\n"
+            f"    assert not differ(found, expected, {self.tolerance!r}), (found, expected)\n"
+        )
+
+
+def differ(found: torch.Tensor, expected: torch.Tensor, tolerance: float | None) -> bool:
+    if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+        return True
+    if not expected.numel() or not (expected.is_floating_point() or expected.is_complex()):
+        return not found.cpu().equal(expected.cpu())
+    if tolerance is None:
+        tolerance = 0.001 if expected.element_size() > 2 else 0.05
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    found, expected = found.cpu().to(wide), expected.cpu().to(wide)
+    scale = float(expected.abs().nan_to_num(0, 0, 0).max()) + 0.01
+    return not found.allclose(expected, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+@dataclass(frozen=True)
+class Compiled(_Comparison):
+    """A backend of torch.compile raises, or gives other results than eager PyTorch."""
+
+    backend: str | Callable[..., Any] = "inductor"
+    options: dict[str, Any] | None = None
+
+    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+        torch.compiler.reset()
+        compiled = torch.compile(
+            trace.to_fx(guards=False), backend=self.backend, options=self.options, dynamic=False
+        )
+        with as_recorded(trace._graph):
+            outputs: Sequence[torch.Tensor] = compiled(*trace.inputs().values())
+        return outputs
+
+    def other_code(self) -> str:
+        backend = repr(self.backend)
+        if not isinstance(self.backend, str):
+            backend = f"__import__('pkgutil').resolve_name({_name_of(self.backend)!r})"
+        return f"torch.compile(run, backend={backend}, options={self.options!r})(*inputs())"
+
+
+@dataclass(frozen=True)
+class OnDevice(_Comparison):
+    """The ops raise on another device, or give other results there."""
+
+    device: str = "cuda"
+
+    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+        return list(trace._run({}, self.device).outputs().values())
+
+    def other_code(self) -> str:
+        return f"run(*inputs({self.device!r}), device={self.device!r})"
+
+
+@dataclass(frozen=True)
+class Predicate(Failure):
+    function: Callable[[Trace], object]
+
+    def __repr__(self) -> str:
+        return _name_of(self.function)
+
+    def judge(self, trace: Trace) -> Verdict | None:
+        return Verdict("the predicate holds") if self.function(trace) else None
+
+
+def _name_of(function: object) -> str:
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
+
+
+def failure_of(trace: Trace, failure: Failure | Callable[[Trace], object] | None) -> Failure:
+    if failure is None:
+        has_raised = any(note.startswith(("it raised", "it fails: Raises")) for note in trace.notes)
+        return Raises() if has_raised else NonFinite()
+    if isinstance(failure, type) and issubclass(failure, Failure):
+        return failure()
+    if not isinstance(failure, Failure) and not callable(failure):
+        raise TypeError(f"failure must be a Failure or a function, not {type(failure).__name__}")
+    return failure if isinstance(failure, Failure) else Predicate(failure)

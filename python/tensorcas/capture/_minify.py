@@ -1,0 +1,82 @@
+"""Connects the core's search to a worker."""
+
+import contextlib
+import hashlib
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+from .. import _core
+from .._types import Source
+from ..errors import InvalidArgumentError, NotFoundError
+from ._failures import Failure, Verdict, failure_of
+from ._trace import Trace, load
+from ._worker import Bench, Worker, WorkerLostError
+
+
+def minify(
+    trace: Trace,
+    asked: Failure | Callable[[Trace], object] | None,
+    name: str,
+    timeout: float | None,
+    progress: Callable[[str], object] | None,
+) -> Trace:
+    store, failure = trace.store, failure_of(trace, asked)
+    if store is None or name == trace.name:
+        raise InvalidArgumentError("minify a stored trace, and give the result another name")
+    described = re.sub(r" at 0x[0-9a-f]+", "", repr(failure))
+    notes = [
+        f"minified from {hashlib.sha256(trace._graph.core.encode()).hexdigest()[:16]}",
+        f"it fails: {described}",
+    ]
+    best = trace
+    with contextlib.suppress(NotFoundError):
+        earlier = load(store, name, allow=trace._allow)
+        if not any(note.startswith("minified from") for note in earlier.notes):
+            raise InvalidArgumentError(
+                f"{name!r} is a recording, which would be lost; choose another name"
+            )
+        best = earlier if earlier.notes == notes else trace
+    attempts, lost = 0, 0
+
+    def show(line: str) -> None:
+        if progress is not None:
+            progress(line)
+        elif sys.stderr.isatty():
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+    with contextlib.closing(Worker(Bench(store, failure, trace._allow, name, notes))) as worker:
+
+        def adopt(candidate: _core.Trace, sources: Sequence[Source], way: str | None) -> bool:
+            nonlocal best
+            if is_stored := worker.call(
+                timeout, "attempt", best.name, candidate.encode(), sources, way
+            ):
+                best = load(store, name, allow=trace._allow)
+            return bool(is_stored)
+
+        def attempt(candidate: _core.Trace, sources: Sequence[Source]) -> _core.Trace | None:
+            nonlocal attempts, lost
+            attempts += 1
+            try:
+                fails = adopt(candidate, sources, verdict.way)
+            except WorkerLostError:
+                fails, lost = False, lost + 1
+            size = f"{len(best.ops)} ops, {best.input_bytes} bytes"
+            show(f"{size}; {attempts} tried, {lost} crashed or hung")
+            return best._graph.core if fails else None
+
+        if failure.compares and any(op.rng_state is not None for op in best.ops):
+            adopt(*best._graph.core.keep_ops([op.rng_state is None for op in best.ops]), None)
+        start = time.monotonic()
+        verdict: Verdict = worker.call(None, "judge", best.name)
+        if verdict is None:
+            raise InvalidArgumentError(
+                f"{trace.name!r} does not fail as {described} says; name another failure"
+            )
+        timeout = timeout or 30 + 5 * (time.monotonic() - start)
+        best._graph.core.minify(attempt, verdict.suspect)
+    if progress is None:
+        show("")
+    return best

@@ -1,0 +1,194 @@
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
+
+from .. import _memory
+from .._arguments import text
+from .._store import Store
+from ..errors import CaptureWarning, InvalidArgumentError
+from ._origins import Origins
+from ._tape import Tape
+from ._trace import Trace, load
+
+Named = Mapping[str, torch.Tensor | torch.nn.Module]
+
+
+class Recording:
+    """What `record` yields. `trace` and `stored_bytes` are set as the block ends."""
+
+    def __init__(self, store: Store, keeps_data: bool) -> None:
+        self.trace: Trace | None = None
+        self.stored_bytes = 0
+        self._tape = Tape(store, keeps_data)
+        self._origins = Origins()
+        self._outputs: dict[str, torch.Tensor] = {}
+        self._leaves: dict[int, tuple[str | None, torch.Tensor]] = {}
+        self._makers: dict[int, int] = {}
+        """From the number of an autograd node to the op that made it."""
+
+    def input(self, name: str, value: torch.Tensor | torch.nn.Module) -> None:
+        """Name a tensor, or those of a module, so that a replay can be given others."""
+        with self._tape, _disable_current_modes():
+            if isinstance(value, torch.Tensor):
+                tensors = [(text("name", name), value)]
+            else:
+                self._origins.module_names |= {
+                    id(each): path for path, each in value.named_modules(prefix=name)
+                }
+                tensors = [*value.named_parameters(prefix=name), *value.named_buffers(prefix=name)]
+            for path, tensor in tensors:
+                self._tape.name_input(path, tensor)
+                if tensor.requires_grad and tensor.is_leaf:
+                    self._leaves.setdefault(id(tensor), (path, tensor))
+
+    def output(self, name: str, tensor: torch.Tensor) -> None:
+        """Make a replay return the tensor, as it is when the block ends, under this name."""
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"an output must be a tensor, not {type(tensor).__name__}")
+        self._outputs[text("name", name)] = tensor
+
+    def _run(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function.namespace in ("profiler", "prim"):
+            return function(*args, **kwargs)
+        origin, number = self._origins.next()
+        returned = self._tape.run(function, args, kwargs, origin)
+        with self._tape:
+            if number is not None and not origin.is_backward:
+                self._makers[number] = self._tape.last_position
+            elif number in self._makers:
+                self._tape.recorder.set_node(self._makers.pop(number), origin.node)
+            leaf = getattr(torch._C._current_autograd_node(), "variable", None)
+            if leaf is not None:
+                self._leaves.setdefault(id(leaf), (None, leaf))
+        return returned
+
+    def _enter_module(self, module: torch.nn.Module, args: object) -> None:
+        if id(module) not in self._origins.module_names:
+            self.input("" if not self._origins.module_names else type(module).__name__, module)
+        self._origins.modules.append(module)
+
+    def _leave_module(self, module: torch.nn.Module, args: object, result: object) -> None:
+        if self._origins.modules and self._origins.modules[-1] is module:
+            self._origins.modules.pop()
+
+    def _finish(self, store: Store, name: str) -> None:
+        tape = self._tape
+        with tape:
+            if tape.failure is None:
+                for output, tensor in self._outputs.items():
+                    tape.add_output(output, tensor)
+                for number, (path, leaf) in enumerate(self._leaves.values()):
+                    if leaf.grad is not None and tape.has_seen(leaf.grad):
+                        tape.add_output(f"{path or f'leaf {number}'}.grad", leaf.grad)
+                for storage in tape.survivors():
+                    tape.recorder.survives(storage._cdata, _memory.buffer_of(storage))
+                self.stored_bytes = tape.recorder.commit(name)[4]
+                self.trace = load(store, name)
+        self._outputs.clear()
+        self._leaves.clear()
+        tape.close()
+        if tape.failure is not None:
+            warnings.warn(
+                f"{name!r} was not recorded: {tape.failure}", CaptureWarning, stacklevel=4
+            )
+
+
+class _Mode(TorchDispatchMode):
+    def __init__(self, recording: Recording) -> None:
+        super().__init__()
+        self.recording = recording
+
+    def __torch_dispatch__(
+        self, function: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return self.recording._run(function, args, kwargs or {})
+
+
+def _current() -> Recording | None:
+    """That of this thread, or of the backward pass that it is running."""
+    modes = _get_current_dispatch_mode_stack()
+    return next((mode.recording for mode in modes if isinstance(mode, _Mode)), None)
+
+
+@contextlib.contextmanager
+def _watching_reads(method: str) -> Iterator[None]:
+    original: Callable[..., Any] = getattr(torch.Tensor, method)
+
+    @functools.wraps(original)
+    def watched(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        if recording := _current():
+            with _disable_current_modes():
+                recording._tape.read(tensor, recording._origins.next()[0])
+        return original(tensor, *args, **kwargs)
+
+    setattr(torch.Tensor, method, watched)
+    try:
+        yield
+    finally:
+        setattr(torch.Tensor, method, original)
+
+
+@contextlib.contextmanager
+def _watching_modules(recording: Recording) -> Iterator[None]:
+    def if_ours(action: Callable[..., None]) -> Callable[..., None]:
+        return lambda *arguments: action(*arguments) if _current() is recording else None
+
+    hooks = torch.nn.modules.module
+    with (
+        hooks.register_module_forward_pre_hook(if_ours(recording._enter_module)),
+        hooks.register_module_forward_hook(if_ours(recording._leave_module), always_call=True),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def record(
+    store: Store, name: str, inputs: Named | None = None, *, keep_data: bool = True
+) -> Iterator[Recording]:
+    """Record the block's ATen ops, and store them under the name, also if it raises.
+
+    The outputs are those named with `Recording.output`, the gradients, the inputs that were
+    changed, and any other result that is still alive. Compiled regions run eagerly. If the store
+    fails, the block runs on, and a CaptureWarning says so.
+
+    Args:
+        inputs: Names for tensors, and prefixes for modules. The first module that the block calls
+            needs none.
+        keep_data: Otherwise only the graph is stored, and a replay must be given every input.
+    """
+    from torch.utils.checkpoint import set_checkpoint_early_stop
+
+    if _current() is not None:
+        raise InvalidArgumentError("this thread is recording already; end that block first")
+    if not text("name", name):
+        raise InvalidArgumentError("a trace needs a name")
+    recording = Recording(store, keep_data)
+    recording._tape.note(f"recorded with PyTorch {torch.__version__}")
+    for prefix, value in (inputs or {}).items():
+        recording.input(prefix, value)
+    torch.clear_autocast_cache()  # A cast that it holds would pass for an input.
+    try:
+        with (
+            torch.compiler.set_stance("force_eager"),
+            set_checkpoint_early_stop(False),
+            _watching_reads("tolist"),
+            _watching_reads("numpy"),
+            _watching_reads("__dlpack__"),
+            _watching_modules(recording),
+            _Mode(recording),
+        ):
+            yield recording
+    except Exception as error:
+        recording._tape.note(f"it raised {error!r}")
+        recording._finish(store, name)
+        raise
+    recording._finish(store, name)

@@ -1,0 +1,170 @@
+"""Runs ops, and tells the core's recorder about them and their tensors."""
+
+import io
+import pickle
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from .. import _core, _memory
+from .._digest import digest
+from .._store import Store
+from .._types import Seen
+from ._graph import DEFAULT, READ, Origin, encoded, generator_of, results_of, values_in
+
+# Their schemas do not say that they change these.
+_STATISTICS = ("running_mean", "running_var")
+
+
+class Tape:
+    """After its first failure it only runs ops, so that it never ends the work that it watches."""
+
+    def __init__(self, store: Store, keeps_data: bool = True) -> None:
+        dtype = str(torch.get_default_dtype()).removeprefix("torch.")
+        self.failure: Exception | None = None
+        self.last_position = 0
+        self._storages: dict[int, StorageWeakRef] = {}
+        self._lock = threading.RLock()
+        with self:
+            self.recorder = _core.Recorder(store._core, keeps_data, dtype)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        self._lock.release()
+        if isinstance(error, Exception):
+            self.failure = self.failure or error
+        return isinstance(error, Exception)
+
+    def note(self, text: str) -> None:
+        with self:
+            self.recorder.note(text)
+
+    def close(self) -> None:
+        """End the store's transaction, which holds back gc."""
+        with self:
+            del self.recorder
+
+    def seen(self, tensor: torch.Tensor) -> Seen | None:
+        if (
+            not _memory.is_dense(tensor)
+            or not _memory.is_reachable(tensor.device)
+            or tensor._is_zerotensor()
+        ):
+            return None
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._storages:
+            self._storages[storage._cdata] = StorageWeakRef(storage)
+        return storage._cdata, _memory.layout_of(tensor), _memory.buffer_of(storage)
+
+    def use(self, tensor: torch.Tensor) -> tuple[str, Any]:
+        seen = self.seen(tensor)
+        return ("%", self.recorder.use(seen)) if seen else _unsupported(tensor)
+
+    def _produce(self, tensor: torch.Tensor) -> tuple[str, Any]:
+        seen = self.seen(tensor)
+        return ("%", self.recorder.produce(seen)) if seen else _unsupported(tensor)
+
+    def name_input(self, name: str, tensor: torch.Tensor) -> None:
+        if seen := self.seen(tensor):
+            self.recorder.name_input(self.recorder.use(seen), name)
+
+    def add_output(self, name: str, tensor: torch.Tensor) -> None:
+        if seen := self.seen(tensor):
+            self.recorder.add_output(name, seen)
+
+    def has_seen(self, tensor: torch.Tensor) -> bool:
+        return _memory.is_dense(tensor) and tensor.untyped_storage()._cdata in self._storages
+
+    def survivors(self) -> Iterator[torch.UntypedStorage]:
+        for reference in list(self._storages.values()):
+            if (storage := torch.UntypedStorage._new_with_weak_ptr(reference.cdata)) is not None:
+                yield storage
+
+    def run(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin
+    ) -> Any:
+        schema = function._schema
+        with self:
+            if self.failure is None:
+                given = [
+                    *args,
+                    *(kwargs.get(each.name, ...) for each in schema.arguments[len(args) :]),
+                ]
+                arguments = [DEFAULT if each is ... else encoded(each, self.use) for each in given]
+                writes = [
+                    value
+                    for each, argument in zip(schema.arguments, arguments, strict=True)
+                    if _is_changed(schema, each)
+                    for value in values_in([argument])
+                ]
+                while arguments and arguments[-1] == DEFAULT:
+                    arguments.pop()
+                generator = _generator_for(function, given)
+                state = generator.get_state() if generator else None
+        if self.failure is not None:
+            return function(*args, **kwargs)
+
+        results: list[Any] = []
+        try:
+            returned = function(*args, **kwargs)
+            with self:
+                results = encoded(results_of(function, returned), self._produce)
+            return returned
+        finally:
+            with self:
+                rng: tuple[str, int | None] = "", None
+                if generator and state is not None and not state.equal(generator.get_state()):
+                    rng = str(generator.device), self.use(state)[1]
+                name = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
+                self._add(
+                    name, arguments, results, writes, torch.is_grad_enabled(), *rng, tuple(origin)
+                )
+
+    def read(self, tensor: torch.Tensor, origin: Origin) -> None:
+        """The values are leaving PyTorch, so a replay must find the same ones."""
+        with self:
+            if self.failure is None and self.has_seen(tensor):
+                self._add(
+                    READ, [self.use(tensor)], [digest(tensor)], [], False, "", None, tuple(origin)
+                )
+
+    def _add(self, *op: object) -> None:
+        stream = io.BytesIO()
+        pickler = pickle.Pickler(stream, 4)
+        pickler.fast = True
+        pickler.dump(op)
+        self.last_position = self.recorder.add(stream.getvalue())
+
+
+def _unsupported(tensor: torch.Tensor) -> tuple[str, str]:
+    is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    kind = str(tensor.layout).removeprefix("torch.") if is_plain else "subclassed"
+    return "unsupported", f"{kind}_{tensor.device.type}_tensor"
+
+
+def _is_changed(schema: Any, parameter: Any) -> bool:
+    if (
+        parameter.name in _STATISTICS
+        and "batch_norm" in schema.name
+        and "backward" not in schema.name
+    ):
+        return True
+    return parameter.alias_info is not None and bool(parameter.alias_info.is_write)
+
+
+def _generator_for(function: Any, arguments: Sequence[Any]) -> torch.Generator | None:
+    if torch.Tag.nondeterministic_seeded not in function.tags:
+        return None
+    for kind in (torch.Generator, torch.device, torch.Tensor):
+        for each in arguments:
+            if isinstance(each, torch.Generator):
+                return each
+            if isinstance(each, kind):
+                device = each if isinstance(each, torch.device) else each.device
+                return generator_of(device) if device.type in ("cpu", "cuda") else None
+    return torch.default_generator

@@ -1,0 +1,155 @@
+"""Runs a search's candidates in another process, which is replaced when it crashes or hangs."""
+
+import contextlib
+import multiprocessing
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._store import Store
+from .._types import Source
+from ..errors import Error
+from ._execute import Run, Tensors
+from ._failures import Failure, Verdict
+from ._graph import Graph
+from ._tape import Tape
+from ._trace import Trace, load
+
+
+@dataclass
+class Bench:
+    """What a worker does. Each call names the stored trace that it starts from."""
+
+    store: Store
+    failure: Failure
+    allow: list[str]
+    result: str
+    notes: list[str]
+
+    def judge(self, name: str) -> Verdict | None:
+        return self.failure.judge(load(self.store, name, allow=self.allow))
+
+    def attempt(
+        self, name: str, encoded: bytes, sources: Sequence[Source], way: str | None
+    ) -> bool:
+        """Store the candidate as the result if it fails in this way, or for None in any case."""
+        graph = Graph(_core.Trace.decode(encoded))
+        tensors = _fetch(load(self.store, name, allow=self.allow), sources)
+        data = {each.value: tensor for each, tensor in zip(graph.inputs, tensors, strict=True)}
+        if way is not None:
+            try:
+                verdict = self.failure.judge(Trace(graph, None, "candidate", self.allow, data))
+            except Exception:
+                return False
+            if verdict is None or verdict.way != way:
+                return False
+        self._record(graph, data)
+        return True
+
+    def _record(self, graph: Graph, data: Tensors) -> None:
+        tape = Tape(self.store)
+        with tape:
+            for each in graph.inputs:
+                tape.name_input(each.name, data[each.value])
+        run = Run(
+            graph,
+            data,
+            is_guarded=False,
+            call=lambda function, args, kwargs, op: tape.run(function, args, kwargs, op.origin),
+        )
+        with contextlib.suppress(Exception):  # That may be the failure.
+            for name, tensor in run.outputs().items():
+                tape.add_output(name, tensor)
+        for note in self.notes:
+            tape.note(note)
+        if tape.failure is not None:
+            raise tape.failure
+        tape.recorder.commit(self.result)
+
+
+def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
+    tensors: list[torch.Tensor] = []
+    run = parent._run({})
+    for position in run:
+        while len(tensors) < len(sources) and sources[len(tensors)][1] == position:
+            value, _, cuts, fill = sources[len(tensors)]
+            tensor = run.tensors[value]
+            for cut in cuts:
+                tensor = tensor.narrow(*cut)
+            fills = (
+                torch.clone,
+                torch.zeros_like,
+                torch.ones_like,
+                torch.round if tensor.is_floating_point() else torch.clone,
+            )
+            tensors.append(fills[fill](tensor))
+        if len(tensors) == len(sources):
+            break
+    return tensors
+
+
+def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: bool) -> None:
+    parents_end.close()  # So that this ends when the parent does.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if is_forked:
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    with contextlib.suppress(EOFError):
+        while True:
+            method, arguments = pipe.recv()
+            try:
+                pipe.send(getattr(bench, method)(*arguments))
+            except Exception as error:
+                pipe.send(
+                    error
+                    if isinstance(error, Error)
+                    else Error(f"running the trace raised {error!r}")
+                )
+
+
+class WorkerLostError(Error):
+    pass
+
+
+class Worker:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._running: tuple[Any, Connection] | None = None
+
+    def call(self, timeout: float | None, method: str, *arguments: object) -> Any:
+        _, pipe = self._running = self._running or self._start()
+        try:
+            pipe.send((method, arguments))
+            if not pipe.poll(timeout):
+                raise TimeoutError
+            answer = pipe.recv()
+        except (EOFError, OSError) as error:
+            self.close()
+            raise WorkerLostError(
+                f"the trace {'hung' if isinstance(error, TimeoutError) else 'crashed'} its process"
+            ) from None
+        if isinstance(answer, Error):
+            raise answer
+        return answer
+
+    def close(self) -> None:
+        if self._running is not None:
+            process, pipe = self._running
+            self._running = None
+            process.kill()
+            process.join()
+            pipe.close()
+
+    def _start(self) -> tuple[Any, Connection]:
+        # A fork needs no pickle of the predicate, but cannot use a GPU that has been used.
+        is_forked = not torch.cuda.is_available()
+        context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(self._bench, theirs, ours, is_forked))
+        process.start()
+        theirs.close()
+        return process, ours
