@@ -11,10 +11,6 @@
 namespace tensorcas::libtorch {
 namespace {
 
-bool is_reachable(c10::Device device) {
-  return device.is_cpu() || (device.is_cuda() && cuda_device_count() > 0);
-}
-
 template <class Pointer>
 BasicBuffer<Pointer> buffer_on(c10::Device device, Pointer data, std::uint64_t size) {
   if (device.is_cpu()) return {data, size};
@@ -66,6 +62,14 @@ Layout layout_of(const at::Tensor& tensor) {
           tensor.is_neg()};
 }
 
+bool is_reachable(c10::Device device) {
+  return device.is_cpu() || (device.is_cuda() && cuda_device_count() > 0);
+}
+
+ConstBuffer buffer_of(const c10::Storage& storage) {
+  return buffer_on(storage.device(), storage.data(), storage.nbytes());
+}
+
 bool is_present(c10::Device device) {
   return device.is_cpu() || std::max<int>(device.index(), 0) < count_devices(device.type());
 }
@@ -96,9 +100,7 @@ TensorToSave Sources::describe(KeyPath key, const at::Tensor& tensor) {
     const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
     cuda.recordDataPtrOnStream(storage.data_ptr(), cuda.getStream(tensor.device()));
   }
-  return {std::move(key),
-          {layout_of(tensor), buffer_on(storage.device(), storage.data(), storage.nbytes())},
-          tensor.device().str()};
+  return {std::move(key), {layout_of(tensor), buffer_of(storage)}, tensor.device().str()};
 }
 
 c10::Device choose_device(const std::string& saved_on, std::optional<c10::Device> wanted) {

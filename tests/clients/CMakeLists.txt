@@ -18,7 +18,7 @@ endif()
 
 # PyTorch's headers cost more than the tests' code, and loading it more than running them. So they
 # are one translation unit, and run in one process. The Cuda suite needs a GPU.
-add_executable(torch_tests torch_main.cpp torch_test.cpp trainer.cpp)
+add_executable(torch_tests capture_test.cpp torch_main.cpp torch_test.cpp trainer.cpp)
 target_link_libraries(torch_tests PRIVATE tensorcas::torch test_support)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME Libtorch.OnTheCpu COMMAND torch_tests --gtest_filter=-Cuda.*)

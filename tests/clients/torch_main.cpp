@@ -3,11 +3,14 @@
 //   torch_tests peer STORE copy FROM TO [KEY...]    loads a snapshot, or a part, and saves it again
 //   torch_tests peer STORE start OPTIMIZER TO       trains a new model for one step
 //   torch_tests peer STORE resume OPTIMIZER FROM TO STEPS
+//   torch_tests peer STORE record OPTIMIZER TRACE   records a step, and saves the state after it
+//   torch_tests peer STORE replay TRACE TO          saves a replay's outputs
 
 #include <gmock/gmock.h>
 
 #include <iostream>
 
+#include "tensorcas/torch_capture.h"
 #include "tests/clients/trainer.h"
 
 namespace tensorcas::test {
@@ -25,6 +28,16 @@ void act_as_peer(const std::vector<std::string>& words) {
     Trainer trainer(words.at(2), /*is_tuned=*/true);
     trainer.train(1);
     libtorch::save(store, words.at(3), trainer.checkpoint());
+  } else if (verb == "record") {
+    Trainer trainer(words.at(2), /*is_tuned=*/true);
+    libtorch::Recording recording(store, words.at(3));
+    recording.input("", trainer.model());
+    trainer.train(2);
+    recording.finish();
+    libtorch::save(store, words[3], libtorch::state_dict(trainer.model()));
+  } else if (verb == "replay") {
+    const libtorch::NamedTensors outputs = libtorch::replay(store, words.at(2));
+    libtorch::save(store, words.at(3), libtorch::Dict(outputs.begin(), outputs.end()));
   } else {
     Trainer trainer(words.at(2), /*is_tuned=*/false);
     trainer.resume(store, words.at(3));

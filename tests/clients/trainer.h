@@ -26,6 +26,7 @@ class Trainer {
   libtorch::Value checkpoint() const;
   void resume(const Store& store, const std::string& name);
 
+  const torch::nn::Module& model() const { return *model_; }
   torch::optim::Optimizer& optimizer() const { return *optimizer_; }
 
  private:

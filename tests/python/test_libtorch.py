@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorcas
 import torch
 from torch import nn
 
@@ -161,3 +162,26 @@ def test_cpp_names_what_it_cannot_load_and_loads_the_rest(store, peer):
 
     assert not peer("copy", "python", "cpp", "weight")
     assert torch.equal(store.load("cpp"), torch.ones(2))
+
+
+def test_python_replays_what_cpp_recorded(store, peer):
+    assert not peer("record", "AdamW", "steps")
+    outputs, state = tensorcas.capture.load(store, "steps").replay(), store.load("steps")
+    assert "norm.running_mean" in state
+    torch.testing.assert_close({key: outputs[key] for key in state}, dict(state), rtol=0, atol=0)
+
+
+def test_cpp_replays_what_python_recorded(store, peer):
+    trainer = Trainer("AdamW", is_tuned=True)
+    with tensorcas.capture.record(store, "steps") as recording:
+        trainer.train(2)
+        with torch.autocast("cpu"):
+            images = torch.rand(1, 2, 3, 3).contiguous(memory_format=torch.channels_last)
+            rows = (images @ images)[0, 0][torch.tensor([0, 2])].split(1)
+            recording.output(
+                "mixed", torch.cat(rows).to(torch.complex64) * 2j + sum(rows[0].tolist()[0])
+            )
+    assert not peer("replay", "steps", "outputs")
+    torch.testing.assert_close(
+        dict(store.load("outputs")), recording.trace.replay(), rtol=0, atol=0
+    )
