@@ -21,6 +21,8 @@ SUITES = [
     "importing",
     "scale",
     "compiling",
+    "capturing",
+    "minifiers",
     "gpu",
 ]
 

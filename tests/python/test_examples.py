@@ -22,7 +22,7 @@ def run_manual(page):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/training.md", "docs/damage.md"]
+    "page", ["README.md", "docs/python.md", "docs/training.md", "docs/damage.md", "docs/capture.md"]
 )
 def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
