@@ -53,7 +53,6 @@ def pytorchs(folder: Path) -> tuple[float, int, int]:
 def run(folder: Path) -> None:
     os.environ |= {"TORCHINDUCTOR_CACHE_DIR": str(folder / "cache"), "CXX": "g++"}
     time, ops, size = ours(folder)
-    print(time, ops, size, flush=True)
     their_time, their_ops, their_size = pytorchs(folder / "stock")
     peer = "PyTorch's minifier"
     row(
@@ -65,8 +64,8 @@ def run(folder: Path) -> None:
     )
     row(
         "its script and tensors",
-        f"{ops} op, {size / 1e3:.0f} kB",
+        f"{size / 1e3:.0f} kB, ops: {ops}",
         peer,
-        f"{their_ops} op, {their_size / 1e3:.0f} kB",
+        f"{their_size / 1e3:.0f} kB, ops: {their_ops}",
         f"{size / their_size:.3f}",
     )

@@ -133,6 +133,11 @@ void check_flow(const Trace& trace) {
   for (const Op& op : trace.ops) {
     const std::vector<ValueId> reads = op.reads();
     std::ranges::for_each(reads, use);
+    expect_trace(op.name != kReadOp ||
+                     (op.arguments.size() == 1 && op.results.size() == 1 &&
+                      std::holds_alternative<Argument::Tensor>(op.arguments.front().data) &&
+                      std::holds_alternative<std::string>(op.results.front().data)),
+                 "a read has no tensor or no digest");
     const std::set<ValueId> read(reads.begin(), reads.end());
     for (const ValueId value : op.writes)
       expect_trace(read.contains(value), "an op changes what is not its argument");

@@ -7,6 +7,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include "tensorcas/display.h"
+#include "tensorcas/hash.h"
 
 namespace tensorcas::libtorch {
 namespace {
@@ -68,6 +69,11 @@ bool is_reachable(c10::Device device) {
 
 ConstBuffer buffer_of(const c10::Storage& storage) {
   return buffer_on(storage.device(), storage.data(), storage.nbytes());
+}
+
+std::string digest_of(const at::Tensor& tensor) {
+  const at::Tensor plain = tensor.resolve_conj().resolve_neg().contiguous();
+  return digest({layout_of(plain), buffer_of(plain.storage())}).hex();
 }
 
 bool is_present(c10::Device device) {

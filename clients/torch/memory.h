@@ -16,9 +16,10 @@ const char* obstacle(const at::Tensor& tensor);
 
 Layout layout_of(const at::Tensor& tensor);
 
-/// Whether the core can work on the device's memory. buffer_of() needs that.
+/// Whether the core can work on the device's memory. The next two need that.
 bool is_reachable(c10::Device device);
 ConstBuffer buffer_of(const c10::Storage& storage);
+std::string digest_of(const at::Tensor& tensor);
 
 /// Whether PyTorch can use the device in this process.
 bool is_present(c10::Device device);

@@ -89,8 +89,9 @@ class Recording::Tape {
         tape = nullptr;
       }
     }
-    if (tape == nullptr || only_calls_others(op, keys)) return op.redispatchBoxed(keys, stack);
-    tape->run(op, keys, *stack);
+    if (tape != nullptr && !only_calls_others(op, keys)) return tape->run(op, keys, *stack);
+    if (tape != nullptr) tape->guard_direct_reads(op.schema(), *stack);
+    op.redispatchBoxed(keys, stack);
   }
 
   void name_input(const std::string& name, const at::Tensor& tensor) {
@@ -156,6 +157,19 @@ class Recording::Tape {
       leaves_.try_emplace(known->value, "leaf " + std::to_string(leaves_.size()), tensor);
     }
     return argument;
+  }
+
+  /// A few ops read a tensor themselves, to choose which others to call.
+  void guard_direct_reads(const c10::FunctionSchema& schema, const c10::Stack& stack) {
+    const auto arguments = torch::jit::last(stack, schema.arguments().size());
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      const std::string& name = schema.arguments()[i].name();
+      if (name != "batch_sizes" && name != "tensor_indices_or_sections") continue;
+      guarded([&] {
+        const at::Tensor& tensor = arguments[i].toTensor();
+        recorder_.add({capture::kReadOp, {use(tensor)}, {{digest_of(tensor)}}});
+      });
+    }
   }
 
   capture::Op begin(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {

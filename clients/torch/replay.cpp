@@ -5,7 +5,6 @@
 #include "clients/torch/arguments.h"
 #include "clients/torch/memory.h"
 #include "tensorcas/display.h"
-#include "tensorcas/hash.h"
 #include "tensorcas/torch_capture.h"
 
 namespace tensorcas::libtorch {
@@ -13,11 +12,6 @@ namespace {
 
 using capture::Argument;
 using capture::ValueId;
-
-std::string digest_of(const at::Tensor& tensor) {
-  const at::Tensor plain = tensor.resolve_conj().resolve_neg().contiguous();
-  return digest({layout_of(plain), buffer_of(plain.storage())}).hex();
-}
 
 /// Puts back the generators that a replay has set.
 class Generators {

@@ -86,7 +86,7 @@ class ContentStoreReader:
         place = saved_on if device is None else torch.device(device)
         shared = {} if self._shared is None or memory is None else self._shared
         known = shared.get((h, memory, place))
-        storage = known and torch.UntypedStorage._new_with_weak_ptr(known.cdata)
+        storage = torch.UntypedStorage._new_with_weak_ptr(known.cdata) if known else None
         if storage is None:
             storage = self.read_storage(h, device=place)
             shared[h, memory, place] = StorageWeakRef(storage)

@@ -71,6 +71,17 @@ TEST_F(Capture, ANumberThatLeftPyTorchIsGuarded) {
   EXPECT_NO_THROW(replay(store_, "scaled", {.inputs = {{"x", x.add(1)}}, .guards = false}));
 }
 
+TEST_F(Capture, IndicesThatAnOpReadsItselfAreGuarded) {
+  const at::Tensor indices = at::randn({1}).fill_(2).to(at::kLong);
+  Recording recording(store_, "split");
+  recording.input("indices", indices);
+  recording.output("head", at::randn({6}).tensor_split(indices).front());
+  recording.finish();
+  EXPECT_EQ(replay(store_, "split").at("head").numel(), 2);
+  EXPECT_THROW(replay(store_, "split", {.inputs = {{"indices", indices.add(1)}}}),
+               InvalidArgumentError);
+}
+
 TEST_F(Capture, AnOpThatThrowsIsKept) {
   const auto fail = [&] {
     const Recording recording(store_, "bad");

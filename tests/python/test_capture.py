@@ -192,6 +192,8 @@ def test_ops_know_their_node_module_and_line(store):
         lambda x: x * x.tolist()[0],
         lambda x: x * float(x.numpy()[0]),
         lambda x: torch.from_dlpack(x * 2) + 1,
+        lambda x: torch.tensor([[x.sum()], [x.max()]]) * 2,
+        lambda x: torch.arange(6).tensor_split(x.argmax()[None])[0].sum(),
         lambda x: x * len(x[x > 0]),
     ],
 )
@@ -207,6 +209,43 @@ def test_what_left_pytorch_is_guarded(store, function):
     recording.trace.replay({"x": -x}, guards=False)
 
 
+def test_the_lengths_of_packed_sequences_are_guarded(store):
+    lstm, lengths = nn.LSTM(2, 2), torch.tensor([4, 3, 1])
+    with capture.record(store, "packed", {"lengths": lengths}) as recording:
+        packed = nn.utils.rnn.pack_padded_sequence(torch.ones(4, 3, 2), lengths)
+        recording.output("hidden", lstm(packed)[1][0])
+    recording.trace.replay()
+    with pytest.raises(tensorcas.GuardError):
+        recording.trace.replay({"lengths": torch.tensor([4, 2, 2])})
+
+
+def test_a_module_keeps_the_recorded_defaults_to_itself(store):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with capture.record(store, "wide") as recording:
+            recording.output("y", y := torch.rand(2) + torch.arange(2) / 3)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.rand(1)
+    state = torch.get_rng_state()
+    assert_equal(recording.trace.to_fx()(*recording.trace.inputs().values()), (y,))
+    assert torch.get_rng_state().equal(state) and torch.get_default_dtype() == torch.float32
+
+
+def test_checkpointing_recomputes_no_more_than_usual(store):
+    calls = []
+    with capture.record(store, "checkpoint"):
+        x = torch.ones(2, requires_grad=True)
+        checkpoint(lambda x: (x.sin(), calls.append(1))[0], x, use_reentrant=False).sum().backward()
+    assert calls == [1]
+
+
+def test_a_higher_order_op_runs_and_is_reported(store):
+    with pytest.warns(tensorcas.CaptureWarning, match="cond"), capture.record(store, "cond"):
+        y = torch.cond(torch.tensor(True), torch.neg, torch.exp, [torch.ones(1)])
+    assert y == -1
+
+
 def test_a_write_past_pytorch_is_reported(store):
     x = torch.ones(3)
     array = x.numpy()
@@ -218,7 +257,10 @@ def test_a_write_past_pytorch_is_reported(store):
 
 
 def test_a_sparse_tensor_is_recorded_and_refused(store):
-    with capture.record(store, "sparse") as recording:
+    with (
+        pytest.warns(tensorcas.CaptureWarning, match="cannot be replayed"),
+        capture.record(store, "sparse") as recording,
+    ):
         torch.eye(2).to_sparse().to_dense()
     with pytest.raises(tensorcas.FormatError, match="sparse_coo"):
         recording.trace.replay()
@@ -276,10 +318,11 @@ def test_a_custom_op_needs_leave(store):
     assert capture.load(store, "custom", allow=["tensorcas_test"]).replay()["y"] == 2
 
 
-def test_a_value_that_is_used_before_it_is_made_is_refused(store):
+@pytest.mark.parametrize("spoil", [list.reverse, lambda ops: ops[-1][1].clear()])
+def test_a_malformed_trace_is_refused(store, spoil):
     with capture.record(store, "t") as recording:
-        recording.output("y", torch.ones(1).exp())
+        torch.ones(1).exp().tolist()
     fields = pickle.loads(recording.trace._graph.core.encode())
-    fields[3].reverse()
+    spoil(fields[3])
     with pytest.raises(tensorcas.FormatError):
         tensorcas._core.Trace.decode(pickle.dumps(fields, 4))

@@ -55,3 +55,51 @@ def test_state_that_the_guard_lacks_is_reported(store):
     factors = iter([1, torch.nan, 1, 1, 1])
     with pytest.warns(tensorcas.CaptureWarning, match="did not happen again"):
         train(store, 3, None, lambda y: y.sum() * next(factors))
+
+
+class WithMasterWeights(torch.optim.Optimizer):
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for each in group["params"]:
+                master = self.state[each].setdefault("master", each.double())
+                each.copy_(master.sub_(each.grad.to_dense().nan_to_num(0), alpha=group["lr"]))
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot be replayed")
+def test_a_run_that_survives_goes_on_as_if_unguarded(store):
+    def run(is_guarded):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Embedding(5, 3, sparse=True), nn.LazyLinear(2))
+        model.register_buffer("count", torch.zeros(1), persistent=False)
+        model.register_buffer("total", torch.zeros(1).expand(2))
+        temperature = torch.ones(1, requires_grad=True)
+        optimizer = WithMasterWeights([*model.parameters(), temperature], {"lr": 0.1})
+        group = optimizer.param_groups[0]
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+        def step(scale):
+            optimizer.zero_grad()
+            model.count += 1
+            model.total = model.total + 1
+            loss = (model(torch.randint(5, (4,))) * temperature).sum() * scale
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            return loss
+
+        state = {"model": model, "optimizer": optimizer, "schedule": schedule}
+        guard = capture.Guard(store, "bad", step, state) if is_guarded else step
+        for scale in (1, 1, 1, torch.nan, 1, 1):
+            guard(scale)
+        return [model.state_dict(), model.count, group["lr"], [*optimizer.state.values()]]
+
+    with pytest.warns(tensorcas.CaptureWarning, match="step 3 is in the trace"):
+        torch.testing.assert_close(run(True), run(False), rtol=0, atol=0)
+
+
+def test_a_batch_that_cannot_be_copied_only_stops_the_guard(store):
+    guard = capture.Guard(store, "bad", sum, {})
+    with pytest.warns(tensorcas.CaptureWarning, match="has stopped"):
+        assert guard(each for each in (1, 2)) == 3
+    assert guard([3, 4]) == 7

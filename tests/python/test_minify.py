@@ -52,6 +52,21 @@ def test_a_nan_from_backward_becomes_a_script(store, folder, tmp_path):
     assert "step" in cli("repro", folder, "step", tmp_path / "other", status=1)
 
 
+@pytest.mark.filterwarnings("error::tensorcas.CaptureWarning")
+def test_a_real_model_replays_and_shrinks(store):
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+    model.transformer.h[3].mlp.act = Norm()
+    tokens = torch.arange(8)[None]
+    with capture.record(store, "step") as recording:
+        recording.output("loss", loss := model(tokens, labels=tokens).loss)
+        loss.backward()
+    assert recording.trace.replay()["loss"] == loss
+    (op,) = recording.trace.minify().ops
+    assert (op.origin.node, op.origin.module) == ("SqrtBackward0", "transformer.h.3.mlp.act")
+
+
 def test_a_mask_is_no_fault(store):
     with pytest.raises(tensorcas.InvalidArgumentError, match="does not fail"):
         record_step(store, nn.Tanh()).minify()
@@ -153,3 +168,16 @@ def test_names_stay_text_in_a_script(store, tmp_path):
     exec(script.read_text(), {"__file__": script})
     with pytest.raises(tensorcas.InvalidArgumentError, match="holds a repro"):
         recording.trace.write_repro(tmp_path / "r")
+
+
+def test_another_predicate_starts_afresh(store):
+    trace = record_step(store, nn.Tanh())
+    for name in ("aten::tanh", "aten::_softmax"):
+        assert names_of(trace.minify(lambda t, name=name: name in names_of(t))) == [name]
+
+
+def test_a_healthy_lstm_does_not_differ_from_itself(store):
+    lstm = nn.LSTM(2, 2)
+    with capture.record(store, "lstm") as recording:
+        lstm(torch.ones(3, 1, 2))[0].sum().backward()
+    assert capture.Compiled("eager").judge(recording.trace) is None

@@ -66,7 +66,7 @@ def as_recorded(graph: Graph) -> Iterator[None]:
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(decoded(("dtype", graph.default_dtype), int))
     try:
-        with torch._C._DisableAutocast(), torch.no_grad():
+        with torch._C._DisableAutocast():
             yield
     finally:
         torch.set_default_dtype(dtype)

@@ -49,7 +49,7 @@ class NonFinite(Failure):
                 ]
                 values = [*op.writes, *made]
             for value in values:
-                if (has_nan := _nan_or_infinity(run.tensors[value])) is not None:
+                if (has_nan := nan_or_infinity(run.tensors[value])) is not None:
                     sightings.append((position - 1 if position else None, value, has_nan))
         if (culprit := graph.core.blame(sightings)) is None:
             return None
@@ -67,13 +67,15 @@ class NonFinite(Failure):
         )
 
 
-def _nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
+def nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
+    """True for a NaN, False for only infinities, and None if all values are finite."""
     if (
         tensor is None
         or not tensor.numel()
         or not (tensor.is_floating_point() or tensor.is_complex())
     ):
         return None
+    tensor = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     extremes = torch.stack(torch.aminmax(tensor if tensor.element_size() > 1 else tensor.float()))
@@ -151,10 +153,11 @@ class Compiled(_Comparison):
 
     def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
         torch.compiler.reset()
-        compiled = torch.compile(
-            trace.to_fx(guards=False), backend=self.backend, options=self.options, dynamic=False
-        )
         with as_recorded(trace._graph):
+            module = trace.to_fx(guards=False)
+            compiled = torch.compile(
+                module, backend=self.backend, options=self.options, dynamic=False
+            )
             outputs: Sequence[torch.Tensor] = compiled(*trace.inputs().values())
         return outputs
 

@@ -11,8 +11,17 @@ from ..errors import GuardError
 from ._graph import READ, Graph, call_of, decoded, generator_of, overload_of, values_in
 
 
-def set_rng_state(state: torch.Tensor, device: str) -> None:
-    generator_of(torch.device(device)).set_state(state.cpu().clone())
+def swap_rng_state(state: torch.Tensor, device: str) -> torch.Tensor:
+    generator = generator_of(torch.device(device))
+    before = generator.get_state()
+    generator.set_state(state.cpu().clone())
+    return before
+
+
+def swap_default_dtype(dtype: torch.dtype) -> torch.dtype:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    return before
 
 
 def guard(found: object, recorded: str, where: str) -> None:
@@ -47,6 +56,10 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
                 guard, (node, repr(decoded(recorded, int)), trace.core.describe(position))
             )
 
+    dtype = decoded(("dtype", trace.default_dtype), int)
+    callers_dtype = None
+    if dtype != torch.get_default_dtype():
+        callers_dtype = graph.call_function(swap_default_dtype, (dtype,))
     for position, op in enumerate(trace.ops):
         if op.name == READ:
             take(op.results[0], nodes[op.reads()[0]], position)
@@ -59,14 +72,18 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
             for value in reshaped
         }
         if op.rng_state is not None:
-            graph.call_function(set_rng_state, (nodes[op.rng_state], op.rng_device))
+            state = graph.call_function(swap_rng_state, (nodes[op.rng_state], op.rng_device))
         args, kwargs = call_of(op, collections.ChainMap(aliases, nodes).__getitem__)
         node = graph.call_function(function, tuple(args), kwargs)
         node.meta["origin"] = op.origin
+        if op.rng_state is not None:
+            graph.call_function(swap_rng_state, (state, op.rng_device))
         take(
             op.results[0] if len(op.results) == 1 == len(function._schema.returns) else op.results,
             node,
             position,
         )
+    if callers_dtype is not None:
+        graph.call_function(swap_default_dtype, (callers_dtype,))
     graph.output(tuple(nodes[output.value] for output in trace.outputs))
     return torch.fx.GraphModule({}, graph, "Trace")

@@ -1,24 +1,19 @@
 import contextlib
-import copy
-import random
+import math
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-import numpy as np
 import torch
 from torch.utils import _pytree
 
 from .._arguments import positive, text
 from .._store import Store
 from ..errors import CaptureWarning
+from ._failures import nan_or_infinity
 from ._record import record
+from ._rewind import SavedCall, SavedState, tensors_in
 from ._trace import Trace
-
-
-class _Call(NamedTuple):
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
-    generators: tuple[Any, ...]
 
 
 class Guard:
@@ -48,132 +43,100 @@ class Guard:
         """Counted from 0 at this guard's first call."""
         self._store, self._name, self._step, self._state = store, text("name", name), step, state
         self._interval = positive("interval", interval)
-        self._modules = {
-            key: each for key, each in state.items() if isinstance(each, torch.nn.Module)
-        }
-        self._calls: list[_Call] = []
+        for key, each in state.items():
+            if not hasattr(each, "load_state_dict"):
+                raise TypeError(f"state[{key!r}] has no load_state_dict; put it in a module")
+        self._good: SavedState | None = None
+        self._known_bad: set[str] | None = None
+        self._calls: list[SavedCall] = []
         self._steps = 0
         self._is_armed = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._is_armed:
-            return self._step(*args, **kwargs)
-        if not self._calls:
-            self._good = _copied(self._live_state(), "cpu")
-            self._known_bad = _non_finite(self._good)  # Such as masks.
-        self._calls.append(_Call(_copied((args, kwargs)), _generator_states()))
+        with self._giving_up_on_errors():
+            if self._is_armed:
+                self._before_step(args, kwargs)
         loss = self._step(*args, **kwargs)
         self._steps += 1
-        is_due = len(self._calls) >= self._interval
-        if _non_finite(loss) or (is_due and self._has_gone_bad()):
-            self._dump()
-        if is_due or not self._is_armed:
-            self._calls.clear()
+        outcome = None
+        with self._giving_up_on_errors():
+            if self._calls:
+                outcome = self._after_step(loss)
+        if outcome:
+            self._disarm(f"training has gone non-finite, and {outcome}", stacklevel=3)
         return loss
 
-    def _parameters(self) -> list[torch.Tensor]:
-        return [each for module in self._modules.values() for each in module.parameters()]
+    @contextlib.contextmanager
+    def _giving_up_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._disarm(f"the guard has stopped, because of {error!r}", stacklevel=5)
 
-    def _live_state(self) -> dict[str, Any]:
-        states = {key: each.state_dict() for key, each in self._state.items()}
-        return {"states": states, "grads": [each.grad for each in self._parameters()]}
+    def _disarm(self, reason: str, stacklevel: int) -> None:
+        self._is_armed, self._good, self._calls = False, None, []
+        warnings.warn(reason, CaptureWarning, stacklevel=stacklevel)
+
+    def _before_step(self, args: Any, kwargs: Any) -> None:
+        if not self._calls:
+            if any(torch.nn.parameter.is_lazy(each) for _, each in tensors_in(self._state)):
+                return
+            if self._known_bad is None:
+                self._known_bad = self._bad_tensors()  # Such as masks.
+            self._good = SavedState(self._state)
+        self._calls.append(SavedCall(*args, **kwargs))
+
+    def _after_step(self, loss: Any) -> str | None:
+        is_due = len(self._calls) >= self._interval
+        if _is_bad(loss) or (is_due and self._has_gone_bad()):
+            now, generators = SavedState(self._state), SavedCall()
+            try:
+                return self._capture()
+            finally:
+                now.restore()
+                generators.restore()
+        if is_due:
+            self._good, self._calls = None, []
+        return None
+
+    def _bad_tensors(self) -> set[str]:
+        """Not gradients: a GradScaler leaves infinite ones now and then, and skips the step."""
+        return {name for name, each in tensors_in(self._state) if _is_bad(each)}
 
     def _has_gone_bad(self) -> bool:
-        # A GradScaler leaves infinite gradients behind now and then, and skips the step.
-        return bool(
-            {
-                path
-                for path in _non_finite(self._live_state()) - self._known_bad
-                if path.startswith("['states']")
-            }
-        )
+        return bool(self._bad_tensors() - (self._known_bad or set()))
 
-    def _restore(self, saved: dict[str, Any]) -> None:
-        for key, each in self._state.items():
-            each.load_state_dict(_copied(saved["states"][key]))
-        for parameter, grad in zip(self._parameters(), saved["grads"], strict=True):
-            parameter.grad = None if grad is None else grad.to(parameter.device, copy=True)
-
-    def _repeat(self, call: _Call) -> Any:
-        args, kwargs = _copied(call.arguments)
-        _set_generator_states(call.generators)
-        return self._step(*args, **kwargs)
-
-    def _first_bad_call(self) -> int | None:
-        self._restore(self._good)
-        return next(
-            (
-                number
-                for number, call in enumerate(self._calls)
-                if _non_finite(self._repeat(call)) or self._has_gone_bad()
-            ),
-            None,
-        )
+    def _repeat(self, calls: list[SavedCall]) -> Iterator[Any]:
+        """From the last good state. Yields the losses."""
+        assert self._good is not None
+        self._good.restore()
+        for call in calls:
+            args, kwargs = call.restore()
+            yield self._step(*args, **kwargs)
 
     def _capture(self) -> str:
-        if (bad := self._first_bad_call()) is None:
+        verdicts = (_is_bad(loss) or self._has_gone_bad() for loss in self._repeat(self._calls))
+        bad = next((number for number, is_bad in enumerate(verdicts) if is_bad), None)
+        if bad is None:
             return "it did not happen again; give the guard all state that a step changes"
-        self._restore(self._good)
-        for call in self._calls[:bad]:
-            self._repeat(call)
+        for _ in self._repeat(self._calls[:bad]):
+            pass
         self.bad_step = self._steps - len(self._calls) + bad
-        with record(self._store, self._name, self._modules) as recording:
-            if isinstance(loss := self._repeat(self._calls[bad]), torch.Tensor):
+        args, kwargs = self._calls[bad].restore()
+        modules = {k: each for k, each in self._state.items() if isinstance(each, torch.nn.Module)}
+        with record(self._store, self._name, modules) as recording:
+            if isinstance(loss := self._step(*args, **kwargs), torch.Tensor):
                 recording.output("loss", loss)
         self.trace = recording.trace
-        return (
-            f"step {self.bad_step} is in the trace {self._name!r}; run tensorcas repro on it"
-            if self.trace
-            else "the store failed"
-        )
-
-    def _dump(self) -> None:
-        self._is_armed = False
-        with contextlib.ExitStack() as afterwards:
-            try:
-                afterwards.callback(self._restore, _copied(self._live_state(), "cpu"))
-                afterwards.callback(_set_generator_states, _generator_states())
-                outcome = self._capture()
-            except Exception as error:
-                outcome = f"running it again raised {error!r}"
-        del self._good
-        warnings.warn(f"training has gone non-finite, and {outcome}", CaptureWarning, stacklevel=3)
+        if self.trace is None:
+            return "its step could not be recorded"
+        return f"step {self.bad_step} is in the trace {self._name!r}; run tensorcas repro on it"
 
 
-def _copied(tree: Any, device: str | None = None) -> Any:
-    tensors = (leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor))
-    copies = {
-        id(each): each.detach()
-        .to(device or each.device, copy=True)
-        .requires_grad_(each.requires_grad)
-        for each in tensors
-    }
-    return copy.deepcopy(tree, copies)
-
-
-def _non_finite(tree: Any) -> set[str]:
-    """Return the paths of the leaves that are not finite."""
-    return {
-        _pytree.keystr(path)
-        for path, leaf in _pytree.tree_leaves_with_path(tree)
-        if (
-            isinstance(leaf, torch.Tensor)
-            and leaf.is_floating_point()
-            and not leaf.isfinite().all()
-        )
-        or (isinstance(leaf, float) and not np.isfinite(leaf))
-    }
-
-
-def _generator_states() -> tuple[Any, ...]:
-    gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return random.getstate(), np.random.get_state(), torch.get_rng_state(), gpu
-
-
-def _set_generator_states(states: tuple[Any, ...]) -> None:
-    python, numpy, cpu, gpu = states
-    random.setstate(python)
-    np.random.set_state(numpy)
-    torch.set_rng_state(cpu)
-    if gpu is not None:
-        torch.cuda.set_rng_state(gpu)
+def _is_bad(tree: Any) -> bool:
+    return any(
+        nan_or_infinity(leaf) is not None
+        if isinstance(leaf, torch.Tensor)
+        else isinstance(leaf, float) and not math.isfinite(leaf)
+        for leaf in _pytree.tree_leaves(tree)
+    )

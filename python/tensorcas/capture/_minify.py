@@ -51,7 +51,7 @@ def minify(
         def adopt(candidate: _core.Trace, sources: Sequence[Source], way: str | None) -> bool:
             nonlocal best
             if is_stored := worker.call(
-                timeout, "attempt", best.name, candidate.encode(), sources, way
+                timeout, "attempt", best._graph.core.encode(), candidate.encode(), sources, way
             ):
                 best = load(store, name, allow=trace._allow)
             return bool(is_stored)
@@ -67,10 +67,15 @@ def minify(
             show(f"{size}; {attempts} tried, {lost} crashed or hung")
             return best._graph.core if fails else None
 
-        if failure.compares and any(op.rng_state is not None for op in best.ops):
-            adopt(*best._graph.core.keep_ops([op.rng_state is None for op in best.ops]), None)
-        start = time.monotonic()
-        verdict: Verdict = worker.call(None, "judge", best.name)
+        # What an earlier search left may be for another function of the same name.
+        for first in dict.fromkeys([best, trace]):
+            best = first
+            if failure.compares and any(op.rng_state is not None for op in best.ops):
+                adopt(*best._graph.core.keep_ops([op.rng_state is None for op in best.ops]), None)
+            start = time.monotonic()
+            verdict: Verdict = worker.call(None, "judge", best._graph.core.encode())
+            if verdict is not None:
+                break
         if verdict is None:
             raise InvalidArgumentError(
                 f"{trace.name!r} does not fail as {described} says; name another failure"

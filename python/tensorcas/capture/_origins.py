@@ -19,7 +19,7 @@ class Origins:
         """Those that are running, outermost first."""
         self._count = 0
         self._forward: dict[int, Origin] = {}
-        self._last_number = torch.autograd._get_sequence_nr()
+        self._last_number = torch._C._autograd._get_sequence_nr()
 
     def next(self) -> tuple[Origin, int | None]:
         """Also return the number of the autograd node that runs the op or that it has made."""
@@ -30,7 +30,7 @@ class Origins:
         )
         self._count += 1
         # A node takes its number just before its forward op runs.
-        before, self._last_number = self._last_number, torch.autograd._get_sequence_nr()
+        before, self._last_number = self._last_number, torch._C._autograd._get_sequence_nr()
         if node is None:
             if before == self._last_number:
                 return origin, None

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,8 +13,9 @@ from torch.utils._python_dispatch import (
 from .. import _memory
 from .._arguments import text
 from .._store import Store
-from ..errors import CaptureWarning, InvalidArgumentError
+from ..errors import CaptureWarning, FormatError, InvalidArgumentError
 from ._origins import Origins
+from ._reads import watching_reads
 from ._tape import Tape
 from ._trace import Trace, load
 
@@ -57,6 +57,10 @@ class Recording:
         self._outputs[text("name", name)] = tensor
 
     def _run(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(function, torch._ops.HigherOrderOperator):
+            with self._tape:
+                raise InvalidArgumentError(f"it runs {function.name()}; record a part without it")
+            return function(*args, **kwargs)
         if function.namespace in ("profiler", "prim"):
             return function(*args, **kwargs)
         origin, number = self._origins.next()
@@ -70,6 +74,11 @@ class Recording:
             if leaf is not None:
                 self._leaves.setdefault(id(leaf), (None, leaf))
         return returned
+
+    def _read(self, tensor: torch.Tensor) -> None:
+        if _current() is self:
+            with _disable_current_modes():
+                self._tape.read(tensor, self._origins.next()[0])
 
     def _enter_module(self, module: torch.nn.Module, args: object) -> None:
         if id(module) not in self._origins.module_names:
@@ -96,15 +105,23 @@ class Recording:
         self._outputs.clear()
         self._leaves.clear()
         tape.close()
-        if tape.failure is not None:
+        if self.trace is None:
             warnings.warn(
                 f"{name!r} was not recorded: {tape.failure}", CaptureWarning, stacklevel=4
             )
+            return
+        try:
+            spaces = {op.name.partition("::")[0] for op in self.trace.ops}
+            self.trace._graph.core.check_replayable(list(spaces))
+        except FormatError as error:
+            warnings.warn(f"{name!r}: {error}", CaptureWarning, stacklevel=4)
 
 
 class _Mode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, recording: Recording) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.recording = recording
 
     def __torch_dispatch__(
@@ -117,24 +134,6 @@ def _current() -> Recording | None:
     """That of this thread, or of the backward pass that it is running."""
     modes = _get_current_dispatch_mode_stack()
     return next((mode.recording for mode in modes if isinstance(mode, _Mode)), None)
-
-
-@contextlib.contextmanager
-def _watching_reads(method: str) -> Iterator[None]:
-    original: Callable[..., Any] = getattr(torch.Tensor, method)
-
-    @functools.wraps(original)
-    def watched(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        if recording := _current():
-            with _disable_current_modes():
-                recording._tape.read(tensor, recording._origins.next()[0])
-        return original(tensor, *args, **kwargs)
-
-    setattr(torch.Tensor, method, watched)
-    try:
-        yield
-    finally:
-        setattr(torch.Tensor, method, original)
 
 
 @contextlib.contextmanager
@@ -165,8 +164,6 @@ def record(
             needs none.
         keep_data: Otherwise only the graph is stored, and a replay must be given every input.
     """
-    from torch.utils.checkpoint import set_checkpoint_early_stop
-
     if _current() is not None:
         raise InvalidArgumentError("this thread is recording already; end that block first")
     if not text("name", name):
@@ -179,10 +176,7 @@ def record(
     try:
         with (
             torch.compiler.set_stance("force_eager"),
-            set_checkpoint_early_stop(False),
-            _watching_reads("tolist"),
-            _watching_reads("numpy"),
-            _watching_reads("__dlpack__"),
+            watching_reads(recording._read),
             _watching_modules(recording),
             _Mode(recording),
         ):

@@ -18,12 +18,12 @@ from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
 from ._graph import Graph
 from ._tape import Tape
-from ._trace import Trace, load
+from ._trace import Trace
 
 
 @dataclass
 class Bench:
-    """What a worker does. Each call names the stored trace that it starts from."""
+    """What a worker does. Each call brings the encoded trace that it starts from."""
 
     store: Store
     failure: Failure
@@ -31,15 +31,15 @@ class Bench:
     result: str
     notes: list[str]
 
-    def judge(self, name: str) -> Verdict | None:
-        return self.failure.judge(load(self.store, name, allow=self.allow))
+    def judge(self, encoded: bytes) -> Verdict | None:
+        return self.failure.judge(self._trace(encoded))
 
     def attempt(
-        self, name: str, encoded: bytes, sources: Sequence[Source], way: str | None
+        self, parent: bytes, encoded: bytes, sources: Sequence[Source], way: str | None
     ) -> bool:
         """Store the candidate as the result if it fails in this way, or for None in any case."""
         graph = Graph(_core.Trace.decode(encoded))
-        tensors = _fetch(load(self.store, name, allow=self.allow), sources)
+        tensors = _fetch(self._trace(parent), sources)
         data = {each.value: tensor for each, tensor in zip(graph.inputs, tensors, strict=True)}
         if way is not None:
             try:
@@ -50,6 +50,9 @@ class Bench:
                 return False
         self._record(graph, data)
         return True
+
+    def _trace(self, encoded: bytes) -> Trace:
+        return Trace(Graph(_core.Trace.decode(encoded)), self.store, "candidate", self.allow)
 
     def _record(self, graph: Graph, data: Tensors) -> None:
         tape = Tape(self.store)
