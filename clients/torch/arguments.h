@@ -12,7 +12,7 @@
 namespace tensorcas::libtorch {
 
 /// `type` is the schema's real type, which tells a dtype from a number.
-capture::Argument to_argument(const c10::IValue& value, c10::TypePtr type,
+capture::Argument to_argument(const c10::IValue& boxed, c10::TypePtr type,
                               const std::function<capture::Argument(const at::Tensor&)>& of_tensor);
 
 /// `type` is the schema's plain type. Throws FormatError for a name that this libtorch lacks.

@@ -13,24 +13,19 @@ namespace {
 using capture::Argument;
 using capture::ValueId;
 
-/// Puts back the generators that a replay has set.
-class Generators {
- public:
-  Generators() = default;
-  Generators(const Generators&) = delete;
-  Generators& operator=(const Generators&) = delete;
-  ~Generators() {
-    for (const auto& [device, state] : before_) set_rng_state(state, c10::Device(device));
+/// Leaves the generator as it was.
+void call_with_rng_state(const c10::OperatorHandle& op, c10::Stack& stack, c10::Device device,
+                         const at::Tensor& state) {
+  const at::Tensor before = rng_state(device);
+  set_rng_state(state.cpu().clone(), device);
+  try {
+    op.callBoxed(stack);
+  } catch (...) {
+    set_rng_state(before, device);
+    throw;
   }
-
-  void set(const std::string& device, const at::Tensor& state) {
-    if (!before_.contains(device)) before_.emplace(device, rng_state(c10::Device(device)));
-    set_rng_state(state.cpu().clone(), c10::Device(device));
-  }
-
- private:
-  std::map<std::string, at::Tensor> before_;
-};
+  set_rng_state(before, device);
+}
 
 class Replay {
  public:
@@ -126,9 +121,12 @@ class Replay {
       stack.push_back(is_left_out ? parameter.default_value().value_or(c10::IValue())
                                   : from_argument(*given, parameter.type(), tensor_of));
     }
-    if (op.rng_state) generators_.set(op.rng_device, tensors_[*op.rng_state]);
     const c10::AutoGradMode grad_mode(op.grad_mode);
-    handle->callBoxed(stack);
+    if (op.rng_state) {
+      call_with_rng_state(*handle, stack, c10::Device(op.rng_device), tensors_[*op.rng_state]);
+    } else {
+      handle->callBoxed(stack);
+    }
     for (std::size_t i = 0; i < op.results.size(); ++i) take(op, op.results[i], stack.at(i));
   }
 
@@ -159,7 +157,6 @@ class Replay {
   capture::Trace trace_;
   const ReplayOptions& options_;
   std::vector<at::Tensor> tensors_;
-  Generators generators_;
 };
 
 }  // namespace
