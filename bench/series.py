@@ -82,12 +82,16 @@ def compare_delta_load(label: str, store: tensorcas.Store, name: str, folder: Pa
 def few_changes(state: State, folder: Path) -> None:
     store = tensorcas.Store(folder / "few")
     store.save("1", state)
+    store.push(folder / "pushed")
     before = disk_usage(folder / "few")
     for tensor in state.values():
         chosen = torch.rand(tensor.shape) < 0.01
         tensor[chosen] = tensor.flatten()[torch.randint(tensor.numel(), (int(chosen.sum()),))]
     store.save("2", state)
     size_row("1% of elements replaced", disk_usage(folder / "few") - before, "raw", size_of(state))
+    size_row(
+        "sent by a push of that", store.push(folder / "pushed").sent_bytes, "raw", size_of(state)
+    )
     compare_delta_load("1% replaced", store, "2", folder)
 
 

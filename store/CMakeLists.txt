@@ -55,6 +55,7 @@ add_library(
   pack_writer.cpp
   posix.cpp
   prune.cpp
+  push.cpp
   reader.cpp
   reliance.cpp
   repository.cpp

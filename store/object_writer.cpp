@@ -52,6 +52,19 @@ bool ObjectWriter::write_after(const Address& parent, const Address& address, By
   return object.entry.slot.lineage.has_value();
 }
 
+void ObjectWriter::write_encoded(const EncodedObject& object, ByteSpan bytes, int worker) {
+  const auto& [address, slot] = object.entry;
+  bool stays = repository_.options.compression == Compression::kAuto;
+  if (stays && slot.base() != nullptr) {
+    const auto base = find_parent(*slot.base(), address);
+    stays = base && !base->source.base;
+    const std::lock_guard lock(mutex_);
+    if (base && stays) reliance_.count_on_base(base->address, base->source.copy);
+  }
+  if (stays) return add(object);
+  write(address, slot.form, bytes, slot.lineage ? slot.lineage->elements : Elements{}, worker);
+}
+
 std::uint64_t ObjectWriter::flush() {
   written_ = packs_.finish();
   std::uint64_t bytes = 0;

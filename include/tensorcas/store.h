@@ -87,6 +87,22 @@ struct SnapshotInfo {
   std::vector<StoredTensor> tensors{};  ///< One for each entry.
 };
 
+struct PushOptions {
+  /// Only names that start with this.
+  std::string prefix{};
+  /// Replace what the target has under the same name. Otherwise that is an error.
+  bool overwrite = false;
+  /// Read what the target has already, and send it again if it is damaged.
+  bool verify = false;
+  std::string space = kSnapshots;
+  Hooks hooks{};
+};
+
+struct PushResult {
+  std::vector<std::string> names{};  ///< Those that were sent or verified, oldest first.
+  std::uint64_t sent_bytes = 0;
+};
+
 struct StoreStats {
   std::uint64_t snapshots = 0;
   std::uint64_t logical_bytes = 0;  ///< The sum over all snapshots.
@@ -146,6 +162,10 @@ class Store {
   std::map<std::string, std::uint64_t> exclusive_bytes(const Hooks& hooks = {}) const;
   std::string location() const;
   bool is_readonly() const;
+
+  /// Copies snapshots, oldest first and each atomically, sending only what the target lacks. Every
+  /// address is recomputed on the way. After an interruption the same call goes on.
+  PushResult push(const Store& target, const PushOptions& options = {}) const;
 
   /// Forgets the name. Its bytes stay until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;

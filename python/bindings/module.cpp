@@ -138,6 +138,14 @@ void bind_store(nb::module_& module) {
       .def(
           "exclusive_bytes", [](const Store& self) { return self.exclusive_bytes(python_hooks()); },
           NoGil())
+      .def(
+          "push",
+          [](const Store& self, const Store& target, Text prefix, bool overwrite, bool verify) {
+            PushResult result =
+                self.push(target, {prefix, overwrite, verify, kSnapshots, python_hooks()});
+            return std::tuple(std::move(result.names), result.sent_bytes);
+          },
+          NoGil())
       .def("prune", prune, NoGil())
       .def(
           "gc",

@@ -74,6 +74,13 @@ class PruneResult:
 
 
 @dataclass(frozen=True)
+class PushResult:
+    names: list[str]
+    """Those that were sent or verified, oldest first."""
+    sent_bytes: int
+
+
+@dataclass(frozen=True)
 class GcResult:
     freed_bytes: int
     """Deleted, less written."""

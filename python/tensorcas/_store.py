@@ -39,6 +39,7 @@ from ._results import (
     ImportResult,
     LoadIntoResult,
     PruneResult,
+    PushResult,
     RepairResult,
     Salvaged,
     SaveResult,
@@ -310,6 +311,24 @@ class Store:
     def remove(self, name: str) -> None:
         """Forget a name. Its bytes stay until `gc`."""
         self._core.remove(text("name", name))
+
+    def push(
+        self,
+        other: "Store | str | os.PathLike[str]",
+        prefix: str = "",
+        *,
+        overwrite: bool = False,
+        verify: bool = False,
+    ) -> PushResult:
+        """Copy the snapshots with this prefix to another store, sending only what it lacks.
+
+        Args:
+            overwrite: Replace what it has under the same name. Otherwise that is an error.
+            verify: Read what it has already, and send that again if it is damaged.
+        """
+        options = text("prefix", prefix), bool(overwrite), bool(verify)
+        target = other if isinstance(other, Store) else Store(other)
+        return PushResult(*self._core.push(target._core, *options))
 
     def prune(
         self,

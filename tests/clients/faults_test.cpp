@@ -46,6 +46,8 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
       export_path(elsewhere, "a", root_ / "model.safetensors");
     }
     files_ = backend->files();
+    if (GetParam() == "push")
+      save(source_.emplace(std::make_shared<MemoryBackend>(files_)), "run/4", next);
   }
 
   static void break_in_every_way(MemoryBackend& backend) {
@@ -62,6 +64,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
     if (verb == "save") save(store, "run/4", after_.at("run/4"));
     if (verb == "save_async") store.save_async("run/4", tensors_of(after_.at("run/4"))).get();
     if (verb == "import") import_path(store, root_ / "model.safetensors", "run/4", {"run/3", true});
+    if (source_) source_->push(store, {.prefix = "run/4", .overwrite = true});
     if (verb == "remove" && store.contains("run/3")) store.remove("run/3");
     if (verb == "prune") store.prune("run/", {.keep_last = 1});
     if (verb == "gc") store.gc();
@@ -117,6 +120,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
   }
 
   MemoryBackend::Files files_;
+  std::optional<Store> source_;
   Model before_;
   Model after_;
   bool reads_fail_ = false;
@@ -190,8 +194,8 @@ TEST_P(Faults, AtAPowerCut) {
 }
 
 INSTANTIATE_TEST_SUITE_P(In, Faults,
-                         testing::Values("save", "save_async", "import", "remove", "prune", "gc",
-                                         "repair"),
+                         testing::Values("save", "save_async", "import", "push", "remove", "prune",
+                                         "gc", "repair"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

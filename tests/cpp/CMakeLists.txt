@@ -27,6 +27,7 @@ add_executable(
   index_test.cpp
   layout_test.cpp
   limits_test.cpp
+  push_test.cpp
   repair_test.cpp
   soak_test.cpp
   store_test.cpp

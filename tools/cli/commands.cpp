@@ -153,6 +153,18 @@ void prune(const Store& store, const std::string& prefix, const PruneOptions& op
   print_removed(removed, options.dry_run);
 }
 
+void push(const Store& store, const std::string& target, PushOptions options, Style style) {
+  const PushResult result = [&] {
+    ProgressLine progress;
+    options.hooks = progress.hooks();
+    return store.push(Store(target), options);
+  }();
+  if (style == Style::kJson)
+    return print({{"names", result.names}, {"sent_bytes", result.sent_bytes}});
+  for (const std::string& name : result.names) fmt::print("pushed {}\n", escape(name));
+  fmt::print("sent {}\n", format_size(result.sent_bytes));
+}
+
 void gc(const Store& store, bool dry_run, Style style) {
   const GcResult result = store.gc({dry_run, ProgressLine().hooks()});
   if (style == Style::kJson) {

@@ -19,6 +19,8 @@ bool import_files(const Store& store, const std::string& path, const std::string
 bool export_files(const Store& store, const std::string& name, const std::string& path,
                   bool overwrite, Style style);
 
+void push(const Store& store, const std::string& target, PushOptions options, Style style);
+
 /// Removes nothing unless all the names exist.
 void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
             bool dry_run, Style style);

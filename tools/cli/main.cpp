@@ -204,6 +204,20 @@ int run(int argc, char** argv) {
       ->add_flag("--per-snapshot", per_snapshot,
                  "Also show what removing each snapshot would free");
 
+  PushOptions push_options;
+  CLI::App* push_verb = add_verb(
+      "push", "Copy snapshots to another store, sending only what it lacks",
+      "push /nvme/checkpoints /backup/checkpoints run1/", [&](const Store& store, Style style) {
+        push_options.space = space;
+        push(store, path, push_options, style);
+      });
+  push_verb->add_option("target", path, "The other store's folder")->required();
+  push_verb->add_option("prefix", push_options.prefix, "Only names that start with this");
+  push_verb->add_flag("--overwrite", push_options.overwrite,
+                      "Replace what it has under the same name");
+  push_verb->add_flag("--verify", push_options.verify,
+                      "Read what it has, and heal that if it is damaged");
+
   std::vector<std::string> names;
   PruneOptions rules;
   bool dry_run = false;
@@ -232,7 +246,7 @@ int run(int argc, char** argv) {
     verb->add_flag("-n,--dry-run", dry_run, "Only say what would happen");
   }
 
-  for (CLI::App* verb : {ls_verb, show_verb, rm_verb}) {
+  for (CLI::App* verb : {ls_verb, show_verb, rm_verb, push_verb}) {
     verb->add_flag_callback(
         "--traces", [&] { space = capture::kTraces; }, "Traces, not snapshots");
   }

@@ -1,0 +1,233 @@
+#include <unordered_set>
+
+#include "kernels/cpu/blake3.h"
+#include "store/chunk_map.h"
+#include "store/meta.h"
+#include "store/node_format.h"
+#include "store/object_reader.h"
+#include "store/object_writer.h"
+#include "store/progress.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+/// The target keeps each batch of this many chunks, so an interrupted push loses at most 1 GiB.
+constexpr std::size_t kChunksPerCommit = 4096;
+
+bool is_same(const std::optional<NameRecord>& theirs, const NameRecord& ours) {
+  return theirs && theirs->address == ours.address && theirs->meta == ours.meta;
+}
+
+void refuse_to_replace(const std::optional<NameRecord>& theirs, const NameRecord& ours) {
+  if (!theirs || is_same(theirs, ours)) return;
+  throw InvalidArgumentError("the target has another " + quote(ours.name.text) +
+                             "; remove it there, or push with overwrite");
+}
+
+/// Copies what one name needs. It trusts no address of the source's, and recomputes each.
+class Courier {
+ public:
+  Courier(const Repository& source, const Repository& target, const PushOptions& options,
+          Progress& progress)
+      : source_(source),
+        target_(target),
+        options_(options),
+        progress_(progress),
+        objects_(source),
+        catalog_(source),
+        readers_(target.options.threads) {}
+
+  /// Returns the bytes that it added to the target.
+  std::uint64_t push(const Name& name) {
+    NameRecord record = objects_.resolve(name);
+    check_name(record.name);
+    check_meta(record.meta);
+    walk(record.address);
+    for (std::size_t first = 0; first < chunks_.size(); first += kChunksPerCommit) {
+      const std::size_t end = std::min(chunks_.size(), first + kChunksPerCommit);
+      const auto batch = slice(std::span<const Address>(chunks_), {first, end});
+      send_unnamed(name, [&](ObjectWriter& writer) { send(bases_for(batch, writer), writer); });
+      if (end < chunks_.size())
+        send_unnamed(name, [&](ObjectWriter& writer) { send(batch, writer); });
+    }
+
+    // This counts on everything again, since the target's gc may have taken what had no name.
+    ObjectWriter writer(target_, reuse(), {});
+    send(chunks_, writer);
+    send(nodes_, writer);
+    record.stored_bytes = sent_bytes_ += writer.flush();
+    progress_.report();
+    writer.commit(quote(name.text), [&](const FindName& find) {
+      const std::optional<NameRecord> theirs = find(name);
+      if (!options_.overwrite) refuse_to_replace(theirs, record);
+      return is_same(theirs, record) ? NameChanges{} : NameChanges{{record}};
+    });
+    return sent_bytes_;
+  }
+
+ private:
+  Reuse reuse() const { return options_.verify ? Reuse::kVerified : Reuse::kTrusted; }
+
+  /// Each is marked so that reading it recomputes its address.
+  std::vector<std::optional<Source>> locate(std::span<const Address> addresses) {
+    std::vector<std::optional<Source>> found;
+    for (std::size_t first = 0; first < addresses.size(); first += kLookupBatch) {
+      const auto batch =
+          slice(addresses, {first, std::min(addresses.size(), first + kLookupBatch)});
+      for (auto& all : catalog_.query([&](Index& index) { return index.sources(batch); })) {
+        std::optional<Source>& source = found.emplace_back();
+        if (all.empty()) continue;
+        source.emplace(all.front()).copy.is_suspect = true;
+        if (source->base) source->base->is_suspect = true;
+      }
+    }
+    return found;
+  }
+
+  PackReader& reader(int worker) {
+    if (!readers_[worker]) readers_[worker] = std::make_unique<PackReader>(*source_.backend);
+    return *readers_[worker];
+  }
+
+  /// For an object that is damaged or has moved. Throws what a load would.
+  Bytes recover(const Address& address, Form form) {
+    Bytes bytes;
+    objects_.fetch({&address, 1}, form,
+                   [&](std::size_t /*index*/, ByteSpan object, int /*worker*/) {
+                     bytes.assign(object.begin(), object.end());
+                   });
+    if (address == (form == Form::kNode ? hash_node(bytes) : kernels::blake3(bytes))) return bytes;
+    throw CorruptError("in the store " + quote(source_.backend->location()) + ", the object " +
+                       address.hex().substr(0, 16) +
+                       " has another's bytes; run check --deep on it");
+  }
+
+  Node node_at(const Address& address, const Source& source) {
+    const auto bytes = unless_unreadable([&] { return reader(0).fetch(address, source); });
+    return bytes ? parse_node(*bytes) : parse_node(recover(address, Form::kNode));
+  }
+
+  void walk(const Address& root) {
+    std::unordered_set<Address> seen = {root};
+    std::vector<Address> found = {root};
+    for (std::size_t next = 0; next < found.size();) {
+      const std::size_t count = std::min(found.size() - next, kLookupBatch);
+      for (const std::optional<Source>& source : locate({&found[next], count})) {
+        const Address address = found[next++];
+        if (!source || source->copy.slot.form == Form::kChunk) {
+          chunks_.push_back(address);
+          continue;
+        }
+        nodes_.push_back(address);
+        for (const Address& child : node_at(address, *source).children) {
+          if (seen.insert(child).second) found.push_back(child);
+        }
+      }
+      progress_.advance(0);
+    }
+  }
+
+  /// Those of the deltas that the target lacks. They go first, so that deltas can stay deltas.
+  std::vector<Address> bases_for(std::span<const Address> chunks, ObjectWriter& writer) {
+    std::vector<Address> bases;
+    if (target_.options.compression == Compression::kNone) return bases;
+    const auto sources = locate(chunks);
+    for (std::size_t i = 0; i < chunks.size(); ++i) {
+      const Address* base = sources[i] ? sources[i]->copy.slot.base() : nullptr;
+      if (base != nullptr && writer.missing({&chunks[i], 1}, 0).front() != 0)
+        bases.push_back(*base);
+    }
+    return bases;
+  }
+
+  template <class Send>
+  void send_unnamed(const Name& name, const Send& send_some) {
+    ObjectWriter writer(target_, reuse(), {});
+    send_some(writer);
+    sent_bytes_ += writer.flush();
+    writer.commit(quote(name.text), [](const FindName& /*find*/) { return NameChanges{}; });
+  }
+
+  void send(std::span<const Address> addresses, ObjectWriter& writer) {
+    for (std::size_t first = 0; first < addresses.size(); first += kChunksPerCommit) {
+      send_batch(slice(addresses, {first, std::min(addresses.size(), first + kChunksPerCommit)}),
+                 writer);
+    }
+  }
+
+  void send_batch(std::span<const Address> addresses, ObjectWriter& writer) {
+    constexpr std::size_t kObjectsPerTask = 32;
+    const auto sources = locate(addresses);
+    std::vector<std::uint8_t> is_left(addresses.size());
+    kernels::parallel_ranges(
+        addresses.size(), kObjectsPerTask, target_.options.threads,
+        [&](kernels::Range range, int worker) {
+          const auto claimed = writer.claim(slice(addresses, range), worker);
+          for (std::size_t i = range.begin; i < range.end; ++i) {
+            if (claimed[i - range.begin] == 0) continue;
+            is_left[i] = sources[i] && copy(addresses[i], *sources[i], writer, worker) ? 0 : 1;
+          }
+        });
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      if (is_left[i] == 0) continue;
+      const Form form = sources[i] ? sources[i]->copy.slot.form : Form::kChunk;
+      writer.write(addresses[i], form, recover(addresses[i], form), {}, 0);
+    }
+  }
+
+  /// Returns false if that copy cannot be read.
+  bool copy(const Address& address, const Source& source, ObjectWriter& writer, int worker) {
+    ByteSpan stored;
+    const auto bytes = unless_unreadable([&] {
+      stored = reader(worker).read(source.copy);
+      return reader(worker).decode(address, source, stored);
+    });
+    if (!bytes) return false;
+    writer.write_encoded({{address, source.copy.slot}, stored}, *bytes, worker);
+    progress_.advance(bytes->size(), worker);
+    return true;
+  }
+
+  const Repository& source_;
+  const Repository& target_;
+  const PushOptions& options_;
+  Progress& progress_;
+  ObjectReader objects_;
+  Catalog catalog_;
+  std::vector<std::unique_ptr<PackReader>> readers_;
+  std::vector<Address> chunks_;
+  std::vector<Address> nodes_;
+  std::uint64_t sent_bytes_ = 0;
+};
+
+}  // namespace
+
+PushResult Store::push(const Store& target, const PushOptions& options) const {
+  target.repository_->check_writable();
+  wait(options.hooks);
+  target.wait(options.hooks);
+
+  Progress progress(options.hooks);
+  std::vector<Name> names;
+  for (const NameRecord& record : list(options.prefix, options.space)) {
+    const std::optional<NameRecord> theirs = target.find(record.name);
+    if (!options.overwrite) refuse_to_replace(theirs, record);
+    if (is_same(theirs, record) && !options.verify) continue;
+    names.push_back(record.name);
+    progress.expect(record.logical_bytes);
+  }
+
+  PushResult result;
+  for (const Name& name : names) {
+    try {
+      result.sent_bytes += Courier(*repository_, *target.repository_, options, progress).push(name);
+      result.names.push_back(name.text);
+    } catch (const NotFoundError&) {
+      if (find(name)) throw;  // Otherwise it was pruned meanwhile.
+    }
+  }
+  return result;
+}
+
+}  // namespace tensorcas

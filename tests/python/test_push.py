@@ -1,0 +1,107 @@
+import json
+
+import pytest
+import tensorcas
+import torch
+from test_cli import run as cli
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tensorcas.Store(tmp_path / "target")
+
+
+def save_series(store, count):
+    weights, states = (torch.randn(1 << 20) / 50).bfloat16(), {}
+    for step in range(count):
+        weights = weights.clone()
+        weights[torch.rand(1 << 20) < 0.01] *= 2
+        states[f"run/{step}"] = {"weights": weights, "step": step}
+        store.save(f"run/{step}", states[f"run/{step}"], meta={"step": step})
+    return states
+
+
+def assert_holds(store, states):
+    assert store.names() == list(states)
+    torch.testing.assert_close({name: store.load(name) for name in states}, states, rtol=0, atol=0)
+    assert store.check(deep=True).ok
+
+
+def spoil(folder):
+    pack = max((folder / "packs").iterdir(), key=lambda each: each.stat().st_size)
+    data = bytearray(pack.read_bytes())
+    data[len(data) // 2] ^= 1
+    pack.chmod(0o644)
+    pack.write_bytes(data)
+
+
+def test_only_what_is_missing_is_sent(store, target):
+    states = save_series(store, 3)
+    store.save("other", torch.ones(1))
+    first = store.push(target, "run/0")
+    later = store.push(target, "run/")
+    assert (first.names, later.names) == (["run/0"], ["run/1", "run/2"])
+    assert later.sent_bytes / 2 < 0.04 * states["run/0"]["weights"].nbytes
+    assert first.sent_bytes + later.sent_bytes == target.stats().stored_bytes
+    assert store.push(target, "run/") == store.push(store) == tensorcas.PushResult([], 0)
+    ours, theirs = store.info("run/2"), target.info("run/2")
+    assert (ours.address, ours.meta, ours.saved_at) == (
+        theirs.address,
+        theirs.meta,
+        theirs.saved_at,
+    )
+    assert_holds(target, states)
+
+
+def test_deltas_bring_a_base_that_has_no_name(store, folder, target):
+    states = save_series(store, 4)
+    store.remove("run/0")
+    del states["run/0"]
+    sent = tensorcas.Store(folder, readonly=True).push(target).sent_bytes
+    assert sent < store.stats().stored_bytes
+    target.gc()
+    assert_holds(target, states)
+
+
+def test_a_target_without_compression_gets_none(store, tmp_path):
+    states = save_series(store, 2)
+    target = tensorcas.Store(tmp_path / "raw", compression="none")
+    assert store.push(target).sent_bytes > 2 * states["run/0"]["weights"].nbytes
+    assert_holds(target, states)
+
+
+def test_another_snapshot_of_that_name_is_not_replaced(store, target):
+    store.save("a", 1)
+    store.save("b", 2)
+    target.save("b", 3)
+    with pytest.raises(tensorcas.InvalidArgumentError, match="another 'b'"):
+        store.push(target)
+    assert_holds(target, {"b": 3})
+    store.push(target, overwrite=True)
+    assert_holds(target, {"a": 1, "b": 2})
+
+
+def test_damage_does_not_travel_and_a_backup_heals_it(store, folder, target, tmp_path):
+    states = save_series(store, 2)
+    store.push(target)
+    spoil(folder)
+    with pytest.raises(tensorcas.CorruptError):
+        store.push(tmp_path / "third")
+    assert_holds(tensorcas.Store(tmp_path / "third"), {})
+    store.save("run/2", 0)
+    assert 0 < target.push(store, verify=True).sent_bytes < 300_000
+    assert store.names() == [*states, "run/2"]
+    torch.testing.assert_close({name: store.load(name) for name in states}, states, rtol=0, atol=0)
+
+
+def test_imported_files_and_pending_saves_go_too(store, folder, tmp_path):
+    torch.save({"w": torch.randn(100)}, tmp_path / "step.pt")
+    store.import_path(tmp_path / "step.pt", "file")
+    assert json.loads(cli("push", folder, tmp_path / "new", "--json"))["names"] == ["file"]
+    target = tensorcas.Store(tmp_path / "new")
+    target.export("file", tmp_path / "back.pt")
+    assert (tmp_path / "back.pt").read_bytes() == (tmp_path / "step.pt").read_bytes()
+    store.save_async("pending", torch.ones(1 << 20))
+    assert store.push(target).names == ["pending"]
+    with pytest.raises(tensorcas.InvalidArgumentError, match="read-only"):
+        store.push(tensorcas.Store(tmp_path / "new", readonly=True))
