@@ -57,7 +57,7 @@ void ObjectWriter::write_encoded(const EncodedObject& object, ByteSpan bytes, in
   bool stays = repository_.options.compression == Compression::kAuto;
   if (stays && slot.base() != nullptr) {
     const auto base = find_parent(*slot.base(), address);
-    stays = base && !base->source.base;
+    stays = base && !base->source.base && is_sound(base->address, worker);
     const std::lock_guard lock(mutex_);
     if (base && stays) reliance_.count_on_base(base->address, base->source.copy);
   }

@@ -37,7 +37,7 @@ class ObjectWriter {
   bool write_after(const Address& parent, const Address& address, ByteSpan bytes, Elements elements,
                    int worker);
   /// write() for another store's copy, which decodes to `bytes`. It stays as it is, unless it is a
-  /// delta whose base is not here, or this store does not compress.
+  /// delta whose base is not here and sound, or this store does not compress.
   void write_encoded(const EncodedObject& object, ByteSpan bytes, int worker);
 
   std::uint64_t new_chunk_bytes() const { return new_chunk_bytes_; }

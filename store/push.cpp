@@ -47,15 +47,17 @@ class Courier {
     for (std::size_t first = 0; first < chunks_.size(); first += kChunksPerCommit) {
       const std::size_t end = std::min(chunks_.size(), first + kChunksPerCommit);
       const auto batch = slice(std::span<const Address>(chunks_), {first, end});
-      send_unnamed(name, [&](ObjectWriter& writer) { send(bases_for(batch, writer), writer); });
+      send_unnamed(name, [&](ObjectWriter& writer) {
+        send(bases_for(batch, writer), Form::kChunk, writer);
+      });
       if (end < chunks_.size())
-        send_unnamed(name, [&](ObjectWriter& writer) { send(batch, writer); });
+        send_unnamed(name, [&](ObjectWriter& writer) { send(batch, Form::kChunk, writer); });
     }
 
     // This counts on everything again, since the target's gc may have taken what had no name.
     ObjectWriter writer(target_, reuse(), {});
-    send(chunks_, writer);
-    send(nodes_, writer);
+    send(chunks_, Form::kChunk, writer);
+    send(nodes_, Form::kNode, writer);
     record.stored_bytes = sent_bytes_ += writer.flush();
     progress_.report();
     writer.commit(quote(name.text), [&](const FindName& find) {
@@ -115,6 +117,8 @@ class Courier {
       const std::size_t count = std::min(found.size() - next, kLookupBatch);
       for (const std::optional<Source>& source : locate({&found[next], count})) {
         const Address address = found[next++];
+        // This throws for a lost node, whose children the target might lack though it has the node.
+        if (!source) recover(address, Form::kChunk);
         if (!source || source->copy.slot.form == Form::kChunk) {
           chunks_.push_back(address);
           continue;
@@ -149,14 +153,14 @@ class Courier {
     writer.commit(quote(name.text), [](const FindName& /*find*/) { return NameChanges{}; });
   }
 
-  void send(std::span<const Address> addresses, ObjectWriter& writer) {
+  void send(std::span<const Address> addresses, Form form, ObjectWriter& writer) {
     for (std::size_t first = 0; first < addresses.size(); first += kChunksPerCommit) {
       send_batch(slice(addresses, {first, std::min(addresses.size(), first + kChunksPerCommit)}),
-                 writer);
+                 form, writer);
     }
   }
 
-  void send_batch(std::span<const Address> addresses, ObjectWriter& writer) {
+  void send_batch(std::span<const Address> addresses, Form form, ObjectWriter& writer) {
     constexpr std::size_t kObjectsPerTask = 32;
     const auto sources = locate(addresses);
     std::vector<std::uint8_t> is_left(addresses.size());
@@ -171,7 +175,6 @@ class Courier {
         });
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       if (is_left[i] == 0) continue;
-      const Form form = sources[i] ? sources[i]->copy.slot.form : Form::kChunk;
       writer.write(addresses[i], form, recover(addresses[i], form), {}, 0);
     }
   }

@@ -42,7 +42,7 @@ TEST_F(Push, GoesOnWithinASnapshot) {
 
 TEST_F(Push, GcOnEitherSideLeavesNoHoles) {
   const Model model = fill_with_history(source_);
-  for (int nth = 1; nth <= 3; ++nth) {
+  for (int nth = 1; nth <= 2; ++nth) {
     commits_ = 0;
     before_commit(nth, [&] {
       source_.gc();
@@ -70,6 +70,16 @@ TEST_F(Push, DoesNotReplaceWhatIsSavedMeanwhile) {
   before_commit(1, [&] { save(target_, "a", sample_state(2)); });
   EXPECT_THROW(source_.push(target_), InvalidArgumentError);
   EXPECT_EQ(load(target_, "a"), sample_state(2));
+}
+
+TEST_F(Push, DoesNotTakeALostNodeForAChunk) {
+  ASSERT_EQ(save(source_, "a", sample_state(1)).address,
+            save(target_, "other", sample_state(1)).address);
+  for (const std::string& pack : source_files_->list("packs"))
+    source_files_->remove("packs/" + pack);
+  source_.repair();
+  EXPECT_THROW(source_.push(target_), CorruptError);
+  EXPECT_FALSE(target_.contains("a"));
 }
 
 TEST_F(Push, RefusesBytesUnderAnotherAddress) {

@@ -105,3 +105,11 @@ def test_imported_files_and_pending_saves_go_too(store, folder, tmp_path):
     assert store.push(target).names == ["pending"]
     with pytest.raises(tensorcas.InvalidArgumentError, match="read-only"):
         store.push(tensorcas.Store(tmp_path / "new", readonly=True))
+
+
+def test_a_delta_does_not_lean_on_a_damaged_base(store, target, tmp_path):
+    states = save_series(store, 2)
+    store.push(target, "run/0")
+    spoil(tmp_path / "target")
+    store.push(target, "run/1")
+    assert target.load("run/1")["weights"].equal(states["run/1"]["weights"])
