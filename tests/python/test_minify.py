@@ -181,3 +181,11 @@ def test_a_healthy_lstm_does_not_differ_from_itself(store):
     with capture.record(store, "lstm") as recording:
         lstm(torch.ones(3, 1, 2))[0].sum().backward()
     assert capture.Compiled("eager").judge(recording.trace) is None
+
+
+def test_beside_a_gpu_the_worker_is_spawned(store, monkeypatch):
+    trace = record_step(store, Norm())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert len(trace.minify().ops) == 1
+    with pytest.raises(tensorcas.InvalidArgumentError, match="top level of a module"):
+        trace.minify(lambda trace: True)

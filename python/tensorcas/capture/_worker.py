@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import pickle
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import torch
 from .. import _core
 from .._store import Store
 from .._types import Source
-from ..errors import Error
+from ..errors import Error, InvalidArgumentError
 from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
 from ._graph import Graph
@@ -153,6 +154,12 @@ class Worker:
         context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(self._bench, theirs, ours, is_forked))
-        process.start()
+        try:
+            process.start()
+        except (pickle.PicklingError, AttributeError) as error:
+            raise InvalidArgumentError(
+                f"the failure cannot be sent to a new process ({error}); define its function at "
+                "the top level of a module"
+            ) from None
         theirs.close()
         return process, ours
