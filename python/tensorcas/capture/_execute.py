@@ -60,11 +60,23 @@ def _overwrite(target: torch.Tensor, source: torch.Tensor, name: str) -> None:
     target[first].copy_(source.detach()[first])
 
 
+def swap_rng_state(state: torch.Tensor, device: str) -> torch.Tensor:
+    generator = generator_of(torch.device(device))
+    before = generator.get_state()
+    generator.set_state(state.cpu().clone())
+    return before
+
+
+def swap_default_dtype(dtype: torch.dtype) -> torch.dtype:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    return before
+
+
 @contextlib.contextmanager
 def as_recorded(graph: Graph) -> Iterator[None]:
     """With the trace's default dtype, and without autocast, whose casts are ops of the trace."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(decoded(("dtype", graph.default_dtype), int))
+    dtype = swap_default_dtype(decoded(("dtype", graph.default_dtype), int))
     try:
         with torch._C._DisableAutocast():
             yield
@@ -77,13 +89,11 @@ def _drawing_as_recorded(op: Op, tensors: Tensors) -> Iterator[None]:
     if op.rng_state is None:
         yield
         return
-    generator = generator_of(torch.device(op.rng_device))
-    before = generator.get_state()
-    generator.set_state(tensors[op.rng_state].cpu().clone())
+    before = swap_rng_state(tensors[op.rng_state], op.rng_device)
     try:
         yield
     finally:
-        generator.set_state(before)
+        swap_rng_state(before, op.rng_device)
 
 
 def plain_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], op: Op) -> Any:

@@ -8,20 +8,8 @@ import torch
 
 from .._digest import digest
 from ..errors import GuardError
-from ._graph import READ, Graph, call_of, decoded, generator_of, overload_of, values_in
-
-
-def swap_rng_state(state: torch.Tensor, device: str) -> torch.Tensor:
-    generator = generator_of(torch.device(device))
-    before = generator.get_state()
-    generator.set_state(state.cpu().clone())
-    return before
-
-
-def swap_default_dtype(dtype: torch.dtype) -> torch.dtype:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    return before
+from ._execute import swap_default_dtype, swap_rng_state
+from ._graph import READ, Graph, call_of, decoded, overload_of, values_in
 
 
 def guard(found: object, recorded: str, where: str) -> None:
