@@ -15,7 +15,14 @@ const char* advice(cudaError_t status) {
     case cudaErrorInvalidDevice:
       return "check that nvidia-smi shows this GPU and a driver as new as this build's toolkit";
     case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+    case cudaErrorUnsupportedPtxVersion:
       return "rebuild with this GPU in CMAKE_CUDA_ARCHITECTURES";
+    case cudaErrorInitializationError:
+      return "CUDA does not work after fork() if the parent had used it: start the process with "
+             "spawn, or keep its data on the CPU";
+    case cudaErrorInvalidResourceHandle:
+      return "check that each buffer's stream still exists and belongs to its device";
     default:
       return "earlier work can cause this too: rerun with CUDA_LAUNCH_BLOCKING=1 to find its "
              "source";

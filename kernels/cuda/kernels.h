@@ -28,6 +28,7 @@ struct Piece {
 };
 
 /// Returns device memory, aligned to 256 bytes, that stays valid for the work being enqueued.
+/// It must clear the thread's last CUDA error, which Thrust would report as its own.
 using Scratch = std::function<void*(std::size_t bytes)>;
 
 /// Gathered chunks start at multiples of this, so that they take the fast paths.

@@ -58,12 +58,15 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
     try {
       const std::vector<Range> batches = select(flags, batch_size);
       if (batches.empty()) return;
-      leases_.push_back(area.reserve_device(queue_.device(), largest(batches)));
+      const Device device = queue_.device();
+      leases_.push_back(
+          staying_on(device, [&] { return area.reserve_device(device, largest(batches)); }));
       prepare_staging(batches);  // First, since parking may take all the memory that there is.
       park(batches, area);
       for (const Range batch : std::span(batches).subspan(parked_.size())) {
-        in_flight = std::make_unique<InFlight>(
-            shared_from_this(), batch, area.reserve_host(PinnedBatch::memory_size(batch_size)));
+        Lease lease = staying_on(
+            device, [&] { return area.reserve_host(PinnedBatch::memory_size(batch_size)); });
+        in_flight = std::make_unique<InFlight>(shared_from_this(), batch, std::move(lease));
         gather_and_send(batch, in_flight->pinned);
         area.hand_over(std::move(in_flight));
       }
@@ -202,7 +205,8 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
     }
     for (std::size_t i = 0; i <= batches.size(); ++i) {
       if (i < batches.size()) start(i, pinned_[i % 2]);
-      if (i > 0) consume(receive(batches[i - 1], pinned_[(i - 1) % 2]));
+      if (i == 0) continue;
+      staying_on(queue_.device(), [&] { consume(receive(batches[i - 1], pinned_[(i - 1) % 2])); });
     }
   }
 

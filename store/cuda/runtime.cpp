@@ -25,22 +25,40 @@ void quietly_on(Device device, const Cleanup& cleanup) noexcept {
   }
 }
 
+/// Null if the driver lacks it.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion(name, &function, 12000, 0);
+#else
+  cudaGetDriverEntryPoint(name, &function, 0);
+#endif
+  return reinterpret_cast<Function*>(function);
+}
+
 /// Selecting a device creates its context, which takes hundreds of megabytes there. A thread that
 /// never chose a device reports device 0, and must not be "restored" to it.
 bool has_context(int ordinal) {
-  using GetState = int (*)(int ordinal, unsigned* flags, int* active);
-  static const auto get_state = [] {
-    void* function = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function, 12000, 0);
-#else
-    cudaGetDriverEntryPoint("cuDevicePrimaryCtxGetState", &function, 0);
-#endif
-    return reinterpret_cast<GetState>(function);
-  }();
+  static auto* const get_state =
+      driver_function<int(int, unsigned*, int*)>("cuDevicePrimaryCtxGetState");
   unsigned flags = 0;
   int active = 0;
   return get_state == nullptr || get_state(ordinal, &flags, &active) != 0 || active != 0;
+}
+
+/// Every CUDA runtime in the process, PyTorch's too, takes the current device from this context.
+/// Null if the thread has none, and empty if the driver does not say.
+std::optional<void*> bound_context() {
+  static auto* const get_current = driver_function<int(void**)>("cuCtxGetCurrent");
+  void* context = nullptr;
+  if (get_current == nullptr || get_current(&context) != 0) return std::nullopt;
+  return context;
+}
+
+void bind_context(void* context) {
+  static auto* const set_current = driver_function<int(void*)>("cuCtxSetCurrent");
+  if (set_current != nullptr) set_current(context);
 }
 
 struct PinnedPool {
@@ -67,6 +85,7 @@ std::shared_ptr<void> allocate_on_gpu(std::uint64_t bytes, Device device) {
 OnDevice::OnDevice(Device device) : current_(device.ordinal()) {
   const std::string doing = "selecting " + device.str();
   check(cudaGetDevice(&previous_), doing.c_str());
+  previous_context_ = bound_context();
   check(cudaSetDevice(current_), doing.c_str());
   cudaThreadExchangeStreamCaptureMode(&capture_mode_);
 }
@@ -76,6 +95,7 @@ OnDevice::~OnDevice() {
   if (previous_ != current_ && has_context(previous_) && cudaSetDevice(previous_) != cudaSuccess) {
     cudaGetLastError();
   }
+  if (previous_context_) bind_context(*previous_context_);
 }
 
 std::shared_ptr<std::byte> acquire_pinned(std::size_t bytes) {
@@ -123,7 +143,14 @@ Queue::Queue(Device device, Stream stream, const Hooks& hooks)
       hooks_(hooks) {
   const OnDevice scope(device_);
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream_, &capture), "inspecting the stream");
+  const cudaError_t status = cudaStreamIsCapturing(stream_, &capture);
+  if (status == cudaErrorStreamCaptureImplicit) {
+    cudaGetLastError();
+    throw InvalidArgumentError("the default stream on " + device_.str() +
+                               " cannot be used while a blocking stream is capturing a CUDA "
+                               "graph; call tensorcas outside the capture");
+  }
+  check(status, "inspecting the stream");
   if (capture != cudaStreamCaptureStatusNone) {
     throw InvalidArgumentError("the stream on " + device_.str() +
                                " is capturing a CUDA graph; call tensorcas outside the capture");
@@ -145,23 +172,32 @@ void Queue::close() noexcept {
   if (std::exchange(closed_, true)) return;
   detached_at_.reset();
   quietly_on(device_, [&] { return cudaStreamSynchronize(stream_); });
-  memory_.clear();
+  // The caller's deleters may call CUDA, and this may be a background thread.
+  quietly_on(device_, [&] {
+    memory_.clear();
+    return cudaSuccess;
+  });
+  memory_.clear();  // Even if the device could not be selected.
   if (stream_ != callers_stream_) quietly_on(device_, [&] { return cudaStreamDestroy(stream_); });
 }
 
 void* Queue::try_allocate(std::size_t bytes) {
   bytes = std::max<std::size_t>(bytes, 1);
-  if (hooks_.allocate)
-    return memory_.emplace_back(hooks_.allocate(bytes, device_, {stream_})).get();
-  void* memory = nullptr;
-  const cudaError_t status = cudaMallocAsync(&memory, bytes, stream_);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
+  if (hooks_.allocate) {
+    memory_.push_back(
+        staying_on(device_, [&] { return hooks_.allocate(bytes, device_, {stream_}); }));
+    cudaGetLastError();  // For kernels::Scratch.
+    return memory_.back().get();
   }
+  void* memory = nullptr;
+  cudaError_t status = cudaMallocAsync(&memory, bytes, stream_);
+  const bool pooled = status != cudaErrorNotSupported;  // Many virtual GPUs have no memory pools.
+  if (!pooled) status = cudaMalloc(&memory, bytes);
+  cudaGetLastError();
+  if (status == cudaErrorMemoryAllocation) return nullptr;
   check(status, "allocating scratch memory");
-  memory_.emplace_back(memory, [this](void* owned) {
-    quietly_on(device_, [&] { return cudaFreeAsync(owned, stream_); });
+  memory_.emplace_back(memory, [this, pooled](void* owned) {
+    quietly_on(device_, [&] { return pooled ? cudaFreeAsync(owned, stream_) : cudaFree(owned); });
   });
   return memory;
 }

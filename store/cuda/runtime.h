@@ -14,8 +14,8 @@
 
 namespace tensorcas {
 
-/// Makes a device current for a scope. Within it, this thread does not disturb a graph that another
-/// thread is capturing.
+/// Makes a device current for a scope, and leaves the thread with the context that it had, or none.
+/// Within it, this thread does not disturb a graph that another thread is capturing.
 class OnDevice {
  public:
   explicit OnDevice(Device device);
@@ -26,8 +26,17 @@ class OnDevice {
  private:
   int previous_ = 0;
   int current_;
+  std::optional<void*> previous_context_;
   cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
 };
+
+/// For a call that may run the caller's hooks, which are free to select another device. `device`
+/// is the current one, and will be afterwards.
+template <class Call>
+auto staying_on(Device device, const Call& call) {
+  const OnDevice scope(device);
+  return call();
+}
 
 /// Page-locked host memory from a pool that lasts as long as the process: pinning is slow, and
 /// unpinning waits for every stream of the device.

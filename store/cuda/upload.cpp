@@ -30,7 +30,7 @@ class CudaUpload final : public GpuUpload {
       targets.push_back(pinned.data() + used);
       used += static_cast<std::uint32_t>(kernels::staged_size(size));
     }
-    fill(targets);
+    staying_on(queue_.device(), [&] { fill(targets); });
 
     queue_.to_device(device_pieces_, pieces, targets.size());
     queue_.to_device(staging_, pinned.data(), used);

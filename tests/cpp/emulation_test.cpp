@@ -18,6 +18,7 @@ class Emulated : public GpuTest {
   ~Emulated() override {
     emulation::before_each_kernel({});
     emulation::fail_call(0);
+    emulation::support_memory_pools(true);
   }
 
   SaveResult save_buffer(const std::string& name, const MutableBuffer& buffer) {
@@ -226,6 +227,44 @@ TEST_F(Emulated, UsingOneDeviceCreatesNoContextOnAnother) {
   EXPECT_FALSE(emulation::drop_context(0));
 }
 
+TEST_F(Emulated, AThreadThatChoseNoDeviceIsLeftWithNone) {
+  Gpu second(1);
+  const MutableBuffer buffer = second.upload(random_bytes(5000, 1));
+  emulation::drop_context(0);
+  std::thread([&] {
+    save_buffer("a", buffer);
+    EXPECT_EQ(emulation::bound_device(), -1);
+  }).join();
+  EXPECT_FALSE(emulation::drop_context(0));
+}
+
+TEST_F(Emulated, AGpuWithoutMemoryPoolsWorksAndLeaksNothing) {
+  emulation::support_memory_pools(false);
+  const Bytes data = random_bytes(3 * kChunkSize, 1);
+  const MutableBuffer buffer = gpu_->upload(data);
+  const std::uint64_t before = emulation::live_device_bytes();
+  save_buffer("a", buffer);
+  EXPECT_EQ(emulation::live_device_bytes(), before);
+  EXPECT_TRUE(gpu_->download(store_.load("a", {.device = gpu_->device()}).at(0).tensor.storage) ==
+              data);
+}
+
+TEST_F(Emulated, AStreamOfAnotherDeviceIsNamedAsTheCause) {
+  Gpu second(1);
+  MutableBuffer buffer = gpu_->upload(Bytes(8));
+  buffer.stream = {second.stream()};
+  EXPECT_ERROR(save_buffer("a", buffer), DeviceError, "belongs to its device");
+}
+
+TEST_F(Emulated, AnotherThreadsAllocationBreaksACapture) {
+  EXPECT_FALSE(capture_survives(gpu_->stream(), [] {
+    std::thread([] {
+      void* memory = nullptr;
+      EXPECT_NE(cudaHostAlloc(&memory, 1, 0), cudaSuccess);
+    }).join();
+  }));
+}
+
 TEST_F(Emulated, WorkRunsOnlyWhenSomebodyWaits) {
   bool ran = false;
   must(emulation::enqueue(gpu_->stream(), [&] { ran = true; }));
@@ -241,6 +280,19 @@ void run_kernel(void (*kernel)(int*), int* argument) {
   const cudaLaunchConfig_t config{dim3(1), dim3(2), nullptr};
   must(cudaLaunchKernelEx(&config, kernel, argument));
   must(cudaStreamSynchronize(nullptr));
+}
+
+TEST_F(EmulatedDeathTest, AForkedChildIsToldWhyItHasNoGpu) {
+  const ConstBuffer buffer = as_const(gpu_->upload(Bytes(8)));
+  const auto child = [&] {
+    try {
+      hash_chunks({&buffer, 1});
+    } catch (const DeviceError& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(child(), testing::ExitedWithCode(0), "fork");
 }
 
 TEST_F(EmulatedDeathTest, MistakesAreCaught) {

@@ -69,14 +69,38 @@ TEST_F(GpuHash, WorksOnTheDefaultStream) {
 
 TEST_F(GpuHash, RefusesAStreamThatIsCapturingAndAnAbsentDevice) {
   ConstBuffer buffer = as_const(gpu_->upload(Bytes(8)));
-  must(cudaStreamBeginCapture(gpu_->stream(), cudaStreamCaptureModeRelaxed));
-  EXPECT_ERROR(hash_chunks({&buffer, 1}), InvalidArgumentError, "capturing");
-  cudaGraph_t graph = nullptr;
-  must(cudaStreamEndCapture(gpu_->stream(), &graph));
-  must(cudaGraphDestroy(graph));
+  EXPECT_TRUE(capture_survives(gpu_->stream(), [&] {
+    EXPECT_ERROR(hash_chunks({&buffer, 1}), InvalidArgumentError, "capturing");
+  }));
 
   buffer.device = Device::cuda(99);
   EXPECT_ERROR(hash_chunks({&buffer, 1}), DeviceError, "cuda:99");
+}
+
+TEST_F(GpuHash, RefusesTheDefaultStreamWhileOneThatItWaitsForIsCapturing) {
+  Gpu blocking(0, cudaStreamDefault);
+  ConstBuffer buffer = as_const(gpu_->upload(Bytes(8)));
+  buffer.stream = {};
+  EXPECT_TRUE(capture_survives(blocking.stream(), [&] {
+    EXPECT_ERROR(hash_chunks({&buffer, 1}), InvalidArgumentError, "capturing");
+  }));
+}
+
+TEST_F(GpuHash, IgnoresAnErrorThatTheCallerHasHandled) {
+  const Bytes data = random_bytes(5000, 1);
+  const ConstBuffer buffer = as_const(gpu_->upload(data));
+  const auto ask_too_much = [] {
+    void* memory = nullptr;
+    EXPECT_EQ(cudaMalloc(&memory, std::size_t{1} << 50), cudaErrorMemoryAllocation);
+  };
+  ask_too_much();
+  EXPECT_THAT(hash_chunks({&buffer, 1}), ElementsAre(blake3(data)));
+
+  const Hooks retrying{.allocate = [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
+    ask_too_much();
+    return std::shared_ptr<void>(gpu_->allocate(bytes).data, [](void* /*memory*/) {});
+  }};
+  EXPECT_THAT(hash_chunks({&buffer, 1}, 1, retrying), ElementsAre(blake3(data)));
 }
 
 }  // namespace

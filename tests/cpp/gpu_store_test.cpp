@@ -1,5 +1,9 @@
+#include <thread>
+
 #include "tensorcas/hash.h"
+#include "tests/cpp/support/gate.h"
 #include "tests/cpp/support/gpu.h"
+#include "tests/cpp/support/memory_backend.h"
 
 namespace tensorcas::test {
 namespace {
@@ -211,6 +215,82 @@ TEST_F(GpuStore, TakesScratchFromTheCallersAllocatorOnTheCallersThread) {
   EXPECT_GT(total, 0);
   EXPECT_EQ(live, 0);
   EXPECT_EQ(load(store, "a"), state);
+}
+
+TEST_F(GpuStore, RefusesToSaveOrLoadInACaptureAndLeavesItWhole) {
+  const MutableBuffer buffer = gpu_->upload(random_bytes(5000, 1));
+  const TensorToSave tensor = flat_tensor("x", as_const(buffer));
+  const TensorToFill target{tensor.key, {tensor.tensor.layout, buffer}};
+  const Store store(folder_);
+  store.save("a", {&tensor, 1});
+  EXPECT_TRUE(capture_survives(gpu_->stream(), [&] {
+    EXPECT_ERROR(store.save("b", {&tensor, 1}), InvalidArgumentError, "capturing");
+    EXPECT_ERROR(store.save_async("b", {&tensor, 1}), InvalidArgumentError, "capturing");
+    EXPECT_ERROR(store.load_into("a", {&target, 1}), InvalidArgumentError, "capturing");
+  }));
+  EXPECT_THAT(store.names(), ElementsAre("a"));
+}
+
+TEST_F(GpuStore, ASaveFinishesWhileItsStreamCapturesAGraph) {
+  const Hooks stream_ordered{.allocate = [](std::uint64_t bytes, Device /*device*/, Stream stream) {
+    void* memory = nullptr;
+    must(cudaMallocAsync(&memory, bytes, static_cast<cudaStream_t>(stream.handle)));
+    return std::shared_ptr<void>(
+        memory, [](void* owned) { EXPECT_EQ(cudaFreeAsync(owned, nullptr), cudaSuccess); });
+  }};
+  const State state = {{"x", random_bytes(5 * kChunkSize, 1)}};
+  for (const Hooks& hooks : {Hooks{}, stream_ordered}) {
+    Gate background;
+    const auto backend = std::make_shared<MemoryBackend>();
+    backend->set_hook([&, caller = std::this_thread::get_id()](const auto&... /*call*/) {
+      if (std::this_thread::get_id() != caller) background.pass();
+    });
+    const Store store(backend, {.threads = 1, .device_budget = 3 * kChunkSize});
+    const PendingSave pending = store.save_async("a", spread(state), {.hooks = hooks});
+    EXPECT_TRUE(capture_survives(gpu_->stream(), [&] {
+      background.open();
+      pending.get();
+    }));
+    EXPECT_EQ(load(store, "a"), state);
+  }
+}
+
+TEST_F(GpuStore, AnAsynchronousSaveOutlivesAThreadAndItsDefaultStream) {
+  const Bytes data = random_bytes(5 * kChunkSize, 1);
+  ConstBuffer buffer = as_const(gpu_->upload(data));
+  buffer.stream = {cudaStreamPerThread};
+  const Store store(folder_, {.device_budget = 3 * kChunkSize});
+  std::thread([&] { store.save_async("a", {{flat_tensor("x", buffer)}}); }).join();
+  EXPECT_EQ(load(store, "a"), (State{{"x", data}}));
+}
+
+TEST_F(GpuStore, HooksMaySelectAnotherGpu) {
+  if (cuda_device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
+  Gpu second(1);
+  const Hooks hooks{.progress =
+                        [](std::uint64_t /*done*/, std::uint64_t /*total*/) {
+                          must(cudaSetDevice(0));
+                          // Long enough that the next report is due at once.
+                          std::this_thread::sleep_for(std::chrono::milliseconds(110));
+                        },
+                    .allocate =
+                        [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
+                          void* memory = second.allocate(bytes).data;  // It selects device 0.
+                          return std::shared_ptr<void>(memory, [](void* /*memory*/) {});
+                        }};
+  const Store store(folder_, {.threads = 1, .host_budget = 1, .device_budget = kChunkSize});
+  const MutableBuffer target = second.allocate(3 * kChunkSize);
+  for (const bool waits : {false, true}) {
+    const Bytes data = random_bytes(target.size, waits ? 1 : 2);
+    const TensorToSave tensor = flat_tensor("x", as_const(second.upload(data)));
+    if (waits) {
+      store.save("a", {&tensor, 1}, {.hooks = hooks});
+    } else {
+      store.save_async("a", {&tensor, 1}, {.hooks = hooks}).get();
+    }
+    store.load_into("a", {{{tensor.key, {tensor.tensor.layout, target}}}}, hooks);
+    EXPECT_TRUE(second.download(target) == data);
+  }
 }
 
 TEST_F(GpuStore, SpansTwoGpusAndRestoresTheCurrentOne) {

@@ -24,6 +24,13 @@ void before_each_kernel(std::function<void()> interference);
 /// Makes the device look unused by this process. Returns whether it had a context.
 bool drop_context(int device);
 
+/// The device whose context the driver has bound to this thread, or -1. Every CUDA runtime in a
+/// process follows it, PyTorch's too.
+int bound_device();
+
+/// Without them cudaMallocAsync fails, as it does on many virtual GPUs.
+void support_memory_pools(bool supported);
+
 /// Makes the nth runtime call from now fail once, counting from 1. Returns whether the failure
 /// that was planned before has happened.
 bool fail_call(int nth);

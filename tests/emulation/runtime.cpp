@@ -1,4 +1,5 @@
 #include <cuda_runtime.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -8,6 +9,7 @@
 #include <deque>
 #include <list>
 #include <mutex>
+#include <string_view>
 #include <utility>
 
 #include "tests/emulation/blocks.h"
@@ -20,7 +22,10 @@ struct CUstream_st {
   int device = 0;
   std::deque<std::function<void()>> pending{};
   std::uint64_t enqueued = 0;
+  bool blocking = true;
   bool capturing = false;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+  bool invalidated = false;
   bool destroyed = false;
 };
 
@@ -45,6 +50,8 @@ struct State {
   std::uint64_t baseline_bytes = 0;
   std::function<void()> before_kernel;
   int calls_until_failure = 0;
+  bool memory_pools = true;
+  std::atomic<pid_t> initialised_in = 0;
 };
 
 State& state() {
@@ -52,26 +59,66 @@ State& state() {
   return instance;
 }
 
+CUstream_st per_thread_handle;
+
 thread_local int current_device = 0;
+thread_local void* bound_context = nullptr;  // One of the default streams stands for it.
+thread_local cudaError_t last_error = cudaSuccess;
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
+thread_local std::array<cudaStream_t, kDevices> per_thread_streams{};
+
+cudaError_t noted(cudaError_t status) {
+  if (status != cudaSuccess) last_error = status;
+  return status;
+}
+
+bool is_forked() {
+  pid_t first = 0;
+  return !state().initialised_in.compare_exchange_strong(first, getpid()) && first != getpid();
+}
 
 /// One runtime call, which a test may have chosen to fail.
 template <class Body>
 cudaError_t call(const Body& body) {
   const std::lock_guard lock(state().mutex);
   if (state().calls_until_failure > 0) {
-    if (--state().calls_until_failure == 0) return cudaErrorMemoryAllocation;
+    if (--state().calls_until_failure == 0) return noted(cudaErrorMemoryAllocation);
   }
-  return body();
+  return noted(body());
 }
 
 /// A call that releases or waits, which the code under test has to be able to count on.
 template <class Body>
 cudaError_t reliable_call(const Body& body) {
   const std::lock_guard lock(state().mutex);
-  return body();
+  return noted(body());
+}
+
+/// For a call that allocates, frees or waits. Returns whether a capture forbids it to this thread.
+bool breaks_a_capture() {
+  if (thread_mode == cudaStreamCaptureModeRelaxed) return false;
+  bool breaks = false;
+  for (CUstream_st& stream : state().streams) {
+    if (stream.capturing && stream.capture_mode == cudaStreamCaptureModeGlobal) {
+      breaks = stream.invalidated = true;
+    }
+  }
+  return breaks;
+}
+
+/// The legacy default stream is unusable while this is so.
+bool a_blocking_stream_captures() {
+  return std::ranges::any_of(state().streams, [](const CUstream_st& stream) {
+    return stream.capturing && stream.blocking && stream.device == current_device;
+  });
 }
 
 CUstream_st& resolve(cudaStream_t stream) {
+  if (stream == cudaStreamPerThread) {
+    cudaStream_t& own = per_thread_streams[current_device];
+    if (own == nullptr) own = &state().streams.emplace_back(CUstream_st{current_device});
+    return *own;
+  }
   if (stream != nullptr && stream->destroyed) fault("use of a destroyed stream");
   return stream != nullptr ? *stream : state().default_streams[current_device];
 }
@@ -91,18 +138,36 @@ cudaError_t push(cudaStream_t handle, std::function<void()> work) {
   CUstream_st& stream = resolve(handle);
   if (stream.device != current_device) return cudaErrorInvalidResourceHandle;
   if (stream.capturing) fault("work was captured into a graph");
+  if (handle == nullptr && a_blocking_stream_captures()) return cudaErrorStreamCaptureImplicit;
   stream.pending.push_back(std::move(work));
   ++stream.enqueued;
   return cudaSuccess;
 }
 
 cudaError_t allocate(void** memory, std::size_t bytes) {
+  if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
   State& all = state();
   *memory = all.memory.allocate(bytes, current_device);
   if (all.memory.live_bytes() > all.baseline_bytes + all.counters.peak_device_bytes) {
     all.counters.peak_device_bytes = all.memory.live_bytes() - all.baseline_bytes;
   }
   return *memory != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+int get_primary_context_state(int device, unsigned* /*flags*/, int* active) {
+  *active = state().has_context[device] ? 1 : 0;
+  return 0;
+}
+
+int get_context(void** context) {
+  *context = bound_context;
+  return 0;
+}
+
+int set_context(void* context) {
+  bound_context = context;
+  if (context != nullptr) current_device = bound_device();
+  return 0;
 }
 
 }  // namespace
@@ -114,6 +179,11 @@ bool on_current_device(const void* memory, std::size_t bytes) {
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   return call([&] { return push(stream, std::move(work)); });
+}
+
+cudaError_t enqueue_like_thrust(cudaStream_t stream, std::function<void()> work) {
+  enqueue(stream, std::move(work));
+  return cudaGetLastError();
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread_body) {
@@ -145,6 +215,15 @@ void before_each_kernel(std::function<void()> interference) {
 
 bool drop_context(int device) { return state().has_context[device].exchange(false); }
 
+int bound_device() {
+  return bound_context != nullptr ? static_cast<CUstream_st*>(bound_context)->device : -1;
+}
+
+void support_memory_pools(bool supported) {
+  const std::lock_guard lock(state().mutex);
+  state().memory_pools = supported;
+}
+
 bool fail_call(int nth) {
   const std::lock_guard lock(state().mutex);
   return std::exchange(state().calls_until_failure, nth) == 0;
@@ -152,18 +231,22 @@ bool fail_call(int nth) {
 
 }  // namespace emulation
 
+using emulation::breaks_a_capture;
 using emulation::call;
 using emulation::current_device;
+using emulation::noted;
 using emulation::reliable_call;
 using emulation::resolve;
 using emulation::run_until;
 using emulation::state;
 
+CUstream_st* const cudaStreamPerThread = &emulation::per_thread_handle;
+
 const char* cudaGetErrorString(cudaError_t error) {
   return error == cudaErrorInvalidDevice ? "invalid device ordinal" : "an emulated call failed";
 }
 
-cudaError_t cudaGetLastError() { return cudaSuccess; }
+cudaError_t cudaGetLastError() { return std::exchange(emulation::last_error, cudaSuccess); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = emulation::kDevices;
@@ -171,24 +254,28 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
+  if (emulation::is_forked()) return noted(cudaErrorInitializationError);
   *device = current_device;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-  if (device < 0 || device >= emulation::kDevices) return cudaErrorInvalidDevice;
-  current_device = device;
+  if (emulation::is_forked()) return noted(cudaErrorInitializationError);
+  if (device < 0 || device >= emulation::kDevices) return noted(cudaErrorInvalidDevice);
+  emulation::set_context(&state().default_streams[device]);
   state().has_context[device] = true;
   return cudaSuccess;
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
                                              unsigned /*version*/, unsigned long long /*flags*/) {
-  if (std::strcmp(symbol, "cuDevicePrimaryCtxGetState") != 0) return cudaErrorInvalidValue;
-  *function = reinterpret_cast<void*>(+[](int device, unsigned* /*flags*/, int* active) {
-    *active = state().has_context[device] ? 1 : 0;
-    return 0;
-  });
+  const auto offer = [&](std::string_view name, auto* implementation) {
+    if (name == symbol) *function = reinterpret_cast<void*>(implementation);
+  };
+  *function = nullptr;
+  offer("cuDevicePrimaryCtxGetState", emulation::get_primary_context_state);
+  offer("cuCtxGetCurrent", emulation::get_context);
+  offer("cuCtxSetCurrent", emulation::set_context);
   return cudaSuccess;
 }
 
@@ -198,6 +285,7 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
 
 cudaError_t cudaFree(void* memory) {
   return reliable_call([&] {
+    if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
     ++state().counters.device_wide_waits;
     run_until(resolve(nullptr), resolve(nullptr).enqueued);
     for (CUstream_st& stream : state().streams) {
@@ -209,6 +297,7 @@ cudaError_t cudaFree(void* memory) {
 
 cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t stream) {
   return call([&] {
+    if (!state().memory_pools) return cudaErrorNotSupported;
     if (resolve(stream).device != current_device) return cudaErrorInvalidResourceHandle;
     return emulation::allocate(memory, bytes);
   });
@@ -216,6 +305,8 @@ cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t strea
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
   return reliable_call([&] {
+    if (!state().memory_pools) return cudaErrorNotSupported;
+    if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
     const auto release = [memory] {
       if (!state().memory.free(memory)) emulation::fault("freeing what was not allocated");
     };
@@ -227,6 +318,7 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
 
 cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) {
   return call([&] {
+    if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
     *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
     return *memory != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -239,7 +331,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   };
   if (bytes == 0) return cudaSuccess;
   if (!is_on(to, kind != cudaMemcpyDeviceToHost) || !is_on(from, kind != cudaMemcpyHostToDevice)) {
-    return cudaErrorInvalidValue;
+    return noted(cudaErrorInvalidValue);
   }
   return emulation::enqueue(stream, [=, device = current_device] {
     if (!state().memory.is_live(kind == cudaMemcpyHostToDevice ? to : from, bytes, device)) {
@@ -251,13 +343,14 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream) {
-  if (!emulation::on_current_device(memory, bytes)) return cudaErrorInvalidValue;
+  if (!emulation::on_current_device(memory, bytes)) return noted(cudaErrorInvalidValue);
   return emulation::enqueue(stream, [=] { std::memset(memory, value, bytes); });
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return call([&] {
     *stream = &state().streams.emplace_back(CUstream_st{current_device});
+    (*stream)->blocking = flags != cudaStreamNonBlocking;
     return cudaSuccess;
   });
 }
@@ -270,7 +363,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return reliable_call([&] { return run_until(resolve(stream), resolve(stream).enqueued); });
+  return reliable_call([&] {
+    if (resolve(stream).capturing) emulation::fault("waiting for a stream that is capturing");
+    if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
+    return run_until(resolve(stream), resolve(stream).enqueued);
+  });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
@@ -283,19 +380,24 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   return call([&] {
+    if (stream == nullptr && emulation::a_blocking_stream_captures()) {
+      return cudaErrorStreamCaptureImplicit;
+    }
     *status =
         resolve(stream).capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
     return cudaSuccess;
   });
 }
 
-cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) {
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, emulation::thread_mode);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return call([&] {
     resolve(stream).capturing = true;
+    resolve(stream).capture_mode = mode;
     return cudaSuccess;
   });
 }
@@ -304,7 +406,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return call([&] {
     resolve(stream).capturing = false;
     *graph = nullptr;
-    return cudaSuccess;
+    const bool invalidated = std::exchange(resolve(stream).invalidated, false);
+    return invalidated ? cudaErrorStreamCaptureInvalidated : cudaSuccess;
   });
 }
 
@@ -328,6 +431,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return call([&] {
+    if (resolve(stream).capturing) emulation::fault("an event was captured into a graph");
     if (event->device != resolve(stream).device) return cudaErrorInvalidResourceHandle;
     *event = {event->device, &resolve(stream), resolve(stream).enqueued};
     return cudaSuccess;
@@ -336,6 +440,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return reliable_call([&] {
+    if (breaks_a_capture()) return cudaErrorStreamCaptureUnsupported;
     return event->stream != nullptr ? run_until(*event->stream, event->position) : cudaSuccess;
   });
 }

@@ -56,6 +56,68 @@ def test_staging_is_pytorchs_memory_within_the_budget(folder):
     assert torch.cuda.memory_allocated() == before
 
 
+def test_calls_in_a_graph_capture_are_refused_and_leave_it_whole(in_new_process):
+    # In a new process, so that the core's own CUDA runtime starts during the capture.
+    output = in_new_process("""
+        store.save("a", torch.ones(3))
+        tensor = torch.zeros(3, device="cuda").add_(1)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            tensor.add_(1)
+            for call in store.save, store.save_async, store.load_into:
+                try:
+                    call("a", tensor)
+                except tensorcas.InvalidArgumentError as error:
+                    print("capturing" in str(error), end=" ")
+        graph.replay()
+        print(tensor.tolist())
+    """)
+    assert output == "True True True [2.0, 2.0, 2.0]"
+
+
+def test_a_background_save_does_not_break_a_graph_capture(folder):
+    store = tensorcas.Store(folder, device_budget=128 << 20)
+    weights = torch.randn(64 << 20, device="cuda")
+    counter = torch.zeros(1, device="cuda").add_(1)
+    graph = torch.cuda.CUDAGraph()
+    future = store.save_async("a", weights)
+    with torch.cuda.graph(graph):
+        counter.add_(1)
+        future.result()
+    graph.replay()
+    assert counter.item() == 2
+    assert torch.equal(store.load("a"), weights)
+
+
+@pytest.mark.parametrize("allocator", ["expandable_segments:True", "backend:cudaMallocAsync"])
+def test_other_allocators_work_and_a_pending_save_survives_exit(
+    store, in_new_process, monkeypatch, allocator
+):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
+    in_new_process("""
+        values = torch.arange(20_000_001, device="cuda")
+        store.save("a", values)
+        store.load_into("a", values.zero_())
+        tensorcas.Store(store.path, device_budget=64 << 20).save_async("b", values.add_(1))
+    """)
+    assert torch.equal(store.load("b", "cpu"), torch.arange(1, 20_000_002))
+
+
+def test_a_new_thread_keeps_its_current_device(in_new_process):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    output = in_new_process("""
+        import threading
+
+        def save(tensor):
+            store.save("a", tensor)
+            print(torch.cuda.current_device(), torch._C._cuda_hasPrimaryContext(0))
+
+        threading.Thread(target=save, args=[torch.ones(3, device="cuda:1")]).start()
+    """)
+    assert output == "0 False"
+
+
 def test_a_machine_without_a_gpu_needs_map_location(store, in_new_process, monkeypatch):
     store.save("a", torch.ones(3, device="cuda"))
     monkeypatch.setitem(os.environ, "CUDA_VISIBLE_DEVICES", "")

@@ -21,8 +21,17 @@ void must(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
 
-Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
-  on_device(ordinal_, [&] { must(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking)); });
+bool capture_survives(cudaStream_t stream, const std::function<void()>& body) {
+  must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  EXPECT_NO_THROW(body());
+  cudaGraph_t graph = nullptr;
+  if (cudaStreamEndCapture(stream, &graph) != cudaSuccess) return false;
+  must(cudaGraphDestroy(graph));
+  return true;
+}
+
+Gpu::Gpu(int ordinal, unsigned stream_flags) : ordinal_(ordinal) {
+  on_device(ordinal_, [&] { must(cudaStreamCreateWithFlags(&stream_, stream_flags)); });
 }
 
 Gpu::~Gpu() {

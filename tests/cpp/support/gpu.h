@@ -9,10 +9,14 @@ namespace tensorcas::test {
 /// Throws unless the status is cudaSuccess.
 void must(cudaError_t status);
 
+/// Runs `body` while the stream captures a graph in global mode, which is PyTorch's default.
+/// Returns whether the capture survived.
+bool capture_survives(cudaStream_t stream, const std::function<void()>& body);
+
 /// A GPU and a stream of it, with the memory that a test allocates there.
 class Gpu {
  public:
-  explicit Gpu(int ordinal = 0);
+  explicit Gpu(int ordinal = 0, unsigned stream_flags = cudaStreamNonBlocking);
   Gpu(const Gpu&) = delete;
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu();

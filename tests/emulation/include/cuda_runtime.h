@@ -5,7 +5,10 @@
 //
 //   - nothing on a stream runs until somebody waits for it;
 //   - the host faults if it touches device memory, and fresh device memory holds garbage;
-//   - streams, events and memory belong to one of two devices, and using them on another fails.
+//   - streams, events and memory belong to one of two devices, and using them on another fails;
+//   - a call that graph capture forbids fails, and invalidates the capture;
+//   - a failure stays the thread's last error until it is fetched, and Thrust trips over it;
+//   - a forked child cannot select a device.
 //
 // It says nothing about speed, nor about what nvcc makes of the code.
 
@@ -48,19 +51,29 @@ enum cudaError {
   cudaErrorInvalidResourceHandle,
   cudaErrorInvalidConfiguration,
   cudaErrorIllegalAddress,
+  cudaErrorInitializationError,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorUnsupportedPtxVersion,
+  cudaErrorNotSupported,
+  cudaErrorStreamCaptureUnsupported,
+  cudaErrorStreamCaptureInvalidated,
+  cudaErrorStreamCaptureImplicit,
 };
 using cudaError_t = cudaError;
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
-enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed };
 inline constexpr unsigned cudaHostAllocPortable = 1;
 inline constexpr unsigned cudaEventBlockingSync = 1;
 inline constexpr unsigned cudaEventDisableTiming = 2;
+inline constexpr unsigned cudaStreamDefault = 0;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 using cudaGraph_t = struct CUgraph_st*;
+
+extern CUstream_st* const cudaStreamPerThread;
 
 struct cudaLaunchConfig_t {
   dim3 gridDim;
@@ -148,5 +161,7 @@ namespace emulation {
 
 /// Adds work to a stream of the current device. Device memory is open to it when it runs.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+/// The same, but reports any earlier error of the thread as its own, as Thrust's launches do.
+cudaError_t enqueue_like_thrust(cudaStream_t stream, std::function<void()> work);
 
 }  // namespace emulation

@@ -9,8 +9,10 @@
 namespace tensorcas::kernels {
 
 template <class Algorithm>
-void thrust_on_stream(cudaStream_t stream, const Scratch& /*scratch*/, Algorithm algorithm) {
-  check(emulation::enqueue(stream, [algorithm] { algorithm(thrust::host); }), "listing chunks");
+void thrust_on_stream(cudaStream_t stream, const Scratch& scratch, Algorithm algorithm) {
+  scratch(1024);  // Thrust's temporary storage.
+  check(emulation::enqueue_like_thrust(stream, [algorithm] { algorithm(thrust::host); }),
+        "listing chunks");
 }
 
 }  // namespace tensorcas::kernels
