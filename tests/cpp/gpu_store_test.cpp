@@ -267,17 +267,14 @@ TEST_F(GpuStore, AnAsynchronousSaveOutlivesAThreadAndItsDefaultStream) {
 TEST_F(GpuStore, HooksMaySelectAnotherGpu) {
   if (cuda_device_count() < 2) GTEST_SKIP() << "it needs two GPUs";
   Gpu second(1);
-  const Hooks hooks{.progress =
-                        [](std::uint64_t /*done*/, std::uint64_t /*total*/) {
-                          must(cudaSetDevice(0));
-                          // Long enough that the next report is due at once.
-                          std::this_thread::sleep_for(std::chrono::milliseconds(110));
-                        },
-                    .allocate =
-                        [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
-                          void* memory = second.allocate(bytes).data;  // It selects device 0.
-                          return std::shared_ptr<void>(memory, [](void* /*memory*/) {});
-                        }};
+  Hooks hooks;
+  hooks.progress = [](std::uint64_t /*done*/, std::uint64_t /*total*/) { must(cudaSetDevice(0)); };
+  hooks.allocate = [&](std::uint64_t bytes, Device /*device*/, Stream /*stream*/) {
+    // Staging memory comes last. Progress is then due during the first batch.
+    if (bytes >= kChunkSize) std::this_thread::sleep_for(std::chrono::milliseconds(110));
+    void* memory = second.allocate(bytes).data;  // This selects device 0 too.
+    return std::shared_ptr<void>(memory, [](void* /*memory*/) {});
+  };
   const Store store(folder_, {.threads = 1, .host_budget = 1, .device_budget = kChunkSize});
   const MutableBuffer target = second.allocate(3 * kChunkSize);
   for (const bool waits : {false, true}) {
