@@ -1,9 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorcas VERSION 0.1.0 LANGUAGES CXX)
+project(tensorcas VERSION 0.1.0 LANGUAGES NONE)
 
 include(CheckLanguage)
-include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
+include(cmake/compiler.cmake)
 include(cmake/libtorch.cmake)
 
 check_language(CUDA)
@@ -27,6 +26,10 @@ option(TENSORCAS_PYTHON "Build the Python module" OFF)
 option(TENSORCAS_WERROR "Treat warnings as errors" OFF)
 set(TENSORCAS_SANITIZE "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
 
+include(cmake/dependencies.cmake)
+include(GNUInstallDirs)
+message(STATUS "tensorcas: CUDA ${TENSORCAS_CUDA}, libtorch ${TENSORCAS_TORCH}")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -36,6 +39,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# What is installed still finds the libraries that came from CMAKE_PREFIX_PATH.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
@@ -53,6 +58,7 @@ if(TENSORCAS_CUDA)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # CMake learns this in 3.25.2.
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   find_package(CUDAToolkit 12 REQUIRED)
+  file(APPEND ${PROJECT_BINARY_DIR}/dependencies.txt "cuda ${CUDA_cudart_static_LIBRARY}\n")
 endif()
 
 if(TENSORCAS_SANITIZE)

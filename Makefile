@@ -15,7 +15,7 @@ export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 PYTHON := .venv/bin/python
 
 .PHONY: demo test test-cpp test-python test-sanitizers soak fuzz build lint format bench \
-        gpu-bundle setup clean
+        wheel install-check gpu-bundle setup clean
 
 demo: build
 	$(PYTHON) examples/finetune.py
@@ -57,6 +57,12 @@ bench: build
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn
 	$(PYTHON) bench/run.py
 
+wheel: setup
+	tools/wheel $(PYTHON)
+
+install-check: wheel
+	tools/install-check $(CHECKS)
+
 gpu-bundle: setup
 	tools/gpu-bundle
 
@@ -64,4 +70,4 @@ setup:
 	@tools/setup
 
 clean:
-	rm -rf build .gpu-bundle
+	rm -rf build dist .gpu-bundle

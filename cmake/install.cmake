@@ -14,6 +14,6 @@ if(TENSORCAS_TORCH)
 endif()
 
 configure_file(cmake/tensorcas-config.cmake.in tensorcas-config.cmake @ONLY)
-write_basic_package_version_file(tensorcas-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(tensorcas-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/tensorcas-config.cmake
               ${PROJECT_BINARY_DIR}/tensorcas-config-version.cmake DESTINATION ${package_dir})
