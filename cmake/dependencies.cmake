@@ -105,6 +105,9 @@ if(TENSORCAS_TESTS)
   tensorcas_require(boost_context boost/context/detail/fcontext.hpp libboost-context-dev
                     boost_context)
   tensorcas_require(gtest gmock/gmock.h libgmock-dev gmock gtest_main gtest)
+endif()
+# nvcc brings its own. Looking for a toolkit before CUDA is enabled could settle on another one.
+if(TENSORCAS_TESTS AND NOT CMAKE_CUDA_COMPILER)
   if(CMAKE_CXX_COMPILER_LOADED)
     find_package(CUDAToolkit QUIET)
   endif()
