@@ -24,9 +24,6 @@ endfunction()
 # Defines deps::NAME for a system library. It needs nothing but the header and the library, so any
 # folder in CMAKE_PREFIX_PATH can provide them.
 function(tensorcas_require name header package)
-  if(TARGET deps::${name})
-    return()
-  endif()
   find_path(${name}_INCLUDE_DIR ${header})
   set(libraries "")
   # Only the compiler knows the system's library folders.

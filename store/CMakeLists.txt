@@ -3,11 +3,18 @@ add_library(
   address.cpp
   advice.cpp
   async/available_memory.cpp
+  async/background.cpp
   async/budget.cpp
   async/capture.cpp
   async/save_queue.cpp
   async/stager.cpp
+  backends/block_cache.cpp
+  backends/folders.cpp
+  backends/local_backend.cpp
+  backends/object_backend.cpp
+  backends/retrier.cpp
   block_pool.cpp
+  boxes.cpp
   catalog.cpp
   check/checker.cpp
   check/inspection.cpp
@@ -23,6 +30,8 @@ add_library(
   codec/tiered_code.cpp
   codec/zstd.cpp
   config.cpp
+  delivery.cpp
+  distance.cpp
   draft.cpp
   fork.cpp
   gc/exclusive.cpp
@@ -42,7 +51,6 @@ add_library(
   layouts.cpp
   ledger.cpp
   load.cpp
-  local_backend.cpp
   log.cpp
   marker.cpp
   node_format.cpp
@@ -53,9 +61,14 @@ add_library(
   pack.cpp
   pack_reader.cpp
   pack_writer.cpp
+  parent.cpp
+  parts/join.cpp
+  parts/part.cpp
+  parts/receipt.cpp
   posix.cpp
   prune.cpp
   push.cpp
+  read_plan.cpp
   reader.cpp
   reliance.cpp
   repository.cpp
@@ -71,7 +84,7 @@ add_library(
   wire.cpp)
 # Parsing the standard library once for several files builds in a third of the time. Names in
 # anonymous namespaces must therefore differ between files.
-set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
+set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 19)
 target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
                                              deps::xxhash deps::zstd)
 

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "store/distance.h"
 #include "store/index/errors.h"
 #include "store/text.h"
 
@@ -13,13 +14,40 @@ namespace {
 /// Bounds the memory of catching up, and how long it holds the lock at a time.
 constexpr std::size_t kEntriesPerTransaction = 200'000;
 constexpr int kMaxRebuilds = 3;
+constexpr std::size_t kFewPacks = 32;
+constexpr std::chrono::milliseconds kTimeForATable{20};
 
-std::vector<PackEntry> table_or_nothing(Backend& backend, const PackRef& pack) {
-  try {
-    return read_pack_table(backend, pack);
-  } catch (const CorruptError&) {
-    return {};  // Its objects count as absent: loads report them, and saves write them again.
+std::size_t packs_added_by(std::span<const LogRecord> records) {
+  std::size_t packs = 0;
+  for (const LogRecord& record : records) {
+    packs += std::ranges::count_if(
+        record.changes, [](const Change& each) { return std::holds_alternative<AddPack>(each); });
   }
+  return packs;
+}
+
+/// Returns how many changes and objects the records have.
+std::size_t load_tables(Backend& backend, std::span<LoadedRecord> records) {
+  std::vector<std::pair<PackRef, std::vector<PackEntry>*>> wanted;
+  std::atomic<std::size_t> entries = 0;
+  for (auto& [record, tables] : records) {
+    entries += record.changes.size() + 1;
+    tables.reserve(record.changes.size());
+    for (const Change& change : record.changes) {
+      if (const auto* add = std::get_if<AddPack>(&change)) {
+        wanted.emplace_back(add->pack, &tables.emplace_back());
+      }
+    }
+  }
+  in_lanes(backend, wanted.size(), [&](std::size_t i) {
+    try {
+      *wanted[i].second = read_pack_table(backend, wanted[i].first);
+      entries += wanted[i].second->size();
+    } catch (const CorruptError&) {
+      return;  // Its objects count as absent: loads report them, and saves write them again.
+    }
+  });
+  return entries;
 }
 
 }  // namespace
@@ -29,6 +57,16 @@ Catalog::Catalog(const Repository& repository)
       backend_(*repository.backend),
       folder_(repository.index_home.folder()),
       file_(std::make_unique<IndexFile>(folder_)) {}
+
+void Catalog::for_each_source(std::span<const Address> addresses,
+                              const std::function<void(std::size_t, const Source*)>& take) {
+  for (std::size_t next = 0; next < addresses.size();) {
+    const auto batch = addresses.subspan(next, std::min(addresses.size() - next, kLookupBatch));
+    for (const auto& sources : query([&](Index& index) { return index.sources(batch); })) {
+      take(next++, sources.empty() ? nullptr : &sources.front());
+    }
+  }
+}
 
 NameRecord Catalog::resolve(const Name& name) {
   if (auto record = query([&](Index& index) { return index.names().find(name); })) return *record;
@@ -108,9 +146,17 @@ std::uint64_t Catalog::catch_up() {
   check_history(head);
   const std::uint64_t known_last = head.record == 0 ? last_listed_record(backend_) : 0;
 
-  while (true) {
-    const std::vector<LoadedRecord> records = load_records(head.record, known_last);
-    if (records.empty()) return head.record;
+  for (std::optional<FileDescriptor> turn;;) {
+    std::vector<LoadedRecord> records;
+    std::size_t packs = 0;
+    std::tie(records, packs) = load_records(head.record, known_last, turn ? SIZE_MAX : kFewPacks);
+    if (records.empty() && packs == 0) return head.record;
+    if (records.empty()) {
+      // All of a host's ranks come here at once after a large save, and one can read for all.
+      turn = file_->wait_for_turn(kTimeForATable * packs);
+      file_->read([&](Table& table) { head = Index(table).head(); });
+      continue;
+    }
     file_->write([&](Table& table) {
       Index index(table);
       index.apply(records, known_last);
@@ -132,20 +178,21 @@ void Catalog::check_history(const Index::Head& head) {
   }
 }
 
-std::vector<LoadedRecord> Catalog::load_records(std::uint64_t after, std::uint64_t known_last) {
+std::pair<std::vector<LoadedRecord>, std::size_t> Catalog::load_records(std::uint64_t after,
+                                                                        std::uint64_t known_last,
+                                                                        std::size_t most_packs) {
   std::vector<LoadedRecord> records;
   for (std::size_t entries = 0; entries < kEntriesPerTransaction;) {
-    auto record = read_next_record(backend_, after + records.size() + 1, known_last);
-    if (!record) break;
-    LoadedRecord& loaded = records.emplace_back(LoadedRecord{std::move(*record)});
-    entries += loaded.record.changes.size() + 1;
-    for (const Change& change : loaded.record.changes) {
-      if (const auto* add = std::get_if<AddPack>(&change)) {
-        entries += loaded.tables.emplace_back(table_or_nothing(backend_, add->pack)).size();
-      }
-    }
+    const std::size_t first = records.size();
+    std::vector<LogRecord> run =
+        read_next_records(backend_, after + first + 1, known_last, backend_.lag());
+    if (run.empty()) break;
+    if (const std::size_t packs = packs_added_by(run); packs > most_packs)
+      return {std::move(records), packs};
+    for (LogRecord& record : run) records.push_back({std::move(record)});
+    entries += load_tables(backend_, std::span(records).subspan(first));
   }
-  return records;
+  return {std::move(records), 0};
 }
 
 }  // namespace tensorcas

@@ -29,6 +29,10 @@ class Catalog {
     return std::move(answer).value();
   }
 
+  /// Gives `take` the position of each address and the best way to read it, or null.
+  void for_each_source(std::span<const Address> addresses,
+                       const std::function<void(std::size_t, const Source*)>& take);
+
   /// Throws NotFoundError, with names that are near.
   NameRecord resolve(const Name& name);
 
@@ -52,7 +56,10 @@ class Catalog {
   void visit(const std::function<void(Index&)>& body);
   std::uint64_t catch_up();
   void check_history(const Index::Head& head);
-  std::vector<LoadedRecord> load_records(std::uint64_t after, std::uint64_t known_last);
+  /// It stops before records that add more packs than `most_packs`, and then says how many.
+  std::pair<std::vector<LoadedRecord>, std::size_t> load_records(std::uint64_t after,
+                                                                 std::uint64_t known_last,
+                                                                 std::size_t most_packs);
 
   const Repository& repository_;
   Backend& backend_;

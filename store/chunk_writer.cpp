@@ -66,9 +66,19 @@ void ChunkWriter::put(const ChunkMap& map, const FetchBytes& fetch) {
 }
 
 void ChunkWriter::put(Capture& capture) {
-  while (const auto batch = capture.pop()) batch->drain([&](auto chunks) { put_batch(chunks); });
+  const auto put_needed = [&](std::span<const StagedChunk> chunks) {
+    std::vector<StagedChunk> needed;
+    std::ranges::copy_if(chunks, std::back_inserter(needed),
+                         [&](const StagedChunk& chunk) { return capture.needs(*chunk.source); });
+    put_batch(needed);
+  };
+  while (const auto batch = capture.pop()) batch->drain(put_needed);
   for (const ChunkMap::Place& place : capture.map.places()) {
-    if (place.device.is_cuda() && std::ranges::count(missing_once(place.chunks), 1) != 0) {
+    if (!place.device.is_cuda()) continue;
+    std::vector<ChunkMap::Chunk> kept;
+    std::ranges::copy_if(place.chunks, std::back_inserter(kept),
+                         [&](const ChunkMap::Chunk& chunk) { return capture.keeps(chunk.buffer); });
+    if (std::ranges::count(missing_once(kept), 1) != 0) {
       throw ConflictError(
           "chunks that it left on the GPU are not in the store, because an earlier save failed, a "
           "pack was deleted, or another stream changed a tensor during the call; save it again");

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "store/distance.h"
 #include "store/log.h"
 #include "store/meta.h"
 #include "store/reserve.h"
@@ -42,13 +43,20 @@ Json parse(const std::string& text) {
   return too_deep ? Json() : value;
 }
 
-Bytes config_bytes() { return WireWriter().raw(as_bytes(current_config().dump() + "\n")).take(); }
+Bytes config_bytes(const Backend& backend) {
+  Json config = current_config();
+  if (backend.is_remote()) config["id"] = to_hex(random_id());
+  return WireWriter().raw(as_bytes(config.dump() + "\n")).take();
+}
 
-/// What is wrong with the file, if anything. Throws FormatError for a newer version.
-std::optional<std::string> config_problem(FileReader& file, const std::string& where) {
+Json read_config(FileReader& file) {
   std::string text(std::min<std::uint64_t>(file.size(), kMaxJsonSize), '\0');
   text.resize(file.read(0, std::as_writable_bytes(std::span(text))));
-  Json config = parse(text);
+  return parse(text);
+}
+
+/// What is wrong with it, if anything. Throws FormatError for a newer version.
+std::optional<std::string> config_problem(Json config, const std::string& where) {
   if (!config.is_object() || config["format"] != "tensorcas") {
     return fmt::format(
         "{} is not a tensorcas store: its file 'config' is another program's, or is damaged; "
@@ -93,7 +101,7 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
 
 }  // namespace
 
-void open_or_create(Backend& backend, bool create) {
+std::string open_or_create(Backend& backend, bool create) {
   const std::string where = quote(backend.location());
   auto file = backend.open(kConfigFile);
   std::vector<std::string> names;
@@ -101,26 +109,34 @@ void open_or_create(Backend& backend, bool create) {
     names = contents(backend, where);
     if (names.empty()) {
       if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
-      backend.put_if_absent(kConfigFile, config_bytes());
+      backend.put_if_absent(kConfigFile, config_bytes(backend));
       restore_reserve(backend);
     }
-    file = backend.open(kConfigFile);  // Another process may have made it since the first look.
+    // Another process may have made it since the first look.
+    const bool exists = names.empty() || std::ranges::count(names, kConfigFile) != 0;
+    file = exists ? open_eventually(backend, kConfigFile) : backend.open(kConfigFile);
   }
+  if (file && file->size() == 0) {  // It may be in the middle of that.
+    eventually(backend.lag(),
+               [&] { return !(file = backend.open(kConfigFile)) || file->size() > 0; });
+  }
+  Json config = file ? read_config(*file) : Json();
   const std::optional<std::string> problem =
-      file ? config_problem(*file, where)
+      file ? config_problem(config, where)
            : fmt::format(
                  "{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
                  "new or empty folder",
                  where, names.empty() ? "something" : quote(std::ranges::min(names)));
   if (problem && !has_log(backend)) throw FormatError(*problem);
+  return backend.is_remote() && !problem ? config["id"].dump() : "";
 }
 
 bool config_needs_repair(Backend& backend) {
   const auto file = backend.open(kConfigFile);
-  return !file || config_problem(*file, quote(backend.location()));
+  return !file || config_problem(read_config(*file), quote(backend.location()));
 }
 
-void rewrite_config(Backend& backend) { backend.put(kConfigFile, config_bytes()); }
+void rewrite_config(Backend& backend) { backend.put(kConfigFile, config_bytes(backend)); }
 
 bool is_valid_meta(const std::string& meta) {
   return meta.size() <= kMaxJsonSize && parse(meta).is_object();

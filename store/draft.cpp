@@ -38,7 +38,12 @@ std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources)
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, Capture& capture) {
   chunk_writer(sources).put(capture);
-  return put_nodes(capture.map.storage_nodes());
+  std::vector<Node> nodes = capture.map.storage_nodes();
+  std::vector<Node> kept;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (capture.keeps(i)) kept.push_back(std::move(nodes[i]));
+  }
+  return put_nodes(kept);
 }
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources,
@@ -95,6 +100,12 @@ std::uint64_t Draft::commit(const Decide& decide) {
   return stored_bytes;
 }
 
+Handover Draft::hand_over(const std::string& name) {
+  objects_.flush();
+  progress_.report();
+  return objects_.hand_over(quote(name));
+}
+
 void Draft::check_changes(const NameChanges& changes, const FindName& find) {
   std::ranges::for_each(changes.removed, check_name);
   for (const NameRecord& record : changes.set) {
@@ -118,7 +129,9 @@ ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {
       std::vector<Node> nodes = Reader(repository_, {}).nodes(parents);
       auto node = nodes.begin();
       for (std::size_t i = 0; i < sources.size(); ++i) {
-        if (sources[i].parent) hints[i].parents = parse_storage(std::move(*node++)).chunks;
+        if (!sources[i].parent) continue;
+        if (node->kind == kStorageKind) hints[i].parents = parse_storage(std::move(*node)).chunks;
+        ++node;
       }
       return true;
     });

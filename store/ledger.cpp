@@ -1,5 +1,6 @@
 #include "store/ledger.h"
 
+#include "store/distance.h"
 #include "store/pack_writer.h"
 #include "store/repository.h"
 #include "store/reserve.h"
@@ -15,12 +16,16 @@ Ledger::Ledger(Backend& backend, AtLoss at_loss)
 bool Ledger::catch_up() {
   bool dropped = false;
   std::vector<Pack*> added;
-  while (const auto record = next_record()) {
-    position_ = record->number;
-    for (const Change& change : record->changes) dropped = apply(change, added) || dropped;
+  for (auto records = next_records(); !records.empty(); records = next_records()) {
+    for (const LogRecord& record : records) {
+      position_ = record.number;
+      for (const Change& change : record.changes) dropped = apply(change, added) || dropped;
+    }
   }
-  for (Pack* pack : added) {
-    if (!pack->is_dropped()) read_table(*pack);
+  std::erase_if(added, [](const Pack* pack) { return pack->is_dropped(); });
+  const std::size_t step = lanes_of(backend_);
+  for (std::size_t first = 0; first < added.size(); first += step) {
+    read_tables(std::span(added).subspan(first, std::min(step, added.size() - first)));
   }
   if (!dropped) return false;
   // A copy passes for damaged when its base is deleted under the reader.
@@ -53,14 +58,17 @@ std::vector<const Ledger::Object*> Ledger::copies(const Address& address) const 
   return found;
 }
 
-std::optional<LogRecord> Ledger::next_record() {
+std::vector<LogRecord> Ledger::next_records() {
   constexpr std::size_t kMostLostRecords = 100'000;
   try {
-    return read_next_record(backend_, position_ + 1, known_last_);
+    // Those that were listed at the start have had their time, if one has.
+    const bool has_waited = !lost_records_.empty() && position_ < known_last_;
+    return read_next_records(backend_, position_ + 1, known_last_,
+                             has_waited ? std::chrono::milliseconds() : backend_.lag());
   } catch (const CorruptError&) {
     if (at_loss_ == AtLoss::kThrow) throw;
     if (lost_records_.size() < kMostLostRecords)
-      return LogRecord{lost_records_.emplace_back(position_ + 1)};
+      return {LogRecord{lost_records_.emplace_back(position_ + 1)}};
   }
   throw CorruptError("the store " + quote(backend_.location()) + " lacks too many records before " +
                      log_file(known_last_) +
@@ -88,20 +96,29 @@ bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {
   return false;
 }
 
-void Ledger::read_table(Pack& pack) {
-  try {
-    for (const PackEntry& entry : read_pack_table(backend_, pack.ref())) {
-      const Object*& newest = newest_[entry.address];
-      newest = &objects_.emplace_back(entry, pack, newest);
-      if (is_written_off(entry.address) && written_off_at(entry.address) < pack.added)
-        written_off_.erase(entry.address);
+void Ledger::read_tables(std::span<Pack* const> packs) {
+  std::vector<std::vector<PackEntry>> tables(packs.size());
+  in_lanes(backend_, packs.size(), [&](std::size_t i) {
+    try {
+      tables[i] = read_pack_table(backend_, packs[i]->ref());
+      packs[i]->has_table = true;
+    } catch (const CorruptError& error) {
+      packs[i]->table_problem = error.what();  // Its objects count as missing.
     }
-    pack.has_table = true;
-  } catch (const CorruptError& error) {
-    pack.table_problem = error.what();  // Its objects count as missing.
-    // It may have healed any of these, and a new loss needs a new repair.
-    std::erase_if(written_off_, [&](const auto& each) { return each.second < pack.added; });
+  });
+  for (std::size_t i = 0; i < packs.size(); ++i) add_objects(*packs[i], tables[i]);
+}
+
+void Ledger::add_objects(Pack& pack, std::span<const PackEntry> table) {
+  for (const PackEntry& entry : table) {
+    const Object*& newest = newest_[entry.address];
+    newest = &objects_.emplace_back(entry, pack, newest);
+    if (is_written_off(entry.address) && written_off_at(entry.address) < pack.added)
+      written_off_.erase(entry.address);
   }
+  // A lost table may have healed any of these, and a new loss needs a new repair.
+  if (!pack.has_table)
+    std::erase_if(written_off_, [&](const auto& each) { return each.second < pack.added; });
 }
 
 std::vector<PackRef> add_copies(Ledger& ledger, const Repository& repository,

@@ -78,10 +78,11 @@ class Ledger {
   std::vector<const Object*> copies(const Address& address) const;
 
  private:
-  std::optional<LogRecord> next_record();
+  std::vector<LogRecord> next_records();
   /// Returns whether it drops a pack.
   bool apply(const Change& change, std::vector<Pack*>& added);
-  void read_table(Pack& pack);
+  void read_tables(std::span<Pack* const> packs);
+  void add_objects(Pack& pack, std::span<const PackEntry> table);
 
   Backend& backend_;
   AtLoss at_loss_;

@@ -8,6 +8,7 @@
 
 #include "store/advice.h"
 #include "store/checksum.h"
+#include "store/distance.h"
 #include "store/meta.h"
 #include "store/text.h"
 
@@ -118,6 +119,18 @@ std::optional<LogRecord> read_copy(Backend& backend, std::uint64_t number, const
       quote(backend.location()), problem, command_for("repair", backend)));
 }
 
+std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
+                                          std::uint64_t known_last) {
+  if (auto record = read_record(backend, number)) return record;
+  if (number > known_last && !backend.open(log_file(number + 1)) &&
+      !backend.open(log_file(number, kSpareLogFolder))) {
+    return std::nullopt;
+  }
+  // They may have been committed since the first look.
+  if (auto record = read_record(backend, number)) return record;
+  refuse_lost_record(backend, log_file(number) + " is missing");
+}
+
 }  // namespace
 
 LogRecord parse_record(ByteSpan bytes, std::uint64_t number) {
@@ -190,7 +203,12 @@ std::optional<Bytes> read_log_file(Backend& backend, const std::string& name) {
 bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
   const Bytes bytes = encode_record(number, random_word(), changes);
   const std::string spare = log_file(number, kSpareLogFolder);
-  if (backend.open(spare) || !backend.put_if_absent(log_file(number), bytes)) return false;
+  if (backend.open(spare)) return false;
+  if (!backend.put_if_absent(log_file(number), bytes)) {
+    // A request whose answer was lost is repeated, and then finds its own work.
+    if (!open_eventually(backend, log_file(number))) return false;
+    if (read_log_file(backend, log_file(number)) != bytes) return false;
+  }
   try {
     backend.put_unsynced(spare, bytes);
   } catch (const IoError&) {
@@ -219,16 +237,30 @@ std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
   return spare();
 }
 
-std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
-                                          std::uint64_t known_last) {
-  if (auto record = read_record(backend, number)) return record;
-  if (number > known_last && !backend.open(log_file(number + 1)) &&
-      !backend.open(log_file(number, kSpareLogFolder))) {
-    return std::nullopt;
+std::vector<LogRecord> read_next_records(Backend& backend, std::uint64_t first,
+                                         std::uint64_t known_last, std::chrono::milliseconds lag) {
+  const std::uint64_t known = known_last >= first ? known_last - first + 1 : 1;
+  std::vector<std::optional<LogRecord>> run(std::min<std::uint64_t>(known, lanes_of(backend)));
+  std::exception_ptr loss;
+  const auto read = [&](std::size_t i) {
+    try {
+      run[i] = read_next_record(backend, first + i, known_last);
+    } catch (const CorruptError&) {
+      if (i == 0) loss = std::current_exception();
+    }
+  };
+  const bool is_sound = eventually(lag, [&] {
+    loss = nullptr;
+    in_lanes(backend, run.size(), read);
+    return !loss;
+  });
+  if (!is_sound) std::rethrow_exception(loss);
+  std::vector<LogRecord> records;
+  for (std::optional<LogRecord>& record : run) {
+    if (!record) break;
+    records.push_back(std::move(*record));
   }
-  // They may have been committed since the first look.
-  if (auto record = read_record(backend, number)) return record;
-  refuse_lost_record(backend, log_file(number) + " is missing");
+  return records;
 }
 
 void refuse_unreadable_record(const Backend& backend, std::uint64_t number) {

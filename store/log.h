@@ -80,16 +80,16 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number);
 /// The bytes of one copy of a record, or nothing if there is no such file.
 std::optional<Bytes> read_log_file(Backend& backend, const std::string& name);
 
-/// Returns false if another writer took the number.
+/// Returns false if another writer took the number, once this host can see that.
 bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes);
 
 /// Nothing if there is no such record. Throws CorruptError if no copy of it is sound.
 std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number);
 
-/// For a replay: like read_record(), but a gap in the log is a CorruptError too.
-std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
-                                          std::uint64_t known_last);
-
+/// For a replay: as many records from `first` on as take no longer to read than one, and none at
+/// the end of the log. Throws CorruptError if the first is missing or damaged even after `lag`.
+std::vector<LogRecord> read_next_records(Backend& backend, std::uint64_t first,
+                                         std::uint64_t known_last, std::chrono::milliseconds lag);
 /// For a number that try_append() found taken and a replay still does not show.
 [[noreturn]] void refuse_unreadable_record(const Backend& backend, std::uint64_t number);
 

@@ -17,7 +17,6 @@ namespace tensorcas {
 namespace {
 
 constexpr std::string_view kPrefix = "busy-";
-constexpr std::chrono::seconds kLifetime = std::chrono::hours(6);
 
 std::int64_t now_s() {
   return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
@@ -59,8 +58,11 @@ std::string MarkerInfo::file() const {
   return std::string(kPrefix) + to_hex(std::as_bytes(std::span(this, 1)));
 }
 
-bool MarkerInfo::has_expired() const {
-  if (began_at_s < now_s() - kLifetime.count()) return true;
+bool MarkerInfo::has_expired(std::chrono::seconds grace) const {
+  const std::int64_t now = now_s();
+  if (began_at_s == 0 || began_at_s <= now - grace.count() || began_at_s >= now + grace.count()) {
+    return true;
+  }
   if (host == 0 || host != this_host() || pid <= 0) return false;
   if (pid != getpid()) return kill(static_cast<pid_t>(pid), 0) != 0 && errno == ESRCH;
   const std::lock_guard lock(running().mutex);
@@ -93,7 +95,8 @@ Marker::Marker(Backend& backend, std::uint64_t position)
 Marker::~Marker() {
   if (info_.pid != getpid()) return;
   try {
-    if (abandoned_) backend_.touch(MarkerInfo{.tag = info_.tag}.file());
+    const bool was_committed = is_lent_ && !backend_.open(info_.file());
+    if (abandoned_ && !was_committed) backend_.touch(MarkerInfo{.tag = info_.tag}.file());
     backend_.remove(info_.file());
   } catch (const std::exception&) {
     // It expires.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "store/pack.h"
+#include "tensorcas/retention.h"
 
 namespace tensorcas {
 
@@ -19,8 +20,8 @@ struct MarkerInfo {
   WriterTag tag = 0;
 
   std::string file() const;
-  /// Whether its process has died or given up, or it is so old that this is likely.
-  bool has_expired() const;
+  /// Whether its process has died or given up, or its time is `grace` away from this host's.
+  bool has_expired(std::chrono::seconds grace = kDefaultGrace) const;
 };
 
 std::vector<MarkerInfo> list_markers(Backend& backend);
@@ -35,17 +36,21 @@ class Marker {
 
   std::uint64_t position() const { return info_.position; }
   WriterTag tag() const { return info_.tag; }
+  const MarkerInfo& info() const { return info_; }
 
   /// If not, a repair may have taken this tag's packs for those of a lost record.
   bool still_counts() const { return !info_.has_expired() && backend_.open(info_.file()); }
 
   /// Leaves an expired marker behind, so that gc may remove this tag's uncommitted packs.
   void abandon() { abandoned_ = true; }
+  /// Says that another process may commit this tag's packs, and will then remove the file.
+  void lend() { is_lent_ = true; }
 
  private:
   Backend& backend_;
   MarkerInfo info_;
   bool abandoned_ = false;
+  bool is_lent_ = false;
 };
 
 }  // namespace tensorcas

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "store/boxes.h"
 #include "store/limits.h"
 #include "store/text.h"
 #include "store/wire.h"
@@ -33,6 +34,8 @@ std::string get_utf8(WireReader& in) {
   return text;
 }
 
+}  // namespace
+
 void put_key(WireWriter& out, const KeyPath& key) {
   out.count(key.size());
   for (const auto& part : key) {
@@ -59,18 +62,53 @@ KeyPath get_key(WireReader& in) {
   return key;
 }
 
-}  // namespace
-
 Node storage_node(std::uint64_t size, std::span<const Address> chunks) {
-  return {"storage", {chunks.begin(), chunks.end()}, WireWriter().put(size).take()};
+  return {kStorageKind, {chunks.begin(), chunks.end()}, WireWriter().put(size).take()};
 }
 
 StoredStorage parse_storage(Node node) {
-  WireReader in = payload_of(node, "storage", "a storage");
+  WireReader in = payload_of(node, kStorageKind, "a storage");
   const auto size = in.get<std::uint64_t>();
   in.expect_end();
   in.expect(node.children.size() == chunk_count(size), "its chunks do not match its length");
   return {size, std::move(node.children)};
+}
+
+bool ShardedStorage::is_tiled() const {
+  std::vector<const Box*> boxes;
+  for (const auto& [box, storage] : shards) {
+    if (!box.lies_within(shape) || volume_of(box) == 0) return false;
+    boxes.push_back(&box);
+  }
+  return !boxes.empty() && tile(boxes, shape);
+}
+
+Node sharded_node(const ShardedStorage& storage) {
+  Node node{kShardedKind};
+  WireWriter out;
+  out.put(storage.element_size).array<std::int64_t>(storage.shape);
+  for (const auto& [box, address] : storage.shards) {
+    node.children.push_back(address);
+    out.array<std::int64_t>(box.offsets).array<std::int64_t>(box.sizes);
+  }
+  node.payload = out.take();
+  return node;
+}
+
+ShardedStorage parse_sharded(const Node& node) {
+  WireReader in = payload_of(node, kShardedKind, "a sharded storage");
+  ShardedStorage storage{in.get<std::uint32_t>(), in.array<std::int64_t>()};
+  for (const Address& child : node.children) {
+    storage.shards.push_back({{in.array<std::int64_t>(), in.array<std::int64_t>()}, child});
+  }
+  in.expect_end();
+  try {
+    Layout::contiguous({"shard", storage.element_size}, storage.shape).extent();
+  } catch (const InvalidArgumentError& error) {
+    in.expect(false, error.what());
+  }
+  in.expect(storage.is_tiled(), "its shards do not make up its shape");
+  return storage;
 }
 
 Node tensor_node(const StoredTensor& tensor) {

@@ -8,6 +8,7 @@
 #include "store/catalog.h"
 #include "store/marker.h"
 #include "store/pack_reader.h"
+#include "store/read_plan.h"
 #include "store/suspects.h"
 
 namespace tensorcas {
@@ -30,16 +31,11 @@ class ObjectReader {
                       std::uint64_t most_bytes = UINT64_MAX);
 
  private:
-  struct Job {
-    std::size_t index;
-    Source source;
-  };
-
-  PackReader& reader(int worker);
-  void prefetch(std::span<const Job> jobs, int worker);
-  /// Reads neighbours together. Appends the jobs that fail to `failed`.
-  void run(std::span<const Job> jobs, std::span<const Address> addresses, const Deliver& deliver,
-           int worker, std::vector<Job>& failed);
+  void prefetch(std::span<const Stretch> stretches, int worker);
+  /// Appends the index of each job that fails to `failed`.
+  void run(const Stretch& stretch, std::span<const ReadJob> jobs,
+           std::span<const Address> addresses, const Deliver& deliver, int worker,
+           std::vector<std::size_t>& failed);
   /// The slow path: tries every copy, then again with a newer index.
   ByteSpan recover(const Address& address, Form form);
   void check_still_named();
@@ -48,7 +44,7 @@ class ObjectReader {
   const Repository& repository_;
   Catalog catalog_;
   std::optional<Marker> marker_;
-  std::vector<std::unique_ptr<PackReader>> readers_;
+  PackReaders readers_;
   std::optional<NameRecord> resolved_;
   Suspects suspects_;
   bool rebuilt_index_ = false;

@@ -1,10 +1,22 @@
 #include "store/object_writer.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "store/distance.h"
 #include "store/text.h"
 
 namespace tensorcas {
+namespace {
+
+[[noreturn]] void refuse_commit(const std::string& what) {
+  throw ConflictError(what +
+                      " was not saved, because a pack that it needs was deleted from the store "
+                      "meanwhile; save it again");
+}
+
+}  // namespace
 
 ObjectWriter::ObjectWriter(const Repository& repository, Reuse reuse,
                            std::shared_ptr<Marker> marker)
@@ -69,6 +81,7 @@ std::uint64_t ObjectWriter::flush() {
   written_ = packs_.finish();
   std::uint64_t bytes = 0;
   for (const PackRef& pack : written_) bytes += pack.size;
+  for (const PackRef& pack : others_packs_) bytes += pack.size;
   return bytes;
 }
 
@@ -76,17 +89,14 @@ void ObjectWriter::commit(const std::string& what, const Decide& decide) {
   const FindName find = [&](const Name& name) {
     return catalog_.query([&](Index& index) { return index.names().find(name); });
   };
+  log_broken_packs();
   catalog_.commit([&] {
-    const auto revived = reliance_.confirm();
-    if (!revived || !std::ranges::all_of(written_, [&](auto& pack) { return may_add(pack); })) {
-      throw ConflictError(what +
-                          " was not saved, because a pack that it needs was deleted from the store "
-                          "meanwhile; save it again");
-    }
+    const std::vector<PackRef> revived = confirm(what);
     packs_.withdraw();  // The log has just shown that no earlier attempt got through.
     NameChanges names = decide(find);
     std::vector<Change> changes = suspects_.changes(catalog_);
-    for (const PackRef& pack : *revived) changes.emplace_back(AddPack{pack});
+    for (const PackRef& pack : revived) changes.emplace_back(AddPack{pack});
+    for (const PackRef& pack : others_packs_) changes.emplace_back(AddPack{pack});
     for (const PackRef& pack : written_) changes.emplace_back(AddPack{pack});
     for (Name& name : names.removed) changes.emplace_back(RemoveName{std::move(name)});
     for (NameRecord& record : names.set) changes.emplace_back(SetName{std::move(record)});
@@ -94,6 +104,38 @@ void ObjectWriter::commit(const std::string& what, const Decide& decide) {
     return changes;
   });
   packs_.accepted();
+  try {
+    in_lanes(backend(), others_markers_.size(),
+             [&](std::size_t i) { backend().remove(others_markers_[i].file()); });
+  } catch (const IoError&) {
+    return;  // The commit stands, and they expire.
+  }
+}
+
+Handover ObjectWriter::hand_over(const std::string& what) {
+  log_broken_packs();
+  catalog_.commit([&] { return suspects_.changes(catalog_); });
+  confirm(what);
+  // Packs that came after gc had taken the marker would be left without any to explain them.
+  if (!backend().open(marker_->info().file())) refuse_commit(what);
+  packs_.offer();
+  marker_->lend();
+  return {marker_->info(), written_, reliance_.packs()};
+}
+
+void ObjectWriter::take_over(std::span<const Handover> others, std::span<const Address> objects) {
+  for (const auto& [marker, written, counted_on] : others) {
+    others_markers_.push_back(marker);
+    others_packs_.insert(others_packs_.end(), written.begin(), written.end());
+    reliance_.take_over(counted_on);
+  }
+  held_.insert(objects.begin(), objects.end());
+  const auto missing = find_missing(others_packs_, backend().lag());
+  if (!missing) return;
+  throw ConflictError(fmt::format(
+      "a part's {} is not in the store {}; give every process the same store, on storage that "
+      "they share, and keep gc's grace longer than a save",
+      pack_file(missing->id), quote(backend().location())));
 }
 
 std::vector<std::uint8_t> ObjectWriter::look_up(std::span<const Address> addresses,
@@ -127,8 +169,10 @@ bool ObjectWriter::is_sound(const Address& address, int worker) {
   const auto source = reliance_.find(address);
   lock.unlock();
   if (!source) return false;
-  if (unless_unreadable([&] { return worker_at(worker).stored.fetch(address, *source); }))
-    return true;
+  const auto bytes = unless_unreadable([&] {
+    return unless_damaged([&] { return worker_at(worker).stored.fetch(address, *source); });
+  });
+  if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
   lock.lock();
   suspects_.add(*source);
   return false;
@@ -154,11 +198,35 @@ void ObjectWriter::add(const EncodedObject& object) {
   if (object.entry.slot.form == Form::kChunk) new_chunk_bytes_ += object.entry.slot.size;
 }
 
-/// The log knows one of this transaction's packs only if gc took it for abandoned.
-bool ObjectWriter::may_add(const PackRef& pack) {
-  if (catalog_.query([&](Index& index) { return index.pack(pack.id); })) return false;
-  const auto file = repository_.backend->open(pack_file(pack.id));
-  return file && file->size() == pack.size;
+/// That makes confirm() read what it needs of them, and the next attempt write it again.
+void ObjectWriter::log_broken_packs() {
+  const std::vector<PackId> broken = reliance_.broken_packs();
+  for (const PackId& pack : broken) suspects_.add(pack);
+  if (!broken.empty()) catalog_.commit([&] { return suspects_.changes(catalog_); });
+}
+
+std::vector<PackRef> ObjectWriter::confirm(const std::string& what) {
+  // The log knows an uncommitted pack only if gc took it for abandoned.
+  const bool is_abandoned = catalog_.query([&](Index& index) {
+    const auto is_known = [&](const PackRef& pack) { return index.pack(pack.id).has_value(); };
+    return std::ranges::any_of(written_, is_known) || std::ranges::any_of(others_packs_, is_known);
+  });
+  auto revived = reliance_.confirm();
+  if (!revived || is_abandoned || find_missing(written_, {})) refuse_commit(what);
+  return std::move(*revived);
+}
+
+std::optional<PackRef> ObjectWriter::find_missing(std::span<const PackRef> packs,
+                                                  std::chrono::milliseconds lag) {
+  std::atomic<const PackRef*> missing = nullptr;
+  in_lanes(backend(), packs.size(), [&](std::size_t i) {
+    const auto is_there = [&] {
+      const auto file = backend().open(pack_file(packs[i].id));
+      return file && file->size() == packs[i].size;
+    };
+    if (missing == nullptr && !eventually(lag, is_there)) missing = &packs[i];
+  });
+  return missing != nullptr ? std::optional(*missing) : std::nullopt;
 }
 
 }  // namespace tensorcas

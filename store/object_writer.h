@@ -14,6 +14,26 @@
 
 namespace tensorcas {
 
+/// All that another writer needs to commit what one has written.
+struct Handover {
+  MarkerInfo marker{};
+  std::vector<PackRef> written{};
+  std::vector<TrustedPack> counted_on{};
+};
+
+/// Runs a save again when gc has taken something from under it.
+template <class Attempt>
+auto despite_conflicts(const Attempt& attempt) {
+  constexpr int kAttempts = 3;
+  for (int count = 1;; ++count) {
+    try {
+      return attempt();
+    } catch (const ConflictError&) {
+      if (count == kAttempts) throw;
+    }
+  }
+}
+
 /// The objects of one transaction: those it writes, and the stored ones it counts on.
 /// An object is *held* once it is either. Thread-safe, except for commit().
 class ObjectWriter {
@@ -47,6 +67,12 @@ class ObjectWriter {
   /// Follows flush(). Throws ConflictError if a held object has vanished.
   void commit(const std::string& what, const Decide& decide);
 
+  /// Follows flush(), in the place of commit(). gc spares the packs while marker() lives.
+  Handover hand_over(const std::string& what);
+  const std::shared_ptr<Marker>& marker() const { return marker_; }
+  /// Holds the objects of other writers, which commit() then publishes with its own.
+  void take_over(std::span<const Handover> others, std::span<const Address> objects);
+
  private:
   struct Worker {
     ObjectEncoder encoder;
@@ -56,11 +82,17 @@ class ObjectWriter {
   std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
                                     int worker);
   bool is_sound(const Address& address, int worker);
+  Backend& backend() const { return *repository_.backend; }
   Worker& worker_at(int index);
   /// Nothing if the child cannot or must not be a delta of it.
   std::optional<ParentChunk> find_parent(const Address& address, const Address& child);
   void add(const EncodedObject& object);
-  bool may_add(const PackRef& pack);
+  void log_broken_packs();
+  /// Returns the packs to revive, or throws ConflictError.
+  std::vector<PackRef> confirm(const std::string& what);
+  /// The first that is missing, if any.
+  std::optional<PackRef> find_missing(std::span<const PackRef> packs,
+                                      std::chrono::milliseconds lag);
 
   const Repository& repository_;
   Reuse reuse_;
@@ -68,6 +100,8 @@ class ObjectWriter {
   std::shared_ptr<Marker> marker_;
   PackWriter packs_;
   std::vector<PackRef> written_;
+  std::vector<PackRef> others_packs_;
+  std::vector<MarkerInfo> others_markers_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<std::uint64_t> new_chunk_bytes_ = 0;
 

@@ -23,6 +23,7 @@ static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == kPackTrailerSize);
 constexpr std::uint64_t kPlainRowSize = 56;
 constexpr std::uint16_t kHasLineage = 1;
 
+constexpr std::uint64_t kUsualTableSize = std::uint64_t{48} << 10;
 constexpr std::uint64_t kMaxTableSize = std::uint64_t{256} << 20;
 
 std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
@@ -31,21 +32,27 @@ std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
 
 Bytes read_table_bytes(Backend& backend, const PackRef& pack) {
   const std::string name = pack_file(pack.id);
-  const auto file = backend.open(name);
+  const auto file = backend.open_sized(name, pack.size);
   if (!file) throw CorruptError(name + " is missing");
-
-  Trailer trailer{};
-  if (file->size() != pack.size || pack.size < sizeof trailer) {
+  if (file->size() != pack.size || pack.size < sizeof(Trailer)) {
     throw CorruptError(name + " does not have the size that was written");
   }
+  // Most tables then come with the same request.
+  Bytes tail(std::min(pack.size, backend.is_remote() ? kUsualTableSize : sizeof(Trailer)));
+  if (read_from_pack(*file, pack.size - tail.size(), tail) != tail.size()) {
+    throw CorruptError(name + " is missing or cut short");
+  }
+  const auto trailer = WireReader(ByteSpan(tail).last(sizeof(Trailer)), "a pack").get<Trailer>();
+  tail.resize(tail.size() - sizeof trailer);
   const std::uint64_t table_end = pack.size - sizeof trailer;
-  read_from_pack(*file, table_end, std::as_writable_bytes(std::span(&trailer, 1)));
   if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
     throw CorruptError("the end of " + name + " is damaged");
   }
-
   Bytes table(trailer.table_size);
-  read_from_pack(*file, table_end - table.size(), table);
+  const ByteSpan known = ByteSpan(tail).last(std::min(tail.size(), table.size()));
+  std::ranges::copy_backward(known, table.end());
+  read_from_pack(*file, table_end - table.size(),
+                 std::span(table).first(table.size() - known.size()));
   if (table_checksum(pack.id, table) != trailer.table_checksum) {
     throw CorruptError("the table of " + name + " is damaged");
   }
@@ -88,7 +95,7 @@ WriterTag writer_of(const PackId& id) {
   return WireReader(ByteSpan(id).last(sizeof(WriterTag)), "a pack's name").get<WriterTag>();
 }
 
-std::string pack_file(const PackId& id) { return "packs/" + to_hex(id); }
+std::string pack_file(const PackId& id) { return std::string(kPackFolder) + "/" + to_hex(id); }
 
 std::uint64_t object_checksum(const Address& address, ByteSpan decoded) {
   return checksum(decoded, address.first_word());
@@ -100,10 +107,11 @@ Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }
 
-std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into) {
+std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into,
+                           decltype(&FileReader::read) read) {
   for (bool is_retry = false;; is_retry = true) {
     try {
-      return file.read(offset, into);
+      return (file.*read)(offset, into);
     } catch (const IoError& error) {
       if (error.code() != EIO) throw;
       if (is_retry) throw CorruptError(error.what());

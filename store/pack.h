@@ -16,6 +16,10 @@
 
 namespace tensorcas {
 
+inline constexpr const char* kPackFolder = "packs";
+/// A pack ends with the object that takes it past this size.
+inline constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
+
 using PackId = RandomId;
 
 struct PackRef {
@@ -91,8 +95,9 @@ std::uint64_t object_checksum(const Address& address, ByteSpan decoded);
 /// What follows the last object of a pack.
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries);
 
-/// Like FileReader::read(), but what a disk cannot read on a second try is a CorruptError.
-std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into);
+/// Calls `read`, but what a disk cannot read on a second try is a CorruptError.
+std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into,
+                           decltype(&FileReader::read) read = &FileReader::read);
 
 /// Whether the entry's object has a possible size, and ends by `objects_end`.
 bool lies_within(const Slot& slot, std::uint64_t objects_end);

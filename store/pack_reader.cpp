@@ -6,10 +6,25 @@
 namespace tensorcas {
 
 ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size) {
+  return read_with(&FileReader::read, pack, offset, size);
+}
+
+ByteSpan PackReader::read(const Copy& copy) {
+  return read_with(&FileReader::read_among_others, copy.pack, copy.slot.offset,
+                   copy.slot.stored_size);
+}
+
+ByteSpan PackReader::read_with(decltype(&FileReader::read) read, const PackId& pack,
+                               std::uint64_t offset, std::size_t size) {
+  if (size > capacity_) {
+    buffer_ = Scratchpad(size);
+    capacity_ = size;
+  }
   FileReader* file = open(pack);
   if (file == nullptr) throw CorruptError("the file is missing");
   const MutableByteSpan bytes(buffer_.data(), size);
-  if (read_from_pack(*file, offset, bytes) != size) throw CorruptError("the file is cut short");
+  if (read_from_pack(*file, offset, bytes, read) != size)
+    throw CorruptError("the file is cut short");
   return bytes;
 }
 
@@ -43,13 +58,13 @@ bool PackReader::is_sound(const Address& address, Source source) {
 }
 
 FileReader* PackReader::open(const PackId& pack) {
-  constexpr std::size_t kMaxOpenFiles = 4;
+  const std::size_t most_open = backend_.is_remote() ? 64 : 4;  // Those need no descriptor.
   for (const auto& [id, file] : recent_) {
     if (id == pack) return file.get();
   }
   auto file = backend_.open(pack_file(pack));
   if (!file) return nullptr;
-  if (recent_.size() == kMaxOpenFiles) recent_.erase(recent_.begin());
+  if (recent_.size() == most_open) recent_.erase(recent_.begin());
   return recent_.emplace_back(pack, std::move(file)).second.get();
 }
 

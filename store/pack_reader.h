@@ -17,12 +17,14 @@ auto unless_damaged(const Attempt& attempt) -> std::optional<decltype(attempt())
   }
 }
 
-/// The same for a failing disk too, for a caller that has another way.
+/// The same for a failing disk too, for a caller that has another way. There is none to a store
+/// that cannot be reached.
 template <class Attempt>
 auto unless_unreadable(const Attempt& attempt) -> std::optional<decltype(attempt())> {
   try {
     return unless_damaged(attempt);
-  } catch (const IoError&) {
+  } catch (const IoError& error) {
+    if (error.code() == ETIMEDOUT) throw;
     return std::nullopt;
   }
 }
@@ -30,10 +32,10 @@ auto unless_unreadable(const Attempt& attempt) -> std::optional<decltype(attempt
 /// Reads, decodes and checks objects. One for each thread.
 class PackReader {
  public:
-  /// The most that read() returns: a chunk and its small neighbours, within a core's cache.
-  static constexpr std::size_t kMaxRead = kChunkSize + kChunkSize / 4;
+  /// The best size to read from a disk: a chunk and its small neighbours, within a core's cache.
+  static constexpr std::size_t kLocalRead = kChunkSize + kChunkSize / 4;
 
-  explicit PackReader(Backend& backend) : backend_(backend), buffer_(kMaxRead) {}
+  explicit PackReader(Backend& backend) : backend_(backend), buffer_(capacity_) {}
 
   /// The stored bytes of a range, valid until the next read. Throws CorruptError if they are gone.
   ByteSpan read(const PackId& pack, std::uint64_t offset, std::size_t size);
@@ -42,9 +44,7 @@ class PackReader {
   /// The object's bytes, valid until the next call. Throws CorruptError unless they are right.
   ByteSpan decode(const Address& address, const Source& source, ByteSpan stored);
 
-  ByteSpan read(const Copy& copy) {
-    return read(copy.pack, copy.slot.offset, copy.slot.stored_size);
-  }
+  ByteSpan read(const Copy& copy);
   ByteSpan fetch(const Address& address, const Source& source) {
     return decode(address, source, read(source.copy));
   }
@@ -60,12 +60,30 @@ class PackReader {
  private:
   /// Null if the pack is missing.
   FileReader* open(const PackId& pack);
+  ByteSpan read_with(decltype(&FileReader::read) read, const PackId& pack, std::uint64_t offset,
+                     std::size_t size);
 
   Backend& backend_;
+  std::size_t capacity_ = kLocalRead;
   Scratchpad buffer_;
   Decoder decoder_;
   std::vector<std::pair<PackId, std::unique_ptr<FileReader>>> recent_;
   std::unique_ptr<PackReader> bases_;
+};
+
+/// One for each worker, made when it first needs one.
+class PackReaders {
+ public:
+  PackReaders(Backend& backend, int workers) : backend_(backend), readers_(workers) {}
+
+  PackReader& operator[](int worker) {
+    if (!readers_[worker]) readers_[worker] = std::make_unique<PackReader>(backend_);
+    return *readers_[worker];
+  }
+
+ private:
+  Backend& backend_;
+  std::vector<std::unique_ptr<PackReader>> readers_;
 };
 
 }  // namespace tensorcas

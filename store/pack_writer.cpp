@@ -10,7 +10,6 @@
 namespace tensorcas {
 namespace {
 
-constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
 /// A save checks the table of each pack that it counts on, so no table may be large.
 constexpr std::uint64_t kTableSize = std::uint64_t{4} << 20;
 constexpr std::size_t kMaxUploads = 4;
@@ -91,12 +90,20 @@ PackWriter::~PackWriter() {
   uploads_.clear();
   if (state_ == State::kOffered) marker_.abandon();
   if (state_ != State::kPrivate) return;
-  for (const PackRef& pack : packs_) {
-    try {
-      marker_.still_counts() ? backend_.remove(pack_file(pack.id)) : marker_.abandon();
-    } catch (const std::exception&) {
-      marker_.abandon();
+  if (!remove_packs()) marker_.abandon();
+}
+
+bool PackWriter::remove_packs() noexcept {
+  // Where listings lag, a repair may have missed the marker and added the packs to the log.
+  if (backend_.lag().count() > 0) return packs_.empty();
+  try {
+    for (const PackRef& pack : packs_) {
+      if (!marker_.still_counts()) return false;
+      backend_.remove(pack_file(pack.id));
     }
+    return true;
+  } catch (const std::exception&) {
+    return false;
   }
 }
 

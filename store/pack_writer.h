@@ -35,6 +35,8 @@ class PackWriter {
   class Upload;
   enum class State { kPrivate, kOffered, kAccepted };
 
+  /// Returns false if it leaves any to gc.
+  bool remove_packs() noexcept;
   void open_pack();
   void append(ByteSpan bytes);
   void close_pack();

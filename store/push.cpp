@@ -36,7 +36,7 @@ class Courier {
         progress_(progress),
         objects_(source),
         catalog_(source),
-        readers_(target.options.threads) {}
+        readers_(*source.backend, target.options.threads) {}
 
   /// Returns the bytes that it added to the target.
   std::uint64_t push(const Name& name) {
@@ -73,23 +73,14 @@ class Courier {
 
   /// Each is marked so that reading it recomputes its address.
   std::vector<std::optional<Source>> locate(std::span<const Address> addresses) {
-    std::vector<std::optional<Source>> found;
-    for (std::size_t first = 0; first < addresses.size(); first += kLookupBatch) {
-      const auto batch =
-          slice(addresses, {first, std::min(addresses.size(), first + kLookupBatch)});
-      for (auto& all : catalog_.query([&](Index& index) { return index.sources(batch); })) {
-        std::optional<Source>& source = found.emplace_back();
-        if (all.empty()) continue;
-        source.emplace(all.front()).copy.is_suspect = true;
-        if (source->base) source->base->is_suspect = true;
-      }
-    }
+    std::vector<std::optional<Source>> found(addresses.size());
+    catalog_.for_each_source(addresses, [&](std::size_t i, const Source* best) {
+      if (best == nullptr) return;
+      Source& source = found[i].emplace(*best);
+      source.copy.is_suspect = true;
+      if (source.base) source.base->is_suspect = true;
+    });
     return found;
-  }
-
-  PackReader& reader(int worker) {
-    if (!readers_[worker]) readers_[worker] = std::make_unique<PackReader>(*source_.backend);
-    return *readers_[worker];
   }
 
   /// For an object that is damaged or has moved. Throws what a load would.
@@ -106,7 +97,7 @@ class Courier {
   }
 
   Node node_at(const Address& address, const Source& source) {
-    const auto bytes = unless_unreadable([&] { return reader(0).fetch(address, source); });
+    const auto bytes = unless_unreadable([&] { return readers_[0].fetch(address, source); });
     return bytes ? parse_node(*bytes) : parse_node(recover(address, Form::kNode));
   }
 
@@ -183,8 +174,8 @@ class Courier {
   bool copy(const Address& address, const Source& source, ObjectWriter& writer, int worker) {
     ByteSpan stored;
     const auto bytes = unless_unreadable([&] {
-      stored = reader(worker).read(source.copy);
-      return reader(worker).decode(address, source, stored);
+      stored = readers_[worker].read(source.copy);
+      return readers_[worker].decode(address, source, stored);
     });
     if (!bytes) return false;
     writer.write_encoded({{address, source.copy.slot}, stored}, *bytes, worker);
@@ -198,7 +189,7 @@ class Courier {
   Progress& progress_;
   ObjectReader objects_;
   Catalog catalog_;
-  std::vector<std::unique_ptr<PackReader>> readers_;
+  PackReaders readers_;
   std::vector<Address> chunks_;
   std::vector<Address> nodes_;
   std::uint64_t sent_bytes_ = 0;

@@ -1,65 +1,71 @@
-#include <fmt/core.h>
+#include <unordered_map>
 
-#include <algorithm>
-#include <cstring>
-#include <map>
-
-#include "store/gpu.h"
+#include "store/boxes.h"
+#include "store/chunk_map.h"
+#include "store/delivery.h"
 #include "store/limits.h"
 #include "store/node_format.h"
-#include "store/node_kinds.h"
-#include "store/object_reader.h"
-#include "store/progress.h"
+#include "store/text.h"
 #include "tensorcas/objects.h"
 
 namespace tensorcas {
 namespace {
 
-/// The parts of chunks that are bound for one place, as parallel lists.
-struct Pieces {
-  struct Cut {
-    std::uint32_t chunk_size;
-    std::uint32_t skip;
-    bool untouched;
-  };
-
-  std::vector<Address> chunks;
-  std::vector<Cut> cuts;
-  std::vector<MutableByteSpan> destinations;
-
-  void add(const StorageRead& read, const StoredStorage& storage) {
-    if (read.offset > storage.size || read.into.size > storage.size - read.offset) {
-      throw CorruptError(
-          fmt::format("{} bytes at offset {} lie outside the storage {}, which has {}",
-                      read.into.size, read.offset, read.storage.hex(), storage.size));
-    }
-    MutableByteSpan rest(static_cast<std::byte*>(read.into.data), read.into.size);
-    for (std::uint64_t offset = read.offset; !rest.empty();) {
-      const std::uint64_t skip = offset % kChunkSize;
-      const std::uint64_t chunk_size =
-          std::min<std::uint64_t>(storage.size - (offset - skip), kChunkSize);
-      const std::size_t size = std::min<std::uint64_t>(chunk_size - skip, rest.size());
-      chunks.push_back(storage.chunks[offset / kChunkSize]);
-      cuts.push_back({static_cast<std::uint32_t>(chunk_size), static_cast<std::uint32_t>(skip),
-                      read.untouched});
-      destinations.push_back(rest.first(size));
-      rest = rest.subspan(size);
-      offset += size;
-    }
-  }
-
-  void copy(std::size_t piece, ByteSpan chunk, std::byte* target) const {
-    if (chunk.size() != cuts[piece].chunk_size) {
-      throw CorruptError("a storage is damaged: the chunk " + chunks[piece].hex() +
-                         " has the wrong length for it");
-    }
-    std::memcpy(target, chunk.data() + cuts[piece].skip, destinations[piece].size());
-  }
+/// Bytes of a storage that are one array, and memory that is another. Both boxes count in bytes.
+struct Transfer {
+  Address storage;
+  std::uint64_t offset;
+  Box from;
+  Box to;
+  MutableBuffer into;
 };
+
+MutableBuffer part_of(MutableBuffer buffer, std::uint64_t offset, std::uint64_t size) {
+  return {static_cast<std::byte*>(buffer.data) + offset, size, buffer.device, buffer.stream};
+}
+
+void add_transfers(const ShardedStorage& sharded, const Box& to, const MutableBuffer& into,
+                   std::vector<Transfer>& transfers) {
+  for (const auto& [box, storage] : sharded.shards) {
+    if (overlap(box, to))
+      transfers.push_back({storage, 0, in_bytes(box, sharded.element_size), to, into});
+  }
+}
+
+void add_transfers(const ShardedStorage& sharded, const StorageRead& read,
+                   std::vector<Transfer>& transfers) {
+  const Box whole = in_bytes(Box::whole(sharded.shape), sharded.element_size);
+  if (read.offset > volume_of(whole) || read.into.size > volume_of(whole) - read.offset) {
+    throw CorruptError("a tensor lies outside the sharded storage " + read.storage.hex());
+  }
+  std::uint64_t done = 0;
+  for (const Box& box : boxes_of_range(whole.sizes, read.offset, read.into.size)) {
+    add_transfers(sharded, box, part_of(read.into, done, volume_of(box)), transfers);
+    done += volume_of(box);
+  }
+}
+
+void check_box_read(const BoxRead& read) {
+  Layout row_major = Layout::contiguous(read.layout.dtype, read.layout.shape);
+  row_major.conjugated = read.layout.conjugated;
+  row_major.negated = read.layout.negated;
+  if (!read.layout.has_same_bytes_as(row_major)) {
+    throw InvalidArgumentError("the " + describe(read.layout) +
+                               " is not row-major; read all of it");
+  }
+  if (!read.box.lies_within(read.layout.shape) ||
+      read.into.size != volume_of(read.box) * read.layout.dtype.size) {
+    throw InvalidArgumentError("a box must lie within its " + describe(read.layout) +
+                               ", and have the size of its buffer");
+  }
+}
 
 }  // namespace
 
 class Reader::Impl {
+  using Storage = std::variant<StoredStorage, ShardedStorage>;
+  using Storages = std::unordered_map<Address, Storage>;
+
  public:
   Impl(std::shared_ptr<const Repository> repository, Hooks hooks)
       : repository_(std::move(repository)),
@@ -79,35 +85,47 @@ class Reader::Impl {
   }
 
   void read(std::span<const StorageRead> reads) {
-    std::vector<Address> addresses;
-    std::unordered_map<Address, std::size_t> positions;
+    const Storages storages = storages_of(reads);
+    Delivery delivery(*repository_, objects_, progress_, hooks_);
+    std::vector<Transfer> transfers;
     for (const StorageRead& read : reads) {
-      check_buffer(read.into.data, read.into.size);
-      if (positions.try_emplace(read.storage, addresses.size()).second) {
-        addresses.push_back(read.storage);
+      expect(read.into);
+      if (read.untouched && !read.into.device.is_cuda()) {
+        advise_huge_pages({static_cast<std::byte*>(read.into.data), read.into.size});
       }
     }
-    std::vector<StoredStorage> storages;
-    for (Node& node : nodes(addresses)) storages.push_back(parse_storage(std::move(node)));
-
-    std::map<std::pair<Device, Stream>, Pieces> places;
     for (const StorageRead& read : reads) {
-      const MutableBuffer& into = read.into;
-      if (into.size == 0) continue;
-      places[{into.device, into.device.is_cuda() ? into.stream : Stream{}}].add(
-          read, storages[positions.at(read.storage)]);
-      progress_.expect(into.size);
-      if (read.untouched && !into.device.is_cuda()) {
-        advise_huge_pages({static_cast<std::byte*>(into.data), into.size});
-      }
-    }
-    for (const auto& [place, pieces] : places) {
-      if (place.first.is_cuda()) {
-        read_to_gpu(pieces, place.first, place.second);
+      const Storage& storage = storages.at(read.storage);
+      if (const auto* plain = std::get_if<StoredStorage>(&storage)) {
+        delivery.add(read, *plain);
       } else {
-        read_to_host(pieces);
+        add_transfers(std::get<ShardedStorage>(storage), read, transfers);
       }
     }
+    deliver(transfers, storages_of<Transfer>(transfers), delivery);
+  }
+
+  void read_boxes(std::span<const BoxRead> reads) {
+    std::ranges::for_each(reads, check_box_read);
+    const Storages storages = storages_of(reads);
+    std::vector<Transfer> transfers;
+    for (const auto& [storage, layout, box, into] : reads) {
+      expect(into);
+      if (into.size == 0) continue;
+      const Box to = in_bytes(box, layout.dtype.size);
+      const auto* sharded = std::get_if<ShardedStorage>(&storages.at(storage));
+      if (sharded == nullptr) {
+        const Box from = in_bytes(Box::whole(layout.shape), layout.dtype.size);
+        transfers.push_back({storage, layout.offset, from, to, into});
+      } else if (sharded->shape == layout.shape && sharded->element_size == layout.dtype.size &&
+                 layout.offset == 0) {
+        add_transfers(*sharded, to, into, transfers);
+      } else {
+        throw CorruptError("a tensor does not match the sharded storage " + storage.hex());
+      }
+    }
+    Delivery delivery(*repository_, objects_, progress_, hooks_);
+    deliver(transfers, storages_of<Transfer>(transfers), delivery);
   }
 
  private:
@@ -121,29 +139,38 @@ class Reader::Impl {
     return nodes;
   }
 
-  void read_to_host(const Pieces& pieces) {
-    objects_.fetch(pieces.chunks, Form::kChunk, [&](std::size_t i, ByteSpan chunk, int worker) {
-      if (pieces.cuts[i].untouched) prefault(pieces.destinations[i]);
-      pieces.copy(i, chunk, pieces.destinations[i].data());
-      progress_.advance(pieces.destinations[i].size(), worker);
-    });
+  template <class Read>
+  Storages storages_of(std::span<const Read> reads) {
+    Storages storages;
+    std::vector<Address> addresses;
+    for (const Read& read : reads) {
+      if (storages.try_emplace(read.storage).second) addresses.push_back(read.storage);
+    }
+    auto address = addresses.begin();
+    for (Node& node : nodes(addresses)) {
+      storages[*address++] = node.kind == kShardedKind ? Storage(parse_sharded(node))
+                                                       : Storage(parse_storage(std::move(node)));
+    }
+    return storages;
   }
 
-  void read_to_gpu(const Pieces& pieces, Device device, Stream stream) {
-    const std::size_t batch_size = repository_->gpu_batch_size();
-    const auto upload = upload_to_gpu(device, stream, batch_size, hooks_);
-    const auto size_of = [&](std::size_t i) { return pieces.destinations[i].size(); };
-    for (const kernels::Range batch :
-         runs_of(pieces.chunks.size(), batch_size, kMaxBatchItems, size_of)) {
-      upload->send(slice(std::span(pieces.destinations), batch), [&](auto targets) {
-        objects_.fetch(slice(std::span(pieces.chunks), batch), Form::kChunk,
-                       [&](std::size_t i, ByteSpan chunk, int worker) {
-                         pieces.copy(batch.begin + i, chunk, targets[i]);
-                         progress_.advance(size_of(batch.begin + i), worker);
-                       });
-      });
+  void expect(const MutableBuffer& into) {
+    check_buffer(into.data, into.size);
+    progress_.expect(into.size);
+  }
+
+  static void deliver(std::span<const Transfer> transfers, const Storages& storages,
+                      Delivery& delivery) {
+    for (const Transfer& each : transfers) {
+      const auto* storage = std::get_if<StoredStorage>(&storages.at(each.storage));
+      if (storage == nullptr) throw CorruptError("a shard is damaged: it has shards of its own");
+      for_each_run(each.from, each.to,
+                   [&](std::uint64_t from, std::uint64_t to, std::uint64_t size) {
+                     delivery.add({each.storage, each.offset + from, part_of(each.into, to, size)},
+                                  *storage);
+                   });
     }
-    upload->finish();
+    delivery.finish();
   }
 
   std::shared_ptr<const Repository> repository_;
@@ -165,6 +192,8 @@ std::vector<Node> Reader::nodes(std::span<const Address> addresses) {
 }
 
 void Reader::read(std::span<const StorageRead> reads) { impl_->read(reads); }
+
+void Reader::read_boxes(std::span<const BoxRead> reads) { impl_->read_boxes(reads); }
 
 Bytes Reader::read_storage(const Address& storage) {
   Bytes bytes(parse_storage(node(storage)).size);

@@ -1,5 +1,7 @@
 #include "store/reliance.h"
 
+#include "store/distance.h"
+
 #include <algorithm>
 
 namespace tensorcas {
@@ -28,6 +30,31 @@ void Reliance::count_on_base(const Address& address, const Copy& copy) {
   bases_.push_back(address);
 }
 
+std::vector<PackId> Reliance::broken_packs() {
+  if (!backend_.is_remote()) return {};
+  const std::vector<TrustedPack> trusted = packs();
+  std::vector<PackId> broken;
+  std::mutex mutex;
+  in_lanes(backend_, trusted.size(), [&](std::size_t i) {
+    if (is_intact(backend_, packs_.at(trusted[i].id).ref)) return;
+    const std::lock_guard lock(mutex);
+    broken.push_back(trusted[i].id);
+  });
+  return broken;
+}
+
+std::vector<TrustedPack> Reliance::packs() const {
+  std::vector<TrustedPack> trusted;
+  for (const auto& [id, each] : packs_) {
+    if (each.counted_on) trusted.push_back({id, static_cast<std::uint8_t>(each.is_suspect)});
+  }
+  return trusted;
+}
+
+void Reliance::take_over(std::span<const TrustedPack> packs) {
+  taken_over_.insert(packs.begin(), packs.end());
+}
+
 std::optional<std::vector<PackRef>> Reliance::confirm() {
   bool all_live = true;
   for (const auto& [id, before] : std::exchange(packs_, {})) {
@@ -40,6 +67,12 @@ std::optional<std::vector<PackRef>> Reliance::confirm() {
     packs_.clear();
     if (!count_again(objects_, false) || !count_again(bases_, true)) return std::nullopt;
   }
+  for (const auto& [id, was_suspect] : taken_over_) {
+    Pack& each = pack(id);
+    if (each.standing == Standing::kGone || (each.is_suspect && was_suspect == 0))
+      return std::nullopt;
+    each.counted_on = true;
+  }
   std::vector<PackRef> to_revive;
   for (const auto& [id, each] : packs_) {
     if (each.counted_on && each.standing != Standing::kLive) to_revive.push_back(each.ref);
@@ -51,8 +84,10 @@ Reliance::Pack& Reliance::pack(const PackId& id) {
   if (const auto known = packs_.find(id); known != packs_.end()) return known->second;
   const auto [status, is_suspect] =
       catalog_.query([&](Index& index) { return std::pair(index.pack(id), index.is_suspect(id)); });
-  if (!status || status->state == PackStatus::State::kDropped ||
-      !is_intact(backend_, status->pack)) {
+  if (!status || status->state == PackStatus::State::kDropped) return packs_[id];
+  // One remote look after another would take too long, and so would a look at every other writer's.
+  const bool is_looked_at_elsewhere = backend_.is_remote() || taken_over_.contains({id});
+  if ((is_suspect || !is_looked_at_elsewhere) && !is_intact(backend_, status->pack)) {
     return packs_[id];
   }
   const Standing retired = status->since > began_at_ ? Standing::kJustRetired : Standing::kRetired;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -8,6 +9,13 @@
 #include "store/pack_reader.h"
 
 namespace tensorcas {
+
+struct TrustedPack {
+  PackId id{};
+  std::uint8_t was_suspect = 0;  ///< Then what is needed of it has been read.
+
+  friend auto operator<=>(const TrustedPack&, const TrustedPack&) = default;
+};
 
 /// The stored objects that a save counts on instead of writing them. It reads those in suspect
 /// packs first. Not thread-safe.
@@ -25,6 +33,14 @@ class Reliance {
   std::optional<Source> find(const Address& address);
   /// Counts on a whole copy that find() gave, as the base of a new delta.
   void count_on_base(const Address& address, const Copy& copy);
+
+  /// For a remote store, where count_on() looks at no file: the packs that it counts on and that
+  /// are missing or broken.
+  std::vector<PackId> broken_packs();
+  /// As of the last confirm().
+  std::vector<TrustedPack> packs() const;
+  /// Counts on packs that another writer has confirmed. It cannot turn to others for those.
+  void take_over(std::span<const TrustedPack> packs);
 
   /// Checks everything against the catalog as it is now, and turns to other copies where gc has
   /// moved some. Returns the retired packs that the commit must revive, or nothing if an object is
@@ -57,6 +73,7 @@ class Reliance {
   std::map<PackId, Pack> packs_;
   std::vector<Address> objects_;
   std::vector<Address> bases_;
+  std::set<TrustedPack> taken_over_;
 };
 
 }  // namespace tensorcas

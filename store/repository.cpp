@@ -8,6 +8,7 @@
 #include "kernels/cpu/parallel.h"
 #include "store/async/save_queue.h"
 #include "store/config.h"
+#include "store/distance.h"
 #include "store/text.h"
 
 namespace tensorcas {
@@ -16,18 +17,17 @@ namespace {
 constexpr std::uint64_t kMiB = 1 << 20;
 constexpr int kMaxThreads = 1024;
 
-StoreOptions resolved(StoreOptions options) {
+StoreOptions resolved(StoreOptions options, const Backend& backend) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw InvalidArgumentError(fmt::format("threads is {}; use 1 to {}, or 0 for one for each core",
                                            options.threads, kMaxThreads));
   }
-  options.threads = kernels::thread_count(options.threads);
+  if (options.threads == 0) options.threads = std::max(kernels::thread_count(0), lanes_of(backend));
   return options;
 }
 
-std::string opened_location(Backend& backend, const StoreOptions& options) {
-  open_or_create(backend, options.create && !options.readonly);
-  return backend.location();
+std::string opened_identity(Backend& backend, const StoreOptions& options) {
+  return backend.location() + open_or_create(backend, options.create && !options.readonly);
 }
 
 /// `most`, or less if a share of the budget does not cover it.
@@ -39,8 +39,9 @@ std::uint64_t within(std::uint64_t most, std::uint64_t budget, std::uint64_t sha
 
 Repository::Repository(std::shared_ptr<Backend> files, bool is_folder, const StoreOptions& settings)
     : backend(std::move(files)),
-      options(resolved(settings)),
-      index_home(opened_location(*backend, options), is_folder && !options.readonly) {}
+      options(resolved(settings, *backend)),
+      index_home(opened_identity(*backend, options), is_folder && !options.readonly,
+                 options.index_dir) {}
 
 void Repository::check_writable() const {
   if (options.readonly) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "store/draft.h"
 #include "store/meta.h"
 #include "store/node_kinds.h"
+#include "store/parent.h"
 
 namespace tensorcas {
 
@@ -33,63 +33,49 @@ SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository,
 }
 
 std::uint64_t SnapshotWriter::memory_size() const {
-  return structure_.size() + 1024 * (entries_.size() + 4) +
-         192 * chunk_count(record_.logical_bytes);
+  return structure_.size() + metadata_size(entries_.size(), record_.logical_bytes);
 }
 
 SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
   Draft draft(repository_, hooks, reuse_, capture != nullptr ? capture->marker : nullptr);
+  return write_after(draft, {}, {}, {}, capture);
+}
+
+SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
+                                       std::vector<StoredTensor> tensors, SaveResult result,
+                                       Capture* capture) {
   link_to_parent();
   const std::vector<Address> storages = capture != nullptr
                                             ? draft.put_storages(groups_.storages, *capture)
                                             : draft.put_storages(groups_.storages);
-  const std::uint64_t new_bytes = draft.new_bytes();
+  result.new_bytes += draft.new_bytes();
 
-  std::vector<StoredTensor> tensors;
-  tensors.reserve(entries_.size());
-  for (const Entry& entry : entries_) {
-    tensors.push_back({groups_.layouts[tensors.size()], storages[entry.alias_group]});
+  const auto first_group = static_cast<std::uint32_t>(entries.size());
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    entries.emplace_back(entries_[i]).alias_group += first_group;
+    tensors.push_back({groups_.layouts[i], storages[entries_[i].alias_group]});
   }
-  record_.address = put_snapshot_nodes(draft, structure_, entries_, tensors, {});
-  return {record_.address, record_.logical_bytes, new_bytes, draft.commit(record_).stored_bytes};
+  NameRecord record = record_;
+  result.address = record.address = put_snapshot_nodes(draft, structure_, entries, tensors, {});
+  result.logical_bytes = record.logical_bytes += result.logical_bytes;
+  result.stored_bytes = draft.commit(std::move(record)).stored_bytes;
+  return result;
 }
 
-std::optional<NameRecord> SnapshotWriter::find_parent() const {
-  return Catalog(*repository_).query([&](Index& index) {
-    return parent_ ? index.names().find({kSnapshots, *parent_})
-                   : index.names().latest_beside(record_.name);
-  });
-}
-
-/// Pairs tensors by key, and those with equal keys in order. A parent only saves space, so one that
-/// is damaged or has just been removed is no error.
 void SnapshotWriter::link_to_parent() {
-  if (parent_ == "" || repository_->options.compression == Compression::kNone) return;
-  std::multimap<KeyPath, std::size_t> unpaired;
+  std::multimap<KeyPath, std::size_t> keys;
   for (std::size_t i = 0; i < entries_.size(); ++i) {
     if (groups_.storages[entries_[i].alias_group].buffer.size >= kSmallestDelta) {
-      unpaired.emplace(entries_[i].key, i);
+      keys.emplace(entries_[i].key, i);
     }
   }
-  const auto record = unpaired.empty() ? std::nullopt : find_parent();
-  if (!record) return;
-  unless_unreadable([&] {
-    Snapshot parent(Reader(repository_, {}), *record);
-    std::vector<std::size_t> ours;
-    std::vector<std::size_t> theirs;
-    for (std::size_t i = 0; i < parent.entries().size(); ++i) {
-      const auto match = unpaired.lower_bound(parent.entries()[i].key);
-      if (match == unpaired.end() || match->first != parent.entries()[i].key) continue;
-      ours.push_back(unpaired.extract(match).mapped());
-      theirs.push_back(i);
-    }
-    const std::vector<StoredTensor> before = parent.tensors(theirs);
-    for (std::size_t i = 0; i < ours.size(); ++i) {
-      if (before[i].layout.dtype != groups_.layouts[ours[i]].dtype) continue;
-      groups_.storages[entries_[ours[i]].alias_group].parent = before[i].storage;
-    }
-    return true;
-  });
+  with_parent(repository_, record_.name, parent_, std::move(keys),
+              [&](auto pairs, Reader& /*reader*/) {
+                for (const auto& [entry, before] : pairs) {
+                  if (before.layout.dtype != groups_.layouts[entry].dtype) continue;
+                  groups_.storages[entries_[entry].alias_group].parent = before.storage;
+                }
+              });
 }
 
 }  // namespace tensorcas

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/async/capture.h"
+#include "store/draft.h"
 #include "store/layouts.h"
 #include "tensorcas/store.h"
 
@@ -19,9 +19,13 @@ class SnapshotWriter {
 
   /// One attempt. With a capture of storages(), it does not touch the tensors.
   SaveResult write(const Hooks& hooks, Capture* capture = nullptr);
+  /// The same, for a snapshot that begins with other entries. The draft holds their storages, and
+  /// `result` has their sizes.
+  SaveResult write_after(Draft& draft, std::vector<Entry> entries,
+                         std::vector<StoredTensor> tensors, SaveResult result,
+                         Capture* capture = nullptr);
 
  private:
-  std::optional<NameRecord> find_parent() const;
   void link_to_parent();
 
   std::shared_ptr<const Repository> repository_;

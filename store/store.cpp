@@ -11,14 +11,19 @@ namespace tensorcas {
 namespace {
 
 std::shared_ptr<Backend> folder_backend(const std::string& folder) {
-  const std::size_t scheme = folder.find("://");
-  if (scheme != std::string::npos && scheme < folder.find('/')) {
-    throw InvalidArgumentError(quote(folder) + " is a URL; give the path of a folder");
+  if (is_url(folder)) {
+    throw InvalidArgumentError(quote(folder.substr(0, folder.find('/')) + "//...") +
+                               " is a URL; open it from Python, or through object_backend()");
   }
   return local_backend(folder);
 }
 
 }  // namespace
+
+bool is_url(std::string_view location) {
+  const std::size_t scheme = location.find("://");
+  return scheme != std::string_view::npos && scheme < location.find('/');
+}
 
 Store::Store(const std::string& folder, const StoreOptions& options)
     : repository_(std::make_shared<Repository>(folder_backend(folder), true, options)) {}

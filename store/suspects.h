@@ -14,6 +14,7 @@ class Suspects {
     packs_.insert(failed.copy.pack);
     if (failed.base) packs_.insert(failed.base->pack);
   }
+  void add(const PackId& pack) { packs_.insert(pack); }
   bool empty() const { return packs_.empty(); }
 
   /// Leaves out what the log says already, and packs that could not be read because gc took them.

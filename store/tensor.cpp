@@ -64,6 +64,16 @@ std::uint64_t Layout::extent() const {
   return reach;
 }
 
+bool Box::lies_within(const std::vector<std::int64_t>& shape) const {
+  if (offsets.size() != shape.size() || sizes.size() != shape.size()) return false;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (offsets[i] < 0 || sizes[i] < 0 || sizes[i] > shape[i] || offsets[i] > shape[i] - sizes[i]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 bool Layout::is_dense() const {
   if (extent() == 0) return true;
   std::vector<std::pair<std::int64_t, std::int64_t>> dimensions;

@@ -158,12 +158,29 @@ class Cache::Impl {
   bool attempt(const Tier& tier, const std::set<std::string>& caches,
                const std::function<void()>& action) {
     try {
-      action();
-      return true;
+      if (!is_paused(tier)) {
+        action();
+        return true;
+      }
+      for (const std::string& cache : caches) count_error(cache, tier.location(), "it is paused");
     } catch (const Error& error) {
+      const auto* failure = dynamic_cast<const IoError*>(&error);
+      const bool is_store =
+          dynamic_cast<const StoreTier*>(&tier) != nullptr;  // Redis pauses itself.
+      if (is_store && failure != nullptr && failure->code() == ETIMEDOUT) pause(tier);
       for (const std::string& cache : caches) count_error(cache, tier.location(), error.what());
-      return false;
     }
+    return false;
+  }
+
+  /// Waiting for an absent server at each look-up would cost more than the compile.
+  void pause(const Tier& tier) {
+    const std::lock_guard lock(mutex_);
+    paused_until_[&tier] = std::chrono::steady_clock::now() + std::chrono::minutes(1);
+  }
+  bool is_paused(const Tier& tier) {
+    const std::lock_guard lock(mutex_);
+    return std::chrono::steady_clock::now() < paused_until_[&tier];
   }
 
   pid_t owner_ = getpid();
@@ -177,6 +194,7 @@ class Cache::Impl {
   StoreTier::Counts counters_;
   StoreTier::Counts unsaved_;
   std::set<std::string> warned_of_;
+  std::map<const Tier*, std::chrono::steady_clock::time_point> paused_until_;
 };
 
 Cache::Cache(Store store, Options options)

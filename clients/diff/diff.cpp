@@ -61,6 +61,7 @@ class Comparison {
     }
     const std::vector<Node> storages =
         reader_.nodes({{sides_[0].tensor.storage, sides_[1].tensor.storage}});
+    if (storages[0].kind != "storage" || storages[1].kind != "storage") return {};  // Sharded.
     std::vector<bool> equal(std::min(storages[0].children.size(), storages[1].children.size()));
     for (std::size_t i = 0; i < equal.size(); ++i)
       equal[i] = storages[0].children[i] == storages[1].children[i];

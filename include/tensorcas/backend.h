@@ -2,8 +2,9 @@
 
 // The one seam between a store and the place that holds its files. File names are chosen by the
 // store and look like "config" or "packs/1f3a"; no user text is ever part of one. Failures throw
-// IoError.
+// IoError. Its code is ETIMEDOUT if the place cannot be reached, which is never taken for damage.
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -31,6 +32,10 @@ class FileReader {
   virtual std::uint64_t size() const = 0;
   /// Returns the number of bytes read, which is short only at the end of the file.
   virtual std::size_t read(std::uint64_t offset, MutableByteSpan into) = 0;
+  /// read(), for a caller that has no plan but is likely to want what lies nearby.
+  virtual std::size_t read_among_others(std::uint64_t offset, MutableByteSpan into) {
+    return read(offset, into);
+  }
   /// A hint that this range will be read soon.
   virtual void prefetch(std::uint64_t /*offset*/, std::uint64_t /*size*/) {}
 };
@@ -48,6 +53,11 @@ class Backend {
   virtual bool put_if_absent(const std::string& name, ByteSpan bytes) = 0;
   /// Null if there is no such file.
   virtual std::unique_ptr<FileReader> open(const std::string& name) = 0;
+  /// open(), for a file that was written with this size. A backend may take that on trust, and the
+  /// reads then come short if it is wrong.
+  virtual std::unique_ptr<FileReader> open_sized(const std::string& name, std::uint64_t /*size*/) {
+    return open(name);
+  }
   /// The published entries directly in `folder` ("" is the top), in any order.
   virtual std::vector<std::string> list(const std::string& folder) = 0;
   /// Removing a file that does not exist succeeds.
@@ -68,9 +78,15 @@ class Backend {
   virtual std::vector<std::string> list_unfinished(const std::string& /*folder*/) { return {}; }
   /// Nothing if there is no known limit.
   virtual std::optional<std::uint64_t> free_space() { return std::nullopt; }
+  /// Whether each call costs a round trip, so that the store should make few, large and parallel
+  /// ones.
+  virtual bool is_remote() const { return false; }
+  /// For how long open() may go on denying a file that another host has created, and list() may
+  /// show the past. put_if_absent() is never out of date.
+  virtual std::chrono::milliseconds lag() const { return {}; }
 };
 
-/// Files in a folder, which is created by the first write.
+/// Files in a folder, on this host or shared with others. The first write creates it.
 std::shared_ptr<Backend> local_backend(const std::string& folder);
 
 }  // namespace tensorcas

@@ -61,7 +61,7 @@ struct Hooks {
 
   /// Provides scratch memory on a GPU, aligned to 256 bytes, for use on the given stream. The
   /// default is cudaMallocAsync; a framework should pass its caching allocator. It returns null if
-  /// the device is out of memory.
+  /// the device is out of memory. After save_async, the deleter may run on another thread.
   std::function<std::shared_ptr<void>(std::uint64_t bytes, Device, Stream)> allocate{};
 };
 

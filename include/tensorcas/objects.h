@@ -97,13 +97,22 @@ class Transaction {
   std::unique_ptr<Impl> impl_;
 };
 
-/// Asks for `into.size` bytes of a storage, starting at `offset`.
+/// Asks for `into.size` bytes of a storage, starting at `offset`. One that was saved in shards
+/// reads like any other.
 struct StorageRead {
   Address storage{};
   std::uint64_t offset = 0;
   MutableBuffer into{};
   /// Set for host memory that was just allocated: it is then faulted in with huge pages.
   bool untouched = false;
+};
+
+/// Asks for a block of a tensor that is stored row-major. It arrives row-major too.
+struct BoxRead {
+  Address storage{};
+  Layout layout{};
+  Box box{};
+  MutableBuffer into{};
 };
 
 /// Reads objects and checks each against its checksum; throws CorruptError if one is damaged.
@@ -123,6 +132,8 @@ class Reader {
   /// Waits until every buffer is filled, on a GPU too. After an error the buffers hold a mix of
   /// their old bytes and correct new ones.
   void read(std::span<const StorageRead> reads);
+  /// Like read(). It touches no shard or chunk that the blocks do not reach.
+  void read_boxes(std::span<const BoxRead> reads);
   Bytes read_storage(const Address& storage);
 
  private:

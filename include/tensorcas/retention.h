@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -34,6 +35,8 @@ struct PruneResult {
   std::vector<std::string> removed{};
 };
 
+inline constexpr std::chrono::seconds kDefaultGrace = std::chrono::hours(6);
+
 struct GcOptions {
   /// Change nothing, and estimate the result.
   bool dry_run = false;
@@ -41,6 +44,10 @@ struct GcOptions {
   /// For a client that tidies up unasked: do nothing unless every name is in a namespace with this
   /// prefix, and leave pending saves and their failures alone.
   std::optional<std::string> only_for{};
+  /// How long after its start an operation is taken for dead. gc sees at once that a process on its
+  /// own host has died, but not one on another. Any value is safe: a save that was only slow then
+  /// writes again or fails.
+  std::chrono::seconds grace = kDefaultGrace;
 };
 
 struct GcResult {

@@ -12,6 +12,7 @@
 #include "tensorcas/error.h"
 #include "tensorcas/health.h"
 #include "tensorcas/objects.h"
+#include "tensorcas/parts.h"
 #include "tensorcas/pending_save.h"
 #include "tensorcas/retention.h"
 #include "tensorcas/snapshot.h"
@@ -30,13 +31,17 @@ struct StoreOptions {
   /// Create the store if its folder is missing or empty.
   bool create = true;
   Compression compression = Compression::kAuto;
-  /// Threads that hash, encode and decode; 0 means one for each usable core, at most 16.
+  /// Threads that hash, encode and decode; 0 means one for each usable core, at most 16, and 16
+  /// for a remote store.
   int threads = 0;
   /// The most bytes that pending saves may stage on the host. 0 means this process's share of a
   /// quarter of the memory that is available.
   std::uint64_t host_budget = 0;
   /// The same on each GPU. 0 means none beyond one batch: new chunks go straight to the host.
   std::uint64_t device_budget = 0;
+  /// A folder on a local disk to keep the index in. Several stores may share it. By default it is
+  /// $TENSORCAS_INDEX_DIR, or else the store itself if that is local, or else the user's cache.
+  std::string index_dir{};
 };
 
 struct TensorToSave {
@@ -58,6 +63,14 @@ struct SaveOptions {
   /// Read what the store has already, and write it again if it is damaged. Otherwise that is done
   /// only where damage is known.
   bool verify = false;
+};
+
+struct JoinOptions {
+  SaveOptions save{};
+  /// The keys of the first entries. The parts' others follow as they come.
+  std::vector<KeyPath> order{};
+  /// The last entries, from this process's memory.
+  std::vector<TensorToSave> tensors{};
 };
 
 struct LoadOptions {
@@ -112,6 +125,9 @@ struct StoreStats {
   std::uint64_t packs = 0;
 };
 
+/// Whether it starts like "s3://", and so is not taken for a path.
+bool is_url(std::string_view location);
+
 /// A handle on a store. It is cheap to copy, holds no open file between calls, and may be used
 /// from any number of threads and processes, and after fork().
 class Store {
@@ -133,6 +149,19 @@ class Store {
   /// another thread, when no stream uses it any more.
   PendingSave save_async(const std::string& name, std::span<const TensorToSave> tensors,
                          const SaveOptions& options = {}) const;
+
+  /// Writes this process's share of a snapshot, and commits nothing. `name` only chooses the
+  /// default parent, and the options' meta and structure are join()'s.
+  Part save_part(const std::string& name, std::span<const ShardToSave> shards,
+                 const SaveOptions& options = {}) const;
+  /// The same, but it returns as early as save_async().
+  Part stage_part(const std::string& name, std::span<const ShardToSave> shards,
+                  const SaveOptions& options = {}) const;
+  /// Commits parts as one snapshot, which then reads like any other. The shards of each key must
+  /// make up its tensor; of equal boxes, the first counts. Throws ConflictError if gc has taken
+  /// anything that a part needs: write them all again.
+  SaveResult join(const std::string& name, std::span<const Bytes> receipts,
+                  const JoinOptions& options = {}) const;
 
   /// Waits for this process's pending saves to the store. So do save() and gc(). A call that reads
   /// or removes a snapshot waits for the saves under its name. The rest, contains() and prune()

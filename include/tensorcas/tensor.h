@@ -44,6 +44,19 @@ struct Layout {
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
+/// A block of a tensor: for each dimension, where it starts and how far it reaches.
+struct Box {
+  std::vector<std::int64_t> offsets{};
+  std::vector<std::int64_t> sizes{};
+
+  static Box whole(const std::vector<std::int64_t>& shape) {
+    return {std::vector<std::int64_t>(shape.size()), shape};
+  }
+  bool lies_within(const std::vector<std::int64_t>& shape) const;
+
+  friend auto operator<=>(const Box&, const Box&) = default;
+};
+
 /// Copies the stored elements of one host tensor into another of the same dtype and shape.
 void copy_values(const Layout& from, const void* from_storage, const Layout& to, void* to_storage);
 

@@ -8,6 +8,19 @@ void Capture::push(std::unique_ptr<StagedBatch> batch) {
   changed_.notify_one();
 }
 
+void Capture::keep_only(std::vector<bool> buffers) {
+  kept_ = std::move(buffers);
+  for (const ChunkMap::Place& place : map.places()) {
+    for (const ChunkMap::Chunk& chunk : place.chunks) {
+      if (place.device.is_cuda() && keeps(chunk.buffer)) kept_on_gpus_.insert(*chunk.address);
+    }
+  }
+}
+
+bool Capture::needs(const ChunkMap::Chunk& chunk) const {
+  return keeps(chunk.buffer) || kept_on_gpus_.contains(*chunk.address);
+}
+
 std::unique_ptr<StagedBatch> Capture::pop() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return !batches_.empty() || state_ != State::kOpen; });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <unordered_set>
 
 #include "store/chunk_map.h"
 #include "store/marker.h"
@@ -18,6 +19,11 @@ class Capture {
   void close() { end(State::kClosed); }
   /// Says that one side has failed. Drops all that was and will be pushed.
   void abandon() { end(State::kAbandoned); }
+
+  /// Says which buffers to write after all. It must follow close(), and precede every pop().
+  void keep_only(std::vector<bool> buffers);
+  bool keeps(std::size_t buffer) const { return kept_.empty() || kept_[buffer]; }
+  bool needs(const ChunkMap::Chunk& chunk) const;
 
   /// Waits for a batch. Null after the last; throws if the capture was abandoned.
   std::unique_ptr<StagedBatch> pop();
@@ -37,6 +43,9 @@ class Capture {
   std::condition_variable changed_;
   std::deque<std::unique_ptr<StagedBatch>> batches_;
   State state_ = State::kOpen;
+  std::vector<bool> kept_;
+  /// Of equal chunks on a GPU only one is staged, which may be that of a buffer that is not kept.
+  std::unordered_set<Address> kept_on_gpus_;
 };
 
 }  // namespace tensorcas

@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "store/async/background.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -45,6 +46,21 @@ std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<Sav
     throw IoError(error.code().value(), "cannot start a thread to save in; use save() instead");
   }
   return outcome;
+}
+
+void SaveQueue::hold_back(std::weak_ptr<Background> work) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(held_back_, [](const auto& each) { return each.expired(); });
+  held_back_.push_back(std::move(work));
+}
+
+void SaveQueue::start_held_back() {
+  std::unique_lock lock(mutex_);
+  const auto all = std::exchange(held_back_, {});
+  lock.unlock();
+  for (const auto& each : all) {
+    if (const auto work = each.lock()) work->start();
+  }
 }
 
 void SaveQueue::promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks) {

@@ -29,6 +29,8 @@ struct SaveOutcome {
   std::exception_ptr failure{};
 };
 
+class Background;
+
 using AddressSet = std::unordered_set<Address>;
 
 /// This process's pending saves to one store. A thread runs them in order, while there are any.
@@ -44,6 +46,9 @@ class SaveQueue {
 
   std::shared_ptr<SaveOutcome> push(std::string name, std::function<SaveResult()> work);
 
+  /// For work that holds a budget and is not pushed yet. Whoever waits for one starts all such.
+  void hold_back(std::weak_ptr<Background> work);
+  void start_held_back();
   /// Tells later saves that these chunks will have been stored before their turn.
   void promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks);
   std::vector<std::shared_ptr<const AddressSet>> promises();
@@ -71,6 +76,7 @@ class SaveQueue {
   std::map<Device, Budget> staging_;
   std::deque<Job> jobs_;  // The first is running.
   std::deque<std::shared_ptr<SaveOutcome>> failed_;
+  std::vector<std::weak_ptr<Background>> held_back_;
 };
 
 }  // namespace tensorcas

@@ -108,6 +108,9 @@ void recover_lost_records(const Repository& repository, Ledger& ledger, bool dry
     ledger.commit(prepare);
     // Only now, so that no replay ever passes a loss without finding what was recovered.
     for (const std::uint64_t number : lost) {
+      // Where records are written in place, a slow writer may have finished its own by now.
+      if (unless_damaged([&] { return read_record(backend, number).has_value(); }) == true)
+        continue;
       for (const char* folder : {kLogFolder, kSpareLogFolder}) {
         backend.put(log_file(number, folder), encode_record(number, 0, {}));
       }

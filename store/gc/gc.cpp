@@ -16,12 +16,12 @@ namespace {
 
 class Collector {
  public:
-  Collector(const Repository& repository, const Hooks& hooks)
+  Collector(const Repository& repository, const GcOptions& options)
       : repository_(repository),
         backend_(*repository.backend),
-        crew_(backend_, repository.options.threads, hooks),
-        sweeper_(backend_, crew_),
-        leftovers_(backend_, sweeper_.ledger()),
+        crew_(backend_, repository.options.threads, options.hooks),
+        sweeper_(backend_, crew_, options.grace),
+        leftovers_(sweeper_.find_leftovers()),
         began_at_(sweeper_.ledger().position()) {
     sweeper_.spare(packs_needed_by(leftovers_.unexplained, backend_, sweeper_.ledger()));
     sweeper_.select();
@@ -199,7 +199,7 @@ class Collector {
     } catch (const IoError& error) {
       if (!is_out_of_space(error)) throw;
       proven_limit_ = bytes / 2;  // A quota does not show in the free space.
-      sweeper_.remove(Leftovers(backend_, sweeper_.ledger()));
+      sweeper_.remove(sweeper_.find_leftovers());
     } catch (const CorruptError&) {
       sweeper_.ledger().catch_up();
       if (!selection().is_stale()) throw;
@@ -245,14 +245,17 @@ void tidy_index(const Repository& repository, const GcResult& result) {
 }  // namespace
 
 GcResult Store::gc(const GcOptions& options) const {
+  if (options.grace.count() < 0 || options.grace > std::chrono::years(100)) {
+    throw InvalidArgumentError("grace must be from 0 seconds to 100 years");
+  }
   if (!options.dry_run) repository_->check_writable();
   if (!options.only_for) {
     wait(options.hooks);
   } else if (!has_only(*repository_, *options.only_for)) {
     return {};
   }
-  if (options.dry_run) return Collector(*repository_, options.hooks).estimate();
-  const GcResult result = Collector(*repository_, options.hooks).run();
+  if (options.dry_run) return Collector(*repository_, options).estimate();
+  const GcResult result = Collector(*repository_, options).run();
   tidy_index(*repository_, result);
   return result;
 }

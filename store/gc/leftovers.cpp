@@ -23,10 +23,10 @@ std::uint64_t size_of_file(Backend& backend, const std::string& name) {
 
 // The order of the listings matters. A writer that had ended before the packs were listed has no
 // others, and one that began later has a marker in the second listing or a record in the log.
-Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
+Leftovers::Leftovers(Backend& backend, Ledger& ledger, std::chrono::seconds grace) {
   std::vector<MarkerInfo> expired = list_markers(backend);
-  std::erase_if(expired, [](const MarkerInfo& marker) { return !marker.has_expired(); });
-  const std::vector<std::string> unfinished = backend.list_unfinished("packs");
+  std::erase_if(expired, [&](const MarkerInfo& marker) { return !marker.has_expired(grace); });
+  const std::vector<std::string> unfinished = backend.list_unfinished(kPackFolder);
   const std::vector<PackId> published = list_packs(backend);
 
   std::set<WriterTag> ended;
@@ -48,7 +48,8 @@ Leftovers::Leftovers(Backend& backend, Ledger& ledger) {
     const auto id =
         parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
     if (!id || !ended.contains(writer_of(*id))) continue;
-    files.emplace_back("packs/" + name, size_of_file(backend, "packs/" + name));
+    const std::string path = std::string(kPackFolder) + "/" + name;
+    files.emplace_back(path, size_of_file(backend, path));
   }
   for (const char* folder : {kLogFolder, kSpareLogFolder}) {
     for (const std::string& name : backend.list_unfinished(folder)) {
@@ -92,7 +93,7 @@ Ledger::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backe
 
 std::vector<PackId> list_packs(Backend& backend) {
   std::vector<PackId> ids;
-  for (const std::string& name : backend.list("packs")) {
+  for (const std::string& name : backend.list(kPackFolder)) {
     if (const auto id = parse_pack_id(name)) ids.push_back(*id);
   }
   return ids;

@@ -8,7 +8,7 @@ namespace tensorcas {
 /// What writers that died or gave up have left behind.
 struct Leftovers {
   /// Catches the ledger up.
-  Leftovers(Backend& backend, Ledger& ledger);
+  Leftovers(Backend& backend, Ledger& ledger, std::chrono::seconds grace = kDefaultGrace);
 
   /// Published but never committed. The log must drop them first, in case their writer lives.
   std::vector<PackRef> packs;

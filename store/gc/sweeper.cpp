@@ -1,5 +1,7 @@
 #include "store/gc/sweeper.h"
 
+#include "store/distance.h"
+
 namespace tensorcas {
 
 void Sweeper::select() {
@@ -46,7 +48,7 @@ bool Sweeper::is_garbage(const Ledger::Pack& pack) const {
 std::uint64_t Sweeper::horizon() const {
   std::uint64_t earliest = UINT64_MAX;
   for (const MarkerInfo& marker : list_markers(backend_)) {
-    if (!marker.has_expired()) earliest = std::min(earliest, marker.position);
+    if (!marker.has_expired(grace_)) earliest = std::min(earliest, marker.position);
   }
   return earliest;
 }
@@ -76,13 +78,16 @@ void Sweeper::commit(const std::function<std::optional<Change>(const Ledger::Pac
 }
 
 void Sweeper::delete_dropped() {
+  std::vector<PackRef> dropped;
   for (const PackId& id : list_packs(backend_)) {
     const auto known = ledger_.packs().find(id);
     if (known == ledger_.packs().end() || !known->second.is_dropped()) continue;
-    backend_.remove(pack_file(id));
-    deleted_bytes_ += known->second.ref().size;
-    ++deleted_packs_;
+    dropped.push_back(known->second.ref());
   }
+  in_lanes(backend_, dropped.size(),
+           [&](std::size_t i) { backend_.remove(pack_file(dropped[i].id)); });
+  for (const PackRef& pack : dropped) deleted_bytes_ += pack.size;
+  deleted_packs_ += dropped.size();
 }
 
 }  // namespace tensorcas

@@ -9,12 +9,14 @@ namespace tensorcas {
 /// selection is up to date with, so no name can come between the decision and the deed.
 class Sweeper {
  public:
-  Sweeper(Backend& backend, Crew& crew) : backend_(backend), crew_(crew), ledger_(backend) {}
+  Sweeper(Backend& backend, Crew& crew, std::chrono::seconds grace = kDefaultGrace)
+      : backend_(backend), crew_(crew), grace_(grace), ledger_(backend) {}
 
   Ledger& ledger() { return ledger_; }
-  /// Follows select().
+  Leftovers find_leftovers() { return {backend_, ledger_, grace_}; }
   /// Later selections pin these.
   void spare(Ledger::PackSet packs) { spared_ = std::move(packs); }
+  /// Follows select().
   const Selection& selection() const { return *selection_; }
 
   /// Selects anew, which prefers the newest copies.
@@ -39,6 +41,7 @@ class Sweeper {
 
   Backend& backend_;
   Crew& crew_;
+  std::chrono::seconds grace_;
   Ledger ledger_;
   Ledger::PackSet spared_;
   std::unique_ptr<Selection> selection_;

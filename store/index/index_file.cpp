@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "store/distance.h"
 #include "store/index/errors.h"
 
 namespace tensorcas {
@@ -23,6 +24,7 @@ using namespace std::chrono_literals;
 constexpr std::uint64_t kLayoutVersion = 3;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
+constexpr const char* kTurnFile = "turn";
 constexpr auto kLockTimeout = 10s;
 
 using LmdbTransaction = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
@@ -115,6 +117,14 @@ void IndexFile::discard() {
   const Lock held = lock(LOCK_EX);
   const std::optional<Stamp> current = stamp();
   if (!suspect || !current || suspect->inode == current->inode) replace();
+}
+
+FileDescriptor IndexFile::wait_for_turn(std::chrono::milliseconds longest) {
+  FileDescriptor fd(folder_fd_.get(), kTurnFile, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK,
+                    0644);
+  eventually(longest,
+             [&] { return flock(fd.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; });
+  return fd;
 }
 
 IndexFile::Lock IndexFile::lock(int mode) {

@@ -32,6 +32,8 @@ class IndexFile {
 
   /// Replaces the file that this connection last used with an empty one.
   void discard();
+  /// Waits, for `longest` at most, until no other user of the index holds the result of this call.
+  FileDescriptor wait_for_turn(std::chrono::milliseconds longest);
 
  private:
   struct Stamp {

@@ -1,15 +1,16 @@
 #include "store/index/index_home.h"
 
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 
 #include "kernels/cpu/blake3.h"
+#include "store/backends/folders.h"
 #include "store/posix.h"
 #include "store/text.h"
 #include "store/wire.h"
@@ -18,27 +19,6 @@ namespace tensorcas {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// mmap() and flock() are only dependable on one host, so unknown file systems count as shared.
-bool is_local(fs::path path) {
-  constexpr std::array<std::uint32_t, 8> kLocalTypes = {
-      0x0000EF53,  // ext4
-      0x58465342,  // XFS
-      0x9123683E,  // Btrfs
-      0x01021994,  // tmpfs
-      0x794C7630,  // overlayfs
-      0x2FC12FC1,  // ZFS
-      0xF2F52010,  // F2FS
-      0xCA451A4E,  // bcachefs
-  };
-  struct statfs status {};
-  while (statfs(path.c_str(), &status) != 0) {
-    if (!path.has_relative_path()) return false;
-    path = path.parent_path();
-  }
-  return std::count(kLocalTypes.begin(), kLocalTypes.end(),
-                    static_cast<std::uint32_t>(status.f_type)) != 0;
-}
 
 bool is_mine(const std::string& folder) {
   struct stat status {};
@@ -51,21 +31,38 @@ fs::path path_from_environment(const char* variable, const fs::path& otherwise) 
   return value != nullptr && value[0] == '/' ? fs::path(value) : otherwise;
 }
 
+fs::path chosen_folder(const std::string& chosen) {
+  const char* variable = secure_getenv("TENSORCAS_INDEX_DIR");
+  std::error_code ignored;
+  return fs::absolute(chosen.empty() && variable != nullptr ? variable : chosen, ignored);
+}
+
+std::string host_suffix() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return "-" + to_hex(as_bytes(name.data()));
+}
+
 }  // namespace
 
-IndexHome::IndexHome(const std::string& location, bool may_use_store) : owner_(getpid()) {
-  if (may_use_store && is_mine(location) && is_local(location)) {
-    candidates_.push_back(location + "/index");
+IndexHome::IndexHome(const std::string& identity, bool may_use_store, const std::string& chosen)
+    : owner_(getpid()) {
+  const std::string own_name = kernels::blake3(as_bytes(identity)).hex();
+  if (const fs::path folder = chosen_folder(chosen); !folder.empty()) {
+    // The user may know better that it is local. If not, at least no two hosts share an index.
+    candidates_.push_back(folder /
+                          (is_on_local_disk(folder) ? own_name : own_name + host_suffix()));
+  } else if (may_use_store && is_mine(identity) && is_on_local_disk(identity)) {
+    candidates_.push_back(identity + "/index");
   }
-
   const fs::path home = path_from_environment("HOME", {});
   const fs::path cache = path_from_environment("XDG_CACHE_HOME", home / ".cache");
-  if (cache.is_absolute() && is_local(cache)) {
-    candidates_.push_back(cache / "tensorcas/index" / kernels::blake3(as_bytes(location)).hex());
+  if (cache.is_absolute() && is_on_local_disk(cache)) {
+    candidates_.push_back(cache / "tensorcas/index" / own_name);
   }
 
   fs::path temporary = path_from_environment("TMPDIR", "/tmp");
-  if (!is_local(temporary)) temporary = "/tmp";
+  if (!is_on_local_disk(temporary)) temporary = "/tmp";
   candidates_.push_back(temporary / ("tensorcas-index-" + to_hex(random_id())));
 }
 

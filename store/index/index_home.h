@@ -8,12 +8,14 @@
 
 namespace tensorcas {
 
-/// Chooses the folder for a store's index. It prefers the store's own, then one in the user's
-/// cache, and last a temporary one that goes away with this object. Thread-safe.
+/// Chooses the folder for a store's index, which needs mmap() and flock() and so a local disk. It
+/// prefers the user's choice, then the store's own, then one in the user's cache, and last a
+/// temporary one that goes away with this object. Thread-safe.
 class IndexHome {
  public:
-  /// `may_use_store` says that `location` is a folder which this process may write to.
-  IndexHome(const std::string& location, bool may_use_store);
+  /// `identity` tells the store from others. `may_use_store` says that it is the path of a folder
+  /// which this process may write to. `chosen` is StoreOptions::index_dir.
+  IndexHome(const std::string& identity, bool may_use_store, const std::string& chosen);
   IndexHome(const IndexHome&) = delete;
   IndexHome& operator=(const IndexHome&) = delete;
   ~IndexHome();

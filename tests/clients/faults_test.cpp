@@ -6,7 +6,7 @@
 #include "store/log.h"
 #include "tensorcas/files.h"
 #include "tests/cpp/support/disk.h"
-#include "tests/cpp/support/fixtures.h"
+#include "tests/cpp/support/shards.h"
 
 namespace tensorcas::test {
 namespace {
@@ -63,6 +63,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
     const std::string& verb = GetParam();
     if (verb == "save") save(store, "run/4", after_.at("run/4"));
     if (verb == "save_async") store.save_async("run/4", tensors_of(after_.at("run/4"))).get();
+    if (verb == "parts") save_in_parts(std::vector(2, store), "run/4", after_.at("run/4"));
     if (verb == "import") import_path(store, root_ / "model.safetensors", "run/4", {"run/3", true});
     if (source_) source_->push(store, {.prefix = "run/4", .overwrite = true});
     if (verb == "remove" && store.contains("run/3")) store.remove("run/3");
@@ -194,8 +195,8 @@ TEST_P(Faults, AtAPowerCut) {
 }
 
 INSTANTIATE_TEST_SUITE_P(In, Faults,
-                         testing::Values("save", "save_async", "import", "push", "remove", "prune",
-                                         "gc", "repair"),
+                         testing::Values("save", "save_async", "parts", "import", "push", "remove",
+                                         "prune", "gc", "repair"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

@@ -1,5 +1,4 @@
 include(GoogleTest)
-tensorcas_require(gtest gmock/gmock.h libgmock-dev gmock gtest_main gtest)
 
 # Tests are slow to optimise and gain nothing from it.
 add_compile_options(-O0)
@@ -24,9 +23,12 @@ add_executable(
   emulation_test.cpp
   format_test.cpp
   gc_test.cpp
+  hosts_test.cpp
   index_test.cpp
   layout_test.cpp
   limits_test.cpp
+  object_storage_test.cpp
+  parts_test.cpp
   push_test.cpp
   repair_test.cpp
   soak_test.cpp
@@ -37,7 +39,7 @@ target_link_options(emulated_tests PRIVATE
                     LINKER:--wrap=fsync,--wrap=link,--wrap=mkdir,--wrap=rename,--wrap=unlink,--wrap=write)
 target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
 # Parsing GoogleTest is most of what a file of tests costs.
-set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
 if(TENSORCAS_CUDA)

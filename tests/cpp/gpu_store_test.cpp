@@ -42,6 +42,26 @@ TEST_F(GpuStore, MixedDevicesSaveWhatTheHostWould) {
   }
 }
 
+TEST_F(GpuStore, ColumnsAreStagedFromTheGpuAndReadBackAsRows) {
+  const Store store(folder_);
+  const Bytes left = random_bytes(std::size_t{300} * 7, 1);
+  const Bytes right = random_bytes(std::size_t{300} * 5, 2);
+  // Of equal chunks only the first is staged, and here that one is not kept.
+  const std::vector<ShardToSave> shards = {
+      {{"replica"}, {}, {300, 7}, {{0, 0}, {300, 7}}, as_const(gpu_->upload(left))},
+      {{"x"}, {}, {300, 12}, {{0, 0}, {300, 7}}, as_const(gpu_->upload(left))},
+      {{"x"}, {}, {300, 12}, {{0, 7}, {300, 5}}, as_const(gpu_->upload(right))},
+      {{"other"}, {}, {99}, {{0}, {99}}, as_const(gpu_->upload(random_bytes(99, 3)))}};
+  Part part = store.stage_part("a", shards);
+  part.keep_only({{1, 2}});
+  EXPECT_EQ(store.join("a", {{part.receipt()}}).new_bytes, left.size() + right.size());
+
+  const auto [layout, storage] = store.info("a").tensors.at(0);
+  const MutableBuffer row = gpu_->allocate(4);
+  store.reader().read_boxes({{{storage, layout, {{2, 5}, {1, 4}}, row}}});
+  EXPECT_EQ(gpu_->download(row), (Bytes{left[19], left[20], right[10], right[11]}));
+}
+
 TEST_F(GpuStore, LoadsOntoTheGpu) {
   const State state = boundary_state();
   save(Store(folder_), "a", state);

@@ -5,8 +5,6 @@ find_path(THRUST_INCLUDE_DIR thrust/version.h HINTS ${CUDAToolkit_INCLUDE_DIRS} 
 if(NOT THRUST_INCLUDE_DIR)
   message(FATAL_ERROR "Thrust was not found. Install the CUDA Toolkit, or libthrust-dev")
 endif()
-tensorcas_require(boost_context boost/context/detail/fcontext.hpp libboost-context-dev
-                  boost_context)
 
 set(kernels ${TENSORCAS_CUDA_SOURCES})
 list(FILTER kernels INCLUDE REGEX "\\.cu$")

@@ -2,12 +2,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <mutex>
 #include <set>
 
+#include "store/backends/folders.h"
 #include "store/posix.h"
 #include "store/text.h"
 #include "tensorcas/backend.h"
@@ -18,69 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kUnpublished = ".tmp-";
-
-void sync_folder(const fs::path& folder) {
-  const FileDescriptor fd(folder.c_str(), O_RDONLY | O_DIRECTORY);
-  // Some file systems cannot sync a folder, and a parent of the store may be unreadable.
-  if (!fd && errno == EACCES) return;
-  if (!fd || (fsync(fd.get()) != 0 && errno != EINVAL)) throw_errno("sync", folder);
-}
-
-void make_folder(const fs::path& folder) {
-  int result = mkdir(folder.c_str(), 0777);
-  if (result != 0 && errno == ENOENT && folder.has_relative_path()) {
-    make_folder(folder.parent_path());
-    sync_folder(folder.parent_path().parent_path());
-    result = mkdir(folder.c_str(), 0777);
-  }
-  if (result != 0 && errno != EEXIST) throw_errno("create the folder", folder);
-}
-
-/// Whoever may write to a store's folder may use all that it holds, whatever its makers' umasks.
-void share_like(const fs::path& root, int fd) {
-  struct stat store {};
-  struct stat file {};
-  if (stat(root.c_str(), &store) != 0 || (store.st_mode & (S_IWGRP | S_IWOTH)) == 0 ||
-      fstat(fd, &file) != 0) {
-    return;
-  }
-  const mode_t rights = S_ISDIR(file.st_mode) ? S_IRWXO : S_IROTH;
-  mode_t mode = file.st_mode | ((store.st_mode & S_IWOTH) != 0 ? rights : 0);
-  if ((store.st_mode & S_IWGRP) != 0 &&
-      (file.st_gid == store.st_gid || fchown(fd, -1, store.st_gid) == 0)) {
-    mode |= rights << 3;
-  }
-  if (mode != file.st_mode) fchmod(fd, mode & ALLPERMS);
-}
-
-/// A store from a stranger could otherwise have files written or deleted elsewhere.
-void refuse_link(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::is_symlink(folder, error)) return;
-  throw IoError(ELOOP, quote(folder.native()) +
-                           " is a link, which a store never writes through; put the folder itself "
-                           "there, or mount it there");
-}
-
-fs::path unpublished_name(const fs::path& path) {
-  return path.parent_path() /
-         (std::string(kUnpublished) + to_hex(random_id()) + "-" + path.filename().string());
-}
-
-/// Nobody sees the folder before it has its permissions.
-void make_subfolder(const fs::path& folder) {
-  const fs::path draft = unpublished_name(folder);
-  if (mkdir(draft.c_str(), 0777) != 0) throw_errno("create the folder", folder);
-  share_like(folder.parent_path(), FileDescriptor(draft.c_str(), O_RDONLY | O_NOFOLLOW).get());
-  if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0) return;
-  rmdir(draft.c_str());
-  if (mkdir(folder.c_str(), 0777) == 0) {  // The file system has no such rename.
-    share_like(folder.parent_path(), FileDescriptor(folder.c_str(), O_RDONLY | O_NOFOLLOW).get());
-  } else if (errno != EEXIST) {
-    throw_errno("create the folder", folder);
-  }
-}
+bool is_unsupported(int code) { return code == EOPNOTSUPP || code == ENOSYS; }
 
 class LocalWriter final : public FileWriter {
  public:
@@ -123,15 +63,19 @@ class LocalWriter final : public FileWriter {
   }
 
   void publish_unsynced() {
+    fd_ = {};  // Some network file systems send a file when it is closed.
     if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
   }
 
-  bool publish_if_absent() {
+  /// Nothing if the file system has no way to do that.
+  std::optional<bool> publish_if_absent() {
     sync();
+    fd_ = {};
     int result = link(temporary_.c_str(), path_.c_str());
-    if (result != 0 && (errno == EPERM || errno == EOPNOTSUPP || errno == ENOSYS)) {
+    if (result != 0 && (errno == EPERM || is_unsupported(errno))) {
       // No hard links here, as on exFAT.
       result = renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
+      if (result != 0 && (errno == EINVAL || is_unsupported(errno))) return std::nullopt;
     }
     // gc removes the unfinished form of a file that exists.
     if (result != 0 && (errno == EEXIST || (errno == ENOENT && access(path_.c_str(), F_OK) == 0))) {
@@ -179,7 +123,7 @@ class LocalReader final : public FileReader {
     while (done < into.size()) {
       const ssize_t count = pread(fd_.get(), into.data() + done, into.size() - done,
                                   static_cast<off_t>(offset + done));
-      if (count == 0) break;
+      if (count == 0 || (count < 0 && errno == ESTALE)) break;  // Another host has deleted it.
       if (count > 0) done += count;
       if (count < 0 && errno != EINTR) throw_errno("read", path_);
     }
@@ -199,16 +143,23 @@ class LocalReader final : public FileReader {
 
 class LocalBackend final : public Backend {
  public:
-  explicit LocalBackend(fs::path root) : root_(std::move(root)) {}
+  explicit LocalBackend(fs::path root)
+      : root_(std::move(root)), is_shared_(!is_on_local_disk(root_)) {}
 
   std::string location() const override { return root_; }
+
+  /// By default, NFS trusts what it remembers of a folder for up to a minute.
+  std::chrono::milliseconds lag() const override {
+    return std::chrono::seconds(is_shared_ ? 70 : 0);
+  }
 
   std::unique_ptr<FileWriter> create(const std::string& name) override { return writer(name); }
 
   bool put_if_absent(const std::string& name, ByteSpan bytes) override {
     const auto file = writer(name);
     file->append(bytes);
-    return file->publish_if_absent();
+    const std::optional<bool> created = file->publish_if_absent();
+    return created ? *created : write_in_place(name, bytes);
   }
 
   void put_unsynced(const std::string& name, ByteSpan bytes) override {
@@ -220,10 +171,17 @@ class LocalBackend final : public Backend {
   std::unique_ptr<FileReader> open(const std::string& name) override {
     const std::string path = root_ / name;
     // O_NONBLOCK keeps a named pipe from hanging the call; regular files ignore it.
-    FileDescriptor fd(path.c_str(), O_RDONLY | O_NONBLOCK);
-    if (!fd && (errno == ENOENT || errno == ENOTDIR)) return nullptr;
+    const auto try_open = [&] { return FileDescriptor(path.c_str(), O_RDONLY | O_NONBLOCK); };
+    FileDescriptor fd = try_open();
+    if (!fd && is_shared_) {
+      forget_absence(path);
+      fd = try_open();
+    }
     struct stat status {};
-    if (!fd || fstat(fd.get(), &status) != 0) throw_errno("open", path);
+    if (!fd || fstat(fd.get(), &status) != 0) {
+      if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE) return nullptr;
+      throw_errno("open", path);
+    }
     if (!S_ISREG(status.st_mode)) return nullptr;
     return std::make_unique<LocalReader>(std::move(fd), status.st_size, path);
   }
@@ -238,8 +196,9 @@ class LocalBackend final : public Backend {
 
   void touch(const std::string& name) override {
     const fs::path path = root_ / name;
-    if (!FileDescriptor(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666))
-      throw_errno("create", path);
+    const FileDescriptor fd(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+    if (!fd) throw_errno("create", path);
+    share_like(root_, fd.get());
   }
 
   std::optional<std::uint64_t> free_space() override {
@@ -266,9 +225,36 @@ class LocalBackend final : public Backend {
     return std::make_unique<LocalWriter>(root_, name);
   }
 
+  /// put_if_absent() where only creation is exclusive, as on most FUSE mounts. Others may see the
+  /// file half written, and then wait for the rest. If that never comes, repair replaces the file.
+  bool write_in_place(const std::string& name, ByteSpan bytes) {
+    const fs::path path = root_ / name;
+    FileDescriptor fd(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+    if (!fd && errno == EEXIST) return false;
+    if (!fd) throw_errno("create", path);
+    share_like(root_, fd.get());
+    for (ByteSpan rest = bytes; !rest.empty();) {
+      const ssize_t written = write(fd.get(), rest.data(), rest.size());
+      if (written < 0 && errno != EINTR) {
+        const int code = errno;
+        unlink(path.c_str());
+        errno = code;
+        throw_errno("write", path);
+      }
+      rest = rest.subspan(std::max<ssize_t>(written, 0));
+    }
+    if (fsync(fd.get()) != 0) throw_errno("sync", path);
+    fd = {};
+    sync_folder(path.parent_path());
+    const auto file = open(name);
+    Bytes found(bytes.size());
+    return file && file->read(0, found) == found.size() && std::ranges::equal(found, bytes);
+  }
+
   /// Syncs the folder's own entry even if it exists, since its maker may have died before that.
   void prepare(const fs::path& folder) {
     refuse_link(folder);
+    if (is_shared_ && access(folder.c_str(), F_OK) != 0) forget_absence(folder);
     const bool exists = access(folder.c_str(), F_OK) == 0;
     DurableFolders& durable = durable_.get();
     const std::lock_guard lock(durable.mutex);
@@ -293,6 +279,7 @@ class LocalBackend final : public Backend {
   }
 
   fs::path root_;
+  bool is_shared_;
   PerProcess<DurableFolders> durable_;
 };
 

@@ -1,0 +1,28 @@
+#include "store/backends/retrier.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "store/posix.h"
+
+namespace tensorcas {
+
+void Retrier::pause_or_give_up(const IoError& error, Clock::time_point began, int attempt) {
+  using namespace std::chrono_literals;
+  const Clock::time_point now = Clock::now();
+  // After a quiet time there is no telling whether the last outage has ended.
+  if (began > last_failure_.exchange(now) + patience_) failing_since_ = kNever;
+  Clock::time_point never = kNever;
+  failing_since_.compare_exchange_strong(never, now);
+
+  // A server that has never answered is more likely misspelt than down.
+  const auto patience = has_answered_ ? patience_ : std::min(patience_, 1000ms);
+  if (now >= std::min(failing_since_.load(), began) + patience) {
+    throw IoError(ETIMEDOUT, std::string(error.what()) +
+                                 "; check the endpoint, the credentials and the network");
+  }
+  const std::int64_t longest_ms = std::int64_t{50} << std::min(attempt, 6);
+  std::this_thread::sleep_for(1ms * (longest_ms / 2 + random_word() % (longest_ms / 2)));
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,110 @@
+#include <fmt/core.h>
+
+#include "store/boxes.h"
+#include "store/node_kinds.h"
+#include "store/parts/receipt.h"
+#include "store/snapshot_writer.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+/// The shards of one key.
+class Puzzle {
+ public:
+  explicit Puzzle(KeyPath key) : key_(std::move(key)) {}
+
+  void add(Receipt::Shard shard) {
+    if (!layout_) {
+      layout_ = Layout::contiguous(shard.dtype, shard.shape);
+      device_ = std::move(shard.device);
+      any_storage_ = shard.storage;
+    } else if (shard.dtype != layout_->dtype || shard.shape != layout_->shape) {
+      refuse(fmt::format("is {} in one part and {} in another", describe(*layout_),
+                         describe(Layout::contiguous(shard.dtype, shard.shape))));
+    }
+    if (std::ranges::count(shard.box.sizes, 0) == 0)
+      shards_.emplace(std::move(shard.box), shard.storage);
+  }
+
+  Entry entry(std::uint32_t alias_group) const { return {key_, {}, alias_group, device_}; }
+
+  /// A tensor in one piece is stored like any other. For the rest, it appends the node to put.
+  StoredTensor solve(std::vector<Node>& nodes) const {
+    if (!layout_) refuse("is in no part");
+    if (layout_->extent() == 0) return {*layout_, any_storage_};
+    ShardedStorage sharded{layout_->dtype.size, layout_->shape};
+    for (const auto& [box, storage] : shards_) sharded.shards.push_back({box, storage});
+    if (!sharded.is_tiled()) {
+      refuse(fmt::format("has {} shards that overlap or leave gaps in its {}", shards_.size(),
+                         describe(*layout_)));
+    }
+    if (shards_.size() == 1) return {*layout_, shards_.begin()->second};
+    return {*layout_, nodes.emplace_back(sharded_node(sharded)).address()};
+  }
+
+ private:
+  [[noreturn]] void refuse(const std::string& problem) const {
+    throw InvalidArgumentError("nothing was saved, because " + quote(to_string(key_)) + " " +
+                               problem +
+                               "; check that every process takes part, with its own shards");
+  }
+
+  KeyPath key_;
+  std::optional<Layout> layout_;
+  std::string device_;
+  Address any_storage_;
+  std::map<Box, Address> shards_;
+};
+
+class Puzzles {
+ public:
+  Puzzle& operator[](const KeyPath& key) {
+    const auto [position, is_new] = positions_.try_emplace(key, in_order_.size());
+    return is_new ? in_order_.emplace_back(key) : in_order_[position->second];
+  }
+  const std::vector<Puzzle>& in_order() const { return in_order_; }
+
+ private:
+  std::map<KeyPath, std::size_t> positions_;
+  std::vector<Puzzle> in_order_;
+};
+
+}  // namespace
+
+SaveResult Store::join(const std::string& name, std::span<const Bytes> receipts,
+                       const JoinOptions& options) const {
+  SnapshotWriter writer(repository_, name, options.tensors, options.save);
+  Puzzles puzzles;
+  for (const KeyPath& key : options.order) puzzles[key];
+  std::vector<Handover> handovers;
+  std::vector<Address> storages;
+  SaveResult sizes;
+  for (const Bytes& bytes : receipts) {
+    Receipt receipt = Receipt::decode(bytes);
+    handovers.push_back(std::move(receipt.handover));
+    sizes.new_bytes += receipt.new_bytes;
+    for (Receipt::Shard& shard : receipt.shards) {
+      storages.push_back(shard.storage);
+      Puzzle& puzzle = puzzles[shard.key];
+      puzzle.add(std::move(shard));
+    }
+  }
+
+  std::vector<Entry> entries;
+  std::vector<StoredTensor> tensors;
+  std::vector<Node> nodes;
+  for (const Puzzle& puzzle : puzzles.in_order()) {
+    sizes.logical_bytes += tensors.emplace_back(puzzle.solve(nodes)).layout.extent();
+    entries.push_back(puzzle.entry(static_cast<std::uint32_t>(entries.size())));
+  }
+
+  wait(options.save.hooks);
+  Draft draft(repository_, options.save.hooks,
+              options.save.verify ? Reuse::kVerified : Reuse::kTrusted);
+  draft.take_over(handovers, storages);
+  draft.put_nodes(nodes);
+  return writer.write_after(draft, std::move(entries), std::move(tensors), sizes);
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,183 @@
+#include <fmt/core.h>
+
+#include "store/async/background.h"
+#include "store/boxes.h"
+#include "store/draft.h"
+#include "store/node_kinds.h"
+#include "store/parent.h"
+#include "store/parts/receipt.h"
+#include "store/text.h"
+
+namespace tensorcas {
+namespace {
+
+void check_shard(const ShardToSave& shard) {
+  Layout::contiguous(shard.dtype, shard.shape).extent();
+  const bool is_empty = std::ranges::count(shard.box.sizes, 0) != 0;
+  if (is_empty ? shard.values.size == 0
+               : shard.box.lies_within(shard.shape) &&
+                     shard.values.size == volume_of(shard.box) * shard.dtype.size) {
+    return;
+  }
+  throw InvalidArgumentError(fmt::format(
+      "a shard of {} must lie within its {}, and have the bytes that its box holds",
+      quote(to_string(shard.key)), describe(Layout::contiguous(shard.dtype, shard.shape))));
+}
+
+/// A part whose arguments are checked and copied. Like a SnapshotWriter, it points at the shards'
+/// memory and at nothing else of its caller's.
+class PartWriter {
+ public:
+  PartWriter(std::shared_ptr<const Repository> repository, const std::string& name,
+             std::span<const ShardToSave> shards, const SaveOptions& options)
+      : repository_(std::move(repository)),
+        name_{kSnapshots, name},
+        parent_(options.parent),
+        reuse_(options.verify ? Reuse::kVerified : Reuse::kTrusted) {
+    repository_->check_writable();
+    check_name(name_);
+    for (const ShardToSave& shard : shards) {
+      check_shard(shard);
+      const auto& [key, dtype, shape, box, values, device] = shard;
+      sources_.push_back({values, dtype});
+      receipt_.shards.push_back(
+          {key, dtype, shape, box, device.empty() ? values.device.str() : device});
+    }
+    check_parent(*repository_, options);
+  }
+
+  std::span<const StorageSource> storages() const { return sources_; }
+
+  std::uint64_t memory_size() const {
+    std::uint64_t bytes = 0;
+    for (const StorageSource& source : sources_) bytes += source.buffer.size;
+    return metadata_size(sources_.size(), bytes);
+  }
+
+  void write(const Hooks& hooks, Capture* capture = nullptr) {
+    Draft draft(repository_, hooks, reuse_, capture != nullptr ? capture->marker : nullptr);
+    link_to_parent();
+    const std::vector<Address> storages =
+        capture != nullptr ? draft.put_storages(sources_, *capture) : draft.put_storages(sources_);
+    auto storage = storages.begin();
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (capture == nullptr || capture->keeps(i)) receipt_.shards[i].storage = *storage++;
+    }
+    receipt_.new_bytes = draft.new_bytes();
+    receipt_.handover = draft.hand_over(name_.text);
+    marker_ = draft.marker();
+  }
+
+  /// Follows write().
+  Bytes receipt(const std::vector<bool>& kept) const {
+    Receipt receipt{receipt_.handover, receipt_.new_bytes};
+    for (std::size_t i = 0; i < kept.size(); ++i) {
+      if (kept[i]) receipt.shards.push_back(receipt_.shards[i]);
+    }
+    return receipt.encode();
+  }
+
+ private:
+  /// A shard's parent is the one that had the same key and box.
+  void link_to_parent() {
+    std::map<KeyPath, std::map<Box, std::size_t>> ours;
+    std::multimap<KeyPath, std::size_t> keys;
+    for (std::size_t i = 0; i < sources_.size(); ++i) {
+      if (sources_[i].buffer.size < kSmallestDelta) continue;
+      const Receipt::Shard& shard = receipt_.shards[i];
+      if (!ours.contains(shard.key)) keys.emplace(shard.key, i);
+      ours[shard.key].emplace(shard.box, i);
+    }
+    with_parent(repository_, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
+      std::vector<Address> storages;
+      for (const auto& [first, before] : pairs) storages.push_back(before.storage);
+      const std::vector<Node> nodes = reader.nodes(storages);
+      for (std::size_t i = 0; i < pairs.size(); ++i) {
+        const auto& [first, before] = pairs[i];
+        if (before.layout.dtype != sources_[first].dtype) continue;
+        const auto& by_box = ours[receipt_.shards[first].key];
+        for (const auto& [box, storage] : shards_of(before, nodes[i])) {
+          if (by_box.contains(box)) sources_[by_box.at(box)].parent = storage;
+        }
+      }
+    });
+  }
+
+  static std::vector<ShardedStorage::Shard> shards_of(const StoredTensor& tensor,
+                                                      const Node& storage) {
+    if (storage.kind == kShardedKind) return parse_sharded(storage).shards;
+    return {{Box::whole(tensor.layout.shape), tensor.storage}};
+  }
+
+  std::shared_ptr<const Repository> repository_;
+  Name name_;
+  std::optional<std::string> parent_;
+  Reuse reuse_;
+  std::vector<StorageSource> sources_;
+  Receipt receipt_;
+  std::shared_ptr<Marker> marker_;
+};
+
+}  // namespace
+
+class Part::Impl {
+ public:
+  explicit Impl(std::shared_ptr<PartWriter> writer, std::shared_ptr<Background> background = {})
+      : writer_(std::move(writer)),
+        background_(std::move(background)),
+        kept_(writer_->storages().size(), true) {}
+
+  void keep_only(std::span<const std::size_t> shards) {
+    std::vector<bool> kept(kept_.size());
+    for (const std::size_t shard : shards) {
+      if (shard >= kept_.size() || !kept_[shard]) {
+        throw InvalidArgumentError("the part has no shard " + std::to_string(shard));
+      }
+      kept[shard] = true;
+    }
+    if (background_) background_->keep_only(kept);
+    kept_ = std::move(kept);
+  }
+
+  Bytes receipt(const Hooks& hooks) {
+    if (background_) {
+      const PendingSave pending = background_->start();
+      pending.wait(hooks);
+      pending.get();
+      background_.reset();
+    }
+    return writer_->receipt(kept_);
+  }
+
+ private:
+  std::shared_ptr<PartWriter> writer_;
+  std::shared_ptr<Background> background_;
+  std::vector<bool> kept_;
+};
+
+void Part::keep_only(std::span<const std::size_t> shards) { impl_->keep_only(shards); }
+
+Bytes Part::receipt(const Hooks& hooks) { return impl_->receipt(hooks); }
+
+Part Store::save_part(const std::string& name, std::span<const ShardToSave> shards,
+                      const SaveOptions& options) const {
+  const auto writer = std::make_shared<PartWriter>(repository_, name, shards, options);
+  wait(options.hooks);
+  despite_conflicts([&] { writer->write(options.hooks); });
+  return Part(std::make_shared<Part::Impl>(writer));
+}
+
+Part Store::stage_part(const std::string& name, std::span<const ShardToSave> shards,
+                       const SaveOptions& options) const {
+  if (Background::is_staging()) return save_part(name, shards, options);
+  const auto writer = std::make_shared<PartWriter>(ready(), name, shards, options);
+  const auto background = std::make_shared<Background>(repository_, name, writer->storages(),
+                                                       [writer](Capture& capture) {
+                                                         writer->write({}, &capture);
+                                                         return SaveResult{};
+                                                       });
+  background->stage(options, writer->memory_size());
+  return Part(std::make_shared<Part::Impl>(writer, background));
+}
+
+}  // namespace tensorcas

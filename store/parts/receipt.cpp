@@ -1,0 +1,47 @@
+#include "store/parts/receipt.h"
+
+#include "store/checksum.h"
+#include "store/node_kinds.h"
+
+namespace tensorcas {
+namespace {
+
+/// Seeds the checksum, so that processes whose builds disagree on the layout notice.
+constexpr std::uint64_t kReceiptVersion = 1;
+
+}  // namespace
+
+Bytes Receipt::encode() const {
+  WireWriter out;
+  out.put(handover.marker).array<PackRef>(handover.written).array<TrustedPack>(handover.counted_on);
+  out.put(new_bytes);
+  for (const auto& [key, dtype, shape, box, device, storage] : shards) {
+    put_key(out, key);
+    out.text(dtype.name).put(dtype.size).array<std::int64_t>(shape);
+    out.array<std::int64_t>(box.offsets).array<std::int64_t>(box.sizes).text(device).put(storage);
+  }
+  return WireWriter().put(checksum(out.bytes(), kReceiptVersion)).raw(out.bytes()).take();
+}
+
+Receipt Receipt::decode(ByteSpan bytes) {
+  WireReader in(bytes, "a receipt");
+  if (bytes.size() < sizeof(std::uint64_t) ||
+      in.get<std::uint64_t>() != checksum(bytes.subspan(sizeof(std::uint64_t)), kReceiptVersion)) {
+    throw InvalidArgumentError(
+        "a receipt is not what a part gave; pass it on unchanged, and run the same tensorcas in "
+        "every process");
+  }
+  Receipt receipt{{in.get<MarkerInfo>(), in.array<PackRef>(), in.array<TrustedPack>()},
+                  in.get<std::uint64_t>()};
+  while (!in.at_end()) {
+    receipt.shards.push_back({get_key(in),
+                              {in.text(), in.get<std::uint32_t>()},
+                              in.array<std::int64_t>(),
+                              {in.array<std::int64_t>(), in.array<std::int64_t>()},
+                              in.text(),
+                              in.get<Address>()});
+  }
+  return receipt;
+}
+
+}  // namespace tensorcas

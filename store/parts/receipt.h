@@ -1,0 +1,28 @@
+#pragma once
+
+#include "store/object_writer.h"
+#include "tensorcas/parts.h"
+
+namespace tensorcas {
+
+/// What a part tells the process that joins it. It is never stored.
+struct Receipt {
+  struct Shard {
+    KeyPath key{};
+    DType dtype{};
+    std::vector<std::int64_t> shape{};
+    Box box{};
+    std::string device{};
+    Address storage{};
+  };
+
+  Handover handover{};
+  std::uint64_t new_bytes = 0;
+  std::vector<Shard> shards{};
+
+  Bytes encode() const;
+  /// Throws InvalidArgumentError unless the bytes came from encode().
+  static Receipt decode(ByteSpan bytes);
+};
+
+}  // namespace tensorcas
