@@ -70,15 +70,15 @@ using cache::Standalone;
 /// Over an object with get() and put().
 class PythonBackend final : public cache::Backend {
  public:
-  explicit PythonBackend(nb::object backend)
-      : backend_(std::move(backend)), location_(nb::str(backend_).c_str()) {}
+  explicit PythonBackend(const nb::object& backend)
+      : backend_(share(backend)), location_(nb::str(backend).c_str()) {}
 
   std::string location() const override { return location_; }
   std::optional<Bytes> get(const std::string& key) override {
-    return call([&] { return nb::cast<std::optional<Bytes>>(backend_.attr("get")(key)); });
+    return call([&] { return nb::cast<std::optional<Bytes>>(backend_->attr("get")(key)); });
   }
   void put(const std::string& key, ByteSpan value) override {
-    call([&] { backend_.attr("put")(key, nb::bytes(value.data(), value.size())); });
+    call([&] { backend_->attr("put")(key, nb::bytes(value.data(), value.size())); });
   }
 
  private:
@@ -95,12 +95,13 @@ class PythonBackend final : public cache::Backend {
     }
   }
 
-  nb::object backend_;
+  SharedObject backend_;
   std::string location_;
 };
 
-void open_cache(Cache* self, const Store& store, std::uint64_t max_bytes, const nb::object& remote,
-                bool reads_stock, bool writes_stock, const nb::callable& warn) {
+std::shared_ptr<Cache> open_cache(const Store& store, std::uint64_t max_bytes,
+                                  const nb::object& remote, bool reads_stock, bool writes_stock,
+                                  const nb::callable& warn) {
   cache::Options options{.reads_stock = reads_stock, .writes_stock = writes_stock};
   if (max_bytes != 0) options.max_bytes = max_bytes;
   if (nb::isinstance<Store>(remote)) {
@@ -110,11 +111,11 @@ void open_cache(Cache* self, const Store& store, std::uint64_t max_bytes, const 
   } else if (!remote.is_none()) {
     options.remote = std::make_shared<PythonBackend>(remote);
   }
-  options.warn = [warn](const std::string& message) {
+  options.warn = [warn = share(warn)](const std::string& message) {
     const WithGil gil;
-    warn(is_utf8(message) ? message : escape(message));
+    (*warn)(is_utf8(message) ? message : escape(message));
   };
-  new (self) Cache(store, std::move(options));
+  return make_destroyed_without_gil<Cache>(store, std::move(options));
 }
 
 bool find_entry(Cache& self, const cache::Key& key, const nb::callable& accept,
@@ -183,13 +184,13 @@ void bind_cache(nb::module_& module) {
   module.def("host_context", cache::host_context);
   module.def("redis_url_from_environment", cache::redis_url_from_environment);
   nb::class_<Cache>(module, "Cache")
-      .def("__init__", open_cache, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+      .def(nb::new_(&open_cache), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
            nb::arg())
       .def("find", find_entry, nb::arg(), nb::arg(), nb::arg().none(), NoGil())
       .def("put", put_entry, NoGil())
       .def("flush", &Cache::flush, NoGil())
       .def("count_error", &Cache::count_error, NoGil())
-      .def("counters", &Cache::counters)
+      .def("counters", &Cache::counters, NoGil())
       .def("stats", &Cache::stats, NoGil())
       .def("entries", &Cache::list, NoGil())
       .def("evict", &Cache::evict, NoGil())

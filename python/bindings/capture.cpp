@@ -59,14 +59,13 @@ Trace minify_with(
 
 void bind_recorder(nb::module_& module) {
   nb::class_<Recorder>(module, "Recorder")
-      .def(
-          "__init__",
-          [](Recorder* self, const Store& store, bool keeps_data,
-             const std::string& default_dtype) {
-            new (self) Recorder(store, keeps_data, python_hooks());
-            self->trace().default_dtype = default_dtype;
-          },
-          NoGil())
+      .def(nb::new_([](const Store& store, bool keeps_data, const std::string& default_dtype) {
+        auto recorder = without_gil([&] {
+          return make_destroyed_without_gil<Recorder>(store, keeps_data, python_hooks());
+        });
+        recorder->trace().default_dtype = default_dtype;
+        return recorder;
+      }))
       .def("use", &Recorder::use, NoGil())
       .def("produce", &Recorder::produce)
       .def("add",

@@ -77,6 +77,21 @@ struct AsTuple<StorageRead> {
 };
 
 template <>
+struct AsTuple<Box> {
+  using Sizes = std::vector<std::int64_t>;
+  using Tuple = std::tuple<Sizes, Sizes>;
+  static Box from(Sizes offsets, Sizes sizes) { return {std::move(offsets), std::move(sizes)}; }
+};
+
+template <>
+struct AsTuple<BoxRead> {
+  using Tuple = std::tuple<Address, Layout, Box, MutableBuffer>;
+  static BoxRead from(Address storage, Layout layout, Box box, MutableBuffer into) {
+    return {storage, std::move(layout), std::move(box), into};
+  }
+};
+
+template <>
 struct AsTuple<Entry> {
   using Tuple = std::tuple<KeyPath, Address, std::uint32_t, std::string>;
   static Tuple to(const Entry& entry) {

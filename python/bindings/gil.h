@@ -4,7 +4,10 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <unistd.h>
+
+#include <memory>
 
 namespace tensorcas::python {
 
@@ -50,5 +53,28 @@ class WithGil {
  private:
   PyGILState_STATE before_{};
 };
+
+/// For an object whose destructor may wait for threads that need the GIL, as those of a store at a
+/// URL do. Only Python may own the result.
+template <class T, class... Arguments>
+std::shared_ptr<T> make_destroyed_without_gil(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [](T* object) {
+            const WithoutGil no_gil;
+            delete object;
+          }};
+}
+
+/// A Python object that any thread may copy and release. Using it takes the GIL.
+using SharedObject = std::shared_ptr<const nanobind::handle>;
+
+inline SharedObject share(nanobind::object object) {
+  return {new nanobind::handle(object.release()), [](const nanobind::handle* handle) {
+            if (Py_IsInitialized() != 0) {
+              const WithGil gil;
+              handle->dec_ref();
+            }
+            delete handle;
+          }};
+}
 
 }  // namespace tensorcas::python

@@ -6,6 +6,8 @@
 #include "python/bindings/errors.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
+#include "python/bindings/parts.h"
+#include "python/bindings/urls.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 
@@ -51,18 +53,33 @@ void bind_snapshot(nb::module_& module) {
           [](OpenSnapshot& self, const std::vector<StorageRead>& reads) {
             self->reader().read(reads);
           },
+          NoGil())
+      .def(
+          "read_boxes",
+          [](OpenSnapshot& self, const std::vector<BoxRead>& reads) {
+            self->reader().read_boxes(reads);
+          },
           NoGil());
 }
 
-void open_store(Store* self, const nb::bytes& path, bool readonly, bool compress, int threads,
-                std::uint64_t host_budget, std::uint64_t device_budget) {
-  const std::string folder(path.c_str(), path.size());
-  const WithoutGil no_gil;
-  new (self) Store(folder, {.readonly = readonly,
-                            .compression = compress ? Compression::kAuto : Compression::kNone,
-                            .threads = threads,
-                            .host_budget = host_budget,
-                            .device_budget = device_budget});
+/// `place` is a folder's path as bytes, or a tensorcas._urls.Storage.
+void open_store(Store* self, const nb::object& place, bool create, bool readonly, bool compress,
+                int threads, std::uint64_t host_budget, std::uint64_t device_budget,
+                const nb::bytes& index_dir) {
+  const StoreOptions options{.readonly = readonly,
+                             .create = create,
+                             .compression = compress ? Compression::kAuto : Compression::kNone,
+                             .threads = threads,
+                             .host_budget = host_budget,
+                             .device_budget = device_budget,
+                             .index_dir = from_bytes(index_dir)};
+  if (nb::isinstance<nb::bytes>(place)) {
+    without_gil([&, folder = from_bytes(nb::borrow<nb::bytes>(place))] {
+      new (self) Store(folder, options);
+    });
+  } else {
+    without_gil([&, backend = url_backend(place)] { new (self) Store(backend, options); });
+  }
 }
 
 /// For Store::save or Store::save_async.
@@ -149,10 +166,12 @@ void bind_store(nb::module_& module) {
       .def("prune", prune, NoGil())
       .def(
           "gc",
-          [](const Store& self, bool dry_run) {
-            return self.gc({dry_run, python_hooks()});
+          [](const Store& self, bool dry_run, std::optional<std::int64_t> grace) {
+            return self.gc({.dry_run = dry_run,
+                            .hooks = python_hooks(),
+                            .grace = grace ? std::chrono::seconds(*grace) : kDefaultGrace});
           },
-          NoGil())
+          nb::arg(), nb::arg().none(), NoGil())
       .def(
           "open",
           [](const Store& self, Text name) {
@@ -194,6 +213,7 @@ void bind_functions(nb::module_& module) {
         return digest({layout, buffer}, 0, python_hooks()).hex();
       },
       NoGil());
+  module.def("is_url", [](const nb::bytes& location) { return is_url(from_bytes(location)); });
   module.def("extent", [](const Layout& layout) { return layout.extent(); });
   module.def("same_bytes", [](const Layout& a, const Layout& b) { return a.has_same_bytes_as(b); });
   module.def("suggest", [](const std::string& wanted, const std::vector<std::string>& candidates) {
@@ -212,6 +232,8 @@ NB_MODULE(_core, module) {
   tensorcas::python::bind_pending_save(module);
   tensorcas::python::bind_store(module);
   tensorcas::python::bind_functions(module);
+  tensorcas::python::bind_parts(module);
+  tensorcas::python::bind_command_line(module);
   tensorcas::python::bind_cache(module);
   tensorcas::python::bind_capture(module);
 }

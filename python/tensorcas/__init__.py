@@ -1,6 +1,8 @@
 """A content-addressed tensor store for PyTorch."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
+from types import ModuleType as _ModuleType
 
 from . import cache, capture, compile_cache, content_store
 from ._digest import digest
@@ -38,6 +40,7 @@ from .errors import (
     IoError,
     LimitError,
     NotFoundError,
+    SingleWriterWarning,
     UnsafeError,
     UnsafeWarning,
 )
@@ -72,6 +75,7 @@ __all__ = [
     "RepairResult",
     "Salvaged",
     "SaveResult",
+    "SingleWriterWarning",
     "SnapshotInfo",
     "Stats",
     "Store",
@@ -84,3 +88,9 @@ __all__ = [
     "content_store",
     "digest",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name == "dcp":  # Importing torch.distributed.checkpoint takes a second.
+        return _import_module(".dcp", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -27,6 +27,14 @@ def positive(what: str, value: float | None, most: int = 2**62) -> int:
     return int(value)
 
 
+def seconds(what: str, value: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{what} must be a number of seconds, not {value!r}")
+    if not 0 <= float(value) <= 1e9:
+        raise InvalidArgumentError(f"{what} is {value}; use 0 to a billion seconds")
+    return float(value)
+
+
 def text(what: str, value: str) -> str:
     if not isinstance(value, str):
         advice = "; latest() gives None when nothing matches" if value is None else ""

@@ -2,6 +2,7 @@ from collections.abc import Callable, Sequence
 
 from ._types import (
     Address,
+    BoxRead,
     Buffer,
     CacheCounts,
     CacheKey,
@@ -13,10 +14,12 @@ from ._types import (
     NameRecord,
     Region,
     Seen,
+    ShardToSave,
     Source,
     StorageRead,
     TensorToSave,
 )
+from ._urls import Storage
 
 class Snapshot:
     def close(self) -> None: ...
@@ -27,6 +30,7 @@ class Snapshot:
     def tensors(self, entries: Sequence[int], /) -> list[tuple[Layout, Address]]: ...
     def plan(self, entries: Sequence[int], /) -> list[Region]: ...
     def read(self, reads: Sequence[StorageRead], /) -> None: ...
+    def read_boxes(self, reads: Sequence[BoxRead], /) -> None: ...
 
 class PendingSave:
     def done(self) -> bool: ...
@@ -37,12 +41,14 @@ class PendingSave:
 class Store:
     def __init__(
         self,
-        path: bytes,
+        place: bytes | Storage,
+        create: bool,
         readonly: bool,
         compress: bool,
         threads: int,
         host_budget: int,
         device_budget: int,
+        index_dir: bytes,
         /,
     ) -> None: ...
     def location(self) -> bytes: ...
@@ -89,7 +95,7 @@ class Store:
     def push(
         self, target: Store, prefix: str, overwrite: bool, verify: bool, /
     ) -> tuple[list[str], int]: ...
-    def gc(self, dry_run: bool, /) -> tuple[int, int, int, int, int]: ...
+    def gc(self, dry_run: bool, grace: int | None, /) -> tuple[int, int, int, int, int]: ...
     def check(self, deep: bool, /) -> Check: ...
     def repair(self, dry_run: bool, /) -> tuple[list[str], list[str], Check]: ...
     def open(self, name: str, /) -> Snapshot: ...
@@ -98,6 +104,20 @@ class Store:
     def stats(self) -> tuple[int, int, int, int, int, int]: ...
     def contains(self, name: str, /) -> bool: ...
     def remove(self, name: str, /) -> None: ...
+
+class Part:
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        shards: Sequence[ShardToSave],
+        parent: str | None,
+        verify: bool,
+        staged: bool,
+        /,
+    ) -> None: ...
+    def keep_only(self, shards: Sequence[int], /) -> None: ...
+    def receipt(self) -> bytes: ...
 
 class Bundle:
     @staticmethod
@@ -196,6 +216,21 @@ class Trace:
         self, attempt: Callable[[Trace, Sequence[Source]], Trace | None], suspect: int | None, /
     ) -> Trace: ...
 
+def join(
+    store: Store,
+    name: str,
+    receipts: Sequence[bytes],
+    order: Sequence[KeyPath],
+    tensors: Sequence[TensorToSave],
+    structure: bytes,
+    meta: str,
+    verify: bool,
+    /,
+) -> tuple[str, int, int, int]: ...
+def command_line(
+    arguments: Sequence[bytes], python: bytes, open_url: Callable[[bytes, bool], Store], /
+) -> int: ...
+def is_url(location: bytes, /) -> bool: ...
 def host_context() -> str: ...
 def redis_url_from_environment() -> str | None: ...
 def release_returned_scratch() -> None: ...

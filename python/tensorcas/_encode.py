@@ -32,9 +32,17 @@ class Encoded:
     """Keeps alive the memory that `tensors` point at."""
 
 
-def encode(root: object) -> Encoded:
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """Stands for a tensor that has its entry already."""
+
+    entry: int
+
+
+def encode(root: object, first_entry: int = 0) -> Encoded:
+    """`first_entry` is that of the first of `tensors`. Those before it are Stored."""
     stream = io.BytesIO()
-    pickler = _Pickler(stream)
+    pickler = _Pickler(stream, first_entry)
     try:
         pickler.dump(root)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
@@ -54,8 +62,9 @@ def encode(root: object) -> Encoded:
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, stream: io.BytesIO) -> None:
+    def __init__(self, stream: io.BytesIO, first_entry: int) -> None:
         super().__init__(stream, PROTOCOL)
+        self._first_entry = first_entry
         self.sources: list[tuple[Layout, Buffer, str]] = []
         self.entry_of: dict[int, int] = {}
         self.owners: list[object] = []
@@ -68,7 +77,7 @@ class _Pickler(pickle.Pickler):
         if (known := self._ids.get(id(value))) is not None:
             return known
 
-        index = len(self.sources)
+        index = self._first_entry + len(self.sources)
         if isinstance(value, torch.Tensor):
             found = self._tensor_id(value, index)
         elif isinstance(value, torch.UntypedStorage | torch.TypedStorage):
@@ -78,12 +87,14 @@ class _Pickler(pickle.Pickler):
         elif type(value) is torch.memory_format:
             # Left alone, pickle finds it through whichever module happens to import torch.
             return "global", "torch", str(value).removeprefix("torch.")
+        elif type(value) is Stored:
+            return value.entry
         else:
             return None
         if found is not None:
             self.owners.append(value)  # An id() is only unique while its object lives.
             self._ids[id(value)] = found
-            self.entry_of[id(value)] = index
+            self.entry_of[id(value)] = index - self._first_entry
         return found
 
     def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:

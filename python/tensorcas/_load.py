@@ -1,6 +1,7 @@
 """Turns an open snapshot, or some of it, back into objects."""
 
 import contextlib
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 import torch
 
 from . import _allowed, _core, _memory, _numpy_guard
+from ._encode import Encoded, encode
 from ._outline import Key, Outline
 from ._placement import MapLocation, Placement
 from ._types import Layout, StorageRead
 from ._unpickle import unpickle
-from .errors import CorruptError, FormatError, UnsafeError
+from .errors import CorruptError, FormatError, UnsafeError, UnsafeWarning
 
 Located = tuple[torch.UntypedStorage, Layout]
 
@@ -88,6 +90,14 @@ class Loader:
             located[entry] = storage, (*layout[:4], 0, *layout[5:])
         self.snapshot.read(reads)
         return located
+
+
+def encode_checked(name: str, obj: object, first_entry: int = 0) -> Encoded:
+    """Encode the object, and warn now if a load will refuse it."""
+    encoded = encode(obj, first_entry)
+    if refused := _allowed.refused(Outline(encoded.structure).globals):
+        warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=3)
+    return encoded
 
 
 def needs_trust(names: Sequence[str]) -> str:

@@ -178,11 +178,8 @@ def _destination(target: torch.Tensor, saved: Layout) -> Buffer | None:
     """Return the target's memory if the saved bytes can go straight into it."""
     if not _memory.is_dense(target) or not _memory.is_reachable(target.device):
         return None
-    layout = _memory.layout_of(target)
-    if not _core.same_bytes(layout, saved):
-        return None
-    pointer, _, ordinal, stream = _memory.buffer_of(target.untyped_storage())
-    return pointer + layout[4], _core.extent(layout), ordinal, stream
+    is_alike = _core.same_bytes(_memory.layout_of(target), saved)
+    return _memory.extent_of(target) if is_alike else None
 
 
 def _copy(target: torch.Tensor, value: torch.Tensor) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from . import _core
 from ._types import Buffer, Layout
-from .errors import CorruptError, FormatError
+from .errors import CorruptError, FormatError, InvalidArgumentError
 
 _DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.")
@@ -84,6 +84,18 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
         return storage.data_ptr(), storage.nbytes(), -1, 0
     stream = torch.cuda.current_stream(device).cuda_stream
     return storage.data_ptr(), storage.nbytes(), device.index, stream
+
+
+def extent_of(tensor: torch.Tensor) -> Buffer:
+    """Return the memory from a dense tensor's first element to the end of its last."""
+    layout = layout_of(tensor)
+    pointer, size, ordinal, stream = buffer_of(tensor.untyped_storage())
+    extent = _core.extent(layout)
+    if extent and layout[4] + extent > size:
+        raise InvalidArgumentError(
+            f"a tensor of shape {list(tensor.shape)} reaches past its storage; was that freed?"
+        )
+    return pointer + layout[4], extent, ordinal, stream
 
 
 def hold_for_current_stream(storage: torch.UntypedStorage) -> None:

@@ -1,7 +1,9 @@
 import contextlib
 import functools
 import json
+import math
 import os
+import threading
 import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
@@ -10,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from . import _allowed, _core
+from . import _core
 from ._arguments import (
     KeepBest,
     Parent,
@@ -19,14 +21,14 @@ from ._arguments import (
     parent_name,
     path_bytes,
     positive,
+    seconds,
     text,
 )
-from ._encode import Encoded, encode
 from ._future import future_of
-from ._load import Loader, needs_trust
+from ._load import Loader, encode_checked
 from ._load_into import load_into
 from ._memory import hold_for_current_stream
-from ._outline import Key, Outline
+from ._outline import Key
 from ._placement import MapLocation
 from ._results import (
     ChangedTensor,
@@ -48,23 +50,29 @@ from ._results import (
     TensorInfo,
 )
 from ._types import Check
-from .errors import IncompleteWarning, InvalidArgumentError, UnsafeWarning
+from ._urls import place_of
+from .errors import IncompleteWarning, InvalidArgumentError
 
 
 class Store:
-    """A folder of named snapshots that share their equal bytes.
+    """Named snapshots that share their equal bytes, in a folder or at a URL.
 
-    Any number of threads and processes may use one store at once. The object holds no open file,
-    so there is nothing to close.
+    Any number of threads, processes and hosts may use one store at once. The object holds no open
+    file, so there is nothing to close.
 
     Args:
-        path: The folder. It is created if it is missing, and must be a store or empty.
-        readonly: Never write into the folder.
+        path: A folder, or an fsspec URL such as "s3://bucket/prefix". The store is created if it
+            is missing, and the place must be a store or empty.
+        readonly: Never write into the store.
         compression: "auto" compresses each chunk where that pays.
         threads: For hashing, encoding and decoding. By default one for each core, at most 16.
         host_budget: The most bytes that pending saves may stage on the host. By default this
             process's share of a quarter of the available memory.
         device_budget: The same on each GPU. By default new chunks go straight to the host.
+        index_dir: A folder on a local disk for the index. By default $TENSORCAS_INDEX_DIR, or else
+            the store itself if that is on a local disk, or else ~/.cache/tensorcas.
+        storage_options: For fsspec, such as {"endpoint_url": ...}.
+        retry_seconds: How long to keep trying while a URL cannot be reached.
     """
 
     def __init__(
@@ -76,16 +84,23 @@ class Store:
         threads: int | None = None,
         host_budget: int | None = None,
         device_budget: int | None = None,
+        index_dir: str | os.PathLike[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        retry_seconds: float = 60,
     ) -> None:
         if compression not in ("auto", "none"):
             raise InvalidArgumentError(f"compression is {compression!r}; use 'auto' or 'none'")
+        place = place_of(path_bytes(path), storage_options, seconds("retry_seconds", retry_seconds))
+        self._url = None if isinstance(place, bytes) else os.fspath(path)
         self._core = _core.Store(
-            path_bytes(path),
+            place,
+            True,
             bool(readonly),
             compression == "auto",
             positive("threads", threads, 1024),
             positive("host_budget", host_budget),
             positive("device_budget", device_budget),
+            b"" if index_dir is None else path_bytes(index_dir),
         )
         self._options: dict[str, Any] = {
             "readonly": readonly,
@@ -93,17 +108,21 @@ class Store:
             "threads": threads,
             "host_budget": host_budget,
             "device_budget": device_budget,
+            "index_dir": index_dir,
+            "storage_options": storage_options,
+            "retry_seconds": retry_seconds,
         }
 
     @property
     def path(self) -> str:
+        """The folder, or the URL without any password."""
         return os.fsdecode(self._core.location())
 
     def __repr__(self) -> str:
         return f"tensorcas.Store({self.path!r})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return functools.partial(Store, **self._options), (self.path,)
+        return functools.partial(Store, **self._options), (self._url or self.path,)
 
     def save(
         self,
@@ -126,7 +145,7 @@ class Store:
                 that is done only where damage is known.
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
-        encoded = _encode_checked(text("name", name), obj)
+        encoded = encode_checked(text("name", name), obj)
         return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, *options))
 
     def save_async(
@@ -145,11 +164,13 @@ class Store:
         that nobody takes from the future is raised by the next call, or printed at exit.
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
-        encoded = _encode_checked(text("name", name), obj)
+        encoded = encode_checked(text("name", name), obj)
         for owner in encoded.owners:
             if isinstance(owner, torch.UntypedStorage) and owner.device.type == "cuda":
                 hold_for_current_stream(owner)
         pending = self._core.save_async(name, encoded.tensors, encoded.structure, *options)
+        if self._url and not threading.main_thread().is_alive():
+            pending.wait(True)  # Python is exiting, and the save needs it.
         return future_of(pending, self.path)
 
     def wait(self) -> None:
@@ -352,12 +373,17 @@ class Store:
         rules = last, every, *best_rule(keep_best)
         return PruneResult(*self._core.prune(text("prefix", prefix), *rules, bool(dry_run)))
 
-    def gc(self, *, dry_run: bool = False) -> GcResult:
+    def gc(self, *, dry_run: bool = False, grace: float | None = None) -> GcResult:
         """Free the space that no name needs, after waiting for this process's pending saves.
 
         It is safe beside any other use of the store, and to interrupt. A dry run estimates.
+
+        Args:
+            grace: The seconds after which a save on another host is taken for dead; by default six
+                hours. One that was only slow then writes again or fails.
         """
-        return GcResult(*self._core.gc(bool(dry_run)))
+        limit = None if grace is None else math.ceil(seconds("grace", grace))
+        return GcResult(*self._core.gc(bool(dry_run), limit))
 
     def check(self, *, deep: bool = False) -> CheckResult:
         """Look for damage, and name the snapshots and tensors that it hurts.
@@ -377,13 +403,6 @@ class Store:
 
     def _open(self, name: str) -> contextlib.closing[_core.Snapshot]:
         return contextlib.closing(self._core.open(text("name", name)))
-
-
-def _encode_checked(name: str, obj: object) -> Encoded:
-    encoded = encode(obj)
-    if refused := _allowed.refused(Outline(encoded.structure).globals):
-        warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=3)
-    return encoded
 
 
 def _check_result(check: Check) -> CheckResult:

@@ -18,6 +18,15 @@ TensorToSave: TypeAlias = tuple[KeyPath, Layout, Buffer, str]
 StorageRead: TypeAlias = tuple[Address, int, Buffer, bool]
 """Storage, offset, destination, whether that was just allocated."""
 
+Box: TypeAlias = tuple[Sequence[int], Sequence[int]]
+"""Offsets and sizes."""
+
+ShardToSave: TypeAlias = tuple[KeyPath, str, int, Sequence[int], Box, Buffer]
+"""Key, dtype, element size, the whole tensor's shape, the shard's box and its values."""
+
+BoxRead: TypeAlias = tuple[Address, Layout, Box, Buffer]
+"""Storage, the whole tensor's layout, the box to read, and its destination."""
+
 Entry: TypeAlias = tuple[KeyPath, Address, int, str]
 """Key, tensor, alias group, device."""
 

@@ -103,8 +103,8 @@ class Cache:
         store: It may hold snapshots too. The cache never touches those.
         max_bytes: Past this size before compression, the least recently used entries go. By
             default 16 GiB.
-        remote: A Redis URL, another store or its path, or a Backend. It is asked after the store,
-            which keeps its hits, and it gets every put.
+        remote: A Redis URL, another store or its path or URL, or a Backend. It is asked after the
+            store, which keeps its hits, and it gets every put.
         stock: Whether to also read or write stock PyTorch's keys on Redis or a Backend.
     """
 
@@ -119,8 +119,8 @@ class Cache:
         if stock not in ("none", "read", "write", "both"):
             raise InvalidArgumentError(f"stock is {stock!r}; use 'none', 'read', 'write' or 'both'")
         self.store = store if isinstance(store, Store) else Store(store)
-        if isinstance(remote, os.PathLike) or (isinstance(remote, str) and "://" not in remote):
-            remote = Store(remote)
+        if isinstance(remote, os.PathLike) or (isinstance(remote, str) and not _is_redis(remote)):
+            remote = Store(remote, retry_seconds=2)
         if not isinstance(remote, Store | str | None) and not (
             hasattr(remote, "get") and hasattr(remote, "put")
         ):
@@ -238,6 +238,10 @@ class Cache:
     def why(self, cache: str, key: str, *, context: str = "", details: str = "") -> str:
         """Say how a key that misses differs from the nearest entry."""
         return self._core.explain((cache, key, context), details, 2**63 - 1)
+
+
+def _is_redis(location: str) -> bool:
+    return location.startswith(("redis://", "rediss://", "unix://"))
 
 
 def warn(message: str) -> None:

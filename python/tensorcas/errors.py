@@ -51,6 +51,10 @@ class IncompleteWarning(UserWarning):
     """An import or export of a folder left something out. Its result says what."""
 
 
+class SingleWriterWarning(UserWarning):
+    """A URL offers no atomic way to create a file, so only one process may write at a time."""
+
+
 class CacheWarning(UserWarning):
     """A cache failed or does less than it could. The work goes on without it."""
 

@@ -17,7 +17,7 @@ import tensorcas
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from test_compatibility import STANDALONE, documents, objects, tensor_hashes
+from test_compatibility import SHARDED, STANDALONE, documents, objects, tensor_hashes
 
 
 def save_codecs(store):
@@ -63,6 +63,22 @@ def import_files(store):
         }
 
 
+def save_in_shards(store):
+    """Three blocks, from two parts."""
+    core, extent_of = tensorcas._core, tensorcas._memory.extent_of
+    boxes = [((0, 0), (1, 4)), ((1, 0), (2, 3)), ((1, 3), (2, 1))]
+    blocks = [SHARDED[y : y + h, x : x + w].contiguous() for (y, x), (h, w) in boxes]
+    shards = [
+        (["x"], "float32", 4, SHARDED.shape, box, extent_of(block))
+        for box, block in zip(boxes, blocks, strict=True)
+    ]
+    parts = [
+        core.Part(store._core, "shards", some, None, False, False)
+        for some in (shards[:1], shards[1:])
+    ]
+    core.join(store._core, "shards", [part.receipt() for part in parts], [], [], b"", "{}", False)
+
+
 def fill_cache(store):
     cache = tensorcas.cache.Cache(store)
     for key, value in documents().items():
@@ -88,6 +104,7 @@ def main(folder):
     store.remove("removed")
     lose_a_record_and_a_pack(store, folder)
     states = save_codecs(store)
+    save_in_shards(store)
     fill_cache(store)
     record_trace(store)
     expected = {

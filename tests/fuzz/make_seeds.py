@@ -157,6 +157,14 @@ def seed_stores(store, folder):
         seed("store", name, b"".join(objects))
 
 
+def seed_shards():
+    reader = Reader(Path(__file__).parents[1] / "data/store-v1")
+    root, objects = reader.names["snapshots", "shards"][0], []
+    flattened(reader, root, objects)
+    seed("store", "shards", b"".join(objects))
+    seed("node", "sharded", reader.object(reader.node(reader.node(root)[1][1])[1][0]))
+
+
 def seed_traces(store, folder):
     x = torch.ones(2, 2, requires_grad=True)
     with tensorcas.capture.record(store, "step", {"x": x}) as recording:
@@ -171,6 +179,7 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     seed_files()
     seed_caches()
+    seed_shards()
     for make in (seed_encodings, seed_stores, seed_traces):
         with tempfile.TemporaryDirectory() as scratch:
             make(tensorcas.Store(Path(scratch, "store")), Path(scratch, "store"))

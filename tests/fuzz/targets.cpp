@@ -99,6 +99,7 @@ void log_record(ByteSpan input) {
 void node(ByteSpan input) {
   const Node parsed = parse_node(input);
   if (parsed.kind == "storage") return void(parse_storage(parsed));
+  if (parsed.kind == "sharded") return void(parse_sharded(parsed));
   if (parsed.kind == "tensor") return void(parse_tensor(parsed).layout.is_dense());
   parse_snapshot(parsed);
 }

@@ -190,7 +190,17 @@ class Reader:
         return kind, children, payload
 
     def storage(self, address):
-        return b"".join(map(self.object, self.node(address)[1]))
+        kind, children, payload = self.node(address)
+        if kind == "storage":
+            return b"".join(map(self.object, children))
+        fields = Fields(payload)
+        dtype = f"V{fields.number('I')}"
+        whole = np.empty(fields.integers(), dtype)
+        for shard in children:
+            offsets, sizes = fields.integers(), fields.integers()
+            box = tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))
+            whole[box] = np.ndarray(sizes, dtype, self.storage(shard))
+        return whole.tobytes()
 
     def tensor(self, address):
         """Return the dtype's name, and the elements as an array of raw bytes."""

@@ -19,6 +19,7 @@ FIELDS = b"".join(
     struct.pack(">Q", len(each)) + each for each in (b"AOTCompiledArtifact", bytes(32), b"x")
 )
 STANDALONE = struct.pack(">I", zlib.crc32(FIELDS)) + FIELDS
+SHARDED = torch.arange(12.0).view(3, 4)
 
 
 def documents():
@@ -59,6 +60,7 @@ def assert_whole(store, target):
         == store.load("files/model")["w"].tolist()
         == [1, 1, 1]
     )
+    assert torch.equal(store.load("shards")["x"], SHARDED)
     store.export("files", target)
     assert {
         path: hashlib.sha256((target / path).read_bytes()).hexdigest() for path in expected["files"]
@@ -87,6 +89,7 @@ def test_it_can_be_used_further(tmp_path, act):
 
 def test_it_holds_all_that_the_format_describes():
     reader = format_reader.Reader(STORE)
+    assert reader.snapshot("shards")[1]["x",][1].tobytes() == SHARDED.numpy().tobytes()
     kinds = set()
     for address, ((_, _, _, form, *_), *_) in reader.objects.items():
         data = reader.object(address)
@@ -94,6 +97,7 @@ def test_it_holds_all_that_the_format_describes():
     assert kinds == {"chunk", "storage", "tensor", "snapshot", "files", "folded", "part"} | {
         "cache-entry",
         "cache-counters",
+        "sharded",
         "standalone",
         "trace",
     }

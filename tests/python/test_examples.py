@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PAGES = ["python", "training", "many-machines", "damage", "capture"]
 
 
 def test_the_demo_runs_on_a_real_model():
@@ -21,9 +22,8 @@ def run_manual(page):
     exec("\n".join(blocks), {})
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/training.md", "docs/damage.md", "docs/capture.md"]
-)
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
 def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_manual(page)

@@ -153,11 +153,11 @@ void prune(const Store& store, const std::string& prefix, const PruneOptions& op
   print_removed(removed, options.dry_run);
 }
 
-void push(const Store& store, const std::string& target, PushOptions options, Style style) {
+void push(const Store& store, const Store& target, PushOptions options, Style style) {
   const PushResult result = [&] {
     ProgressLine progress;
     options.hooks = progress.hooks();
-    return store.push(Store(target), options);
+    return store.push(target, options);
   }();
   if (style == Style::kJson)
     return print({{"names", result.names}, {"sent_bytes", result.sent_bytes}});
@@ -165,8 +165,13 @@ void push(const Store& store, const std::string& target, PushOptions options, St
   fmt::print("sent {}\n", format_size(result.sent_bytes));
 }
 
-void gc(const Store& store, bool dry_run, Style style) {
-  const GcResult result = store.gc({dry_run, ProgressLine().hooks()});
+void gc(const Store& store, GcOptions options, Style style) {
+  const bool dry_run = options.dry_run;
+  const GcResult result = [&] {
+    ProgressLine progress;
+    options.hooks = progress.hooks();
+    return store.gc(options);
+  }();
   if (style == Style::kJson) {
     return print({{"dry_run", dry_run},
                   {"freed_bytes", result.freed_bytes},

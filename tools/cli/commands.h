@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "tensorcas/store.h"
+#include "tools/cli/run.h"
 
 namespace tensorcas::cli {
 
@@ -19,13 +19,13 @@ bool import_files(const Store& store, const std::string& path, const std::string
 bool export_files(const Store& store, const std::string& name, const std::string& path,
                   bool overwrite, Style style);
 
-void push(const Store& store, const std::string& target, PushOptions options, Style style);
+void push(const Store& store, const Store& target, PushOptions options, Style style);
 
 /// Removes nothing unless all the names exist.
 void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
             bool dry_run, Style style);
 void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style);
-void gc(const Store& store, bool dry_run, Style style);
+void gc(const Store& store, GcOptions options, Style style);
 
 /// These two return whether the store is sound.
 bool check(const Store& store, bool deep, Style style);
@@ -40,7 +40,7 @@ struct ReproOptions {
   std::vector<std::string> allowed{};
 };
 /// Running ops takes PyTorch, so this process becomes a Python.
-[[noreturn]] void repro(const Store& store, const std::string& name, const ReproOptions& options,
-                        Style style);
+[[noreturn]] void repro(const Host& host, const std::string& store, const std::string& name,
+                        const ReproOptions& options, Style style);
 
 }  // namespace tensorcas::cli

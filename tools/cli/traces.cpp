@@ -1,8 +1,3 @@
-#include <unistd.h>
-
-#include <filesystem>
-
-#include "tensorcas/display.h"
 #include "tensorcas/trace.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/json.h"
@@ -29,30 +24,13 @@ void show_trace(const Store& store, const std::string& name, bool as_dot, Style 
          {"ops", ops}});
 }
 
-void repro(const Store& store, const std::string& name, const ReproOptions& options, Style style) {
-  store.reader().resolve({capture::kTraces, name});
-  std::error_code error;
-  const auto sibling =
-      std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python";
-  // -P keeps the working folder's files from being imported.
-  std::vector<std::string> words = {
-      std::filesystem::exists(sibling, error) ? sibling.native() : "python3",
-      "-P",
-      "-m",
-      "tensorcas.capture",
-      store.location(),
-      name,
-      options.folder,
-      options.failure,
-      options.against,
-      style == Style::kJson ? "json" : "text"};
-  words.insert(words.end(), options.allowed.begin(), options.allowed.end());
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments.front(), arguments.data());
-  throw IoError(errno, "cannot run " + quote(words.front()) +
-                           "; this command needs a Python that has tensorcas");
+void repro(const Host& host, const std::string& store, const std::string& name,
+           const ReproOptions& options, Style style) {
+  std::vector<std::string> arguments = {store,           name,
+                                        options.folder,  options.failure,
+                                        options.against, style == Style::kJson ? "json" : "text"};
+  arguments.insert(arguments.end(), options.allowed.begin(), options.allowed.end());
+  host.become("tensorcas.capture", std::move(arguments));
 }
 
 }  // namespace tensorcas::cli

@@ -43,8 +43,8 @@ def cache_from_variables() -> Cache | None:
 
 
 def publish(cache: Cache, max_bytes: int | None, stock: Stock) -> None:
-    remote = cache.remote.path if isinstance(cache.remote, Store) else cache.remote
-    os.environ[VARIABLE] = cache.store.path
+    remote = _location_of(cache.remote) if isinstance(cache.remote, Store) else cache.remote
+    os.environ[VARIABLE] = _location_of(cache.store) or ""
     os.environ[_SIZE] = str(int(max_bytes or 0) or "")
     os.environ[_REMOTE] = remote if isinstance(remote, str) else "none"
     os.environ[_STOCK] = stock
@@ -54,6 +54,11 @@ def publish(cache: Cache, max_bytes: int | None, stock: Stock) -> None:
 def withdraw() -> None:
     for name in (VARIABLE, _SIZE, _REMOTE, _STOCK, _READONLY):
         os.environ.pop(name, None)
+
+
+def _location_of(store: Store) -> str | None:
+    """Return what opens the same store in another process, if a string can."""
+    return None if store._options["storage_options"] else store._url or store.path
 
 
 def _size(text: str | None) -> int | None:

@@ -22,6 +22,7 @@ class MissingHookError(Exception):
 
 
 _patched: set[str] = set()
+_sessions: dict[tuple[str, bool], _session.Session] = {}
 _has_warned = False
 
 
@@ -36,7 +37,7 @@ def cache_in(store: Store) -> Iterator[None]:
     """Make the store this process's compile cache within the block, unless it is so already."""
     before = _session.current()
     if before is None or before.cache.store.path != store.path:
-        _session.switch_to(_session_for(store.path, store._options["readonly"]))
+        _session.switch_to(_session_for(store))
     install()
     try:
         yield
@@ -44,9 +45,11 @@ def cache_in(store: Store) -> Iterator[None]:
         _session.switch_to(before)
 
 
-@functools.cache
-def _session_for(path: str, readonly: bool) -> _session.Session:
-    return _session.Session(Cache(Store(path, readonly=readonly)))
+def _session_for(store: Store) -> _session.Session:
+    key = store.path, store._options["readonly"]
+    if key not in _sessions:
+        _sessions[key] = _session.Session(Cache(store))
+    return _sessions[key]
 
 
 def patch(module: ModuleType) -> None:

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "tensorcas/backend.h"
+
+namespace tensorcas::python {
+
+/// Over a tensorcas._urls.Storage. Needs the GIL.
+std::shared_ptr<Backend> url_backend(const nanobind::object& storage);
+
+void bind_command_line(nanobind::module_& module);
+
+}  // namespace tensorcas::python
