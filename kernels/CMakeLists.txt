@@ -4,7 +4,7 @@ target_link_libraries(tensorcas_cpu_kernels PUBLIC tensorcas_settings deps::high
 # The kernels keep vectors in arrays, which needs their size at compile time.
 target_compile_definitions(
   tensorcas_cpu_kernels
-  PUBLIC "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
+  PUBLIC HWY_WANT_AVX3_DL "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 # Highway includes each file once for each target.
 set_target_properties(tensorcas_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 target_compile_options(tensorcas_cpu_kernels PRIVATE ${TENSORCAS_KERNEL_OPTIONS})

@@ -57,7 +57,14 @@ void Delivery::fetch(const Pieces& pieces, kernels::Range range,
     }
     ++runs.back().end;
   }
-  objects_.fetch(chunks, Form::kChunk, [&](std::size_t run, ByteSpan chunk, int worker) {
+  // Fresh memory has nothing to lose, so a whole chunk is decoded right there.
+  const auto room = [&](std::size_t run, std::size_t size) -> std::byte* {
+    const std::size_t i = runs[run].begin;
+    if (!pieces.sources[i].untouched) return nullptr;
+    prefault(pieces.destinations[i]);
+    return pieces.destinations[i].size() == size ? target_of(i) : nullptr;
+  };
+  const auto take = [&](std::size_t run, ByteSpan chunk, int worker) {
     std::uint64_t bytes = 0;
     for (std::size_t i = runs[run].begin; i < runs[run].end; ++i) {
       const Piece& piece = pieces.sources[i];
@@ -65,12 +72,14 @@ void Delivery::fetch(const Pieces& pieces, kernels::Range range,
         throw CorruptError("a storage is damaged: the chunk " + piece.chunk.hex() +
                            " has the wrong length for it");
       }
-      if (piece.untouched) prefault(pieces.destinations[i]);
-      std::memcpy(target_of(i), chunk.data() + piece.skip, pieces.destinations[i].size());
+      if (target_of(i) != chunk.data()) {
+        std::memcpy(target_of(i), chunk.data() + piece.skip, pieces.destinations[i].size());
+      }
       bytes += pieces.destinations[i].size();
     }
     progress_.advance(bytes, worker);
-  });
+  };
+  objects_.fetch(chunks, Form::kChunk, {take, room});
 }
 
 void Delivery::send_to_gpu(const Pieces& pieces, Device device, Stream stream) {

@@ -25,7 +25,7 @@ ObjectReader::ObjectReader(const Repository& repository)
 }
 
 std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
-                                  const Deliver& deliver, std::uint64_t most_bytes) {
+                                  const Receiver& receiver, std::uint64_t most_bytes) {
   const int threads = repository_.options.threads;
   std::vector<std::size_t> unread;
   std::uint64_t bytes = 0;
@@ -51,7 +51,7 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
     if (task < lookahead) prefetch(plan.hints(task), worker);
     prefetch(plan.hints(task + lookahead), worker);
     for (const Stretch& stretch : plan.reads(task)) {
-      run(stretch, slice(plan.jobs(task), stretch.jobs), addresses, deliver, worker,
+      run(stretch, slice(plan.jobs(task), stretch.jobs), addresses, receiver, worker,
           failed[worker]);
     }
   });
@@ -62,7 +62,7 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
     for (std::size_t i = 0; i < unread.size(); ++i) {
       const ByteSpan object = recover(addresses[unread[i]], form);
       if (i < uncounted) count(object.size());
-      deliver(unread[i], object, 0);
+      receiver.take(unread[i], object, 0);
     }
   } catch (const CorruptError&) {
     log_damage();
@@ -82,7 +82,7 @@ void ObjectReader::prefetch(std::span<const Stretch> stretches, int worker) {
 }
 
 void ObjectReader::run(const Stretch& stretch, std::span<const ReadJob> jobs,
-                       std::span<const Address> addresses, const Deliver& deliver, int worker,
+                       std::span<const Address> addresses, const Receiver& receiver, int worker,
                        std::vector<std::size_t>& failed) {
   PackReader& packs = readers_[worker];
   const auto stored =
@@ -91,10 +91,11 @@ void ObjectReader::run(const Stretch& stretch, std::span<const ReadJob> jobs,
     const Slot& slot = job.source.copy.slot;
     const auto decode = [&] {
       return packs.decode(addresses[job.index], job.source,
-                          stored->subspan(slot.offset - stretch.offset, slot.stored_size));
+                          stored->subspan(slot.offset - stretch.offset, slot.stored_size),
+ receiver.room ? receiver.room(job.index, slot.size) : nullptr);
     };
     if (const auto bytes = stored ? unless_unreadable(decode) : std::nullopt) {
-      deliver(job.index, *bytes, worker);
+      receiver.take(job.index, *bytes, worker);
     } else {
       failed.push_back(job.index);
     }

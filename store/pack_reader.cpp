@@ -32,7 +32,7 @@ void PackReader::prefetch(const PackId& pack, std::uint64_t offset, std::uint64_
   if (FileReader* file = open(pack)) file->prefetch(offset, size);
 }
 
-ByteSpan PackReader::decode(const Address& address, const Source& source, ByteSpan stored) {
+ByteSpan PackReader::decode(const Address& address, const Source& source, ByteSpan stored, std::byte* room) {
   const Slot& slot = source.copy.slot;
   ByteSpan base;
   if (source.base) {
@@ -43,7 +43,7 @@ ByteSpan PackReader::decode(const Address& address, const Source& source, ByteSp
       throw CorruptError("for its base in " + pack_file(source.base->pack) + ", " + error.what());
     }
   }
-  const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size, base);
+  const ByteSpan bytes = decoder_.decode({slot.codec, stored}, slot.size, base, room);
   if (object_checksum(address, bytes) != slot.checksum) throw CorruptError("its checksum fails");
   if (source.copy.is_suspect &&
       address != (slot.form == Form::kNode ? hash_node(bytes) : kernels::blake3(bytes))) {

@@ -42,7 +42,9 @@ class PackReader {
   void prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size);
 
   /// The object's bytes, valid until the next call. Throws CorruptError unless they are right.
-  ByteSpan decode(const Address& address, const Source& source, ByteSpan stored);
+  /// They may be in `room`, even if they are not.
+  ByteSpan decode(const Address& address, const Source& source, ByteSpan stored,
+                  std::byte* room = nullptr);
 
   ByteSpan read(const Copy& copy);
   ByteSpan fetch(const Address& address, const Source& source) {

@@ -86,10 +86,10 @@ class Courier {
   /// For an object that is damaged or has moved. Throws what a load would.
   Bytes recover(const Address& address, Form form) {
     Bytes bytes;
-    objects_.fetch({&address, 1}, form,
-                   [&](std::size_t /*index*/, ByteSpan object, int /*worker*/) {
-                     bytes.assign(object.begin(), object.end());
-                   });
+    const auto keep = [&](std::size_t /*index*/, ByteSpan object, int /*worker*/) {
+      bytes.assign(object.begin(), object.end());
+    };
+    objects_.fetch({&address, 1}, form, {keep});
     if (address == (form == Form::kNode ? hash_node(bytes) : kernels::blake3(bytes))) return bytes;
     throw CorruptError("in the store " + quote(source_.backend->location()) + ", the object " +
                        address.hex().substr(0, 16) +

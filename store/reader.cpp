@@ -135,7 +135,7 @@ class Reader::Impl {
       nodes[i] = parse_node(bytes);
       progress_.advance(0, worker);
     };
-    allowance -= objects_.fetch(addresses, Form::kNode, parse, allowance);
+    allowance -= objects_.fetch(addresses, Form::kNode, {parse}, allowance);
     return nodes;
   }
 

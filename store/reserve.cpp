@@ -21,7 +21,7 @@ void restore_reserve(Backend& backend) {
   std::minstd_rand generator;
   for (std::byte& byte : noise) byte = static_cast<std::byte>(generator());
   try {
-    backend.put_if_absent(kReserveFile, noise);
+    backend.put_unsynced(kReserveFile, noise);
   } catch (const IoError& error) {
     if (!is_out_of_space(error)) throw;
   }

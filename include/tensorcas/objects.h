@@ -103,7 +103,8 @@ struct StorageRead {
   Address storage{};
   std::uint64_t offset = 0;
   MutableBuffer into{};
-  /// Set for host memory that was just allocated: it is then faulted in with huge pages.
+  /// Set for host memory that was just allocated: it is then faulted in with huge pages, and
+  /// after an error may hold anything.
   bool untouched = false;
 };
 

@@ -47,7 +47,24 @@ struct Codes {
   }
 };
 
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX3_DL
+
+// Highway 1.0 does not offer these instructions for bytes.
+
+/// Appends the symbols of a group whose bits are set to `packed`, and returns its new end.
+HWY_INLINE Byte* pack_group(const Byte* group, std::uint64_t mask, Byte* packed) {
+  _mm512_storeu_si512(packed, _mm512_maskz_compress_epi8(mask, _mm512_loadu_si512(group)));
+  return packed + std::popcount(mask);
+}
+
+/// The reverse, into a group that has zeros in those places.
+HWY_INLINE const Byte* spread_group(const Byte* packed, std::uint64_t mask, Byte* group) {
+  _mm512_storeu_si512(
+      group, _mm512_mask_expand_epi8(_mm512_loadu_si512(group), mask, _mm512_loadu_si512(packed)));
+  return packed + std::popcount(mask);
+}
+
+#elif HWY_TARGET != HWY_SCALAR
 
 /// For each mask of eight lanes, the shuffle that packs its lanes together, or spreads them out.
 template <bool Pack>
@@ -71,6 +88,28 @@ HWY_INLINE auto shuffle_eight(const Byte* from, Byte mask) {
                                  hn::LoadU(eight, kShuffles<Pack>[mask].data()));
 }
 
+HWY_INLINE Byte* pack_group(const Byte* group, std::uint64_t mask, Byte* packed) {
+  for (std::size_t i = 0; i < kGroup; i += 8) {
+    const auto eight = static_cast<Byte>(mask >> i);
+    hn::StoreU(shuffle_eight<true>(group + i, eight), hn::Full64<Byte>(), packed);
+    packed += std::popcount(eight);
+  }
+  return packed;
+}
+
+HWY_INLINE const Byte* spread_group(const Byte* packed, std::uint64_t mask, Byte* group) {
+  const hn::Full64<Byte> d;
+  for (std::size_t i = 0; i < kGroup; i += 8) {
+    const auto eight = static_cast<Byte>(mask >> i);
+    hn::StoreU(hn::Or(hn::LoadU(d, group + i), shuffle_eight<false>(packed, eight)), d, group + i);
+    packed += std::popcount(eight);
+  }
+  return packed;
+}
+
+#endif
+#if HWY_TARGET != HWY_SCALAR
+
 template <std::size_t Bits>
 Byte* encode_groups(const Tier tier, const Byte* symbols, std::size_t count, Codes<Byte> codes,
                     Byte* escaped) {
@@ -88,12 +127,7 @@ Byte* encode_groups(const Tier tier, const Byte* symbols, std::size_t count, Cod
         hn::StoreMaskBits(d, hn::TestBit(code, hn::Set(d, Byte(1 << bit))), codes.at(bit, i));
       }
     }
-    const std::uint64_t escapes = codes.escapes_of_group(group);
-    for (std::size_t i = 0; i < kGroup; i += 8) {
-      const auto mask = static_cast<Byte>(escapes >> i);
-      hn::StoreU(shuffle_eight<true>(symbols + group + i, mask), hn::Full64<Byte>(), escaped);
-      escaped += std::popcount(mask);
-    }
+    escaped = pack_group(symbols + group, codes.escapes_of_group(group), escaped);
   }
   return escaped;
 }
@@ -102,7 +136,6 @@ template <std::size_t Bits>
 const Byte* decode_groups(const Tier& tier, Codes<const Byte> codes, std::size_t count,
                           const Byte* escaped, Byte* symbols) {
   const hn::CappedTag<Byte, kGroup> d;
-  const hn::Full64<Byte> eight;
   const auto table = hn::LoadDup128(d, tier.symbols.data());
   codes.bits = Bits;
   for (std::size_t group = 0; group < count; group += kGroup) {
@@ -114,14 +147,7 @@ const Byte* decode_groups(const Tier& tier, Codes<const Byte> codes, std::size_t
       }
       hn::StoreU(hn::TableLookupBytes(table, code), d, symbols + i);
     }
-    const std::uint64_t escapes = codes.escapes_of_group(group);
-    for (std::size_t i = 0; i < kGroup; i += 8) {
-      const auto mask = static_cast<Byte>(escapes >> i);
-      Byte* lanes = symbols + group + i;
-      hn::StoreU(hn::Or(hn::LoadU(eight, lanes), shuffle_eight<false>(escaped, mask)), eight,
-                 lanes);
-      escaped += std::popcount(mask);
-    }
+    escaped = spread_group(escaped, codes.escapes_of_group(group), symbols + group);
   }
   return escaped;
 }
@@ -150,11 +176,22 @@ std::size_t encode_tier(const Tier& tier, const Byte* symbols, std::size_t count
   return next - escaped;
 }
 
+template <std::size_t Bits>
+std::size_t count_in_groups(Codes<const Byte> codes, std::size_t count) {
+  codes.bits = Bits;
+  std::size_t escapes = 0;
+  for (std::size_t group = 0; group < count / kGroup; ++group) {
+    escapes += std::popcount(codes.escapes_of_group(group * kGroup));
+  }
+  return escapes;
+}
+
 std::size_t count_escapes(const Tier& tier, const Byte* bit_arrays, std::size_t count) {
   const Codes<const Byte> codes{bit_arrays, tier.bits, bit_array_size(count)};
-  std::size_t escapes = 0;
-  std::size_t i = 0;
-  for (; i + kGroup <= count; i += kGroup) escapes += std::popcount(codes.escapes_of_group(i));
+  constexpr std::array kByBits = {count_in_groups<1>, count_in_groups<2>, count_in_groups<3>,
+                                  count_in_groups<4>};
+  std::size_t i = count / kGroup * kGroup;
+  std::size_t escapes = kByBits[tier.bits - 1](codes, i);
   for (; i < count; ++i) escapes += codes.code(i) == tier.escape() ? 1 : 0;
   return escapes;
 }

@@ -25,7 +25,7 @@ struct Tier {
 constexpr std::size_t bit_array_size(std::size_t count) { return (count + 7) / 8; }
 
 /// `escaped` may be read or written this far past its last symbol.
-inline constexpr std::size_t kTierSlack = 8;
+inline constexpr std::size_t kTierSlack = 64;
 
 /// Returns how many symbols escaped. `escaped` may equal `symbols`.
 std::size_t encode_tier(const Tier& tier, const std::byte* symbols, std::size_t count,

@@ -38,6 +38,7 @@ void bind_snapshot(nb::module_& module) {
   nb::class_<OpenSnapshot>(module, "Snapshot")
       .def("close", &OpenSnapshot::close)
       .def("record", [](OpenSnapshot& self) { return self->record(); })
+      .def("entry_count", [](OpenSnapshot& self) { return self->entries().size(); })
       .def("entries", [](OpenSnapshot& self) { return self->entries(); })
       .def(
           "sound_entries", [](OpenSnapshot& self) { return self->sound_entries(); }, NoGil())

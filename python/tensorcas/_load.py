@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from . import _allowed, _core, _memory, _numpy_guard
+from ._bulk import collector_paused
 from ._encode import Encoded, encode
 from ._outline import Key, Outline
 from ._placement import MapLocation, Placement
@@ -94,8 +95,10 @@ class Loader:
 
 def encode_checked(name: str, obj: object, first_entry: int = 0) -> Encoded:
     """Encode the object, and warn now if a load will refuse it."""
-    encoded = encode(obj, first_entry)
-    if refused := _allowed.refused(Outline(encoded.structure).globals):
+    with collector_paused():
+        encoded = encode(obj, first_entry)
+        names = Outline(encoded.structure).globals
+    if refused := _allowed.refused(names):
         warnings.warn(f"{name!r} {needs_trust(refused)}", UnsafeWarning, stacklevel=3)
     return encoded
 

@@ -5,7 +5,7 @@ import math
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -24,6 +24,7 @@ from ._arguments import (
     seconds,
     text,
 )
+from ._bulk import MANY_TENSORS, collector_paused
 from ._future import future_of
 from ._load import Loader, encode_checked
 from ._load_into import load_into
@@ -401,8 +402,13 @@ class Store:
     def stats(self) -> Stats:
         return Stats(*self._core.stats())
 
-    def _open(self, name: str) -> contextlib.closing[_core.Snapshot]:
-        return contextlib.closing(self._core.open(text("name", name)))
+    @contextlib.contextmanager
+    def _open(self, name: str) -> Iterator[_core.Snapshot]:
+        with (
+            contextlib.closing(self._core.open(text("name", name))) as snapshot,
+            collector_paused(snapshot.entry_count() >= MANY_TENSORS),
+        ):
+            yield snapshot
 
 
 def _check_result(check: Check) -> CheckResult:

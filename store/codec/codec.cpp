@@ -62,8 +62,8 @@ ByteSpan Encoder::encode_planes(ByteSpan bytes, const std::byte* base, std::size
   return {out_.data(), std::copy(tail.begin(), tail.end(), out)};
 }
 
-ByteSpan Decoder::decode(const Encoded& encoded, std::size_t size, ByteSpan base) {
-  const MutableByteSpan out(out_.data(), size);
+ByteSpan Decoder::decode(const Encoded& encoded, std::size_t size, ByteSpan base, std::byte* room) {
+  const MutableByteSpan out(room != nullptr ? room : out_.data(), size);
   switch (encoded.codec) {
     case Codec::kRaw:
       if (encoded.bytes.size() != size) throw CorruptError("its length is wrong");

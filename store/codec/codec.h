@@ -52,8 +52,10 @@ class Encoder {
 class Decoder {
  public:
   /// Returns `size` bytes, at most kChunkSize, that are valid until the next call. Throws
-  /// CorruptError if the encoding is malformed; the caller still has to check the checksum.
-  ByteSpan decode(const Encoded& encoded, std::size_t size, ByteSpan base = {});
+  /// CorruptError if the encoding is malformed; the caller still has to check the checksum. Bytes
+  /// that are not raw go to `room`, if there is any.
+  ByteSpan decode(const Encoded& encoded, std::size_t size, ByteSpan base = {},
+                  std::byte* room = nullptr);
 
  private:
   void decode_planes(ByteSpan encoded, const std::byte* base, MutableByteSpan out);
