@@ -15,7 +15,7 @@ export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 PYTHON := .venv/bin/python
 
 .PHONY: demo test test-cpp test-python test-sanitizers soak fuzz build lint format bench \
-        wheel install-check gpu-bundle setup clean
+        chart wheel install-check gpu-bundle setup clean
 
 demo: build
 	$(PYTHON) examples/finetune.py
@@ -56,6 +56,10 @@ bench: build
 	@tools/setup restic borgbackup zstd
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn
 	$(PYTHON) bench/run.py
+
+chart: setup
+	.venv/bin/uv pip install --quiet --python $(PYTHON) matplotlib
+	$(PYTHON) bench/chart.py
 
 wheel: setup
 	tools/wheel $(PYTHON)

@@ -39,6 +39,17 @@ def load(kind: str, path: Path, device: str = "cpu") -> State:
         return tensorcas.Store(path).load("a", device)
     if kind == TORCH:
         return torch.load(path, device)
+    if kind == DCP:
+        from torch.distributed import checkpoint
+
+        described = checkpoint.FileSystemReader(path).read_metadata().state_dict_metadata
+        state = {
+            key: torch.empty(each.size, dtype=each.properties.dtype, device=device)
+            for key, each in described.items()
+        }
+        with warnings.catch_warnings(action="ignore"):
+            checkpoint.load(state, checkpoint_id=path, no_dist=True)
+        return state
     # On the CPU it only maps the file, so the copy is what reads it.
     mapped = safetensors.torch.load_file(path, device)
     return {key: tensor.clone() for key, tensor in mapped.items()} if device == "cpu" else mapped

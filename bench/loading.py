@@ -1,11 +1,14 @@
+import importlib
 import os
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import torch
-from formats import OURS, SAFETENSORS, TORCH, load, save
+from formats import DCP, OURS, OURS_RAW, SAFETENSORS, TORCH, load, save
 from harness import (
     GB,
+    ROUNDS,
     State,
     compare,
     files_under,
@@ -19,10 +22,12 @@ from harness import (
 )
 from saving import tiny_tensors
 
-KINDS = {OURS: OURS, "`torch.load`": TORCH, "safetensors + clone": SAFETENSORS}
+PEERS = {TORCH: "`torch.load`", SAFETENSORS: "safetensors + clone", DCP: "DCP"}
 
 
 def time_load(kind: str, path: str, cache: str) -> float:
+    if kind == DCP:
+        importlib.import_module("torch.distributed.checkpoint")  # That is no part of the load.
     for file in files_under(Path(path)):
         with file.open("rb") as opened:
             if cache == "cold":
@@ -36,20 +41,28 @@ def time_load(kind: str, path: str, cache: str) -> float:
     return seconds(lambda: load(kind, Path(path)))
 
 
-def compare_loads(label: str, state: State, folder: Path, *caches: str, rounds: int = 5) -> None:
-    for kind in KINDS.values():
+def compare_loads(label: str, state: State, folder: Path, caches: Mapping[str, list[str]]) -> None:
+    """`caches` has the kinds to time beside ours, for each state of the cache."""
+    for kind in {OURS}.union(*caches.values()):
         remove(folder / kind)
         save(kind, state, folder / kind)
     nbytes = size_of(state) if size_of(state) > GB / 2 else None
-    for cache in caches:
+    for cache, kinds in caches.items():
         trials = {
-            name: partial(in_new_process, time_load, kind, folder / kind, cache)
-            for name, kind in KINDS.items()
+            kind: partial(in_new_process, time_load, kind, folder / kind, cache)
+            for kind in (OURS, *kinds)
         }
-        compare(f"load, {label}, {cache}", medians(trials, rounds), nbytes)
+        times = medians(trials, ROUNDS if nbytes else 3)
+        peers = {PEERS[kind]: times[kind] for kind in kinds if kind in PEERS}
+        compare(f"load, {label}, {cache}", {OURS: times[OURS], **peers}, nbytes)
+        if OURS_RAW in kinds:
+            pair = {OURS_RAW: times[OURS_RAW], PEERS[SAFETENSORS]: times[SAFETENSORS]}
+            compare(f"load, {label}, {cache}, uncompressed", pair, nbytes)
 
 
 def run(folder: Path) -> None:
-    compare_loads("bf16", weights(GB, torch.bfloat16), folder, "warm", "cold", "reused heap")
-    compare_loads("fp32", weights(GB, torch.float32), folder, "warm")
-    compare_loads("100,000 tiny tensors", tiny_tensors(), folder, "warm", rounds=3)
+    two, four = [TORCH, SAFETENSORS], [TORCH, SAFETENSORS, DCP, OURS_RAW]
+    caches = {"warm": four, "cold": four, "reused heap": two}
+    compare_loads("bf16", weights(GB, torch.bfloat16), folder, caches)
+    compare_loads("fp32", weights(GB, torch.float32), folder, {"warm": two})
+    compare_loads("100,000 tiny tensors", tiny_tensors(), folder, {"warm": two, "cold": two})

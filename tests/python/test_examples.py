@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["python", "training", "many-machines", "damage", "capture"]
+PAGES = ["python", "training", "files", "many-machines", "damage", "capture"]
 
 
 def test_the_demo_runs_on_a_real_model():
