@@ -1,8 +1,7 @@
 #pragma once
 
-// Between PyTorch's tensors and the pointers and layouts that the core works on. Memory that the
-// core cannot reach, because it has no CUDA or the device is of another kind, goes through the
-// host.
+// Between PyTorch's tensors and the core's pointers and layouts. Memory that the core cannot reach,
+// because it has no CUDA or the device is of another kind, goes through the host.
 
 #include <map>
 

@@ -14,8 +14,8 @@ namespace {
 using pickle::as;
 using pickle::Ref;
 
-/// The structure of a snapshot that has none: its tensors, in dicts nested by their keys. Null if
-/// the keys do not make a tree.
+/// A snapshot that has none gets its tensors in dicts nested by their keys, or in a list if the
+/// keys do not make a tree.
 pickle::Document read_structure(Snapshot& snapshot) {
   if (const Bytes structure = snapshot.structure(); !structure.empty()) {
     try {

@@ -1,6 +1,5 @@
 // The recorder is the dispatcher's fallback for a key that PyTorch leaves to others. That key comes
 // before autocast and autograd, so it lets pass the ops that will only call other ops.
-#include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
@@ -10,7 +9,9 @@
 #include <set>
 
 #include "clients/torch/arguments.h"
+#include "clients/torch/generators.h"
 #include "clients/torch/memory.h"
+#include "clients/torch/operators.h"
 #include "tensorcas/display.h"
 #include "tensorcas/recorder.h"
 #include "tensorcas/torch_capture.h"
@@ -34,39 +35,6 @@ std::optional<capture::Seen> seen(const at::Tensor& tensor) {
   if (obstacle(tensor) != nullptr || !is_reachable(tensor.device())) return std::nullopt;
   return capture::Seen{reinterpret_cast<std::uintptr_t>(tensor.storage().unsafeGetStorageImpl()),
                        layout_of(tensor), buffer_of(tensor.storage())};
-}
-
-bool only_calls_others(const c10::OperatorHandle& op, c10::DispatchKeySet keys) {
-  const c10::DispatchKeySet autocast = keys & c10::autocast_dispatch_keyset;
-  return (!autocast.empty() && op.hasKernelForAnyDispatchKey(autocast)) ||
-         (op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
-          !op.hasKernelForDispatchKey(c10::highestPriorityBackendTypeId(keys)));
-}
-
-bool is_changed(const c10::FunctionSchema& schema, const c10::Argument& parameter) {
-  // Their schemas do not say so.
-  if (parameter.name().starts_with("running_") &&
-      schema.name().find("batch_norm") != std::string::npos) {
-    return schema.name().find("backward") == std::string::npos;
-  }
-  return parameter.alias_info() != nullptr && parameter.alias_info()->isWrite();
-}
-
-std::optional<at::Generator> generator_for(const c10::OperatorHandle& op,
-                                           c10::ArrayRef<c10::IValue> arguments) {
-  if (!op.hasTag(at::Tag::nondeterministic_seeded)) return std::nullopt;
-  std::optional<c10::Device> device;
-  for (const c10::IValue& each : arguments) {
-    if (each.isGenerator() && each.toGenerator().defined()) return each.toGenerator();
-    if (each.isDevice()) device = each.toDevice();
-    if (!device && each.isTensor() && each.toTensor().defined()) device = each.toTensor().device();
-  }
-  return at::globalContext().defaultGenerator(device.value_or(c10::kCPU));
-}
-
-at::Tensor state_of(at::Generator& generator) {
-  const std::scoped_lock lock(generator.mutex());
-  return generator.get_state();
 }
 
 }  // namespace

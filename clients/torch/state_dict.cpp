@@ -1,11 +1,12 @@
-// The state of libtorch's modules, optimizers and generators, laid out as Python lays it out.
+// The state of libtorch's modules and optimizers, laid out as Python lays it out.
 
-#include <ATen/Context.h>
+#include <ATen/ops/full_like.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <torch/nn/module.h>
 
 #include "clients/torch/keys.h"
-#include "clients/torch/memory.h"
 #include "clients/torch/optimizer_fields.h"
+#include "tensorcas/torch.h"
 
 namespace tensorcas::libtorch {
 namespace {
@@ -236,13 +237,6 @@ void read_optimizer(optim::Optimizer& optimizer, const Value& saved) {
   optimizer.state() = std::move(states);
 }
 
-at::Generator generator_of(c10::Device device) {
-  if (!is_present(device)) {
-    throw DeviceError("this process has no device " + quote(device.str()) + ", nor its generator");
-  }
-  return at::globalContext().defaultGenerator(device);
-}
-
 }  // namespace
 
 Value state_dict(const torch::nn::Module& module) {
@@ -258,24 +252,6 @@ Value state_dict(const optim::Optimizer& optimizer) {
 
 void load_state_dict(optim::Optimizer& optimizer, const Value& state) {
   with_fields(optimizer, [&]<class Fields>(Fields) { read_optimizer<Fields>(optimizer, state); });
-}
-
-at::Tensor rng_state(c10::Device device) {
-  at::Generator generator = generator_of(device);
-  const std::lock_guard lock(generator.mutex());
-  return generator.get_state();
-}
-
-void set_rng_state(const Value& state, c10::Device device) {
-  at::Generator generator = generator_of(device);
-  const at::Tensor on_host = state.tensor().cpu();
-  const std::lock_guard lock(generator.mutex());
-  try {
-    generator.set_state(on_host);
-  } catch (const c10::Error& error) {
-    throw InvalidArgumentError("the tensor is not what rng_state() returns for " +
-                               quote(device.str()) + ": " + error.what_without_backtrace());
-  }
 }
 
 }  // namespace tensorcas::libtorch

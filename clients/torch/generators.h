@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+
+namespace tensorcas::libtorch {
+
+/// Takes the generator's lock.
+at::Tensor state_of(const at::Generator& generator);
+
+}  // namespace tensorcas::libtorch
