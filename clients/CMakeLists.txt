@@ -5,6 +5,7 @@ add_library(
   tensorcas_clients OBJECT
   cache/artifact_files.cpp
   cache/backend_tier.cpp
+  cache/base64.cpp
   cache/bundle.cpp
   cache/cache.cpp
   cache/entry_node.cpp
@@ -41,6 +42,7 @@ add_library(
   files/recipe.cpp
   files/safetensors.cpp
   files/snapshot_builder.cpp
+  files/survey.cpp
   files/torch_file.cpp
   files/torch_pickle.cpp
   files/torch_writer.cpp

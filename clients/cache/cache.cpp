@@ -165,8 +165,8 @@ class Cache::Impl {
       for (const std::string& cache : caches) count_error(cache, tier.location(), "it is paused");
     } catch (const Error& error) {
       const auto* failure = dynamic_cast<const IoError*>(&error);
-      const bool is_store =
-          dynamic_cast<const StoreTier*>(&tier) != nullptr;  // Redis pauses itself.
+      // Redis pauses itself.
+      const bool is_store = dynamic_cast<const StoreTier*>(&tier) != nullptr;
       if (is_store && failure != nullptr && failure->code() == ETIMEDOUT) pause(tier);
       for (const std::string& cache : caches) count_error(cache, tier.location(), error.what());
     }

@@ -1,6 +1,6 @@
 #include "clients/cache/entry_node.h"
 
-#include "clients/cache/framing.h"
+#include "clients/bytes.h"
 #include "clients/cache/records.h"
 
 namespace tensorcas::cache {
@@ -33,11 +33,11 @@ std::optional<Item> read_entry(Reader& reader, const Name& name, Parts parts) {
     const Listed listed = listing_of(record);
     const Node node = reader.node(record.address);
     if (!is_entry(node)) throw CorruptError("a cache entry is a node of another kind");
-    Item item{{listed.cache, listed.key}, {{}, text_of(node.payload), listed.seconds}};
+    Item item{{listed.cache, listed.key}, {{}, string_of(node.payload), listed.seconds}};
     if (parts != Parts::kDescription) item.entry.value = reader.read_storage(node.children[kValue]);
     if (parts != Parts::kValue) {
-      item.key.context = text_of(reader.read_storage(node.children[kContext]));
-      item.entry.details = text_of(reader.read_storage(node.children[kDetails]));
+      item.key.context = string_of(reader.read_storage(node.children[kContext]));
+      item.entry.details = string_of(reader.read_storage(node.children[kDetails]));
     }
     return item;
   } catch (const NotFoundError&) {

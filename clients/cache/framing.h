@@ -5,19 +5,10 @@
 #include <string>
 #include <string_view>
 
-#include "tensorcas/buffer.h"
+#include "clients/bytes.h"
+#include "clients/cache/base64.h"
 
 namespace tensorcas::cache {
-
-inline ByteSpan bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
-inline std::string text_of(ByteSpan bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-inline Bytes copy_of(ByteSpan bytes) { return {bytes.begin(), bytes.end()}; }
-
-std::string to_base64(ByteSpan bytes);
-/// Throws FormatError.
-Bytes from_base64(std::string_view text);
 
 class FrameWriter {
  public:
@@ -38,7 +29,7 @@ class FrameReader {
 
   std::uint64_t number() { return big_endian(sizeof(std::uint64_t)); }
   ByteSpan bytes() { return take(number()); }
-  std::string text() { return text_of(from_base64(text_of(bytes()))); }
+  std::string text() { return string_of(from_base64(text_of(bytes()))); }
   bool at_end() const { return rest_.empty(); }
   void expect_end() const;
 

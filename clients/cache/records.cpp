@@ -3,7 +3,8 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "clients/cache/framing.h"
+#include "clients/bytes.h"
+#include "clients/cache/base64.h"
 #include "clients/cache/item.h"
 #include "clients/cache/percent.h"
 

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <mutex>
 
-#include "clients/cache/framing.h"
+#include "clients/bytes.h"
 #include "clients/cache/redis_url.h"
 #include "tensorcas/cache_backend.h"
 #include "tensorcas/display.h"
@@ -109,7 +109,7 @@ class Redis final : public Backend {
   void put(const std::string& key, ByteSpan value) override {
     if (value.size() > std::size_t{512} << 20)
       throw LimitError("Redis takes no value of more than 512 MiB");
-    call({"SET", key, {reinterpret_cast<const char*>(value.data()), value.size()}});
+    call({"SET", key, text_of(value)});
   }
 
  private:

@@ -2,7 +2,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "clients/cache/framing.h"
+#include "clients/bytes.h"
+#include "clients/cache/base64.h"
 #include "clients/cache/item.h"
 #include "clients/cache/tier.h"
 

@@ -1,7 +1,6 @@
 // Bundles into and out of a cache.
 #include <algorithm>
 
-#include "clients/cache/framing.h"
 #include "clients/cache/item.h"
 
 namespace tensorcas::cache {

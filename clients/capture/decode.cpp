@@ -2,7 +2,7 @@
 #include <cstring>
 #include <set>
 
-#include "clients/files/objects.h"
+#include "clients/pickle/access.h"
 #include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
 #include "tensorcas/trace.h"
@@ -10,10 +10,10 @@
 namespace tensorcas::capture {
 namespace {
 
-using files::count_in;
-using files::elements_of;
-using files::must_be;
 using pickle::as;
+using pickle::count_in;
+using pickle::elements_of;
+using pickle::must_be;
 using pickle::Ref;
 
 void expect_trace(bool holds, const std::string& otherwise) {

@@ -1,37 +1,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "clients/files/bad_input.h"
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
+#include "clients/files/survey.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 
 namespace tensorcas::files {
 namespace {
-
-/// A problem with what is being imported, as opposed to one with the store.
-struct BadInput : std::exception {
-  explicit BadInput(std::exception_ptr error) : cause(std::move(error)) {}
-  std::exception_ptr cause;
-};
-
-template <class Read>
-auto reading_input(const Read& read) {
-  try {
-    return read();
-  } catch (const InvalidArgumentError& error) {
-    throw BadInput(
-        std::make_exception_ptr(FormatError(std::string("it is damaged: ") + error.what())));
-  } catch (const Error&) {
-    throw BadInput(std::current_exception());
-  } catch (const fs::filesystem_error& error) {
-    throw BadInput(std::make_exception_ptr(IoError(error.code().value(), error.code().message())));
-  }
-}
-
-[[noreturn]] void refuse_input(const std::string& reason) {
-  throw BadInput(std::make_exception_ptr(FormatError(reason)));
-}
 
 /// The files and folders of a snapshot that is not committed yet, relative to its own folder.
 struct Owner {
@@ -56,17 +34,17 @@ class Importer {
   ImportResult run() && {
     try {
       std::error_code error;
-      if (is_the_store(root_)) refuse_input("it is the store itself");
+      if (is_the_store(root_, store_)) refuse_input("it is the store itself");
       if (!fs::is_directory(root_, error)) {
         total_bytes_ = fs::file_size(root_, error);
         import_file(root_, std::nullopt);
         return std::move(result_);
       }
-      before_ = survey();
-      for (const auto& [path, stamp] : before_) total_bytes_ += std::get<0>(stamp);
+      before_ = survey(root_, store_);
+      for (const auto& [path, stamp] : before_) total_bytes_ += stamp.size;
       import_folder(root_, nullptr, std::nullopt);
     } catch (const BadInput& bad) {
-      if (result_.names.empty()) rethrow_for(root_, bad);
+      if (result_.names.empty()) bad.rethrow_with("cannot import " + quote(root_.native()));
       note(root_, bad);
     }
     return std::move(result_);
@@ -74,14 +52,11 @@ class Importer {
 
  private:
   using Previous = std::optional<std::string>;
-  /// The size, inode and change time of each file.
-  using Survey = std::map<std::string, std::tuple<std::uint64_t, ino_t, time_t, std::int64_t>>;
 
   void import_file(const fs::path& path, const Previous& previous) {
     SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
     const SnapshotBuilder::Added added = add(builder, path, path.filename());
-    for (const FileTensor& tensor : added.contents.tensors) builder.use(added, tensor);
-    commit(builder, path, added.contents.structure);
+    commit(builder, path, builder.use_all(added));
   }
 
   /// Returns whether the folder became a snapshot. If not, `outer` has taken its plain files.
@@ -130,7 +105,7 @@ class Importer {
       try {
         std::error_code error;
         if (entry.is_directory(error)) {
-          if (is_the_store(path)) {
+          if (is_the_store(path, store_)) {
             result_.failures.push_back(
                 {path, "it is the store itself; do not delete it with the folder"});
             continue;
@@ -162,8 +137,9 @@ class Importer {
         SnapshotBuilder::Added added = add(builder, own.folder / path, path);
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
       } catch (const BadInput& bad) {
-        if (model.weight_files.contains(path))
-          reading_input([&] { rethrow_for(path, bad, "its file "); });
+        if (model.weight_files.contains(path)) {
+          reading_input([&] { bad.rethrow_with("its file " + quote(path)); });
+        }
         own.members[path] = {};
         note(own.folder / path, bad);
       }
@@ -176,35 +152,7 @@ class Importer {
     builder.recipe().is_folder = true;
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);
-    commit(builder, own.folder, use_weights(builder, model, weights));
-  }
-
-  /// Returns the structure.
-  static Bytes use_weights(SnapshotBuilder& builder, const ModelFolder& model,
-                           const std::map<std::string, SnapshotBuilder::Added>& weights) {
-    Contents nothing;
-    nothing.make_opaque("it is a folder with no model of its own");
-    if (weights.empty()) return nothing.structure;
-    if (model.weight_map.empty()) {
-      const SnapshotBuilder::Added& only = weights.begin()->second;
-      for (const FileTensor& tensor : only.contents.tensors) builder.use(only, tensor);
-      return only.contents.structure;
-    }
-    std::vector<std::pair<const SnapshotBuilder::Added*, const FileTensor*>> mapped;
-    std::map<std::string, std::string> homes = model.weight_map;  // It may have left some out.
-    for (const auto& [shard, added] : weights) {
-      for (const FileTensor& tensor : added.contents.tensors) {
-        if (tensor.key.size() == 1 &&
-            homes.emplace(to_string(tensor.key), shard).first->second == shard)
-          mapped.emplace_back(&added, &tensor);
-      }
-    }
-    if (mapped.size() != homes.size()) {
-      nothing.make_opaque("its shards do not hold every tensor that its index names");
-      return nothing.structure;
-    }
-    for (const auto& [added, tensor] : mapped) builder.use(*added, *tensor);
-    return {};
+    commit(builder, own.folder, builder.use_weights(model.weight_map, weights));
   }
 
   static SnapshotBuilder::Added add(SnapshotBuilder& builder, const fs::path& path,
@@ -244,44 +192,8 @@ class Importer {
                              "ask to overwrite it")));
   }
 
-  [[noreturn]] static void rethrow_for(const fs::path& path, const BadInput& bad,
-                                       const std::string& lead = "cannot import ") {
-    try {
-      std::rethrow_exception(bad.cause);
-    } catch (Error& error) {
-      error.add_context(lead + quote(path.native()));
-      throw;
-    }
-  }
-
   void note(const fs::path& path, const BadInput& bad) {
-    try {
-      std::rethrow_exception(bad.cause);
-    } catch (const Error& error) {
-      result_.failures.push_back({path, error.what()});
-    }
-  }
-
-  bool is_the_store(const fs::path& path) const {
-    std::error_code error;
-    return fs::equivalent(path, store_.location(), error);
-  }
-
-  Survey survey() const {
-    Survey files;
-    std::error_code error;
-    for (fs::recursive_directory_iterator
-             entry(root_, fs::directory_options::skip_permission_denied, error),
-         end;
-         !error && entry != end; entry.increment(error)) {
-      struct stat status {};
-      if (stat(entry->path().c_str(), &status) != 0) continue;
-      if (S_ISDIR(status.st_mode) && is_the_store(*entry)) entry.disable_recursion_pending();
-      if (!S_ISREG(status.st_mode)) continue;
-      files[entry->path()] = {status.st_size, status.st_ino, status.st_ctim.tv_sec,
-                              status.st_ctim.tv_nsec};
-    }
-    return files;
+    result_.failures.push_back({path, bad.reason()});
   }
 
   /// A file that the store lacks becomes a failed member, so that no export replaces it unawares.
@@ -290,7 +202,7 @@ class Importer {
     for (const auto& [path, reason] : result_.failures) failed.insert(path);
     std::set<std::string> stored;
     for (const FileRecipe& file : recipe.files) stored.insert(file.path);
-    for (const auto& [path, stamp] : survey()) {
+    for (const auto& [path, stamp] : survey(root_, store_)) {
       const auto earlier = before_.find(path);
       if ((earlier != before_.end() && earlier->second == stamp) || failed.contains(path)) continue;
       result_.failures.push_back(

@@ -1,7 +1,5 @@
 #include "clients/files/objects.h"
 
-#include <map>
-
 #include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
@@ -20,33 +18,6 @@ pickle::Document nested_by_key(const std::vector<Entry>& entries) {
 }
 
 }  // namespace
-
-Ref Maker::sizes(const std::vector<std::int64_t>& sizes) {
-  std::vector<Ref> elements;
-  elements.reserve(sizes.size());
-  for (const std::int64_t size : sizes) elements.push_back((*this)(size));
-  return tuple(std::move(elements));
-}
-
-const std::vector<Ref>& elements_of(Ref sequence, std::size_t count) {
-  const auto* list = as<pickle::List>(sequence);
-  const auto& elements =
-      list != nullptr ? list->elements : must_be<pickle::Tuple>(sequence).elements;
-  if (elements.size() < count) throw FormatError("its pickle holds a tuple that is too short");
-  return elements;
-}
-
-std::uint64_t count_in(Ref object) {
-  const std::int64_t value = must_be<std::int64_t>(object);
-  if (value < 0) throw FormatError("its pickle holds a negative size");
-  return value;
-}
-
-std::string callee_of(Ref object) {
-  const auto* call = as<pickle::Call>(object);
-  const auto* global = call != nullptr ? as<pickle::Global>(call->callee) : nullptr;
-  return global != nullptr ? global->module + "." + global->name : "";
-}
 
 std::vector<std::pair<KeyPath::value_type, Ref>> children_of(Ref object) {
   const pickle::Dict* dict = as<pickle::Dict>(object);

@@ -93,6 +93,34 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
   return Added{std::move(contents), std::move(storages), first_group};
 }
 
+Bytes SnapshotBuilder::use_all(const Added& added) {
+  for (const FileTensor& tensor : added.contents.tensors) use(added, tensor);
+  return added.contents.structure;
+}
+
+Bytes SnapshotBuilder::use_weights(const std::map<std::string, std::string>& weight_map,
+                                   const std::map<std::string, Added>& weights) {
+  Contents nothing;
+  nothing.make_opaque("it is a folder with no model of its own");
+  if (weights.empty()) return nothing.structure;
+  if (weight_map.empty()) return use_all(weights.begin()->second);
+  std::vector<std::pair<const Added*, const FileTensor*>> mapped;
+  std::map<std::string, std::string> homes = weight_map;  // It may have left some out.
+  for (const auto& [shard, added] : weights) {
+    for (const FileTensor& tensor : added.contents.tensors) {
+      if (tensor.key.size() == 1 &&
+          homes.emplace(to_string(tensor.key), shard).first->second == shard)
+        mapped.emplace_back(&added, &tensor);
+    }
+  }
+  if (mapped.size() != homes.size()) {
+    nothing.make_opaque("its shards do not hold every tensor that its index names");
+    return nothing.structure;
+  }
+  for (const auto& [added, tensor] : mapped) use(*added, *tensor);
+  return {};
+}
+
 void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
   entries_.push_back({tensor.key,
                       {},

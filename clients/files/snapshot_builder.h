@@ -10,7 +10,7 @@ namespace tensorcas::files {
 /// Turns one file, or the files of one folder, into one snapshot.
 class SnapshotBuilder {
  public:
-  /// What add() put, for use().
+  /// What add() put.
   struct Added {
     Contents contents;
     std::vector<Address> storages;  ///< One for each segment.
@@ -23,13 +23,19 @@ class SnapshotBuilder {
   /// it is then no part of the snapshot. Only a failure of the store, or of a hook, throws.
   std::variant<Added, std::string> add(const File& file, Contents contents,
                                        const std::string& path);
-  /// Makes a tensor of an added file an entry of the snapshot.
-  void use(const Added& added, const FileTensor& tensor);
+
+  /// These two make tensors of added files the snapshot's entries, and return its structure.
+  Bytes use_all(const Added& added);
+  /// `weights` are a model's files by their paths. Without a map there is at most one.
+  Bytes use_weights(const std::map<std::string, std::string>& weight_map,
+                    const std::map<std::string, Added>& weights);
 
   Recipe& recipe() { return recipe_; }
   NameRecord commit(const std::string& name, ByteSpan structure);
 
  private:
+  void use(const Added& added, const FileTensor& tensor);
+
   Transaction transaction_;
   std::unordered_map<std::string, Address> parents_;
   Recipe recipe_;

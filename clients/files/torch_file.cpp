@@ -104,9 +104,7 @@ Contents read_legacy_torch(const File& file) {
   std::unordered_map<std::string, std::size_t> unplaced;
   for (const SavedStorage& storage : storages) unplaced.emplace(storage.key, unplaced.size());
   for (const Ref key : elements_of(keys.root)) {
-    const auto* number = as<std::int64_t>(key);
-    const auto found =
-        unplaced.extract(number != nullptr ? std::to_string(*number) : must_be<std::string>(key));
+    const auto found = unplaced.extract(storage_key_in(key));
     const SavedStorage* storage = found ? &storages[found.mapped()] : nullptr;
     if (storage == nullptr ||
         number_at(file.read(offset, 8), 0, 8) != storage->size / storage->dtype.size) {

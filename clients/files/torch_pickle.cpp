@@ -25,8 +25,7 @@ struct StorageId {
     if (names == nullptr && name != "UntypedStorage") {
       throw FormatError("it holds the unknown kind of storage " + quote(name));
     }
-    const auto* number = as<std::int64_t>(fields[2]);
-    storage.key = number != nullptr ? std::to_string(*number) : must_be<std::string>(fields[2]);
+    storage.key = storage_key_in(fields[2]);
     storage.dtype = names != nullptr ? names->dtype() : DType{};
     size = storage.size = bytes_in(fields[4], storage.dtype);
     device = must_be<std::string>(fields[3]);
@@ -196,6 +195,11 @@ class Translator {
 };
 
 }  // namespace
+
+std::string storage_key_in(Ref object) {
+  const auto* number = as<std::int64_t>(object);
+  return number != nullptr ? std::to_string(*number) : must_be<std::string>(object);
+}
 
 std::vector<SavedStorage> storages_in(const pickle::Document& document) {
   std::vector<Ref> ids;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "clients/files/contents.h"
 #include "clients/pickle/document.h"
 
@@ -13,6 +11,9 @@ struct SavedStorage {
   DType dtype;
   std::uint64_t size;
 };
+
+/// Old files have numbers for keys.
+std::string storage_key_in(pickle::Ref object);
 
 /// Every storage that the pickle refers to, once, in the order of first use.
 std::vector<SavedStorage> storages_in(const pickle::Document& document);

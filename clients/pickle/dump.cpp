@@ -1,11 +1,10 @@
 #include "clients/pickle/dump.h"
 
 #include <algorithm>
-#include <bit>
 #include <unordered_map>
-#include <utility>
 
-#include "clients/pickle/writer.h"
+#include "clients/bytes.h"
+#include "clients/pickle/emitter.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -15,57 +14,50 @@ namespace {
 class Dumper {
  public:
   Dumper(int protocol, const Substitute& substitute)
-      : protocol_(protocol), substitute_(substitute) {}
+      : has_bytes_(protocol > 2), substitute_(substitute), out_(protocol) {}
 
   Bytes run(Ref root) && {
-    op(Opcode::kProto).number(protocol_, 1).put(root).op(Opcode::kStop);
-    return std::move(out_);
+    put(root);
+    return out_.finish();
   }
 
  private:
   using enum Opcode;
 
-  Dumper& put(Ref original) {
-    if (as<None>(original) || as<bool>(original) || as<std::int64_t>(original))
+  Emitter& put(Ref original) {
+    if (as<None>(original) || as<bool>(original) || as<std::int64_t>(original)) {
       return put_data(original);
+    }
     const Ref object = memo_.contains(original) ? original : substitute_(original);
     if (const auto known = memo_.find(object); known != memo_.end()) {
-      return op(kLongBinGet).number(known->second, 4);
+      return out_.op(kLongBinGet).operand(known->second, 4);
     }
     put_data(object);
     memo_[original] = memo_[object] = slots_;
-    return op(kLongBinPut).number(slots_++, 4);
+    return out_.op(kLongBinPut).operand(slots_++, 4);
   }
 
-  Dumper& put_data(Ref object) {
+  Emitter& put_data(Ref object) {
     std::visit([&](const auto& data) { write(data); }, object->data);
-    return *this;
+    return out_;
   }
 
-  void write(None /*none*/) { op(kNone); }
-  void write(bool value) { op(value ? kNewTrue : kNewFalse); }
-  void write(double value) {
-    op(kBinFloat).number(__builtin_bswap64(std::bit_cast<std::uint64_t>(value)), 8);
-  }
-  void write(std::int64_t value) {
-    if (std::in_range<std::int32_t>(value)) {
-      op(kBinInt).number(value, 4);
-    } else {
-      op(kLong1).number(8, 1).number(value, 8);
-    }
-  }
+  void write(None /*none*/) { out_.op(kNone); }
+  void write(bool value) { out_.boolean(value); }
+  void write(double value) { out_.number(value); }
+  void write(std::int64_t value) { out_.integer(value); }
   void write(const BigInt& value) {
-    value.bytes.size() < 256 ? op(kLong1).sized(value.bytes, 1) : op(kLong4).sized(value.bytes, 4);
+    const bool is_short = value.bytes.size() < 256;
+    out_.op(is_short ? kLong1 : kLong4).sized(value.bytes, is_short ? 1 : 4);
   }
 
   /// Python 2 wrote binary data as text.
   void write(const std::string& text) {
-    const ByteSpan bytes = std::as_bytes(std::span(text));
-    if (!is_decodable(text) && protocol_ > 2) return write(Bytes(bytes.begin(), bytes.end()));
-    op(kBinUnicode).sized(bytes, 4);
+    if (has_bytes_ && !is_decodable(text)) return write(copy_of(bytes_of(text)));
+    out_.op(kBinUnicode).sized(bytes_of(text), 4);
   }
   void write(const Bytes& bytes) {
-    if (protocol_ > 2) return static_cast<void>(op(kBinBytes8).sized(bytes, 8));
+    if (has_bytes_) return static_cast<void>(out_.op(kBinBytes8).sized(bytes, 8));
     std::string latin1;
     for (const std::byte each : bytes) {
       const auto code = std::to_integer<unsigned>(each);
@@ -75,69 +67,66 @@ class Dumper {
     write(Global{"_codecs", "encode"});
     write(latin1);
     write(std::string("latin1"));
-    op(kTuple2).op(kReduce);
+    out_.op(kTuple2).op(kReduce);
   }
 
-  void write(const Tuple& tuple) { op(kMark).all(tuple.elements).op(kTuple); }
-  void write(const List& list) { op(kEmptyList).append(list); }
-  void write(const Dict& dict) { op(kEmptyDict).assign(dict); }
+  void write(const Tuple& tuple) { put_marked(tuple.elements).op(kTuple); }
+  void write(const List& list) {
+    out_.op(kEmptyList);
+    append(list);
+  }
+  void write(const Dict& dict) {
+    out_.op(kEmptyDict);
+    assign(dict);
+  }
   void write(const Set& set) {
     write(Global{"builtins", set.is_frozen ? "frozenset" : "set"});
     write(List{set.elements});
-    op(kTuple1).op(kReduce);
+    out_.op(kTuple1).op(kReduce);
   }
 
   void write(const Global& global) {
     const std::string lines = global.module + '\n' + global.name + '\n';
-    if (std::count(lines.begin(), lines.end(), '\n') != 2) {
+    if (std::ranges::count(lines, '\n') != 2) {
       throw FormatError(quote(lines) + " cannot be the name of a class");
     }
-    op(kGlobal).raw(std::as_bytes(std::span(lines)));
+    out_.op(kGlobal).raw(bytes_of(lines));
   }
   void write(const Call& call) {
-    put(call.callee).put(call.arguments);
+    put(call.callee);
+    put(call.arguments);
     if (call.keywords != nullptr) put(call.keywords);
-    op(call.keywords != nullptr ? kNewObjEx : call.is_new ? kNewObj : kReduce);
-    append(call.appended).assign(call.assigned);
+    out_.op(call.keywords != nullptr ? kNewObjEx : call.is_new ? kNewObj : kReduce);
+    append(call.appended);
+    assign(call.assigned);
     if (call.state != nullptr) put(call.state).op(kBuild);
   }
   void write(const PersistentId& persistent) { put(persistent.id).op(kBinPersId); }
   void write(Cycle /*cycle*/) { throw FormatError("it holds an object that contains itself"); }
 
-  Dumper& append(const List& list) {
-    return list.elements.empty() ? *this : op(kMark).all(list.elements).op(kAppends);
+  void append(const List& list) {
+    if (!list.elements.empty()) put_marked(list.elements).op(kAppends);
   }
-  Dumper& assign(const Dict& dict) {
-    if (dict.items.empty()) return *this;
-    op(kMark);
-    for (const auto& [key, value] : dict.items) put(key).put(value);
-    return op(kSetItems);
-  }
-  Dumper& all(const std::vector<Ref>& objects) {
-    for (const Ref object : objects) put(object);
-    return *this;
-  }
-
-  Dumper& op(Opcode opcode) { return number(static_cast<std::uint8_t>(opcode), 1); }
-  Dumper& number(std::uint64_t value, std::size_t width) {
-    return raw(std::as_bytes(std::span(&value, 1)).first(width));
-  }
-  Dumper& sized(ByteSpan bytes, std::size_t width) {
-    if (width < 8 && bytes.size() >> (8 * width) != 0) {
-      throw LimitError("it holds a value of 4 GiB or more that is not a tensor");
+  void assign(const Dict& dict) {
+    if (dict.items.empty()) return;
+    out_.op(kMark);
+    for (const auto& [key, value] : dict.items) {
+      put(key);
+      put(value);
     }
-    return number(bytes.size(), width).raw(bytes);
+    out_.op(kSetItems);
   }
-  Dumper& raw(ByteSpan bytes) {
-    out_.insert(out_.end(), bytes.begin(), bytes.end());
-    return *this;
+  Emitter& put_marked(const std::vector<Ref>& objects) {
+    out_.op(kMark);
+    for (const Ref object : objects) put(object);
+    return out_;
   }
 
-  int protocol_;
+  bool has_bytes_;  ///< Protocol 2 has no opcode for them.
   const Substitute& substitute_;
   std::unordered_map<Ref, std::size_t> memo_;
   std::size_t slots_ = 0;
-  Bytes out_;
+  Emitter out_;
 };
 
 }  // namespace

@@ -5,18 +5,13 @@
 #include <charconv>
 #include <map>
 
+#include "clients/bytes.h"
 #include "clients/pickle/bounds.h"
 #include "clients/pickle/opcodes.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::pickle {
 namespace {
-
-std::string to_text(ByteSpan bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-Bytes to_bytes(ByteSpan bytes) { return {bytes.begin(), bytes.end()}; }
 
 /// Little-endian, of at most 8 bytes.
 std::uint64_t to_unsigned(ByteSpan bytes) {
@@ -81,13 +76,13 @@ class Machine {
       case kBinFloat:        return push(std::bit_cast<double>(__builtin_bswap64(number(8))));
 
       case kShortBinString:
-      case kShortBinUnicode: return push(to_text(sized(1)));
+      case kShortBinUnicode: return push(string_of(sized(1)));
       case kBinString:
-      case kBinUnicode:      return push(to_text(sized(4)));
-      case kBinUnicode8:     return push(to_text(sized(8)));
-      case kShortBinBytes:   return push(to_bytes(sized(1)));
-      case kBinBytes:        return push(to_bytes(sized(4)));
-      case kBinBytes8:       return push(to_bytes(sized(8)));
+      case kBinUnicode:      return push(string_of(sized(4)));
+      case kBinUnicode8:     return push(string_of(sized(8)));
+      case kShortBinBytes:   return push(copy_of(sized(1)));
+      case kBinBytes:        return push(copy_of(sized(4)));
+      case kBinBytes8:       return push(copy_of(sized(8)));
       case kByteArray8:      return push_bytearray(sized(8));
 
       case kEmptyTuple:      return push(Tuple{});
@@ -134,7 +129,7 @@ class Machine {
   std::string line() {
     const ByteSpan rest = input_.subspan(position_);
     const auto length = std::find(rest.begin(), rest.end(), std::byte{'\n'}) - rest.begin();
-    return to_text(take(length + 1).first(length));
+    return string_of(take(length + 1).first(length));
   }
 
   void check_protocol(std::uint64_t protocol) const {
@@ -188,7 +183,7 @@ class Machine {
   // Objects.
 
   void push_integer(ByteSpan bytes) {
-    if (bytes.size() > sizeof(std::int64_t)) return push(BigInt{to_bytes(bytes)});
+    if (bytes.size() > sizeof(std::int64_t)) return push(BigInt{copy_of(bytes)});
     push(to_signed(bytes));
   }
 
@@ -204,7 +199,7 @@ class Machine {
 
   /// As the protocols before 5 write it.
   void push_bytearray(ByteSpan bytes) {
-    const Ref arguments = document_.add(Tuple{{document_.add(to_bytes(bytes))}});
+    const Ref arguments = document_.add(Tuple{{document_.add(copy_of(bytes))}});
     push(Call{document_.add(Global{"builtins", "bytearray"}), false, arguments});
   }
 

@@ -3,22 +3,16 @@
 #include <cstdint>
 #include <string_view>
 
-#include "clients/pickle/opcodes.h"
-#include "tensorcas/buffer.h"
+#include "clients/pickle/emitter.h"
 
 namespace tensorcas::pickle {
-
-/// Whether it is UTF-8 by the rules of Python's unpickler, which lets surrogates pass.
-bool is_decodable(std::string_view text);
 
 /// Writes one object as a pickle of protocol 4. A container is begin(), its contents, and the end
 /// that names its type. The contents of a dict are its keys and values in turn.
 class Writer {
  public:
-  Writer();
-
   Writer& none() { return put(Opcode::kNone); }
-  Writer& boolean(bool value) { return put(value ? Opcode::kNewTrue : Opcode::kNewFalse); }
+  Writer& boolean(bool value);
   Writer& integer(std::int64_t value);
   Writer& number(double value);
   /// Throws InvalidArgumentError unless it is UTF-8, since Python could not load the pickle.
@@ -33,14 +27,13 @@ class Writer {
   /// Makes a persistent id of the object that was written last.
   Writer& as_persistent_id() { return put(Opcode::kBinPersId); }
 
-  Bytes finish();
+  Bytes finish() { return out_.finish(); }
 
  private:
-  Writer& put(std::uint64_t value, std::size_t width);
-  Writer& put(Opcode opcode) { return put(static_cast<std::uint8_t>(opcode), 1); }
+  Writer& put(Opcode opcode);
   Writer& put_sized(Opcode if_short, Opcode if_long, ByteSpan data);
 
-  Bytes out_;
+  Emitter out_{/*protocol=*/4};
 };
 
 }  // namespace tensorcas::pickle

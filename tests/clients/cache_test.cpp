@@ -21,7 +21,7 @@ struct MapBackend final : cache::Backend {
   std::optional<Bytes> get(const std::string& key) override {
     return values.contains(key) ? std::optional(values[key]) : std::nullopt;
   }
-  void put(const std::string& key, ByteSpan value) override { values[key] = cache::copy_of(value); }
+  void put(const std::string& key, ByteSpan value) override { values[key] = copy_of(value); }
 
   std::map<std::string, Bytes> values;
 };

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+
+#include "clients/files/file.h"
+#include "tensorcas/store.h"
+
+namespace tensorcas::files {
+
+/// It changes whenever a file is written or replaced.
+struct Stamp {
+  std::uint64_t size = 0;
+  ino_t inode = 0;
+  time_t changed_seconds = 0;
+  std::int64_t changed_nanoseconds = 0;
+
+  friend bool operator==(const Stamp&, const Stamp&) = default;
+};
+using Survey = std::map<std::string, Stamp>;
+
+/// The regular files at any depth, by their paths. It leaves out the store's, and what it cannot
+/// reach.
+Survey survey(const fs::path& folder, const Store& store);
+
+bool is_the_store(const fs::path& path, const Store& store);
+
+}  // namespace tensorcas::files
