@@ -52,10 +52,11 @@ void cache_stats(const Store& store, Style style) {
 
 void cache_list(const Store& store, const std::string& cache, Style style) {
   std::vector<Listed> entries = Cache(store).list(cache);
-  for (const NameRecord& record : store.list("", cache::kStandalones)) {
-    if (!cache.empty() && cache != "standalone") break;
-    entries.push_back({"standalone", record.name.text, "", record.logical_bytes, 0,
-                       record.saved_at_ns, record.saved_at_ns});
+  if (cache.empty() || cache == "standalone") {
+    for (const NameRecord& record : store.list("", cache::kStandalones)) {
+      entries.push_back({"standalone", record.name.text, "", record.logical_bytes, 0,
+                         record.saved_at_ns, record.saved_at_ns});
+    }
   }
   Json all = Json::array();
   Rows rows = {{"CACHE", "KEY", "SIZE", "TOOK", "USED"}};

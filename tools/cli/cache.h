@@ -1,4 +1,4 @@
-// The verbs of `tensorcas cache STORE`.
+// What the verbs of `tensorcas cache STORE` do.
 #pragma once
 
 #include "tools/cli/commands.h"
