@@ -45,7 +45,7 @@ class StoreCheckpoints(TrainerCallback):
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if _is_distributed():
             torch.distributed.barrier()  # Every rank writes its random state into the folder.
         if not state.is_world_process_zero:
             return
@@ -64,7 +64,7 @@ class StoreCheckpoints(TrainerCallback):
             if not (args.load_best_model_at_end and stored.name == best):
                 shutil.rmtree(stored, ignore_errors=True)
                 self._on_disk.remove(stored)
-        self._enforce(args.save_total_limit, self._prefix + best)
+        self._enforce_limit(args.save_total_limit, self._prefix + best)
 
     def _names(self) -> list[str]:
         """Oldest save first."""
@@ -73,19 +73,22 @@ class StoreCheckpoints(TrainerCallback):
 
     def _bring_back(self, name: str, output_dir: Path) -> Path:
         folder = output_dir / name.removeprefix(self._prefix)
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if not distributed or torch.distributed.get_rank() == 0:
+        if not _is_distributed() or torch.distributed.get_rank() == 0:
             # What is there may be half of a folder that was being deleted.
             self.store.export(name, folder, overwrite=True)
             self._on_disk.add(folder)
-        if distributed:
+        if _is_distributed():
             torch.distributed.barrier()
         return folder
 
-    def _enforce(self, limit: int | None, best: str) -> None:
+    def _enforce_limit(self, limit: int | None, best: str) -> None:
         doomed = [name for name in self._names()[: -limit if limit else 0] if name != best]
         for name in doomed:
             for each in (name, *self.store.names(name + "/")):
                 self.store.remove(each)
         if doomed:
             self.store.gc()
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()

@@ -24,17 +24,8 @@ def main(
     script = small.write_repro(out, failures.get(kind))
     ops = [small._graph.core.describe(position) for position in range(len(small.ops))]
     if style == "json":
-        print(
-            json.dumps(
-                {
-                    "script": str(script),
-                    "name": small.name,
-                    "ops": ops,
-                    "input_bytes": small.input_bytes,
-                },
-                indent=2,
-            )
-        )
+        report = {"script": str(script), "name": small.name, "ops": ops}
+        print(json.dumps({**report, "input_bytes": small.input_bytes}, indent=2))
     else:
         print(*ops, f"wrote {script}, with {small.input_bytes} bytes of inputs", sep="\n")
 

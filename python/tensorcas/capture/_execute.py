@@ -10,7 +10,17 @@ from .. import _core, _memory
 from .._digest import digest
 from .._store import Store
 from ..errors import GuardError, InvalidArgumentError
-from ._graph import READ, Graph, Op, call_of, decoded, generator_of, overload_of, results_of
+from ._graph import (
+    READ,
+    Graph,
+    Op,
+    call_of,
+    decoded,
+    generator_of,
+    is_tensor,
+    overload_of,
+    results_of,
+)
 
 Tensors = dict[int, torch.Tensor]
 Call = Callable[[Any, Sequence[Any], Mapping[str, Any], Op], Any]
@@ -76,7 +86,7 @@ def swap_default_dtype(dtype: torch.dtype) -> torch.dtype:
 @contextlib.contextmanager
 def as_recorded(graph: Graph) -> Iterator[None]:
     """With the trace's default dtype, and without autocast, whose casts are ops of the trace."""
-    dtype = swap_default_dtype(decoded(("dtype", graph.default_dtype), int))
+    dtype = swap_default_dtype(graph.default_dtype())
     try:
         with torch._C._DisableAutocast():
             yield
@@ -157,7 +167,7 @@ class Run:
         if type(recorded) is list and len(recorded) in (0, len(found)):
             for pair in zip(recorded, found, strict=False):
                 self._take(*pair)
-        elif type(recorded) is tuple and recorded[0] == "%":
+        elif is_tensor(recorded):
             self.tensors[recorded[1]] = found
             shape = self.graph.values[recorded[1]].layout[2]
             if self._is_guarded and list(found.shape) != shape:

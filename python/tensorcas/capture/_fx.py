@@ -9,7 +9,7 @@ import torch
 from .._digest import digest
 from ..errors import GuardError
 from ._execute import swap_default_dtype, swap_rng_state
-from ._graph import READ, Graph, call_of, decoded, overload_of, values_in
+from ._graph import READ, Graph, call_of, decoded, is_tensor, overload_of, values_in
 
 
 def guard(found: object, recorded: str, where: str) -> None:
@@ -31,7 +31,7 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
             for number, each in enumerate(recorded):
                 if each is not None and (is_guarded or [*values_in([each])]):
                     take(each, graph.call_function(operator.getitem, (node, number)), position)
-        elif type(recorded) is tuple and recorded[0] == "%":
+        elif is_tensor(recorded):
             nodes[recorded[1]] = node
             if (
                 torch.Tag.dynamic_output_shape in overload_of(trace.ops[position].name).tags
@@ -44,7 +44,7 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
                 guard, (node, repr(decoded(recorded, int)), trace.core.describe(position))
             )
 
-    dtype = decoded(("dtype", trace.default_dtype), int)
+    dtype = trace.default_dtype()
     callers_dtype = None
     if dtype != torch.get_default_dtype():
         callers_dtype = graph.call_function(swap_default_dtype, (dtype,))

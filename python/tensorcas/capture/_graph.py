@@ -61,19 +61,29 @@ class Graph:
     def __init__(self, core: _core.Trace) -> None:
         self.core = core
         # The core has checked it, and written it anew with nothing but plain data.
-        self.default_dtype, values, inputs, ops, outputs, notes = pickle.loads(core.encode())
+        self._dtype_name, values, inputs, ops, outputs, notes = pickle.loads(core.encode())
         self.values = [Value(*each) for each in values]
         self.inputs = [Input(*each) for each in inputs]
         self.ops = [Op(*each)._replace(origin=Origin(*each[-1])) for each in ops]
         self.outputs = [Output(*each) for each in outputs]
         self.notes: list[str] = notes
 
+    def default_dtype(self) -> torch.dtype:
+        """Raises FormatError if this PyTorch lacks it."""
+        dtype: torch.dtype = decoded(("dtype", self._dtype_name), int)
+        return dtype
+
+
+def is_tensor(argument: Any) -> bool:
+    """Whether it is ("%", value)."""
+    return type(argument) is tuple and argument[0] == "%"
+
 
 def values_in(arguments: Sequence[Any]) -> Iterator[int]:
     for argument in arguments:
         if type(argument) is list:
             yield from values_in(argument)
-        elif type(argument) is tuple and argument[0] == "%":
+        elif is_tensor(argument):
             yield argument[1]
 
 
@@ -107,11 +117,8 @@ def decoded(argument: Any, tensor_of: Callable[[int], Any]) -> Any:
         case ("device", name):
             return torch.device(name)
         case (kind, name):
-            if type(symbol := vars(torch).get(name)).__name__ != kind or kind not in (
-                "dtype",
-                "layout",
-                "memory_format",
-            ):
+            symbol = vars(torch).get(name)
+            if kind not in ("dtype", "layout", "memory_format") or type(symbol).__name__ != kind:
                 raise FormatError(f"PyTorch {torch.__version__} has no {kind} {name!r}; upgrade it")
             return symbol
     return argument

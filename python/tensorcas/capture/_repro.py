@@ -10,7 +10,7 @@ import torch
 
 from ..errors import InvalidArgumentError
 from ._failures import Failure, failure_of
-from ._graph import READ, Op, call_of, decoded, overload_of
+from ._graph import READ, Op, call_of, is_tensor, overload_of
 from ._trace import Trace
 
 _PROLOGUE = """\
@@ -50,7 +50,7 @@ def _literal(value: Any) -> str:
 def _target(result: Any) -> str:
     if type(result) is list:
         return f"[{', '.join(map(_target, result))}]"
-    return f"v{result[1]}" if type(result) is tuple and result[0] == "%" else "_"
+    return f"v{result[1]}" if is_tensor(result) else "_"
 
 
 def _statement(op: Op) -> str:
@@ -89,7 +89,7 @@ def write_repro(
     ]
     body.append(f"return [{', '.join(f'v{each.value}' for each in graph.outputs)}]")
     parameters = [f"v{each.value}" for each in graph.inputs]
-    code = _PROLOGUE.format(dtype=decoded(("dtype", graph.default_dtype), int))
+    code = _PROLOGUE.format(dtype=graph.default_dtype())
     code += f"def run({', '.join([*parameters, 'device=None'])}):\n"
     code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure_of(trace, asked).code()
 
