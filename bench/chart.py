@@ -9,7 +9,10 @@ BARS = {
     "save again, unchanged": ("unchanged save, bf16", "`torch.save` + fsync"),
     "first save, bf16": ("first save, bf16", "`torch.save` + fsync"),
     "first save, fp32": ("first save, fp32", "`torch.save` + fsync"),
-    "first save, 100,000 tiny tensors": ("first save, 100,000 tiny tensors", "`torch.save` + fsync"),
+    "first save, 100,000 tiny tensors": (
+        "first save, 100,000 tiny tensors",
+        "`torch.save` + fsync",
+    ),
     "save of 1 MB": ("a later save, 1 MB", "`torch.save` + fsync"),
     "load, from the page cache": ("load, bf16, warm", "`torch.load`"),
     "load, from the disk": ("load, bf16, cold", "`torch.load`"),
@@ -34,7 +37,9 @@ def main() -> None:
     axes.invert_yaxis()
     axes.margins(x=0.1)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(DOCS / "speed.svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    figure.savefig(
+        DOCS / "speed.svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    )
 
 
 if __name__ == "__main__":

@@ -91,7 +91,11 @@ def compare(work: str, times: Mapping[str, float], nbytes: int | None = None) ->
     """Print the first time against each of the others."""
 
     def show(elapsed: float) -> str:
-        return f"{nbytes / elapsed / GB:.2f} GB/s" if nbytes else f"{elapsed * 1000:.{int(elapsed < 0.02)}f} ms"
+        return (
+            f"{nbytes / elapsed / GB:.2f} GB/s"
+            if nbytes
+            else f"{elapsed * 1000:.{int(elapsed < 0.02)}f} ms"
+        )
 
     (_, ours), *peers = times.items()
     for peer, theirs in peers:

@@ -1,6 +1,5 @@
 add_library(
   tensorcas_store OBJECT
-  address.cpp
   advice.cpp
   async/available_memory.cpp
   async/background.cpp
@@ -9,31 +8,38 @@ add_library(
   async/save_queue.cpp
   async/stager.cpp
   backends/block_cache.cpp
+  backends/distance.cpp
   backends/folders.cpp
   backends/local_backend.cpp
   backends/object_backend.cpp
   backends/retrier.cpp
-  block_pool.cpp
-  boxes.cpp
+  base/address.cpp
+  base/block_pool.cpp
+  base/checksum.cpp
+  base/fork.cpp
+  base/posix.cpp
+  base/text.cpp
+  base/wire.cpp
   catalog.cpp
   check/checker.cpp
   check/inspection.cpp
   check/lost_records.cpp
   check/repair.cpp
   check/salvage.cpp
-  checksum.cpp
   chunk_map.cpp
-  chunk_writer.cpp
   codec/codec.cpp
   codec/plane_coder.cpp
   codec/sample.cpp
   codec/tiered_code.cpp
   codec/zstd.cpp
-  config.cpp
-  delivery.cpp
-  distance.cpp
-  draft.cpp
-  fork.cpp
+  format/config.cpp
+  format/log.cpp
+  format/marker.cpp
+  format/meta.cpp
+  format/node_format.cpp
+  format/node_kinds.cpp
+  format/pack.cpp
+  format/reserve.cpp
   gc/exclusive.cpp
   gc/families.cpp
   gc/gc.cpp
@@ -41,6 +47,9 @@ add_library(
   gc/repacking.cpp
   gc/selection.cpp
   gc/sweeper.cpp
+  geometry/boxes.cpp
+  geometry/layouts.cpp
+  geometry/tensor.cpp
   hash.cpp
   index/errors.cpp
   index/index.cpp
@@ -48,40 +57,32 @@ add_library(
   index/index_home.cpp
   index/names.cpp
   index/table.cpp
-  layouts.cpp
   ledger.cpp
-  load.cpp
-  log.cpp
-  marker.cpp
-  node_format.cpp
-  node_kinds.cpp
-  object_encoder.cpp
-  object_reader.cpp
-  object_writer.cpp
-  pack.cpp
-  pack_reader.cpp
-  pack_writer.cpp
-  parent.cpp
+  load/delivery.cpp
+  load/load.cpp
+  load/object_reader.cpp
+  load/pack_reader.cpp
+  load/read_plan.cpp
+  load/reader.cpp
+  load/snapshot.cpp
   parts/join.cpp
   parts/part.cpp
   parts/receipt.cpp
-  posix.cpp
   prune.cpp
   push.cpp
-  read_plan.cpp
-  reader.cpp
-  reliance.cpp
   repository.cpp
-  reserve.cpp
-  save.cpp
-  snapshot.cpp
-  snapshot_writer.cpp
+  save/chunk_writer.cpp
+  save/draft.cpp
+  save/object_encoder.cpp
+  save/object_writer.cpp
+  save/pack_writer.cpp
+  save/parent.cpp
+  save/reliance.cpp
+  save/save.cpp
+  save/snapshot_writer.cpp
+  save/transaction.cpp
   soundness.cpp
-  store.cpp
-  tensor.cpp
-  text.cpp
-  transaction.cpp
-  wire.cpp)
+  store.cpp)
 # Parsing the standard library once for several files builds in a third of the time. Names in
 # anonymous namespaces must therefore differ between files.
 set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 19)

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 
-#include "store/distance.h"
+#include "store/backends/distance.h"
+#include "store/base/text.h"
 #include "store/index/errors.h"
-#include "store/text.h"
 
 namespace tensorcas {
 namespace {

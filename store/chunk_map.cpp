@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "store/node_kinds.h"
+#include "store/format/node_kinds.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "kernels/cpu/parallel.h"
-#include "store/object_encoder.h"
-#include "store/pack_reader.h"
-#include "store/progress.h"
+#include "store/base/progress.h"
+#include "store/load/pack_reader.h"
+#include "store/save/object_encoder.h"
 
 namespace tensorcas {
 

@@ -1,10 +1,10 @@
 #include "tensorcas/hash.h"
 
 #include "kernels/cpu/blake3.h"
+#include "store/base/progress.h"
+#include "store/format/node_kinds.h"
+#include "store/geometry/layouts.h"
 #include "store/gpu.h"
-#include "store/layouts.h"
-#include "store/node_kinds.h"
-#include "store/progress.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {

@@ -1,10 +1,10 @@
 #include "store/ledger.h"
 
-#include "store/distance.h"
-#include "store/pack_writer.h"
+#include "store/backends/distance.h"
+#include "store/base/text.h"
+#include "store/format/reserve.h"
 #include "store/repository.h"
-#include "store/reserve.h"
-#include "store/text.h"
+#include "store/save/pack_writer.h"
 
 namespace tensorcas {
 

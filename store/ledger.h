@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "store/log.h"
+#include "store/format/log.h"
 
 namespace tensorcas {
 

@@ -2,10 +2,10 @@
 #include <charconv>
 #include <cmath>
 
+#include "store/base/text.h"
 #include "store/catalog.h"
-#include "store/meta.h"
-#include "store/reserve.h"
-#include "store/text.h"
+#include "store/format/meta.h"
+#include "store/format/reserve.h"
 
 namespace tensorcas {
 namespace {

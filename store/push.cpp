@@ -1,13 +1,13 @@
 #include <unordered_set>
 
 #include "kernels/cpu/blake3.h"
+#include "store/base/progress.h"
+#include "store/base/text.h"
 #include "store/chunk_map.h"
-#include "store/meta.h"
-#include "store/node_format.h"
-#include "store/object_reader.h"
-#include "store/object_writer.h"
-#include "store/progress.h"
-#include "store/text.h"
+#include "store/format/meta.h"
+#include "store/format/node_format.h"
+#include "store/load/object_reader.h"
+#include "store/save/object_writer.h"
 
 namespace tensorcas {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "kernels/cpu/parallel.h"
 #include "store/async/save_queue.h"
-#include "store/config.h"
-#include "store/distance.h"
-#include "store/text.h"
+#include "store/backends/distance.h"
+#include "store/base/text.h"
+#include "store/format/config.h"
 
 namespace tensorcas {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "store/block_pool.h"
-#include "store/fork.h"
+#include "store/base/block_pool.h"
+#include "store/base/fork.h"
 #include "store/index/index_home.h"
 #include "tensorcas/backend.h"
 #include "tensorcas/store.h"

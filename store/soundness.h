@@ -4,7 +4,7 @@
 // once.
 
 #include "store/ledger.h"
-#include "store/pack_reader.h"
+#include "store/load/pack_reader.h"
 
 namespace tensorcas {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "store/async/save_queue.h"
+#include "store/base/text.h"
 #include "store/catalog.h"
-#include "store/reserve.h"
-#include "store/text.h"
+#include "store/format/reserve.h"
 
 namespace tensorcas {
 namespace {

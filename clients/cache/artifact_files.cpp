@@ -32,7 +32,7 @@ Bundle read_unpacked(const fs::path& folder) {
       paths.insert(*each);
   }
   errno = error.value();
-  if (error) files::throw_io_error("list", folder);
+  if (error) throw_errno("list", folder);
 
   Bundle bundle;
   for (const fs::path& path : paths) {

@@ -60,7 +60,7 @@ void make_folders(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
   errno = error.value();
-  if (error) throw_io_error("create the folder", folder);
+  if (error) throw_errno("create the folder", folder);
 }
 
 /// The format that the path asks for and the snapshot does not have, or else kPlain.
@@ -181,7 +181,7 @@ fs::path resolved_target(const std::string& path, const Store& store) {
   const fs::path target =
       fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
   errno = error.value();
-  if (error) throw_io_error("resolve", given);
+  if (error) throw_errno("resolve", given);
   const std::string ours = target.native() + "/";
   const std::string stores = store.location() + "/";
   if (ours.starts_with(stores) || stores.starts_with(ours)) {

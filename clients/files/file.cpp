@@ -18,12 +18,6 @@ std::int64_t nanoseconds(const timespec& time) { return time.tv_sec * kBillion +
 
 }  // namespace
 
-void throw_io_error(const char* action, const fs::path& path) {
-  const int code = errno;
-  throw IoError(code, std::string("cannot ") + action + " " + quote(path.native()) + ": " +
-                          std::generic_category().message(code));
-}
-
 File File::open(const fs::path& path) {
   // O_NONBLOCK keeps a named pipe from hanging the call.
   File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path, "open");
@@ -45,7 +39,7 @@ File File::temporary() {
 }
 
 File::File(int fd, fs::path path, const char* action) : fd_(fd), path_(std::move(path)) {
-  if (fd_ < 0 || fstat(fd_, &opened_) != 0) throw_io_error(action, path_);
+  if (fd_ < 0 || fstat(fd_, &opened_) != 0) throw_errno(action, path_);
 }
 
 File::File(File&& other) noexcept
@@ -68,7 +62,7 @@ void File::read(std::uint64_t offset, MutableByteSpan into) const {
   while (!into.empty()) {
     const ssize_t count = pread(fd_, into.data(), into.size(), static_cast<off_t>(offset));
     if (count == 0) throw CutOff();
-    if (count < 0 && errno != EINTR) throw_io_error("read", path_);
+    if (count < 0 && errno != EINTR) throw_errno("read", path_);
     if (count < 0) continue;
     into = into.subspan(count);
     offset += count;
@@ -77,7 +71,7 @@ void File::read(std::uint64_t offset, MutableByteSpan into) const {
 
 Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
   struct stat now {};
-  if (fstat(fd_, &now) != 0) throw_io_error("read", path_);
+  if (fstat(fd_, &now) != 0) throw_errno("read", path_);
   const auto end = static_cast<std::uint64_t>(now.st_size);
   if (offset > end || size > end - offset) throw CutOff();
   Bytes bytes(size);
@@ -88,7 +82,7 @@ Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
 void File::write(std::uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno != EINTR) throw_io_error("write", path_);
+    if (count < 0 && errno != EINTR) throw_errno("write", path_);
     if (count < 0) continue;
     bytes = bytes.subspan(count);
     offset += count;
@@ -101,7 +95,7 @@ void File::set_modified(std::int64_t unix_ns) const {
 }
 
 void File::sync() const {
-  if (fsync(fd_) != 0) throw_io_error("sync", path_);
+  if (fsync(fd_) != 0) throw_errno("sync", path_);
 }
 
 std::uint64_t number_at(ByteSpan bytes, std::uint64_t offset, std::size_t width) {

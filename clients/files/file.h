@@ -4,20 +4,12 @@
 
 #include <filesystem>
 
-#include "tensorcas/buffer.h"
+#include "clients/bytes.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::files {
 
 namespace fs = std::filesystem;
-
-/// Throws the IoError for the current errno.
-[[noreturn]] void throw_io_error(const char* action, const fs::path& path);
-
-inline ByteSpan bytes_of(std::string_view text) { return std::as_bytes(std::span(text)); }
-inline std::string_view text_of(ByteSpan bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 /// An open regular file. Reading and writing at offsets is thread-safe.
 class File {

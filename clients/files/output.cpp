@@ -15,7 +15,7 @@ void sync_folder(const fs::path& folder) {
   const int code = errno;
   close(fd);
   errno = code;
-  if (failed) throw_io_error("sync", folder);
+  if (failed) throw_errno("sync", folder);
 }
 
 bool is_taken(const fs::path& path) {
@@ -44,7 +44,7 @@ Output::Output(const fs::path& target, bool is_folder, bool overwrite)
 
   fs::create_directories(target_.parent_path(), error);
   std::string pattern = target_.parent_path() / ".tensorcas-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw_io_error("write into", target_.parent_path());
+  if (mkdtemp(pattern.data()) == nullptr) throw_errno("write into", target_.parent_path());
   workshop_ = pattern;
 }
 
@@ -78,7 +78,7 @@ void Output::publish() {
       errno = code;
     }
   }
-  if (!moved) throw_io_error("create or replace", target_);
+  if (!moved) throw_errno("create or replace", target_);
   sync_folder(target_.parent_path());
 }
 

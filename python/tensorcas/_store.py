@@ -349,7 +349,7 @@ class Store:
             verify: Read what it has already, and send that again if it is damaged.
         """
         options = text("prefix", prefix), bool(overwrite), bool(verify)
-        target = other if isinstance(other, Store) else Store(other)
+        target = as_store(other)
         return PushResult(*self._core.push(target._core, *options))
 
     def prune(
@@ -409,6 +409,10 @@ class Store:
             collector_paused(snapshot.entry_count() >= MANY_TENSORS),
         ):
             yield snapshot
+
+
+def as_store(store: Store | str | os.PathLike[str]) -> Store:
+    return store if isinstance(store, Store) else Store(store)
 
 
 def _check_result(check: Check) -> CheckResult:

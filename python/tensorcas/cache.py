@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from . import _core
 from ._arguments import positive, text
-from ._store import Store
+from ._store import Store, as_store
 from .errors import CacheWarning, InvalidArgumentError
 
 
@@ -118,7 +118,7 @@ class Cache:
     ) -> None:
         if stock not in ("none", "read", "write", "both"):
             raise InvalidArgumentError(f"stock is {stock!r}; use 'none', 'read', 'write' or 'both'")
-        self.store = store if isinstance(store, Store) else Store(store)
+        self.store = as_store(store)
         if isinstance(remote, os.PathLike) or (isinstance(remote, str) and not _is_redis(remote)):
             remote = Store(remote, retry_seconds=2)
         if not isinstance(remote, Store | str | None) and not (

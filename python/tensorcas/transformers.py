@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ._store import Store
+from ._store import Store, as_store
 
 
 class StoreCheckpoints(TrainerCallback):
@@ -24,7 +24,7 @@ class StoreCheckpoints(TrainerCallback):
     """
 
     def __init__(self, store: Store | str | os.PathLike[str], prefix: str) -> None:
-        self.store = store if isinstance(store, Store) else Store(store)
+        self.store = as_store(store)
         self._prefix = prefix
         self._on_disk: set[Path] = set()
 

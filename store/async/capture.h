@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "store/chunk_map.h"
-#include "store/marker.h"
+#include "store/format/marker.h"
 #include "store/staging.h"
 
 namespace tensorcas {

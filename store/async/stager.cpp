@@ -4,7 +4,7 @@
 
 #include "store/async/available_memory.h"
 #include "store/gpu.h"
-#include "store/reliance.h"
+#include "store/save/reliance.h"
 
 namespace tensorcas {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "store/async/capture.h"
 #include "store/async/save_queue.h"
-#include "store/progress.h"
+#include "store/base/progress.h"
 #include "store/repository.h"
 
 namespace tensorcas {

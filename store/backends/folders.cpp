@@ -9,8 +9,8 @@
 #include <array>
 #include <cstdio>
 
-#include "store/posix.h"
-#include "store/text.h"
+#include "store/base/posix.h"
+#include "store/base/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -2,8 +2,8 @@
 
 #include "store/backends/block_cache.h"
 #include "store/backends/retrier.h"
-#include "store/fork.h"
-#include "store/pack.h"
+#include "store/base/fork.h"
+#include "store/format/pack.h"
 #include "tensorcas/object_storage.h"
 
 namespace tensorcas {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "store/posix.h"
+#include "store/base/posix.h"
 
 namespace tensorcas {
 

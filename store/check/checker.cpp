@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "store/advice.h"
-#include "store/config.h"
+#include "store/format/config.h"
 #include "store/gc/leftovers.h"
 
 namespace tensorcas {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "store/check/inspection.h"
-#include "store/marker.h"
+#include "store/format/marker.h"
 #include "store/repository.h"
 
 namespace tensorcas {

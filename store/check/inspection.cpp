@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "store/limits.h"
-#include "store/node_format.h"
-#include "store/node_kinds.h"
+#include "store/format/limits.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
 #include "store/soundness.h"
 #include "tensorcas/store.h"
 

@@ -8,9 +8,9 @@
 #include "store/catalog.h"
 #include "store/check/inspection.h"
 #include "store/check/salvage.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
 #include "store/gc/leftovers.h"
-#include "store/node_format.h"
-#include "store/node_kinds.h"
 
 namespace tensorcas {
 namespace {

@@ -5,7 +5,7 @@
 #include "store/check/checker.h"
 #include "store/check/lost_records.h"
 #include "store/check/salvage.h"
-#include "store/config.h"
+#include "store/format/config.h"
 
 namespace tensorcas {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/pack_writer.h"
+#include "store/save/pack_writer.h"
 #include "store/soundness.h"
 
 namespace tensorcas {

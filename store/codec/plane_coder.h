@@ -2,9 +2,9 @@
 
 // One byte plane as it is stored: the coder that suits it, a length, and the coded bytes.
 
+#include "store/base/wire.h"
 #include "store/codec/tiered_code.h"
 #include "store/codec/zstd.h"
-#include "store/wire.h"
 
 namespace tensorcas {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/wire.h"
+#include "store/base/wire.h"
 
 namespace tensorcas {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/cpu/tiers.h"
+#include "store/base/scratchpad.h"
 #include "store/codec/sample.h"
-#include "store/scratchpad.h"
 #include "tensorcas/address.h"
 
 namespace tensorcas {

@@ -1,5 +1,5 @@
+#include "store/format/node_format.h"
 #include "store/gc/sweeper.h"
-#include "store/node_format.h"
 #include "store/repository.h"
 
 namespace tensorcas {

@@ -5,11 +5,11 @@
 #include <set>
 
 #include "store/catalog.h"
+#include "store/format/reserve.h"
 #include "store/gc/families.h"
 #include "store/gc/repacking.h"
 #include "store/gc/sweeper.h"
-#include "store/pack_writer.h"
-#include "store/reserve.h"
+#include "store/save/pack_writer.h"
 
 namespace tensorcas {
 namespace {

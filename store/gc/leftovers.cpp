@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "store/node_format.h"
-#include "store/pack_reader.h"
-#include "store/text.h"
+#include "store/base/text.h"
+#include "store/format/node_format.h"
+#include "store/load/pack_reader.h"
 
 namespace tensorcas {
 namespace {

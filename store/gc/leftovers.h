@@ -1,7 +1,7 @@
 #pragma once
 
+#include "store/format/marker.h"
 #include "store/ledger.h"
-#include "store/marker.h"
 
 namespace tensorcas {
 

@@ -1,6 +1,6 @@
 #include "store/gc/sweeper.h"
 
-#include "store/distance.h"
+#include "store/backends/distance.h"
 
 namespace tensorcas {
 

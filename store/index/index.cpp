@@ -94,7 +94,7 @@ void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_las
     auto entries = tables.begin();
     for (const Change& change : record.changes) {
       if (const auto status = PackStatus::after(change, record.number)) {
-        table_.put(key_of('p', status->pack.id), bytes_of(*status));
+        table_.put(key_of('p', status->pack.id), stored_form(*status));
       }
       if (const auto* add = std::get_if<AddPack>(&change)) add_copies(add->pack.id, *entries++);
       if (const auto* drop = std::get_if<DropPack>(&change)) dropped.insert(drop->pack.id);
@@ -113,7 +113,7 @@ void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_las
   }
   for (const PackId& id : dropped) set_flag(key_of('d', id), false, head_.suspect_packs);
   if (!dropped.empty()) forget_copies(dropped);
-  table_.put(Table::kFirstKey, bytes_of(head_));
+  table_.put(Table::kFirstKey, stored_form(head_));
 }
 
 void Index::add_copies(const PackId& pack, const std::vector<PackEntry>& entries) {

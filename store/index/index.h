@@ -5,9 +5,9 @@
 #include <set>
 #include <vector>
 
+#include "store/format/log.h"
+#include "store/format/pack.h"
 #include "store/index/names.h"
-#include "store/log.h"
-#include "store/pack.h"
 
 namespace tensorcas {
 

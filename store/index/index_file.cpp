@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "store/distance.h"
+#include "store/backends/distance.h"
 #include "store/index/errors.h"
 
 namespace tensorcas {

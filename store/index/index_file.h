@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "store/base/posix.h"
 #include "store/index/table.h"
-#include "store/posix.h"
 
 struct MDB_env;
 

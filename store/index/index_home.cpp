@@ -11,9 +11,9 @@
 
 #include "kernels/cpu/blake3.h"
 #include "store/backends/folders.h"
-#include "store/posix.h"
-#include "store/text.h"
-#include "store/wire.h"
+#include "store/base/posix.h"
+#include "store/base/text.h"
+#include "store/base/wire.h"
 
 namespace tensorcas {
 namespace {

@@ -13,21 +13,21 @@
 
 #include <optional>
 
+#include "store/base/wire.h"
 #include "store/index/errors.h"
-#include "store/wire.h"
 
 namespace tensorcas {
 
 inline constexpr const char* kTheIndex = "the index";
 
 template <Packed T>
-ByteSpan bytes_of(const T& value) {
+ByteSpan stored_form(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
 template <Packed T>
 std::string key_of(char prefix, const T& value) {
-  return prefix + std::string(as_text(bytes_of(value)));
+  return prefix + std::string(as_text(stored_form(value)));
 }
 
 inline ByteSpan required(std::optional<ByteSpan> value) {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "kernels/cpu/blake3.h"
+#include "store/format/log.h"
 #include "store/index/keys.h"
-#include "store/log.h"
 
 namespace tensorcas {
 namespace {
@@ -14,7 +14,7 @@ constexpr std::size_t kSortedBytes = 256;  // LMDB's keys are short.
 constexpr std::size_t kDeepestFolder = 4;
 
 std::string short_hash(const std::string& text) {
-  return std::string(as_text(bytes_of(kernels::blake3(as_bytes(text))).first(16)));
+  return std::string(as_text(stored_form(kernels::blake3(as_bytes(text))).first(16)));
 }
 
 std::string sorted_prefix(const Name& name) {
@@ -96,7 +96,7 @@ std::optional<NameRecord> NameIndex::latest_beside(const Name& name) {
 
 void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {
   remove(record.name);
-  const std::string rank(as_text(bytes_of(__builtin_bswap64(~sequence))));
+  const std::string rank(as_text(stored_form(__builtin_bswap64(~sequence))));
   WireWriter value;
   put_name_record(value, record);
   table_.put(records_list(record.name.space) + rank, value.bytes());

@@ -2,9 +2,9 @@
 
 #include <lmdb.h>
 
-#include "store/checksum.h"
+#include "store/base/checksum.h"
+#include "store/base/wire.h"
 #include "store/index/errors.h"
-#include "store/wire.h"
 
 namespace tensorcas {
 namespace {

@@ -1,10 +1,10 @@
 #include <fmt/core.h>
 
-#include "store/boxes.h"
-#include "store/node_kinds.h"
+#include "store/base/text.h"
+#include "store/format/node_kinds.h"
+#include "store/geometry/boxes.h"
 #include "store/parts/receipt.h"
-#include "store/snapshot_writer.h"
-#include "store/text.h"
+#include "store/save/snapshot_writer.h"
 
 namespace tensorcas {
 namespace {

@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 
 #include "store/async/background.h"
-#include "store/boxes.h"
-#include "store/draft.h"
-#include "store/node_kinds.h"
-#include "store/parent.h"
+#include "store/base/text.h"
+#include "store/format/node_kinds.h"
+#include "store/geometry/boxes.h"
 #include "store/parts/receipt.h"
-#include "store/text.h"
+#include "store/save/draft.h"
+#include "store/save/parent.h"
 
 namespace tensorcas {
 namespace {
@@ -23,6 +23,8 @@ void check_shard(const ShardToSave& shard) {
       "a shard of {} must lie within its {}, and have the bytes that its box holds",
       quote(to_string(shard.key)), describe(Layout::contiguous(shard.dtype, shard.shape))));
 }
+
+}  // namespace
 
 /// A part whose arguments are checked and copied. Like a SnapshotWriter, it points at the shards'
 /// memory and at nothing else of its caller's.
@@ -117,8 +119,6 @@ class PartWriter {
   Receipt receipt_;
   std::shared_ptr<Marker> marker_;
 };
-
-}  // namespace
 
 class Part::Impl {
  public:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/object_writer.h"
+#include "store/save/object_writer.h"
 #include "tensorcas/parts.h"
 
 namespace tensorcas {

@@ -16,9 +16,20 @@ if(NOT TENSORCAS_TORCH)
   return()
 endif()
 
+# The C++ of the manual, for manual_test.cpp.
+foreach(page capture libtorch)
+  set(path ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  string(REGEX MATCH "```cpp([^`]*)```" block "${text}")
+  file(CONFIGURE OUTPUT manual/${page}.inc CONTENT "${CMAKE_MATCH_1}" @ONLY)
+endforeach()
+
 # PyTorch's headers cost more than the tests' code, and loading it more than running them. So they
 # are one translation unit, and run in one process. The Cuda suite needs a GPU.
-add_executable(torch_tests capture_test.cpp torch_main.cpp torch_test.cpp trainer.cpp)
+add_executable(torch_tests capture_test.cpp manual_test.cpp torch_main.cpp torch_test.cpp
+                           trainer.cpp)
+target_include_directories(torch_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(torch_tests PRIVATE tensorcas::torch test_support)
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME Libtorch.OnTheCpu COMMAND torch_tests --gtest_filter=-Cuda.*)

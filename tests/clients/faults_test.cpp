@@ -3,7 +3,7 @@
 
 #include <cerrno>
 
-#include "store/log.h"
+#include "store/format/log.h"
 #include "tensorcas/files.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/shards.h"

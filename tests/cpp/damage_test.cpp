@@ -3,8 +3,8 @@
 #include <random>
 #include <set>
 
-#include "store/checksum.h"
-#include "store/log.h"
+#include "store/base/checksum.h"
+#include "store/format/log.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"
 

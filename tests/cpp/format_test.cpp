@@ -1,8 +1,8 @@
 // These values are promises: a change that breaks one splits every existing store's deduplication.
 
-#include "store/node_format.h"
-#include "store/node_kinds.h"
-#include "store/wire.h"
+#include "store/base/wire.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/b3sum.h"
 #include "tests/cpp/support/fixtures.h"

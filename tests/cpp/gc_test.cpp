@@ -5,7 +5,7 @@
 #include <csignal>
 #include <random>
 
-#include "store/log.h"
+#include "store/format/log.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
 

@@ -1,4 +1,4 @@
-#include "store/layouts.h"
+#include "store/geometry/layouts.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 

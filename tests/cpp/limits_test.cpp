@@ -3,12 +3,12 @@
 
 #include <sys/resource.h>
 
-#include "store/limits.h"
-#include "store/log.h"
-#include "store/node_format.h"
-#include "store/node_kinds.h"
-#include "store/object_encoder.h"
-#include "store/pack_writer.h"
+#include "store/format/limits.h"
+#include "store/format/log.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
+#include "store/save/object_encoder.h"
+#include "store/save/pack_writer.h"
 #include "tests/cpp/support/fixtures.h"
 
 namespace tensorcas::test {

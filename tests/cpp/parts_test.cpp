@@ -1,9 +1,9 @@
 #include <random>
 
-#include "store/boxes.h"
-#include "store/log.h"
-#include "store/marker.h"
-#include "store/node_kinds.h"
+#include "store/format/log.h"
+#include "store/format/marker.h"
+#include "store/format/node_kinds.h"
+#include "store/geometry/boxes.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"
 

@@ -1,4 +1,4 @@
-#include "store/object_writer.h"
+#include "store/save/object_writer.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 

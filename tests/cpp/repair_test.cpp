@@ -1,7 +1,7 @@
 // What check says, what repair rescues, and how known damage heals.
 
 #include "store/advice.h"
-#include "store/log.h"
+#include "store/format/log.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"

@@ -1,4 +1,4 @@
-#include "store/wire.h"
+#include "store/base/wire.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"

@@ -8,7 +8,7 @@ import sys
 from types import EllipsisType
 
 from .. import _core
-from .._store import Store
+from .._store import Store, as_store
 from ..cache import Cache, Counters, Remote, Stock
 from . import _environment, _hooks, _session, standalone
 from ._bundle import Artifact, Bundle, LoadResult, record
@@ -41,7 +41,7 @@ def enable(
     """
     if remote is ...:
         remote = _core.redis_url_from_environment()
-    opened = store if isinstance(store, Store) else Store(store)
+    opened = as_store(store)
     cache = _environment.open_cache(opened, max_bytes, remote, stock)
     _session.switch_to(_session.Session(cache))
     _environment.publish(cache, max_bytes, stock)

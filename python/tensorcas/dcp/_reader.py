@@ -21,7 +21,7 @@ from .. import _memory
 from .._arguments import text
 from .._load import Loader
 from .._outline import Outline
-from .._store import Store
+from .._store import Store, as_store
 from .._types import Address, Layout
 from ..errors import ConflictError, InvalidArgumentError
 from ._filling import Filling
@@ -39,7 +39,7 @@ class Reader(StorageReader):
     def __init__(
         self, store: Store | str | os.PathLike[str], name: str, *, weights_only: bool = True
     ) -> None:
-        self._store = store if isinstance(store, Store) else Store(store)
+        self._store = as_store(store)
         self._name = text("name", name)
         self._weights_only = weights_only
         self._address = b""

@@ -15,7 +15,7 @@ from .._arguments import Parent, meta_json, parent_name, text
 from .._encode import Stored, key_part
 from .._load import encode_checked
 from .._results import SaveResult
-from .._store import Store
+from .._store import Store, as_store
 from ..errors import InvalidArgumentError
 from . import _staging
 from ._names import Path, name_of, nest, path_of
@@ -61,7 +61,7 @@ class Writer(StorageWriter, AsyncStager):
         meta: Mapping[str, Any] | None = None,
         verify: bool = False,
     ) -> None:
-        opened = store if isinstance(store, Store) else Store(store)
+        opened = as_store(store)
         self._to = Destination(opened, text("name", name), parent_name(parent), bool(verify))
         self._meta = meta_json(meta)
         self._thread = threading.local()  # Each async_save has a thread, and they may overlap.

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "store/base/fork.h"
+#include "tensorcas/buffer.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+
+/// An open file. It is closed on exec, and in a forked child.
+class FileDescriptor {
+ public:
+  FileDescriptor() = default;
+  /// As openat(): on failure the result is false and errno says why.
+  FileDescriptor(int folder, const char* path, int flags, mode_t mode = 0);
+  FileDescriptor(const char* path, int flags, mode_t mode = 0);
+
+  int get() const { return file_ ? file_->fd : -1; }
+  explicit operator bool() const { return get() >= 0; }
+
+ private:
+  struct File {
+    int fd = -1;
+    AtFork in_child{AtFork::When::kInChild, [this] { close(); }};
+
+    ~File();
+    void close();
+  };
+
+  std::unique_ptr<File> file_;
+};
+
+using RandomId = std::array<std::byte, 16>;
+
+/// From the kernel, so that forked or identically seeded processes never agree.
+RandomId random_id();
+std::uint64_t random_word();
+
+/// Asks for huge pages in memory that has not been touched yet. Only a hint.
+void advise_huge_pages(MutableByteSpan memory);
+/// Faults pages in with one system call rather than one trap each. Only a hint.
+void prefault(MutableByteSpan memory);
+
+}  // namespace tensorcas

@@ -1,0 +1,32 @@
+#include "store/base/wire.h"
+
+#include <fmt/core.h>
+
+#include <limits>
+
+namespace tensorcas {
+
+WireWriter& WireWriter::raw(ByteSpan bytes) {
+  bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+  return *this;
+}
+
+WireWriter& WireWriter::sized(ByteSpan bytes) { return count(bytes.size()).raw(bytes); }
+
+WireWriter& WireWriter::count(std::size_t value) {
+  if (value > std::numeric_limits<std::uint32_t>::max()) {
+    throw LimitError(fmt::format("a field of {} items is too long to store; split it", value));
+  }
+  return put(static_cast<std::uint32_t>(value));
+}
+
+void WireReader::fail(const char* reason) const {
+  throw CorruptError(fmt::format("{} is damaged: {}", what_, reason));
+}
+
+void refuse_newer(const std::string& what) {
+  throw FormatError(
+      fmt::format("the store uses {}, which this version does not know; upgrade tensorcas", what));
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,36 @@
+#include "store/format/meta.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "store/base/json.h"
+#include "store/base/text.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+
+bool is_valid_meta(const std::string& meta) {
+  return meta.size() <= kMaxJsonSize && parse_small_json(meta).is_object();
+}
+
+std::optional<double> meta_number(const std::string& meta, const std::string& key) {
+  const Json object = parse_small_json(meta);
+  const auto value = object.find(key);
+  if (value == object.end()) return std::nullopt;
+  return value->is_number() ? value->get<double>() : std::nan("");
+}
+
+void check_meta(const std::string& meta) {
+  if (meta.size() > kMaxJsonSize) {
+    throw LimitError(fmt::format(
+        "meta takes {} bytes, and the limit is {}; put large values in the saved object instead",
+        meta.size(), kMaxJsonSize));
+  }
+  if (!is_valid_meta(meta)) {
+    throw InvalidArgumentError(fmt::format(
+        "meta must be a JSON object nested at most {} deep, not {}", kMaxJsonDepth, quote(meta)));
+  }
+}
+
+}  // namespace tensorcas

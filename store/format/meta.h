@@ -1,0 +1,18 @@
+#pragma once
+
+// The JSON that a name carries.
+
+#include <optional>
+#include <string>
+
+namespace tensorcas {
+
+/// Whether `meta` is a JSON object within the limits on size and depth.
+bool is_valid_meta(const std::string& meta);
+/// Throws, saying why, unless is_valid_meta().
+void check_meta(const std::string& meta);
+
+/// A top-level value of a valid meta. Nothing if there is no such key; NaN if it is not a number.
+std::optional<double> meta_number(const std::string& meta, const std::string& key);
+
+}  // namespace tensorcas

@@ -1,0 +1,168 @@
+#include "store/geometry/layouts.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+
+#include "store/base/text.h"
+
+namespace tensorcas {
+namespace {
+
+void copy_dimension(std::size_t dimension, const Layout& from, const std::byte* source,
+                    const Layout& to, std::byte* target) {
+  const std::int64_t size = from.dtype.size;
+  if (dimension == from.shape.size()) {
+    std::memcpy(target, source, size);
+  } else if (dimension + 1 == from.shape.size() && from.strides.back() == 1 &&
+             to.strides.back() == 1) {
+    std::memcpy(target, source, from.shape.back() * size);
+  } else {
+    for (std::int64_t i = 0; i < from.shape[dimension]; ++i) {
+      copy_dimension(dimension + 1, from, source + i * from.strides[dimension] * size, to,
+                     target + i * to.strides[dimension] * size);
+    }
+  }
+}
+
+/// Union-find, in which the smallest member stands for its set.
+class DisjointSets {
+ public:
+  explicit DisjointSets(std::size_t count) : parents_(count) {
+    std::iota(parents_.begin(), parents_.end(), 0);
+  }
+
+  std::size_t find(std::size_t member) {
+    while (parents_[member] != member) member = parents_[member] = parents_[parents_[member]];
+    return member;
+  }
+
+  void join(std::size_t a, std::size_t b) {
+    a = find(a);
+    b = find(b);
+    parents_[std::max(a, b)] = std::min(a, b);
+  }
+
+ private:
+  std::vector<std::size_t> parents_;
+};
+
+std::uintptr_t base_of(const ConstTensor& tensor) {
+  return reinterpret_cast<std::uintptr_t>(tensor.storage.data);
+}
+
+DisjointSets sharing_among(std::span<const TensorToSave> tensors) {
+  struct Reach {
+    Device device;
+    std::uintptr_t begin, end;
+    std::size_t tensor;
+    auto operator<=>(const Reach&) const = default;
+  };
+  DisjointSets sets(tensors.size());
+  std::vector<Reach> reaches;
+  std::map<std::pair<Device, std::uintptr_t>, std::size_t> storages;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const ConstTensor& tensor = tensors[i].tensor;
+    check_bounds(tensors[i].key, tensor.layout, tensor.storage.size);
+    if (const std::uint64_t extent = tensor.layout.extent(); extent > 0) {
+      const std::uintptr_t begin = base_of(tensor) + tensor.layout.offset;
+      reaches.push_back({tensor.storage.device, begin, begin + extent, i});
+      sets.join(i, storages.try_emplace({tensor.storage.device, base_of(tensor)}, i).first->second);
+    }
+  }
+  std::sort(reaches.begin(), reaches.end());
+  for (std::size_t i = 1; i < reaches.size(); ++i) {
+    if (reaches[i].device == reaches[i - 1].device && reaches[i].begin < reaches[i - 1].end) {
+      sets.join(reaches[i].tensor, reaches[i - 1].tensor);
+      reaches[i].end = std::max(reaches[i].end, reaches[i - 1].end);
+    }
+  }
+  return sets;
+}
+
+/// Makes the members' layouts relative to the bytes that it returns.
+StorageSource merge(std::span<const TensorToSave> tensors, std::span<const std::size_t> members,
+                    std::vector<Layout>& layouts) {
+  const ConstTensor& first = tensors[members.front()].tensor;
+  const ConstTensor* lowest = &first;
+  for (const std::size_t i : members) {
+    if (base_of(tensors[i].tensor) < base_of(*lowest)) lowest = &tensors[i].tensor;
+    if (first.storage.device.is_cuda() &&
+        tensors[i].tensor.storage.stream != first.storage.stream) {
+      throw InvalidArgumentError(fmt::format(
+          "{} and {} share memory but name different streams; give them the same one",
+          quote(to_string(tensors[members.front()].key)), quote(to_string(tensors[i].key))));
+    }
+  }
+  std::vector<Layout*> shifted;
+  for (const std::size_t i : members) {
+    layouts[i].offset += base_of(tensors[i].tensor) - base_of(*lowest);
+    shifted.push_back(&layouts[i]);
+  }
+  const ByteRange range = trim(shifted);
+  return {{static_cast<const std::byte*>(lowest->storage.data) + range.offset, range.size,
+           first.storage.device, first.storage.stream},
+          first.layout.dtype};
+}
+
+}  // namespace
+
+void check_bounds(const KeyPath& key, const Layout& layout, std::uint64_t storage_size) {
+  const std::uint64_t extent = layout.extent();
+  if (extent > 0 && layout.offset + extent > storage_size) {
+    throw InvalidArgumentError(
+        fmt::format("the tensor {}, {}, needs {} bytes but its storage has {}; was the storage "
+                    "freed or resized?",
+                    quote(to_string(key)), describe(layout), layout.offset + extent, storage_size));
+  }
+}
+
+void copy_values(const Layout& from, const void* from_storage, const Layout& to, void* to_storage) {
+  if (from.extent() == 0) return;
+  copy_dimension(0, from, static_cast<const std::byte*>(from_storage) + from.offset, to,
+                 static_cast<std::byte*>(to_storage) + to.offset);
+}
+
+ByteRange trim(std::span<Layout* const> layouts) {
+  std::uint64_t begin = UINT64_MAX;
+  std::uint64_t end = 0;
+  const Layout* widest = nullptr;
+  for (const Layout* layout : layouts) {
+    if (const std::uint64_t extent = layout->extent(); extent > 0) {
+      begin = std::min(begin, layout->offset);
+      end = std::max(end, layout->offset + extent);
+      if (widest == nullptr || layout->dtype.size > widest->dtype.size) widest = layout;
+    }
+  }
+  if (widest == nullptr) {
+    begin = 0;
+  } else {
+    const std::uint64_t width = widest->dtype.size;
+    const std::uint64_t padding = (width - (widest->offset - begin) % width) % width;
+    if (padding <= begin) begin -= padding;
+  }
+  for (Layout* layout : layouts) layout->offset = layout->extent() > 0 ? layout->offset - begin : 0;
+  return {begin, end - begin};
+}
+
+AliasGroups find_alias_groups(std::span<const TensorToSave> tensors) {
+  DisjointSets sets = sharing_among(tensors);
+  AliasGroups groups;
+  std::vector<std::vector<std::size_t>> members;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const std::size_t first = sets.find(i);
+    if (first == i) members.emplace_back();
+    groups.group_of.push_back(first == i ? static_cast<std::uint32_t>(members.size() - 1)
+                                         : groups.group_of[first]);
+    members[groups.group_of.back()].push_back(i);
+    groups.layouts.push_back(tensors[i].tensor.layout);
+  }
+  for (const auto& group : members)
+    groups.storages.push_back(merge(tensors, group, groups.layouts));
+  return groups;
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/catalog.h"
+#include "store/format/marker.h"
+#include "store/load/pack_reader.h"
+#include "store/load/read_plan.h"
+#include "store/suspects.h"
+
+namespace tensorcas {
+
+/// The load pipeline: finds objects, and reads, decodes and checks them on several threads.
+class ObjectReader {
+ public:
+  /// Where the objects go. Several threads call both, with an index into the addresses.
+  struct Receiver {
+    /// Gets checked bytes, which are valid during the call.
+    std::function<void(std::size_t index, ByteSpan bytes, int worker)> take;
+    /// Optional: memory of this size to decode into before the check, or null.
+    std::function<std::byte*(std::size_t index, std::size_t size)> room{};
+  };
+
+  explicit ObjectReader(const Repository& repository);
+
+  /// Throws NotFoundError, with names that are near.
+  NameRecord resolve(const Name& name) { return resolved_.emplace(catalog_.resolve(name)); }
+
+  /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy. The
+  /// damage that it meets is logged. Returns the size of the objects, and throws LimitError before
+  /// it reads any if that would be more than `most_bytes`.
+  std::uint64_t fetch(std::span<const Address> addresses, Form form, const Receiver& receiver,
+                      std::uint64_t most_bytes = UINT64_MAX);
+
+ private:
+  void prefetch(std::span<const Stretch> stretches, int worker);
+  /// Appends the index of each job that fails to `failed`.
+  void run(const Stretch& stretch, std::span<const ReadJob> jobs,
+           std::span<const Address> addresses, const Receiver& receiver, int worker,
+           std::vector<std::size_t>& failed);
+  /// The slow path: tries every copy, then again with a newer index.
+  ByteSpan recover(const Address& address, Form form);
+  void check_still_named();
+  void log_damage();
+
+  const Repository& repository_;
+  Catalog catalog_;
+  std::optional<Marker> marker_;
+  PackReaders readers_;
+  std::optional<NameRecord> resolved_;
+  Suspects suspects_;
+  bool rebuilt_index_ = false;
+};
+
+}  // namespace tensorcas

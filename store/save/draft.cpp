@@ -1,0 +1,165 @@
+#include "store/save/draft.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "store/base/text.h"
+#include "store/format/meta.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
+#include "store/format/reserve.h"
+
+namespace tensorcas {
+namespace {
+
+std::int64_t unix_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+const Repository& writable(const Repository* repository) {
+  repository->check_writable();
+  return *repository;
+}
+
+}  // namespace
+
+Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse,
+             std::shared_ptr<Marker> marker)
+    : repository_(std::move(repository)),
+      hooks_(std::move(hooks)),
+      progress_(hooks_),
+      objects_(writable(repository_.get()), reuse, std::move(marker)) {}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources) {
+  const ChunkMap map(sources);
+  chunk_writer(sources).put(map, hooks_);
+  return put_nodes(map.storage_nodes());
+}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, Capture& capture) {
+  chunk_writer(sources).put(capture);
+  std::vector<Node> nodes = capture.map.storage_nodes();
+  std::vector<Node> kept;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (capture.keeps(i)) kept.push_back(std::move(nodes[i]));
+  }
+  return put_nodes(kept);
+}
+
+std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources,
+                                         const FetchBytes& fetch) {
+  const ChunkMap map(sources, ChunkMap::Bytes::kElsewhere);
+  chunk_writer(sources).put(map, fetch);
+  return put_nodes(map.storage_nodes());
+}
+
+std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
+  constexpr std::size_t kNodesPerTask = 1024;
+  check_node_sizes(nodes);
+  std::vector<Address> results(nodes.size());
+  kernels::parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
+                           [&](kernels::Range range, int worker) {
+                             put_nodes(slice(nodes, range), slice(std::span(results), range),
+                                       worker);
+                             progress_.advance(0, worker);
+                           });
+  return results;
+}
+
+NameRecord Draft::commit(NameRecord record) {
+  record.stored_bytes = objects_.flush();
+  progress_.report();  // The last chance to cancel.
+  record.saved_at_ns = unix_ns();
+  objects_.commit(quote(record.name.text), [&](const FindName& find) {
+    NameChanges changes{{record}};
+    check_changes(changes, find);
+    return changes;
+  });
+  return record;
+}
+
+std::uint64_t Draft::commit(const Decide& decide) {
+  const std::uint64_t stored_bytes = objects_.flush();
+  progress_.report();
+  bool makes_room = false;
+  const auto attempt = [&] {
+    objects_.commit("the transaction", [&](const FindName& find) {
+      NameChanges changes = decide(find);
+      check_changes(changes, find);
+      for (NameRecord& record : changes.set) record.saved_at_ns = unix_ns();
+      makes_room = changes.set.empty() && !changes.removed.empty();
+      return changes;
+    });
+  };
+  try {
+    attempt();
+  } catch (const IoError& error) {
+    if (!makes_room || !is_out_of_space(error)) throw;
+    with_reserve(*repository_->backend, attempt);
+  }
+  return stored_bytes;
+}
+
+Handover Draft::hand_over(const std::string& name) {
+  objects_.flush();
+  progress_.report();
+  return objects_.hand_over(quote(name));
+}
+
+void Draft::check_changes(const NameChanges& changes, const FindName& find) {
+  std::ranges::for_each(changes.removed, check_name);
+  for (const NameRecord& record : changes.set) {
+    check_name(record.name);
+    check_meta(record.meta);
+    const std::optional<NameRecord> before = find(record.name);
+    if (before && before->address == record.address) continue;
+    require_held({&record.address, 1}, "the target of " + quote(record.name.text));
+  }
+}
+
+ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {
+  std::vector<BufferHints> hints;
+  std::vector<Address> parents;
+  for (const StorageSource& source : sources) {
+    hints.push_back({Elements::of(source.dtype)});
+    if (source.parent) parents.push_back(*source.parent);
+  }
+  if (!parents.empty() && repository_->options.compression == Compression::kAuto) {
+    unless_unreadable([&] {
+      std::vector<Node> nodes = Reader(repository_, {}).nodes(parents);
+      auto node = nodes.begin();
+      for (std::size_t i = 0; i < sources.size(); ++i) {
+        if (!sources[i].parent) continue;
+        if (node->kind == kStorageKind) hints[i].parents = parse_storage(std::move(*node)).chunks;
+        ++node;
+      }
+      return true;
+    });
+  }
+  return {*repository_, objects_, progress_, std::move(hints)};
+}
+
+void Draft::require_held(std::span<const Address> addresses, std::string_view what) {
+  if (!objects_.holds_all(addresses)) {
+    throw InvalidArgumentError(std::string(what) +
+                               " was not put in this transaction; put it first");
+  }
+}
+
+void Draft::put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker) {
+  std::vector<Address> addresses;
+  std::vector<Bytes> objects;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    require_held(nodes[i].children, "a node's child");
+    results[i] = fold(nodes[i], [&](const Address& address, Bytes bytes) {
+      addresses.push_back(address);
+      objects.push_back(std::move(bytes));
+    });
+  }
+  const auto claimed = objects_.claim(addresses, worker);
+  for (std::size_t i = 0; i < objects.size(); ++i) {
+    if (claimed[i] != 0) objects_.write(addresses[i], Form::kNode, objects[i], {}, worker);
+  }
+}
+
+}  // namespace tensorcas
