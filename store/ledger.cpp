@@ -1,5 +1,7 @@
 #include "store/ledger.h"
 
+#include <algorithm>
+
 #include "store/backends/distance.h"
 #include "store/base/text.h"
 #include "store/format/reserve.h"
@@ -33,6 +35,16 @@ bool Ledger::catch_up() {
     if (object.health == Health::kDamaged) object.health = Health::kUnread;
   }
   return true;
+}
+
+bool Ledger::catch_up_on_missing_packs() {
+  if (catch_up()) return true;
+  const auto is_newly_missing = [&](const auto& each) {
+    const auto& [id, pack] = each;
+    return !pack.is_dropped() && !pack.is_suspect && !backend_.open(pack_file(id));
+  };
+  return backend_.lag().count() > 0 && std::ranges::any_of(packs_, is_newly_missing) &&
+         eventually(backend_.lag(), [&] { return catch_up(); });
 }
 
 void Ledger::commit(const std::function<std::vector<Change>()>& prepare) {

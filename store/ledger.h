@@ -59,6 +59,9 @@ class Ledger {
 
   /// Returns whether a pack was dropped meanwhile, which would explain a missing file.
   bool catch_up();
+  /// catch_up(), for a caller that has met damage. On a shared file system a pack can be gone
+  /// before the record that dropped it shows, so this then waits for that.
+  bool catch_up_on_missing_packs();
   /// Appends the record after position(), if there are any changes. `prepare` runs again, after
   /// catching up, whenever another writer commits first.
   void commit(const std::function<std::vector<Change>()>& prepare);

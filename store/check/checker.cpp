@@ -62,7 +62,7 @@ const Inspection& Checker::inspect(bool deep) {
   do {
     inspection_.emplace(backend_, ledger_, crew_, deep);
   } while (!(inspection_->damaged_packs().empty() && inspection_->lost().empty()) &&
-           ledger_.catch_up());
+           ledger_.catch_up_on_missing_packs());
   return *inspection_;
 }
 

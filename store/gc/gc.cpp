@@ -201,7 +201,7 @@ class Collector {
       proven_limit_ = bytes / 2;  // A quota does not show in the free space.
       sweeper_.remove(sweeper_.find_leftovers());
     } catch (const CorruptError&) {
-      sweeper_.ledger().catch_up();
+      sweeper_.ledger().catch_up_on_missing_packs();
       if (!selection().is_stale()) throw;
     }
     sweeper_.select();

@@ -61,7 +61,7 @@ void Sweeper::bring_up_to_date() {
       return selection_->extend();
     } catch (const CorruptError&) {
       selection_.reset();
-      if (!ledger_.catch_up()) throw;
+      if (!ledger_.catch_up_on_missing_packs()) throw;
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "store/advice.h"
+#include "store/backends/distance.h"
 #include "store/base/text.h"
 #include "store/chunk_map.h"
 
@@ -122,7 +123,7 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
       }
     }
     catalog_.refresh();
-    if (attempt == 0 || catalog_.position() != position) continue;  // gc may have moved it.
+    if (attempt == 0 || log_moves_past(position, sources)) continue;  // gc may have moved it.
     check_still_named();
     if (!sources.empty() || std::exchange(rebuilt_index_, true)) break;
     catalog_.distrust_index();
@@ -133,6 +134,22 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
       "in the store {}, the {} {} {}; save the same content again, or to see what is hurt run {}",
       quote(repository_.backend->location()), form == Form::kChunk ? "chunk" : "node",
       address.hex().substr(0, 16), problem, command_for("check --deep", *repository_.backend)));
+}
+
+/// On a shared file system a pack can be gone before the record that dropped it shows.
+bool ObjectReader::log_moves_past(std::uint64_t position, std::span<const Source> sources) {
+  Backend& backend = *repository_.backend;
+  const auto is_newly_missing = [&](const Copy& copy) {
+    return !copy.is_suspect && !backend.open(pack_file(copy.pack));
+  };
+  const auto lacks_a_pack = [&](const Source& source) {
+    return is_newly_missing(source.copy) || (source.base && is_newly_missing(*source.base));
+  };
+  const bool may_lag = backend.lag().count() > 0 && std::ranges::any_of(sources, lacks_a_pack);
+  return eventually(may_lag ? backend.lag() : std::chrono::milliseconds(), [&] {
+    catalog_.refresh();
+    return catalog_.position() != position;
+  });
 }
 
 void ObjectReader::log_damage() {

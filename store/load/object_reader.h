@@ -43,6 +43,7 @@ class ObjectReader {
            std::vector<std::size_t>& failed);
   /// The slow path: tries every copy, then again with a newer index.
   ByteSpan recover(const Address& address, Form form);
+  bool log_moves_past(std::uint64_t position, std::span<const Source> sources);
   void check_still_named();
   void log_damage();
 

@@ -16,7 +16,7 @@ namespace {
 /// have gone a long way.
 class Scheduler {
  public:
-  explicit Scheduler(unsigned seed) : random_(seed) {}
+  explicit Scheduler(unsigned seed) : seed_(seed), random_(seed) {}
 
   void run(const std::vector<std::function<void()>>& actors) {
     for (std::size_t i = 0; i < actors.size(); ++i) wakes_at_[i] = 0;
@@ -28,7 +28,11 @@ class Scheduler {
         changed_.wait(lock, [&] { return running_ == i; });
         lock.unlock();
         self = i;
-        actors[i]();
+        try {
+          actors[i]();
+        } catch (const Error& error) {
+          ADD_FAILURE() << "with seed " << seed_ << ": " << error.what();
+        }
         lock.lock();
         wakes_at_.erase(i);
         choose();
@@ -62,6 +66,7 @@ class Scheduler {
   }
 
   static inline thread_local std::optional<std::size_t> self;
+  unsigned seed_;
   std::mt19937 random_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -216,6 +221,8 @@ TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
   EXPECT_GT(saves_, conflicts_);
   EXPECT_TRUE(kSanitized || conflicts_ > 0);
 }
+
+TEST_F(Hosts, APackThatIsGoneBeforeItsRecordShowsIsNoDamage) { simulate(499); }
 
 TEST_F(Hosts, AMarkerFromAClockThatIsFarAheadExpiresToo) {
   const auto files = std::make_shared<MemoryBackend>();
