@@ -41,7 +41,7 @@ test-sanitizers: setup
 soak: setup
 	cmake --preset release
 	cmake --build --preset release --target emulated_tests
-	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak'
+	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
 
 fuzz:
 	tools/fuzz
