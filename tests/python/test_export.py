@@ -68,7 +68,8 @@ def test_an_import_converts_both_ways(store, tmp_path):
     for source, target in (("a.safetensors", "b.pt"), ("b.pt", "c.safetensors")):
         store.import_path(tmp_path / source, source)
         store.export(source, tmp_path / target)
-        loaded = torch.load(tmp_path / target)
+        load = torch.load if target.endswith(".pt") else safetensors.torch.load_file
+        loaded = load(tmp_path / target)
         assert all(torch.equal(loaded[key], tensor) for key, tensor in weights().items())
 
 
