@@ -1,6 +1,7 @@
 """Stores at URLs. This makes single requests through fsspec; the core merges and retries them."""
 
-import concurrent.futures.thread  # noqa: F401 - Its exit handler must be registered before ours.
+import asyncio
+import atexit
 import contextlib
 import errno
 import functools
@@ -10,6 +11,7 @@ import secrets
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from . import _core
@@ -51,7 +53,7 @@ class Storage:
             if isinstance(error, ImportError | ValueError | TypeError):
                 raise InvalidArgumentError(message) from None
             raise IoError(errno.EIO, message) from None
-        before_exit(_core.finish_pending_saves)
+        _finish_saves_before_exit()
 
     def size(self, name: str) -> int | None:
         with self._request("open", name) as client, contextlib.suppress(FileNotFoundError):
@@ -126,6 +128,8 @@ class _Client:
 
         uncached = {"use_listings_cache": False, "skip_instance_cache": True}
         self.files, root = fsspec.core.url_to_fs(url, **{**options, **uncached})
+        if getattr(self.files, "async_impl", False) and "loop" not in options:
+            _outlast_exit(self.files.loop)
         self._root = str(root).rstrip("/")
         self._scheme = url.partition("://")[0]
         self._is_object_store = self._scheme in _OBJECT_STORES
@@ -219,9 +223,26 @@ def _diagnosis(error: Exception) -> tuple[int, str]:
     return errno.EAGAIN, ""
 
 
+class _LastingPool(ThreadPoolExecutor):
+    """asyncio looks hosts up in a pool. Python stops all pools before pending saves are done."""
+
+    def submit(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        with contextlib.suppress(RuntimeError):
+            return super().submit(call, *args, **kwargs)
+        future: Future[Any] = Future()
+        try:
+            future.set_result(call(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
 @functools.cache
-def before_exit(wait: Callable[[], None]) -> None:
-    """For pending saves. They need Python, and asyncio needs its thread pool to look up a host,
-    which stops even before atexit's handlers."""
-    with contextlib.suppress(RuntimeError):  # It is exiting already.
-        threading._register_atexit(wait)  # type: ignore[attr-defined]
+def _outlast_exit(loop: asyncio.AbstractEventLoop) -> None:
+    loop.set_default_executor(_LastingPool(thread_name_prefix="asyncio"))
+
+
+@functools.cache
+def _finish_saves_before_exit() -> None:
+    """They need Python, and the core's own exit handler runs when that has gone."""
+    atexit.register(_core.finish_pending_saves)

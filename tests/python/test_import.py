@@ -385,9 +385,10 @@ def test_files_that_other_people_wrote(store, round_trip):
     assert paths
     for path in paths:
         round_trip(path)
-        expected = torch.load(path, "cpu", weights_only=False)
         if path.suffix == ".safetensors":
-            expected = dict(sorted(expected.items()))
+            expected = dict(sorted(safetensors.torch.load_file(path).items()))
+        else:
+            expected = torch.load(path, "cpu", weights_only=False)
         sameness.assert_same(expected, store.load("a", "cpu"))
 
 

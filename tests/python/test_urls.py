@@ -109,7 +109,7 @@ def test_a_pack_that_is_cut_short_is_damage_and_heals(remote, server, url):
 
 def test_listings_come_in_pages(server, url):
     names = {f"{i:04}" for i in range(1010)}
-    server.files.pipe({f"{url}/log/{name}": b"" for name in names})
+    server.files.pipe({f"{url}/log/{name}": b"" for name in names}, batch_size=16)
     assert set(Storage(url, server.options, 1).list("log")) == names
 
 
@@ -122,23 +122,33 @@ def test_the_command_line_takes_urls(url, store, folder):
     assert "there is no store at" in missing.stderr
 
 
-def test_saves_finish_at_exit(remote, server, url, monkeypatch):
-    # Looking a name up takes a thread pool, which Python stops early.
-    monkeypatch.setenv("FSSPEC_S3_ENDPOINT_URL", server.endpoint.replace("127.0.0.1", "localhost"))
+def test_saves_finish_at_exit(remote, server, url):
+    # Each request looks its host up. That takes a thread pool, which Python stops early.
+    options = {
+        **server.options,
+        "endpoint_url": server.endpoint.replace("127.0.0.1", "localhost"),
+        "config_kwargs": {
+            "connector_args": {
+                "use_dns_cache": False,
+                "force_close": True,
+                "keepalive_timeout": None,
+            }
+        },
+    }
     code = f"""
 import atexit, torch
 atexit.register(lambda: store.save_async("late", torch.ones(9)))
 import tensorcas
-store = tensorcas.Store({url!r})
+store = tensorcas.Store({url!r}, storage_options={options!r}, retry_seconds=1)
 store.save_async("pending", torch.ones(9))
 cache = tensorcas.cache.Cache(store)
 cache.put("c", "k", b"v", defer=True)
 del cache
 import torch.distributed.checkpoint as dcp
-writer = tensorcas.dcp.Writer(tensorcas.Store({url!r}), "sharded")
+writer = tensorcas.dcp.Writer(store, "sharded")
 dcp.async_save({{"x": torch.randn(100_000)}}, storage_writer=writer)
 """
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=180)
     assert remote.names() == ["pending", "sharded", "late"]
     assert Cache(remote).get("c", "k") == b"v"
 

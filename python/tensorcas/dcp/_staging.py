@@ -7,7 +7,6 @@ real planner later sees the live tensors, of which it may use only the shapes.
 import copy
 import threading
 import warnings
-import weakref
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -16,12 +15,10 @@ from torch.distributed.checkpoint.default_planner import DefaultSavePlanner
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItemType
 
 from .. import _core
-from .._urls import before_exit
 from ..errors import InvalidArgumentError
 from ._shards import Destination, identity_of, make_part, tensors_of
 
 _arrived = threading.local()
-_carriers: "weakref.WeakSet[_Carrier]" = weakref.WeakSet()
 
 
 class Staged:
@@ -53,8 +50,6 @@ class Staged:
 
 def stage(to: Destination, state: dict[str, Any]) -> dict[str, Any]:
     """Return a state dict that hands what was staged to the thread that saves it."""
-    if to.store._url:
-        before_exit(_wait_for_saves)
     outcome: Staged | Exception
     try:
         state = _frozen(state)
@@ -76,12 +71,10 @@ class _Carrier:
     def __init__(self, value: object, outcome: Staged | Exception) -> None:
         self._value = value
         self._outcome: Staged | Exception | None = outcome
-        self._thread: threading.Thread | None = None
-        self._has_arrived = threading.Event()
-        _carriers.add(self)
+        self._has_arrived = False
 
     def __del__(self) -> None:
-        if self._thread is not None and self._outcome is not None:
+        if self._has_arrived and self._outcome is not None:
             warnings.warn(
                 "a tensorcas.dcp.Writer staged a save for another kind of writer, which may have "
                 "saved later values; pass it as storage_writer, and not as async_stager",
@@ -93,32 +86,20 @@ class _Carrier:
         outcome, self._outcome = self._outcome, None
         return outcome
 
-    def wait(self) -> None:
-        self._has_arrived.wait(5)
-        if self._thread and self._thread.name.startswith("AsyncCheckpointExecutor"):
-            self._thread.join()
-
     def state_dict(self) -> object:
-        if self._thread is not None:
+        if self._has_arrived:
             raise InvalidArgumentError("this state dict was saved already; stage it again")
-        _arrived.carrier, self._thread = self, threading.current_thread()
-        self._has_arrived.set()
+        _arrived.carrier, self._has_arrived = self, True
         return self._value
 
     def load_state_dict(self, state: object) -> NoReturn:
         raise InvalidArgumentError("a staged state dict can only be saved")
 
     def __reduce__(self) -> NoReturn:
-        self._has_arrived.set()
         raise InvalidArgumentError(
             "what tensorcas has staged cannot go to another process, and needs no GIL; use "
             "AsyncCheckpointerType.THREAD, or pass async_stager=DefaultStager(...)"
         )
-
-
-def _wait_for_saves() -> None:
-    for carrier in list(_carriers):
-        carrier.wait()
 
 
 def _frozen(value: Any) -> Any:
