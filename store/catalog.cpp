@@ -54,11 +54,12 @@ std::size_t load_tables(Backend& backend, std::span<LoadedRecord> records) {
 
 }  // namespace
 
-Catalog::Catalog(const Repository& repository)
+Catalog::Catalog(const Repository& repository, std::optional<std::uint64_t> position)
     : repository_(repository),
       backend_(*repository.backend),
       folder_(repository.index_home.folder()),
-      file_(std::make_unique<IndexFile>(folder_)) {}
+      file_(std::make_unique<IndexFile>(folder_)),
+      position_(position) {}
 
 void Catalog::for_each_source(std::span<const Address> addresses,
                               const std::function<void(std::size_t, const Source*)>& take) {

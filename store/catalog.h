@@ -18,7 +18,9 @@ inline constexpr std::size_t kLookupBatch = 1024;
 /// date, and rebuilds or moves when that fails. Not thread-safe.
 class Catalog {
  public:
-  explicit Catalog(const Repository& repository);
+  /// Given a `position` that another catalog of this operation has reached, the first query does
+  /// not look at the log.
+  explicit Catalog(const Repository& repository, std::optional<std::uint64_t> position = {});
 
   /// Returns ask(index), on a state no older than the first query or the last refresh(). `ask` may
   /// run more than once. It holds a lock, so it must be brief and do no I/O.

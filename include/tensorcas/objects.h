@@ -119,7 +119,10 @@ struct BoxRead {
 /// Reads objects and checks each against its checksum; throws CorruptError if one is damaged.
 class Reader {
  public:
-  Reader(std::shared_ptr<const Repository> repository, Hooks hooks);
+  /// Use Store::reader(). `within` is the log position of a save that this reads for, and that
+  /// already holds gc back.
+  Reader(std::shared_ptr<const Repository> repository, Hooks hooks,
+         std::optional<std::uint64_t> within = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;
   ~Reader();

@@ -89,7 +89,7 @@ IndexFile::~IndexFile() {
 void IndexFile::read(const std::function<void(Table&)>& body) {
   for (const int mode : {LOCK_SH, LOCK_EX}) {
     const Lock held = lock(mode);
-    if (!connect()) {
+    if (!connect(Access::kRead)) {
       if (mode == LOCK_SH) continue;
       replace();
     }
@@ -101,13 +101,13 @@ void IndexFile::read(const std::function<void(Table&)>& body) {
 
 void IndexFile::write(const std::function<void(Table&)>& body) {
   const Lock held = lock(LOCK_EX);
-  if (!connect()) replace();
+  if (!connect(Access::kWrite)) replace();
   while (true) {
     try {
       return commit(body);
     } catch (const Table::Full&) {
       headroom_ *= 2;
-      open_environment();
+      open_environment(Access::kWrite);
     }
   }
 }
@@ -142,20 +142,20 @@ std::optional<IndexFile::Stamp> IndexFile::stamp() const {
                nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
 }
 
-bool IndexFile::connect() {
+bool IndexFile::connect(Access access) {
   const std::optional<Stamp> current = stamp();
-  if (environment_ && current && current == connected_) return true;
+  if (environment_ && access <= access_ && current && current == connected_) return true;
 
   Stamp sealed{};
   const FileDescriptor fd(folder_fd_.get(), kSealFile, O_RDONLY | O_NONBLOCK);
   if (!fd || ::read(fd.get(), &sealed, sizeof sealed) != sizeof sealed || current != sealed) {
     return false;
   }
-  open_environment();
+  open_environment(access);
   return true;
 }
 
-void IndexFile::open_environment() {
+void IndexFile::open_environment(Access access) {
   environment_.reset();
   connected_.reset();
   MDB_env* opened = nullptr;
@@ -164,8 +164,12 @@ void IndexFile::open_environment() {
   mdb_env_set_assert(opened, [](MDB_env*, const char* message) { throw IndexDamaged(message); });
   check_index(mdb_env_set_mapsize(opened, stamp().value_or(Stamp{}).size + headroom_));
   // A power cut may undo the last transaction, which the log then replays.
-  check_index(mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
-                           MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOMETASYNC, 0644));
+  const unsigned flags = access == Access::kWrite ? MDB_NOMETASYNC : MDB_RDONLY;
+  const int result = mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
+                                  MDB_NOSUBDIR | MDB_NOLOCK | flags, 0644);
+  if (result == ENOENT && access == Access::kRead)
+    throw IndexDamaged("it was deleted while in use");
+  check_index(result);
 
   int fd = -1;
   struct stat status {};
@@ -176,6 +180,7 @@ void IndexFile::open_environment() {
     throw IndexDamaged("its folder was replaced while in use");
   }
   environment_ = std::move(environment);
+  access_ = access;
   connected_ = current;
 }
 
@@ -183,7 +188,7 @@ void IndexFile::replace() {
   for (const char* name : {kSealFile, kDataFile}) {
     check_call(unlinkat(folder_fd_.get(), name, 0) == 0 || errno == ENOENT);
   }
-  open_environment();
+  open_environment(Access::kWrite);
   commit([](Table& table) { table.initialise(); });
 }
 

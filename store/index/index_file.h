@@ -40,13 +40,15 @@ class IndexFile {
     std::uint64_t layout_version, inode, size, modified_ns, changed_ns;
     friend bool operator==(const Stamp&, const Stamp&) = default;
   };
+  /// To open a file for writing, LMDB clears 2 MB, which takes longer than most queries.
+  enum class Access { kRead, kWrite };
   class Lock;
 
   Lock lock(int mode);
   std::optional<Stamp> stamp() const;
   /// Opens the file if it is intact. The caller holds the lock.
-  bool connect();
-  void open_environment();
+  bool connect(Access access);
+  void open_environment(Access access);
   void replace();
   void commit(const std::function<void(Table&)>& body);
   void seal();
@@ -54,6 +56,7 @@ class IndexFile {
   std::string folder_;
   FileDescriptor folder_fd_;
   std::shared_ptr<MDB_env> environment_;
+  Access access_ = Access::kRead;
   std::optional<Stamp> connected_;
   std::uint64_t headroom_ = std::uint64_t{256} << 20;
   // A child would inherit the mapping. The next transaction opens the file again.

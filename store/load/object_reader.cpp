@@ -12,11 +12,11 @@
 
 namespace tensorcas {
 
-ObjectReader::ObjectReader(const Repository& repository)
+ObjectReader::ObjectReader(const Repository& repository, std::optional<std::uint64_t> within)
     : repository_(repository),
-      catalog_(repository),
+      catalog_(repository, within),
       readers_(*repository.backend, repository.options.threads) {
-  if (repository.options.readonly) return;
+  if (within || repository.options.readonly) return;
   const std::uint64_t position = catalog_.position();
   try {
     marker_.emplace(*repository.backend, position);

@@ -24,7 +24,8 @@ class ObjectReader {
     std::function<std::byte*(std::size_t index, std::size_t size)> room{};
   };
 
-  explicit ObjectReader(const Repository& repository);
+  /// `within` is as for a Reader.
+  explicit ObjectReader(const Repository& repository, std::optional<std::uint64_t> within = {});
 
   /// Throws NotFoundError, with names that are near.
   NameRecord resolve(const Name& name) { return resolved_.emplace(catalog_.resolve(name)); }

@@ -67,11 +67,12 @@ class Reader::Impl {
   using Storages = std::unordered_map<Address, Storage>;
 
  public:
-  Impl(std::shared_ptr<const Repository> repository, Hooks hooks)
+  Impl(std::shared_ptr<const Repository> repository, Hooks hooks,
+       std::optional<std::uint64_t> within)
       : repository_(std::move(repository)),
         hooks_(std::move(hooks)),
         progress_(hooks_),
-        objects_(*repository_) {}
+        objects_(*repository_, within) {}
 
   NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
@@ -179,8 +180,9 @@ class Reader::Impl {
   ObjectReader objects_;
 };
 
-Reader::Reader(std::shared_ptr<const Repository> repository, Hooks hooks)
-    : impl_(std::make_unique<Impl>(std::move(repository), std::move(hooks))) {}
+Reader::Reader(std::shared_ptr<const Repository> repository, Hooks hooks,
+               std::optional<std::uint64_t> within)
+    : impl_(std::make_unique<Impl>(std::move(repository), std::move(hooks), within)) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() = default;

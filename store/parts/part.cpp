@@ -58,7 +58,7 @@ class PartWriter {
 
   void write(const Hooks& hooks, Capture* capture = nullptr) {
     Draft draft(repository_, hooks, reuse_, capture != nullptr ? capture->marker : nullptr);
-    link_to_parent();
+    link_to_parent(draft);
     const std::vector<Address> storages =
         capture != nullptr ? draft.put_storages(sources_, *capture) : draft.put_storages(sources_);
     auto storage = storages.begin();
@@ -81,7 +81,7 @@ class PartWriter {
 
  private:
   /// A shard's parent is the one that had the same key and box.
-  void link_to_parent() {
+  void link_to_parent(Draft& draft) {
     std::map<KeyPath, std::map<Box, std::size_t>> ours;
     std::multimap<KeyPath, std::size_t> keys;
     for (std::size_t i = 0; i < sources_.size(); ++i) {
@@ -90,7 +90,7 @@ class PartWriter {
       if (!ours.contains(shard.key)) keys.emplace(shard.key, i);
       ours[shard.key].emplace(shard.box, i);
     }
-    with_parent(repository_, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
+    with_parent(draft, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
       std::vector<Address> storages;
       for (const auto& [first, before] : pairs) storages.push_back(before.storage);
       const std::vector<Node> nodes = reader.nodes(storages);

@@ -92,10 +92,10 @@ void ChunkWriter::put_from_host(Chunks chunks) {
     // A stored chunk is best hashed in place, and a new one copied first. Neighbours tend to agree.
     bool last_was_new = true;
   };
-  constexpr std::size_t kRunsPerTask = 4;
   std::vector<Worker> workers(repository_.options.threads);
   const auto runs = cache_sized_runs(chunks);
-  kernels::parallel_ranges(runs.size(), kRunsPerTask, repository_.options.threads,
+  const auto runs_per_task = std::clamp<std::size_t>(runs.size() / workers.size(), 1, 4);
+  kernels::parallel_ranges(runs.size(), runs_per_task, repository_.options.threads,
                            [&](kernels::Range task, int index) {
                              Worker& worker = workers[index];
                              for (const kernels::Range range : slice(std::span(runs), task)) {

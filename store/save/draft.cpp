@@ -100,6 +100,14 @@ std::uint64_t Draft::commit(const Decide& decide) {
   return stored_bytes;
 }
 
+std::optional<NameRecord> Draft::find_parent(const Name& child,
+                                             const std::optional<std::string>& parent) {
+  if (parent == "" || repository_->options.compression == Compression::kNone) return std::nullopt;
+  return objects_.catalog().query([&](Index& index) {
+    return parent ? index.names().find({kSnapshots, *parent}) : index.names().latest_beside(child);
+  });
+}
+
 Handover Draft::hand_over(const std::string& name) {
   objects_.flush();
   progress_.report();
@@ -126,7 +134,7 @@ ChunkWriter Draft::chunk_writer(std::span<const StorageSource> sources) {
   }
   if (!parents.empty() && repository_->options.compression == Compression::kAuto) {
     unless_unreadable([&] {
-      std::vector<Node> nodes = Reader(repository_, {}).nodes(parents);
+      std::vector<Node> nodes = reader().nodes(parents);
       auto node = nodes.begin();
       for (std::size_t i = 0; i < sources.size(); ++i) {
         if (!sources[i].parent) continue;

@@ -27,6 +27,12 @@ class Draft {
   /// Returns the size of its packs.
   std::uint64_t commit(const Decide& decide);
 
+  /// For what is stored already. It shares this draft's marker, so it must not outlive the draft.
+  Reader reader() { return {repository_, {}, objects_.catalog().position()}; }
+  /// What a save to `child` is encoded against, given the `parent` of its options.
+  std::optional<NameRecord> find_parent(const Name& child,
+                                        const std::optional<std::string>& parent);
+
   /// As for an ObjectWriter.
   Handover hand_over(const std::string& name);
   const std::shared_ptr<Marker>& marker() const { return objects_.marker(); }

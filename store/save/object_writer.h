@@ -60,6 +60,8 @@ class ObjectWriter {
   /// delta whose base is not here and sound, or this store does not compress.
   void write_encoded(const EncodedObject& object, ByteSpan bytes, int worker);
 
+  /// The state that it looks objects up in. Not while other threads use this writer.
+  Catalog& catalog() { return catalog_; }
   std::uint64_t new_chunk_bytes() const { return new_chunk_bytes_; }
 
   /// Waits until all that was written is durable. Returns its size.

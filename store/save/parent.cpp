@@ -12,16 +12,13 @@ void check_parent(const Repository& repository, const SaveOptions& options) {
   Catalog(repository).resolve({kSnapshots, *options.parent});
 }
 
-void with_parent(const std::shared_ptr<const Repository>& repository, const Name& child,
-                 const std::optional<std::string>& parent, std::multimap<KeyPath, std::size_t> keys,
+void with_parent(Draft& draft, const Name& child, const std::optional<std::string>& parent,
+                 std::multimap<KeyPath, std::size_t> keys,
                  const std::function<void(std::span<const ParentTensor>, Reader&)>& link) {
-  if (keys.empty() || parent == "" || repository->options.compression == Compression::kNone) return;
-  const auto record = Catalog(*repository).query([&](Index& index) {
-    return parent ? index.names().find({kSnapshots, *parent}) : index.names().latest_beside(child);
-  });
+  const auto record = keys.empty() ? std::nullopt : draft.find_parent(child, parent);
   if (!record) return;
   unless_unreadable([&] {
-    Snapshot snapshot(Reader(repository, {}), *record);
+    Snapshot snapshot(draft.reader(), *record);
     std::vector<ParentTensor> pairs;
     std::vector<std::size_t> entries;
     for (std::size_t i = 0; i < snapshot.entries().size(); ++i) {

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "store/repository.h"
+#include "store/save/draft.h"
 
 namespace tensorcas {
 
@@ -18,8 +18,8 @@ using ParentTensor = std::pair<std::size_t, StoredTensor>;
 
 /// Calls `link` with the parent's tensors that have these keys, if there is a parent. Equal keys
 /// are paired in order.
-void with_parent(const std::shared_ptr<const Repository>& repository, const Name& child,
-                 const std::optional<std::string>& parent, std::multimap<KeyPath, std::size_t> keys,
+void with_parent(Draft& draft, const Name& child, const std::optional<std::string>& parent,
+                 std::multimap<KeyPath, std::size_t> keys,
                  const std::function<void(std::span<const ParentTensor>, Reader&)>& link);
 
 }  // namespace tensorcas

@@ -44,7 +44,7 @@ SaveResult SnapshotWriter::write(const Hooks& hooks, Capture* capture) {
 SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
                                        std::vector<StoredTensor> tensors, SaveResult result,
                                        Capture* capture) {
-  link_to_parent();
+  link_to_parent(draft);
   const std::vector<Address> storages = capture != nullptr
                                             ? draft.put_storages(groups_.storages, *capture)
                                             : draft.put_storages(groups_.storages);
@@ -62,20 +62,19 @@ SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
   return result;
 }
 
-void SnapshotWriter::link_to_parent() {
+void SnapshotWriter::link_to_parent(Draft& draft) {
   std::multimap<KeyPath, std::size_t> keys;
   for (std::size_t i = 0; i < entries_.size(); ++i) {
     if (groups_.storages[entries_[i].alias_group].buffer.size >= kSmallestDelta) {
       keys.emplace(entries_[i].key, i);
     }
   }
-  with_parent(repository_, record_.name, parent_, std::move(keys),
-              [&](auto pairs, Reader& /*reader*/) {
-                for (const auto& [entry, before] : pairs) {
-                  if (before.layout.dtype != groups_.layouts[entry].dtype) continue;
-                  groups_.storages[entries_[entry].alias_group].parent = before.storage;
-                }
-              });
+  with_parent(draft, record_.name, parent_, std::move(keys), [&](auto pairs, Reader& /*reader*/) {
+    for (const auto& [entry, before] : pairs) {
+      if (before.layout.dtype != groups_.layouts[entry].dtype) continue;
+      groups_.storages[entries_[entry].alias_group].parent = before.storage;
+    }
+  });
 }
 
 }  // namespace tensorcas

@@ -26,7 +26,7 @@ class SnapshotWriter {
                          Capture* capture = nullptr);
 
  private:
-  void link_to_parent();
+  void link_to_parent(Draft& draft);
 
   std::shared_ptr<const Repository> repository_;
   NameRecord record_;
