@@ -108,6 +108,12 @@ Change get_body(Tag tag, WireReader& in) {
   refuse_newer(fmt::format("a log entry of type {}", static_cast<int>(tag)));
 }
 
+Bytes read_record_bytes(FileReader& file) {
+  Bytes bytes(std::min<std::uint64_t>(file.size(), kMaxRecordSize));
+  bytes.resize(file.read(0, bytes));
+  return bytes;
+}
+
 std::optional<LogRecord> read_copy(Backend& backend, std::uint64_t number, const char* folder) {
   const auto bytes = read_log_file(backend, log_file(number, folder));
   return bytes ? std::optional(parse_record(*bytes, number)) : std::nullopt;
@@ -194,10 +200,7 @@ Bytes encode_record(std::uint64_t number, std::uint64_t nonce, std::span<const C
 
 std::optional<Bytes> read_log_file(Backend& backend, const std::string& name) {
   const auto file = backend.open(name);
-  if (!file) return std::nullopt;
-  Bytes bytes(std::min<std::uint64_t>(file->size(), kMaxRecordSize));
-  bytes.resize(file->read(0, bytes));
-  return bytes;
+  return file ? std::optional(read_record_bytes(*file)) : std::nullopt;
 }
 
 bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
@@ -206,8 +209,8 @@ bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> 
   if (backend.open(spare)) return false;
   if (!backend.put_if_absent(log_file(number), bytes)) {
     // A request whose answer was lost is repeated, and then finds its own work.
-    if (!open_eventually(backend, log_file(number))) return false;
-    if (read_log_file(backend, log_file(number)) != bytes) return false;
+    const auto winner = open_eventually(backend, log_file(number));
+    if (!winner || read_record_bytes(*winner) != bytes) return false;
   }
   try {
     backend.put_unsynced(spare, bytes);

@@ -21,6 +21,7 @@ add_executable(
   delta_test.cpp
   durability_test.cpp
   emulation_test.cpp
+  file_systems_test.cpp
   format_test.cpp
   gc_test.cpp
   hosts_test.cpp
@@ -35,8 +36,9 @@ add_executable(
   store_test.cpp
   support/disk.cpp
   users_test.cpp)
-target_link_options(emulated_tests PRIVATE
-                    LINKER:--wrap=fsync,--wrap=link,--wrap=mkdir,--wrap=rename,--wrap=unlink,--wrap=write)
+foreach(call fsync link mkdir rename renameat2 unlink write)
+  target_link_options(emulated_tests PRIVATE LINKER:--wrap=${call})
+endforeach()
 target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
 # Parsing GoogleTest is most of what a file of tests costs.
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)

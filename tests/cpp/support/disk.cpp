@@ -135,6 +135,8 @@ using tensorcas::test::fate_of;
 WRAP(link, (const char* from, const char* to), (from, to))
 WRAP(mkdir, (const char* path, mode_t mode), (path, mode))
 WRAP(rename, (const char* from, const char* to), (from, to))
+WRAP(renameat2, (int from_folder, const char* from, int to_folder, const char* to, unsigned flags),
+     (from_folder, from, to_folder, to, flags))
 WRAP(unlink, (const char* path), (path))
 
 extern "C" ssize_t __real_write(int fd, const void* data, std::size_t size);
