@@ -11,7 +11,7 @@ namespace {
 void sync_folder(const fs::path& folder) {
   const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (fd < 0) return;  // It may be writable and not readable.
-  const bool failed = fsync(fd) != 0 && errno != EINVAL;
+  const bool failed = fsync(fd) != 0 && errno != EINVAL && errno != EOPNOTSUPP;
   const int code = errno;
   close(fd);
   errno = code;
