@@ -1,9 +1,6 @@
 """Four ranks over gloo, sharded as FSDP2 does it, with a frozen base and small adapters."""
 
-import os
-import socket
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -18,16 +15,14 @@ from tensorcas.dcp import Reader, Writer
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
+sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
+from torchrun import torchrun
+
 RANKS = 4
 
 
 def run(folder: Path) -> None:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = ["--master-addr", "127.0.0.1", "--master-port", str(probe.getsockname()[1])]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(RANKS)]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    subprocess.run([*launcher, *address, __file__, folder], env=environment, check=True)
+    torchrun(RANKS, __file__, folder, check=True, capture_output=False, timeout=None)
 
 
 def sharded_state(everywhere: bool) -> dict[str, dict[str, DTensor]]:

@@ -2,10 +2,7 @@ import argparse
 import copy
 import gc
 import io
-import os
 import pickle
-import subprocess
-import sys
 import threading
 from fractions import Fraction
 from pathlib import Path
@@ -18,44 +15,31 @@ import tensorcas
 import torch
 import torch.distributed.checkpoint as dcp
 from dcp_job import assert_same
-from redis_server import free_port
 from tensorcas.dcp import Reader, Writer
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+from torchrun import torchrun
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
-
-
-def torchrun(ranks, folder, *scenarios):
-    address = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks, *address]
-    return subprocess.run(
-        list(map(str, [*launcher, dcp_job.__file__, folder, *scenarios])),
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=False,
-    )
 
 
 @pytest.fixture(scope="module")
 def from_four(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dcp") / "store"
-    job = torchrun(4, folder, "ddp", "fsdp", "one_rank_fails")
+    job = torchrun(4, dcp_job.__file__, folder, "ddp", "fsdp", "one_rank_fails")
     assert job.returncode == 0, job.stderr[-5000:]
     return tensorcas.Store(folder)
 
 
 def test_three_ranks_load_what_four_saved(from_four):
-    job = torchrun(3, from_four.path, "reshard")
+    job = torchrun(3, dcp_job.__file__, from_four.path, "reshard")
     assert job.returncode == 0, job.stderr[-5000:]
 
 
 def test_two_ranks_load_it_and_a_death_leaves_only_garbage(from_four):
     from_four.gc()
     packs = set(Path(from_four.path, "packs").iterdir())
-    job = torchrun(2, from_four.path, "reshard", "one_rank_dies")
+    job = torchrun(2, dcp_job.__file__, from_four.path, "reshard", "one_rank_dies")
     assert "dying" in job.stdout, job.stderr[-5000:]
     orphans = set(Path(from_four.path, "packs").iterdir()) - packs
     assert len(orphans) == 2

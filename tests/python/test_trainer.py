@@ -1,8 +1,12 @@
 """An interrupted Hugging Face run ends with the weights of an unbroken one."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import tensorcas
 import torch
+from torchrun import torchrun
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
 peft = pytest.importorskip("peft", reason="PEFT is not installed")
@@ -82,3 +86,30 @@ def test_the_best_checkpoint_outlasts_a_limit_and_a_restart(store, tmp_path):
     resumed = train(output, False, [callback], callback.restore(output), **options)
     assert resumed == train(tmp_path / "unbroken", False, **options)
     assert store.names() == [f"trainer/checkpoint-{step}" for step in (2, 8, 10)]
+
+
+def test_two_ranks_resume(store, tmp_path):
+    job = torchrun(2, __file__, store.path, tmp_path)
+    assert job.returncode == 0, job.stderr[-5000:]
+    assert store.names() == ["trainer/checkpoint-8", "trainer/checkpoint-10"]
+    assert not list(tmp_path.glob("output/checkpoint-*"))
+
+
+def resume_as_a_rank(store, folder):
+    options = {"ddp_backend": "gloo", "save_total_limit": 2}
+    output = folder / "output"
+    unbroken = train(folder / "unbroken", False, **options)
+    assert torch.distributed.get_world_size() == 2
+    with pytest.raises(InterruptedError):
+        train(output, False, [StoreCheckpoints(store, "trainer/"), Interrupt(5)], **options)
+    callback = StoreCheckpoints(store, "trainer/")
+    restored = callback.restore(output)
+    assert {path.name for path in Path(restored).glob("rng*")} == {
+        "rng_state_0.pth",
+        "rng_state_1.pth",
+    }
+    assert train(output, False, [callback, Interrupt(0)], restored, **options) == unbroken
+
+
+if __name__ == "__main__":
+    resume_as_a_rank(sys.argv[1], Path(sys.argv[2]))
