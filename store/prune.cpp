@@ -47,8 +47,20 @@ std::vector<std::size_t> best_of(std::span<const NameRecord> records, const Keep
   return best;
 }
 
+/// "run1" was surely meant as "run1/", and would take "run10/" with it.
+void refuse_folder_without_slash(std::span<const NameRecord> records, const std::string& prefix) {
+  if (prefix.empty() || prefix.ends_with('/')) return;
+  const std::string folder = prefix + '/';
+  const auto is_inside = [&](const NameRecord& each) { return each.name.text.starts_with(folder); };
+  const auto outside = std::ranges::find_if_not(records, is_inside);
+  if (outside == records.end() || std::ranges::none_of(records, is_inside)) return;
+  throw InvalidArgumentError("nothing was pruned, because " + quote(prefix) + " also matches " +
+                             quote(outside->name.text) + "; use " + quote(folder));
+}
+
 PruneResult plan(Catalog& catalog, const std::string& prefix, const PruneOptions& options) {
   const std::vector<NameRecord> records = catalog.names(kSnapshots, prefix);
+  refuse_folder_without_slash(records, prefix);
   std::vector<bool> kept(records.size());
   if (options.keep_best.count > 0) {
     const std::vector<std::size_t> best = best_of(records, options.keep_best);

@@ -25,6 +25,16 @@ void refuse_to_replace(const std::optional<NameRecord>& theirs, const NameRecord
                              "; remove it there, or push with overwrite");
 }
 
+std::vector<NameRecord> records_to_push(const Store& store, const PushOptions& options) {
+  const std::string& prefix = options.prefix;
+  const std::string folder = prefix.substr(0, prefix.size() - (prefix.ends_with('/') ? 1 : 0));
+  std::vector<NameRecord> records = store.list(folder, options.space);
+  std::erase_if(records, [&](const NameRecord& each) {
+    return each.name.text != folder && !each.name.text.starts_with(prefix);
+  });
+  return records;
+}
+
 /// Copies what one name needs. It trusts no address of the source's, and recomputes each.
 class Courier {
  public:
@@ -204,7 +214,7 @@ PushResult Store::push(const Store& target, const PushOptions& options) const {
 
   Progress progress(options.hooks);
   std::vector<Name> names;
-  for (const NameRecord& record : list(options.prefix, options.space)) {
+  for (const NameRecord& record : records_to_push(*this, options)) {
     const std::optional<NameRecord> theirs = target.find(record.name);
     if (!options.overwrite) refuse_to_replace(theirs, record);
     if (is_same(theirs, record) && !options.verify) continue;

@@ -3,13 +3,15 @@
 #pragma once
 
 #include "clients/files/file.h"
-#include "tensorcas/snapshot.h"
+#include "clients/files/objects.h"
 
 namespace tensorcas::files {
 
 using Advance = std::function<void(std::uint64_t bytes)>;
 
-std::uint64_t write_safetensors(Snapshot& snapshot, const File& file, const Advance& advance);
-std::uint64_t write_torch(Snapshot& snapshot, const File& file, const Advance& advance);
+std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
+                                const File& file, const Advance& advance);
+std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const File& file,
+                          const Advance& advance);
 
 }  // namespace tensorcas::files

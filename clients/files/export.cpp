@@ -87,10 +87,10 @@ class Exporter {
 
   ExportResult run(const fs::path& target) && {
     total_ = snapshot_.record().logical_bytes;
-    const std::optional<Recipe> recipe = Recipe::of(snapshot_);
+    const std::optional<Recipe> recipe = options_.key ? std::nullopt : Recipe::of(snapshot_);
     const Format format = conversion_for(target, name_, recipe);
     if (format == Format::kPlain && !recipe) {
-      throw InvalidArgumentError(quote(name_) +
+      throw InvalidArgumentError((options_.key ? "a part of " : "") + quote(name_) +
                                  " was not imported, so it has no files to give back; end the path "
                                  "in .safetensors or .pt");
     }
@@ -113,8 +113,10 @@ class Exporter {
   void convert(Format format, const fs::path& path) {
     const File file = File::create(path);
     try {
-      const auto write_as = format == Format::kTorch ? write_torch : write_safetensors;
-      result_.bytes = write_as(snapshot_, file, advance_);
+      pickle::Document structure = structure_of(snapshot_, options_.key);
+      result_.bytes = format == Format::kTorch
+                          ? write_torch(snapshot_, std::move(structure), file, advance_)
+                          : write_safetensors(snapshot_, structure, file, advance_);
     } catch (FormatError& error) {
       error.add_context("cannot convert " + quote(name_));
       throw;
@@ -197,5 +199,7 @@ fs::path resolved_target(const std::string& path, const Store& store) {
 tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::string& name,
                                                const std::string& path,
                                                const ExportOptions& options) {
-  return files::Exporter(store, name, options).run(files::resolved_target(path, store));
+  const bool has_spare_slash = name.size() > 1 && name.ends_with('/') && !store.contains(name);
+  const std::string found = name.substr(0, name.size() - (has_spare_slash ? 1 : 0));
+  return files::Exporter(store, found, options).run(files::resolved_target(path, store));
 }

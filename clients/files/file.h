@@ -11,6 +11,8 @@ namespace tensorcas::files {
 
 namespace fs = std::filesystem;
 
+inline constexpr const char* kHowToOverwrite = "use --overwrite (overwrite=True)";
+
 /// An open regular file. Reading and writing at offsets is thread-safe.
 class File {
  public:

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cstring>
 
 #include "clients/files/bad_input.h"
 #include "clients/files/model_folder.h"
+#include "clients/files/saving_order.h"
 #include "clients/files/snapshot_builder.h"
 #include "clients/files/survey.h"
 #include "tensorcas/display.h"
@@ -70,10 +70,7 @@ class Importer {
           file_names.insert(entry.path().filename());
       }
     });
-    // By the numbers in their names, so that each checkpoint follows the one that it resembles.
-    std::ranges::sort(entries, [](const auto& a, const auto& b) {
-      return strverscmp(a.path().c_str(), b.path().c_str()) < 0;
-    });
+    sort_in_saving_order(entries);
 
     std::optional<ModelFolder> model;
     std::optional<BadInput> refusal;
@@ -179,17 +176,20 @@ class Importer {
   /// Refuses to replace what may be the only copy of a file whose original is gone.
   void check_replaceable(const std::string& name, const Recipe& recipe) const {
     if (options_.overwrite || !store_.contains(name)) return;
+    std::string loss = "something else";
     try {
       Snapshot snapshot = store_.open(name);
-      const std::optional<Recipe> old = Recipe::of(snapshot);
-      if (old && recipe.covers(*old)) return;
+      if (const std::optional<Recipe> old = Recipe::of(snapshot)) {
+        const std::optional<std::string> path = recipe.first_lacking(*old);
+        if (!path) return;
+        loss = quote(*path) + " as it was";
+      }
     } catch (const CorruptError&) {
       return;  // It can give no file back, and importing again is how it heals.
     }
     throw BadInput(std::make_exception_ptr(
-        InvalidArgumentError("the snapshot " + quote(name) +
-                             " holds something else, which would be lost; choose another name, or "
-                             "ask to overwrite it")));
+        InvalidArgumentError("the snapshot " + quote(name) + " holds " + loss +
+                             ", which would be lost; choose another name, or " + kHowToOverwrite)));
   }
 
   void note(const fs::path& path, const BadInput& bad) {

@@ -1,5 +1,7 @@
 #include "clients/files/objects.h"
 
+#include <map>
+
 #include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
@@ -15,6 +17,26 @@ pickle::Document nested_by_key(const std::vector<Entry>& entries) {
     throw FormatError("its key " + quote(to_string(clash)) + " is empty or clashes with another");
   }
   return document;
+}
+
+/// Null if no nested keys, joined by '/' or '.', spell `key`. Longer ones are tried first.
+Ref part_at(Ref object, std::string_view key) {
+  std::map<std::string, Ref, std::greater<>> children;
+  for (const auto& [part, child] : children_of(object)) children.emplace(to_string({part}), child);
+  for (const auto& [head, child] : children) {
+    if (key == head) return child;
+    if (!key.starts_with(head + '/') && !key.starts_with(head + '.')) continue;
+    if (const Ref found = part_at(child, key.substr(head.size() + 1))) return found;
+  }
+  return nullptr;
+}
+
+[[noreturn]] void refuse_key(const Snapshot& snapshot, Ref root, const std::string& key) {
+  std::vector<std::string> known;
+  for (const auto& [part, child] : children_of(root)) known.push_back(to_string({part}));
+  const std::string hint = suggest(key, known);
+  throw NotFoundError(quote(snapshot.record().name.text) + " has no key " + quote(key) +
+                      (hint.empty() ? "; show or info() lists the keys of its tensors" : hint));
 }
 
 }  // namespace
@@ -54,11 +76,15 @@ std::optional<Reference> reference_in(Ref object, std::size_t entries) {
   return Reference{kind, entry};
 }
 
-pickle::Document structure_of(Snapshot& snapshot) {
+pickle::Document structure_of(Snapshot& snapshot, const std::optional<std::string>& key) {
   const Bytes structure = snapshot.structure();
   pickle::Document document =
       structure.empty() ? nested_by_key(snapshot.entries()) : pickle::read(structure);
   reference_in(document.root, snapshot.entries().size());
+  if (!key) return document;
+  const Ref part = part_at(document.root, *key);
+  if (part == nullptr) refuse_key(snapshot, document.root, *key);
+  document.root = part;
   return document;
 }
 

@@ -27,7 +27,7 @@ struct Reference {
 };
 std::optional<Reference> reference_in(Ref object, std::size_t entries);
 
-/// A snapshot's structure. Throws FormatError if it is opaque.
-pickle::Document structure_of(Snapshot& snapshot);
+/// A snapshot's structure, with the part at `key` as its root. Throws FormatError if it is opaque.
+pickle::Document structure_of(Snapshot& snapshot, const std::optional<std::string>& key = {});
 
 }  // namespace tensorcas::files

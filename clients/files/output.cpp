@@ -25,7 +25,7 @@ bool is_taken(const fs::path& path) {
 
 [[noreturn]] void refuse_existing(const fs::path& target) {
   throw IoError(EEXIST,
-                quote(target.native()) + " exists; choose another path, or ask to overwrite it");
+                quote(target.native()) + " exists; choose another path, or " + kHowToOverwrite);
 }
 
 }  // namespace

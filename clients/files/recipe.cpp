@@ -80,7 +80,7 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
   return gaps;
 }
 
-bool Recipe::covers(const Recipe& other) const {
+std::optional<std::string> Recipe::first_lacking(const Recipe& other) const {
   std::map<std::string, const FileRecipe*> by_path;
   for (const FileRecipe& file : files) by_path[is_folder ? file.path : ""] = &file;
   const auto has_file = [&](const FileRecipe& theirs) {
@@ -93,8 +93,10 @@ bool Recipe::covers(const Recipe& other) const {
     const auto ours = members.find(theirs.first);
     return theirs.second == Address{} || (ours != members.end() && ours->second != Address{});
   };
-  return std::ranges::all_of(other.files, has_file) &&
-         std::ranges::all_of(other.members, has_member);
+  const auto file = std::ranges::find_if_not(other.files, has_file);
+  if (file != other.files.end()) return file->path;
+  const auto member = std::ranges::find_if_not(other.members, has_member);
+  return member != other.members.end() ? std::optional(member->first) : std::nullopt;
 }
 
 Node Recipe::node() const {

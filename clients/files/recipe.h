@@ -45,8 +45,8 @@ struct Recipe {
   /// One that could not be imported has an address of zeros.
   std::map<std::string, Address> members{};
 
-  /// Whether it can give back every file that `other` can.
-  bool covers(const Recipe& other) const;
+  /// The path of a file or member that `other` can give back and this cannot, if there is one.
+  std::optional<std::string> first_lacking(const Recipe& other) const;
 
   Node node() const;
   /// Nothing if the snapshot was not imported. No path of the result leaves its folder.

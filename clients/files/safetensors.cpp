@@ -55,8 +55,10 @@ using Named = std::map<std::string, std::size_t>;
 
 void collect_tensors(Ref object, const std::string& key, std::size_t entries, Named& named) {
   const auto refuse = [&](const std::string& problem) {
-    throw FormatError((key.empty() ? "it " : "its " + quote(key) + " ") + problem +
-                      ", which safetensors cannot hold; export it as .pt");
+    throw FormatError(
+        (key.empty() ? "it " : "its " + quote(key) + " ") + problem +
+        ", which safetensors cannot hold; export it as .pt, or only a part with --key "
+        "(key=)");
   };
   if (const auto reference = reference_in(object, entries)) {
     if (reference->kind == "storage") refuse("is a storage");
@@ -132,9 +134,10 @@ std::optional<std::map<std::string, std::string>> read_weight_map(const File& fi
   }
 }
 
-std::uint64_t write_safetensors(Snapshot& snapshot, const File& file, const Advance& advance) {
+std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
+                                const File& file, const Advance& advance) {
   Named named;
-  collect_tensors(structure_of(snapshot).root, "", snapshot.entries().size(), named);
+  collect_tensors(structure.root, "", snapshot.entries().size(), named);
   std::vector<std::size_t> entries;
   for (const auto& [key, entry] : named) entries.push_back(entry);
   std::vector<std::pair<const std::string*, StoredTensor>> tensors;

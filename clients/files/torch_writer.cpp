@@ -15,8 +15,8 @@ namespace {
 
 class TorchPickler {
  public:
-  explicit TorchPickler(Snapshot& snapshot)
-      : snapshot_(snapshot), document_(structure_of(snapshot)), make_(document_) {
+  TorchPickler(Snapshot& snapshot, pickle::Document structure)
+      : snapshot_(snapshot), document_(std::move(structure)), make_(document_) {
     regions_ = snapshot.plan(snapshot.all_entries());
     places_.resize(snapshot.entries().size());
     for (const Region& region : regions_) {
@@ -167,8 +167,9 @@ class TorchPickler {
 
 }  // namespace
 
-std::uint64_t write_torch(Snapshot& snapshot, const File& file, const Advance& advance) {
-  TorchPickler pickler(snapshot);
+std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const File& file,
+                          const Advance& advance) {
+  TorchPickler pickler(snapshot, std::move(structure));
   ZipWriter zip(file);
   zip.add("archive/data.pkl", pickler.pickle());
   zip.add("archive/byteorder", bytes_of("little"));

@@ -43,6 +43,8 @@ struct ExportOptions {
   /// Replace a file, or a folder with all that it holds.
   bool overwrite = false;
   Hooks hooks{};
+  /// Convert only this part, such as "model". Nested keys are joined by '/' or '.'.
+  std::optional<std::string> key{};
 };
 
 struct ExportResult {

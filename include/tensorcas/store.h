@@ -101,7 +101,7 @@ struct SnapshotInfo {
 };
 
 struct PushOptions {
-  /// Only names that start with this.
+  /// Only names that start with this. "runs/" also takes "runs", which an import of a folder makes.
   std::string prefix{};
   /// Replace what the target has under the same name. Otherwise that is an error.
   bool overwrite = false;
@@ -198,7 +198,8 @@ class Store {
 
   /// Forgets the name. Its bytes stay until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;
-  /// Removes, in one commit, the snapshots with this prefix that no rule keeps.
+  /// Removes, in one commit, the snapshots with this prefix that no rule keeps. It refuses a
+  /// folder's name without its '/', such as "run1", if that also matches names outside the folder.
   PruneResult prune(const std::string& prefix, const PruneOptions& options) const;
   /// Frees the space that no name needs. Safe beside any other use of the store, and to interrupt.
   /// Throws CorruptError, and deletes nothing more, if something that a name needs is missing and

@@ -112,9 +112,9 @@ nb::tuple import_files(const Store& store, const nb::bytes& path, const std::str
 }
 
 nb::tuple export_files(const Store& store, const std::string& name, const nb::bytes& path,
-                       bool overwrite) {
+                       bool overwrite, const std::optional<std::string>& key) {
   const ExportResult result = without_gil([&, target = from_bytes(path)] {
-    return export_path(store, name, target, {overwrite, python_hooks()});
+    return export_path(store, name, target, {overwrite, python_hooks(), key});
   });
   return nb::make_tuple(result.files, result.bytes, result.missing);
 }
@@ -146,7 +146,7 @@ void bind_store(nb::module_& module) {
       .def(
           "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
       .def("import_path", import_files, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
-      .def("export", export_files)
+      .def("export", export_files, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def(
           "diff",
           [](const Store& self, Text before, Text after) {

@@ -1,4 +1,4 @@
-"""Loads a snapshot into tensors that exist already. Every check comes before the first write."""
+"""Loads a snapshot into tensors that exist already. Its checks come before the first write."""
 
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 
 from . import _core, _memory
 from ._load import Loader
-from ._outline import Outline, Path, Reference, children, display
+from ._outline import Key, Outline, Path, Reference, children, display
 from ._placement import Placement
 from ._results import LoadIntoResult
 from ._types import Buffer, Layout, StorageRead
@@ -26,12 +26,21 @@ class _Leaf:
     """A node of the snapshot's outline."""
 
 
-def load_into(loader: Loader, target: object, strict: bool) -> LoadIntoResult:
+def load_into(loader: Loader, target: object, key: Key | None, strict: bool) -> LoadIntoResult:
+    outline = loader.outline()
+    saved = outline.root if key is None else outline.node_at(key, loader.name)
     job = _Job(loader)
-    job.match((), None, target, loader.outline().root)
+    job.match((), None, target, saved)
+    job.list_missing()
+    if job.keys.missing_keys and not job.has_matches():
+        advice = _advice_for_strangers(target, saved if key is None else None)
+        raise InvalidArgumentError(
+            f"{loader.name!r} has none of the target's keys, such as "
+            f"{job.keys.missing_keys[0]!r}, so nothing was written; {advice}"
+        )
     if strict:
-        job.problems += [f"{key!r} is not in the snapshot" for key in job.keys.missing_keys]
-        job.problems += [f"{key!r} is not in the target" for key in job.keys.unexpected_keys]
+        job.problems += [f"{each!r} is not in the snapshot" for each in job.keys.missing_keys]
+        job.problems += [f"{each!r} is not in the target" for each in job.keys.unexpected_keys]
     job.stop_at_problems(" (strict=False allows different keys)" if strict else "")
     job.prepare_dense()
     job.stop_at_problems()
@@ -46,6 +55,7 @@ class _Job:
         self._loader = loader
         self.keys = LoadIntoResult([], [])
         self.problems: list[str] = []
+        self._missing: list[_Leaf] = []
         self._dense: list[_Leaf] = []
         self._others: list[_Leaf] = []
         self._other_values: list[Any] = []
@@ -63,19 +73,29 @@ class _Job:
                 if key in saved_items:
                     self.match((*path, key), target, child, saved_items[key])
                 else:
-                    self.keys.missing_keys.append(display((*path, key)))
+                    self._missing.append(_Leaf((*path, key), target, child, None))
             self.keys.unexpected_keys.extend(
                 display((*path, key)) for key in saved_items if key not in items
             )
-        elif isinstance(parent, MutableMapping | list):
+        elif _is_stateful(target) or isinstance(parent, MutableMapping | list):
             self._others.append(leaf)
         elif path:
             self._note(leaf, "cannot be replaced, because its container is immutable")
         else:
             raise TypeError(
-                "load_into fills a module, a tensor, or dicts and lists of tensors, "
-                f"not {type(target).__name__}; pass its state_dict()"
+                "load_into fills a module, an optimizer, a tensor, or dicts and lists of those, "
+                f"not {type(target).__name__}; use load()"
             )
+
+    def has_matches(self) -> bool:
+        return bool(self._dense or self._others)
+
+    def list_missing(self) -> None:
+        """A tied weight is not missing if it is filled under another key."""
+        filled = {_view_of(leaf.target) for leaf in self._dense if self._missing} - {None}
+        self.keys.missing_keys.extend(
+            display(leaf.path) for leaf in self._missing if _view_of(leaf.target) not in filled
+        )
 
     def prepare_dense(self) -> None:
         stored = self._loader.snapshot.tensors([leaf.saved.entry for leaf in self._dense])
@@ -92,6 +112,8 @@ class _Job:
     def prepare_others(self) -> None:
         self._other_values = self._loader.load(Outline.of([leaf.saved for leaf in self._others]))
         for leaf, value in zip(self._others, self._other_values, strict=True):
+            if _is_stateful(leaf.target) and not isinstance(_state_in(value), Mapping):
+                self._note(leaf, f"takes a state dict, but was saved as {type(value).__name__}")
             if not isinstance(leaf.target, torch.Tensor):
                 continue
             if not isinstance(value, torch.Tensor) or value.is_meta:
@@ -100,15 +122,19 @@ class _Job:
                 self._fits(leaf, value.dtype, _shape(value), value.layout)
 
     def write(self) -> None:
+        others = list(zip(self._others, self._other_values, strict=True))
+        for leaf, value in others:
+            if _is_stateful(leaf.target):  # These come first, because they may refuse.
+                leaf.target.load_state_dict(_state_in(value))
         torch.autograd.graph.increment_version([leaf.target for leaf in self._dense])
         self._loader.snapshot.read(list(self._reads.values()))
         for leaf in self._restrided:
             (located,) = self._loader.read([leaf.saved.entry], Placement("cpu")).values()
             _copy(leaf.target, _memory.view(*located))
-        for leaf, value in zip(self._others, self._other_values, strict=True):
+        for leaf, value in others:
             if isinstance(leaf.target, torch.Tensor):
                 _copy(leaf.target, value)
-            else:
+            elif not _is_stateful(leaf.target):
                 leaf.parent[leaf.path[-1]] = value
 
     def stop_at_problems(self, advice: str = "") -> None:
@@ -157,9 +183,35 @@ def _items(target: object) -> Mapping[Any, object] | None:
 
 
 def _holds_tensors(target: object) -> bool:
-    return isinstance(target, torch.Tensor | torch.nn.Module) or any(
-        map(_holds_tensors, (_items(target) or {}).values())
+    return (
+        isinstance(target, torch.Tensor)
+        or _is_stateful(target)
+        or any(map(_holds_tensors, (_items(target) or {}).values()))
     )
+
+
+def _is_stateful(target: object) -> bool:
+    return hasattr(target, "load_state_dict") and not isinstance(target, type)
+
+
+def _state_in(saved: Any) -> object:
+    return saved.state_dict() if _is_stateful(saved) else saved
+
+
+def _view_of(target: object) -> tuple[object, ...] | None:
+    if not isinstance(target, torch.Tensor) or torch.nn.parameter.is_lazy(target):
+        return None
+    if not _memory.is_dense(target) or target.is_meta or not target.numel():
+        return None
+    return target.device, target.data_ptr(), target.dtype, target.shape, target.stride()
+
+
+def _advice_for_strangers(target: object, saved: object) -> str:
+    wanted = (_items(target) or {}).keys()
+    for part, child in children(saved).items():
+        if wanted & children(child).keys():
+            return f"pass key={part!r}"
+    return "compare them with info(), and look for a prefix such as 'module.'"
 
 
 def _shape(tensor: torch.Tensor) -> tuple[object, ...]:

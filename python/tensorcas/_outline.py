@@ -159,11 +159,18 @@ class Outline:
             branch[path[-1]] = None
         return Outline.of(_pruned(self.root, wanted))
 
+    def node_at(self, key: Key, name: str) -> object:
+        return self._follow(self._resolve(key, name))
+
     def has_tensor_at(self, key: Key) -> bool:
-        node, path = self.root, self._find(key)
-        for part in path or ():
-            node = children(node)[part]
+        node = self._follow(self._find(key) or ())
         return isinstance(self.root, dict) and isinstance(node, Reference)
+
+    def _follow(self, path: Path) -> object:
+        node = self.root
+        for part in path:
+            node = children(node)[part]
+        return node
 
     def _find(self, key: Key) -> Path | None:
         if isinstance(key, str):

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 
@@ -219,18 +219,24 @@ class Store:
         name: str,
         target: object,
         *,
+        key: Key | None = None,
         strict: bool = True,
         map_location: MapLocation = None,
         weights_only: bool = True,
     ) -> LoadIntoResult:
         """Overwrite the tensors of a state dict or module in place, without a second copy.
 
-        Keys, shapes and dtypes are checked before anything is written. Parts of the target that
-        hold no tensor are replaced in their dict or list; `map_location` applies only to those.
-        With `strict=False`, keys that only one side has are returned rather than refused.
+        Keys, shapes and dtypes are checked before anything is written. An optimizer, or whatever
+        else has a `load_state_dict`, is given its state. Other parts of the target that hold no
+        tensor are replaced in their dict or list.
+
+        Args:
+            key: Take only this part of the snapshot, such as "model". It is spelt as for `load`.
+            strict: Refuse keys that only one side has. Otherwise they are returned.
+            map_location: For what is not overwritten in place.
         """
         with self._open(name) as snapshot:
-            return load_into(Loader(snapshot, map_location, weights_only), target, strict)
+            return load_into(Loader(snapshot, map_location, weights_only), target, key, strict)
 
     def import_path(
         self,
@@ -261,15 +267,23 @@ class Store:
         return ImportResult(names, failures, *counts)
 
     def export(
-        self, name: str, path: str | os.PathLike[str], *, overwrite: bool = False
+        self,
+        name: str,
+        path: str | os.PathLike[str],
+        *,
+        key: str | None = None,
+        overwrite: bool = False,
     ) -> ExportResult:
         """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
 
-        The result appears whole or not at all. `overwrite` replaces a file, or a whole folder.
+        The result appears whole or not at all.
+
+        Args:
+            key: Convert only this part, such as "model". Nested keys are joined by "/" or ".".
+            overwrite: Replace a file, or a whole folder.
         """
-        result = ExportResult(
-            *self._core.export(text("name", name), path_bytes(path), bool(overwrite))
-        )
+        options = bool(overwrite), None if key is None else text("key", key)
+        result = ExportResult(*self._core.export(text("name", name), path_bytes(path), *options))
         if result.missing:
             message = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             warnings.warn(message, IncompleteWarning, stacklevel=2)
@@ -302,6 +316,9 @@ class Store:
     def latest(self, prefix: str = "") -> str | None:
         """Return the name with this prefix that was saved last, or None."""
         return self._core.latest(text("prefix", prefix))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._core.contains(text("name", name))
@@ -336,7 +353,7 @@ class Store:
 
     def push(
         self,
-        other: "Store | str | os.PathLike[str]",
+        other: "StoreLike",
         prefix: str = "",
         *,
         overwrite: bool = False,
@@ -411,7 +428,10 @@ class Store:
             yield snapshot
 
 
-def as_store(store: Store | str | os.PathLike[str]) -> Store:
+StoreLike: TypeAlias = Store | str | os.PathLike[str]
+
+
+def as_store(store: StoreLike) -> Store:
     return store if isinstance(store, Store) else Store(store)
 
 

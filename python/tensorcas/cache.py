@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from . import _core
 from ._arguments import positive, text
-from ._store import Store, as_store
+from ._store import Store, StoreLike, as_store
 from .errors import CacheWarning, InvalidArgumentError
 
 
@@ -110,7 +110,7 @@ class Cache:
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str],
+        store: StoreLike,
         *,
         max_bytes: int | None = None,
         remote: Remote = None,

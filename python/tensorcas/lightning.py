@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from lightning.fabric import plugins
 
 from ._results import SaveResult
-from ._store import Store, as_store
+from ._store import StoreLike, as_store
 from .errors import InvalidArgumentError
 
 _Path: TypeAlias = str | os.PathLike[str]
@@ -32,7 +32,7 @@ class CheckpointIO(plugins.CheckpointIO):
     """
 
     def __init__(
-        self, store: Store | _Path, *, asynchronous: bool = True, gc_every: int | None = 8
+        self, store: StoreLike, *, asynchronous: bool = True, gc_every: int | None = 8
     ) -> None:
         self.store = as_store(store)
         self._asynchronous = asynchronous

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from ._store import Store, as_store
+from ._store import StoreLike, as_store
 
 
 class StoreCheckpoints(TrainerCallback):
@@ -23,7 +23,7 @@ class StoreCheckpoints(TrainerCallback):
         prefix: Such as "run1/". No other run may use it.
     """
 
-    def __init__(self, store: Store | str | os.PathLike[str], prefix: str) -> None:
+    def __init__(self, store: StoreLike, prefix: str) -> None:
         self.store = as_store(store)
         self._prefix = prefix
         self._on_disk: set[Path] = set()

@@ -111,7 +111,8 @@ std::string Checker::advice_for(const CheckResult& result) const {
   if (!result.hurt.empty()) {
     const std::string options =
         "Saving or importing the same content again heals a hurt snapshot, and so does restoring "
-        "the damaged files from a backup. Its sound tensors still load. To give one up, run " +
+        "the damaged files, or pushing a backup to this store with --verify. Its sound tensors "
+        "still load. To give one up, run " +
         command_for("rm", backend_) + " NAME";
     const auto is_written_off = [&](const Address& each) { return ledger_.is_written_off(each); };
     return std::ranges::all_of(inspection_->lost(), is_written_off)

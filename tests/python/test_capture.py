@@ -283,6 +283,17 @@ def test_wrong_inputs_are_named(store):
         capture.load(store, "t")
 
 
+def test_a_path_serves_as_the_store(folder):
+    x = torch.ones(2)
+    with pytest.raises(TypeError, match="inputs must be a dict"), capture.record(folder, "a", x):
+        pass
+    with capture.record(str(folder), "a", {"x": x}) as recording:
+        recording.output("y", -x)
+    assert capture.load(folder, "a").name == "a"
+    capture.remove(folder, "a")
+    assert capture.names(folder) == []
+
+
 def test_a_failing_store_does_not_end_the_step(store, folder):
     store.save("first", 1)
     read_only = tensorcas.Store(folder, readonly=True)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tensorcas
 import torch
 
 PROGRAM = shutil.which("tensorcas", path=Path(sys.executable).parent) or "tensorcas"
@@ -95,3 +96,18 @@ def test_a_terminal_sees_the_rate_and_the_time_left(folder, tmp_path):
     with os.fdopen(ours, "rb", 0) as screen, os.fdopen(theirs, "wb") as terminal:
         subprocess.run([PROGRAM, "import", folder, tmp_path / "a.pt"], stderr=terminal, check=True)
         assert re.search(rb"of 3\.8 MiB, .*B/s, \d+:\d\d left", screen.read(4096))
+
+
+def test_slips_are_named(store, folder, tmp_path):
+    assert "The verbs are import, export" in run("lss", folder, status=2)
+    assert "cache STORE VERB" in run("cache", "stats", folder, status=2)
+    assert run("help", "ls") == run("ls", "--help")
+    new = tmp_path / "new"
+    assert "'typo.pt': it does not exist" in run("import", new, "typo.pt", status=1)
+    assert "starts with 'rnu/'" in run("push", folder, new, "rnu/", status=1)
+    assert not new.exists()
+
+    with tensorcas.capture.record(folder, "trace"):
+        torch.ones(1).neg()
+    assert "add --traces" in run("rm", folder, "trace", status=1)
+    assert "Traces were left out" in run("push", folder, new)

@@ -188,3 +188,21 @@ def test_exclusive_bytes_are_what_gc_frees(store, folder):
     assert "REMOVING IT FREES" in run("stats", folder, "--per-snapshot")
     store.remove("a")
     assert store.gc().freed_bytes == pytest.approx(exclusive["a"], abs=100)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "load"), [(".pt", torch.load), (".safetensors", safetensors.torch.load_file)]
+)
+def test_a_part_alone(store, folder, tmp_path, suffix, load):
+    model = {"a.weight": torch.randn(3), "a.bias": torch.randn(2)}
+    torch.save({"ema": {"model.0": model}, "big": torch.randn(9999), "step": 1}, tmp_path / "in.pt")
+    store.import_path(tmp_path / "in.pt", "a")
+    path = tmp_path / f"out{suffix}"
+    assert store.export("a", path, key="ema/model.0").bytes < 2000
+    torch.testing.assert_close(load(path), model, rtol=0, atol=0)
+    run("export", folder, "a", path, "--key", "ema.model.0", "--overwrite")
+    torch.testing.assert_close(load(path), model, rtol=0, atol=0)
+    with pytest.raises(tensorcas.NotFoundError, match="no key 'emma'; did you mean 'ema'"):
+        store.export("a", tmp_path / f"other{suffix}", key="emma")
+    with pytest.raises(tensorcas.InvalidArgumentError, match="end the path in"):
+        store.export("a", tmp_path / "other", key="ema")

@@ -116,5 +116,68 @@ def test_what_cannot_be_filled_is_refused(store):
     store.save("a", (torch.ones(1), 5))
     with pytest.raises(tensorcas.InvalidArgumentError, match="immutable"):
         store.load_into("a", (torch.zeros(1), 0))
-    with pytest.raises(TypeError, match="state_dict"):
+    with pytest.raises(TypeError, match=r"use load\(\)"):
+        store.load_into("a", 5)
+    with pytest.raises(tensorcas.InvalidArgumentError, match="takes a state dict"):
         store.load_into("a", torch.optim.SGD([torch.zeros(1)]))
+
+
+def make_training(seed, steps):
+    model = make_model(seed)
+    optimizer = torch.optim.AdamW(model.parameters())
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    for _ in range(steps):
+        model(torch.arange(4)).square().sum().backward()
+        optimizer.step()
+        scheduler.step()
+    scaler = torch.amp.GradScaler("cpu", init_scale=2.0**steps)
+    return {"model": model, "optimizer": optimizer, "more": (scheduler, scaler)}
+
+
+def states_of(training):
+    return torch.utils._pytree.tree_map(lambda each: each.state_dict(), training)
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_what_has_a_load_state_dict_is_given_its_state(store, steps):
+    saved, target = states_of(make_training(1, 3)), make_training(2, steps)
+    store.save("a", saved)
+    optimizer = target["optimizer"]
+    store.load_into("a", target)
+    assert target["optimizer"] is optimizer
+    torch.testing.assert_close(states_of(target), saved, rtol=0, atol=0)
+
+    alone = make_training(3, steps)["optimizer"]
+    store.load_into("a", alone, key="optimizer")
+    assert [each["step"] for each in alone.state.values()] == [3] * 4
+
+
+def test_an_optimizer_that_refuses_leaves_the_model_alone(store):
+    store.save("a", states_of(make_training(1, 1)))
+    target = make_training(2, 0) | {"optimizer": torch.optim.AdamW([torch.zeros(1)])}
+    with pytest.raises(ValueError, match="parameter group"):
+        store.load_into("a", target)
+    assert same(target["model"].state_dict(), make_model(2).state_dict()) is None
+
+
+def test_a_part_is_loaded_strictly(store):
+    saved, model = make_model(1).state_dict(), make_model(2)
+    store.save("a", {"model": saved, "step": 1})
+    for strict in (True, False):
+        with pytest.raises(ValueError, match=r"none of the target's keys.*pass key='model'"):
+            store.load_into("a", model, strict=strict)
+    with pytest.raises(KeyError, match="did you mean 'model'"):
+        store.load_into("a", model, key="modle")
+    with pytest.raises(ValueError, match=r"'2\.bias' is not in the target"):
+        store.load_into("a", model[:2], key="model")
+    store.load_into("a", model, key="model")
+    assert same(saved, model.state_dict()) is None
+
+
+def test_a_tied_weight_needs_one_key(store):
+    saved, model = make_model(1).state_dict(), make_model(2)
+    store.save("a", {key: value for key, value in saved.items() if key != "2.weight"})
+    assert store.load_into("a", model).missing_keys == []
+    assert same(saved, model.state_dict()) is None
+    model[2].weight = nn.Parameter(model[0].weight.clone())
+    assert store.load_into("a", model, strict=False).missing_keys == ["2.weight"]

@@ -148,3 +148,13 @@ def test_gc_runs_beside_the_saves_and_loads_of_another_process(store, folder):
         output = collector.communicate()[0].decode()
     assert collector.returncode == 0
     assert "KiB" in output
+
+
+@pytest.mark.parametrize("other", ["run1", "run10/1"])
+def test_a_folder_without_its_slash_takes_no_other_names(store, other):
+    for name in ("run1/1", "run1/2", other):
+        store.save(name, 0)
+    with pytest.raises(ValueError, match=f"also matches '{other}'; use 'run1/'"):
+        store.prune("run1", keep_last=1)
+    store.remove(other)
+    assert store.prune("run1", keep_last=1).removed == ["run1/1"]

@@ -15,6 +15,7 @@ CacheVerbs::CacheVerbs(CLI::App& app, const Host& host)
 CLI::App& CacheVerbs::add(const char* name, const char* description, std::function<void()> action) {
   CLI::App& verb = *group_.add_subcommand(name, description)->callback(std::move(action));
   add_json_flag(verb);
+  verb.footer(std::string("The store comes first: tensorcas cache STORE ") + name);
   return verb;
 }
 

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <set>
 
 #include "tensorcas/display.h"
+#include "tensorcas/trace.h"
 #include "tools/cli/json.h"
 #include "tools/cli/output.h"
 
@@ -31,6 +33,10 @@ Json to_json(const Entry& entry, const Layout& layout) {
           {"nbytes", layout.extent()},
           {"alias_group", entry.alias_group},
           {"address", entry.tensor.hex()}};
+}
+
+std::string without_slash(const std::string& name) {
+  return name.substr(0, name.size() - (name.ends_with('/') ? 1 : 0));
 }
 
 void print_removed(const std::vector<std::string>& names, bool dry_run) {
@@ -127,18 +133,30 @@ void stats(const Store& store, bool per_snapshot, Style style) {
   print_table(rows, "lrr");
 }
 
-void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
-            bool dry_run, Style style) {
+void remove(const Store& store, const std::vector<std::string>& names, const RemoveOptions& options,
+            Style style) {
+  const auto& [space, recursive, dry_run] = options;
   std::vector<std::string> removed;
-  for (const std::string& name : names) {
-    store.reader().resolve({space, name});
-    if (std::find(removed.begin(), removed.end(), name) == removed.end()) removed.push_back(name);
+  std::set<std::string> seen;
+  const auto take = [&](const std::string& name) {
+    if (seen.insert(name).second) removed.push_back(name);
+  };
+  for (const std::string& given : names) {
+    const std::string name = recursive ? without_slash(given) : given;
+    const auto below = recursive ? store.list(name + '/', space) : std::vector<NameRecord>();
+    for (const NameRecord& record : below) take(record.name.text);
+    if (below.empty() || store.contains(name, space))
+      take(store.reader().resolve({space, name}).name.text);
   }
   if (!dry_run) {
     for (const std::string& name : removed) store.remove(name, space);
   }
   if (style == Style::kJson) return print({{"dry_run", dry_run}, {"removed", removed}});
   print_removed(removed, dry_run);
+  for (const std::string& name : names) {
+    if (recursive || store.list(name + '/', space).empty()) continue;
+    fmt::print("The names under {} stay; rm -r removes them.\n", quote(name + '/'));
+  }
 }
 
 void prune(const Store& store, const std::string& prefix, const PruneOptions& options,
@@ -153,6 +171,15 @@ void prune(const Store& store, const std::string& prefix, const PruneOptions& op
   print_removed(removed, options.dry_run);
 }
 
+void check_prefix(const Store& store, const Name& prefix) {
+  if (prefix.text.empty() || !store.list(prefix.text, prefix.space).empty() ||
+      store.contains(without_slash(prefix.text), prefix.space)) {
+    return;
+  }
+  throw NotFoundError(fmt::format("no name in the store {} starts with {}; ls lists them",
+                                  quote(store.location()), quote(prefix.text)));
+}
+
 void push(const Store& store, const Store& target, PushOptions options, Style style) {
   const PushResult result = [&] {
     ProgressLine progress;
@@ -163,6 +190,9 @@ void push(const Store& store, const Store& target, PushOptions options, Style st
     return print({{"names", result.names}, {"sent_bytes", result.sent_bytes}});
   for (const std::string& name : result.names) fmt::print("pushed {}\n", escape(name));
   fmt::print("sent {}\n", format_size(result.sent_bytes));
+  if (options.space == kSnapshots && !store.list(options.prefix, capture::kTraces).empty()) {
+    fmt::print("Traces were left out; push --traces sends them.\n");
+  }
 }
 
 void gc(const Store& store, GcOptions options, Style style) {

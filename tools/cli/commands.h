@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "tensorcas/files.h"
 #include "tools/cli/run.h"
 
 namespace tensorcas::cli {
@@ -17,13 +18,20 @@ void diff(const Store& store, const std::string& before, const std::string& afte
 bool import_files(const Store& store, const std::string& path, const std::string& name,
                   const std::optional<std::string>& parent, bool overwrite, Style style);
 bool export_files(const Store& store, const std::string& name, const std::string& path,
-                  bool overwrite, Style style);
+                  ExportOptions options, Style style);
 
+/// Throws if the prefix, which may be mistyped, matches nothing.
+void check_prefix(const Store& store, const Name& prefix);
 void push(const Store& store, const Store& target, PushOptions options, Style style);
 
+struct RemoveOptions {
+  std::string space{};
+  bool recursive = false;  ///< Also the names under NAME/.
+  bool dry_run = false;
+};
 /// Removes nothing unless all the names exist.
-void remove(const Store& store, const std::string& space, const std::vector<std::string>& names,
-            bool dry_run, Style style);
+void remove(const Store& store, const std::vector<std::string>& names, const RemoveOptions& options,
+            Style style);
 void prune(const Store& store, const std::string& prefix, const PruneOptions& options, Style style);
 void gc(const Store& store, GcOptions options, Style style);
 

@@ -42,8 +42,12 @@ bool import_files(const Store& store, const std::string& path, const std::string
 }
 
 bool export_files(const Store& store, const std::string& name, const std::string& path,
-                  bool overwrite, Style style) {
-  const ExportResult result = export_path(store, name, path, {overwrite, ProgressLine().hooks()});
+                  ExportOptions options, Style style) {
+  const ExportResult result = [&] {
+    ProgressLine progress;
+    options.hooks = progress.hooks();
+    return export_path(store, name, path, options);
+  }();
   if (style == Style::kJson) {
     print({{"files", result.files}, {"bytes", result.bytes}, {"missing", result.missing}});
     return result.missing.empty();

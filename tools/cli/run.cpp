@@ -14,15 +14,34 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+/// CLI11 would only say that a subcommand is required.
+std::string describe_wrong_usage(const CLI::App* app, const CLI::Error& error) {
+  const CLI::App* group = app->get_subcommands().empty() ? app : app->get_subcommands().front();
+  if (group->get_require_subcommand_min() == 0 || !group->get_subcommands().empty()) {
+    return CLI::FailureMessage::simple(app, error);
+  }
+  std::string verbs;
+  for (const CLI::App* verb : group->get_subcommands({})) {
+    verbs += (verbs.empty() ? "" : ", ") + verb->get_name();
+  }
+  return std::string("Usage: tensorcas ") + (group == app ? "VERB STORE" : "cache STORE VERB") +
+         "\nThe verbs are " + verbs + ". Each has --help.\n";
+}
+
 int parse_and_run(std::vector<std::string> arguments, const Host& host) {
   CLI::App app("Keep checkpoints in a tensorcas store.", "tensorcas");
   app.set_version_flag("--version", TENSORCAS_VERSION);
   app.require_subcommand(1);
+  app.failure_message(describe_wrong_usage);
   app.footer("Exit status: 0 for success, 1 for a failure or damage, 2 for wrong usage.");
 
   StoreVerbs store_verbs(app, host);
   CacheVerbs cache_verbs(app, host);
 
+  if (!arguments.empty() && arguments.front() == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   try {
     std::ranges::reverse(arguments);  // As CLI11 wants them.
     app.parse(arguments);

@@ -1,5 +1,6 @@
 #include "tools/cli/store_verbs.h"
 
+#include "tensorcas/display.h"
 #include "tensorcas/trace.h"
 
 namespace tensorcas::cli {
@@ -70,13 +71,15 @@ void StoreVerbs::add_import() {
 }
 
 void StoreVerbs::add_export() {
-  CLI::App& verb = add("export", "Write what was imported, or any snapshot as .safetensors or .pt",
-                       "checkpoints run1/step-100 model.safetensors");
+  CLI::App& verb = add("export", "Write what was imported, or convert to .safetensors or .pt",
+                       "checkpoints run1/step-100 model.safetensors --key model");
   verb.add_option("name", name_, "The snapshot")->required();
   verb.add_option("path", path_, "The file or folder to write")->required();
-  verb.add_flag("--overwrite", overwrite_, "Replace a file, or a folder with all that it holds");
+  verb.add_flag("--overwrite", export_.overwrite,
+                "Replace a file, or a folder with all that it holds");
+  verb.add_option("--key", export_.key, "Convert only this part, such as model");
   verb.callback(
-      [this] { is_complete_ = export_files(open_store(), name_, path_, overwrite_, style()); });
+      [this] { is_complete_ = export_files(open_store(), name_, path_, export_, style()); });
 }
 
 void StoreVerbs::add_ls() {
@@ -144,6 +147,7 @@ void StoreVerbs::add_push() {
   verb.callback([this] {
     const Store store = open_store();  // First, so that a wrong source creates no target.
     push_.space = space_;
+    check_prefix(store, {space_, push_.prefix});
     push(store, host_.open(path_, /*create=*/true), push_, style());
   });
 }
@@ -151,9 +155,17 @@ void StoreVerbs::add_push() {
 void StoreVerbs::add_rm() {
   CLI::App& verb = add("rm", "Forget snapshots", "checkpoints run1/step-100");
   verb.add_option("names", names_, "The snapshots")->required();
+  verb.add_flag("-r,--recursive", recursive_, "Also all the names under NAME/");
   add_dry_run_flag(verb);
   add_traces_flag(verb);
-  verb.callback([this] { remove(open_store(), space_, names_, dry_run_, style()); });
+  verb.callback([this] {
+    const Store store = open_store();
+    for (const std::string& name : names_) {
+      if (store.contains(name, space_) || !store.contains(name, capture::kTraces)) continue;
+      throw NotFoundError(quote(name) + " is a trace; add --traces");
+    }
+    remove(store, names_, {space_, recursive_, dry_run_}, style());
+  });
 }
 
 void StoreVerbs::add_prune() {
@@ -171,8 +183,8 @@ void StoreVerbs::add_prune() {
 void StoreVerbs::add_gc() {
   CLI::App& verb = add("gc", "Free the space that no snapshot needs", "checkpoints");
   const CLI::AsNumberWithUnit in_seconds(
-      std::map<std::string, std::int64_t>{{"s", 1}, {"m", 60}, {"h", 3600}},
-      CLI::AsNumberWithUnit::CASE_SENSITIVE, "s|m|h");
+      std::map<std::string, std::int64_t>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}},
+      CLI::AsNumberWithUnit::CASE_SENSITIVE, "s|m|h|d");
   verb.add_option("--grace", grace_seconds_,
                   "Take saves that began this long ago for dead: 90s, 20m; by default 6h")
       ->transform(in_seconds);

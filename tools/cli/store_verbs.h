@@ -36,10 +36,12 @@ class StoreVerbs : public Verbs {
   std::vector<std::string> names_;
   std::optional<std::string> parent_;
   ReproOptions repro_;
+  ExportOptions export_;
   PushOptions push_;
   PruneOptions prune_;
   std::int64_t grace_seconds_ = kDefaultGrace.count();
   bool overwrite_ = false;
+  bool recursive_ = false;
   bool as_dot_ = false;
   bool per_snapshot_ = false;
   bool deep_ = false;

@@ -18,7 +18,10 @@ void Verbs::add_dry_run_flag(CLI::App& verb) {
 
 Store Verbs::open_store_for_import() const {
   std::error_code error;
-  return host_.open(location_, /*create=*/std::filesystem::exists(path_, error));
+  if (!std::filesystem::exists(path_, error) && !error) {
+    throw IoError(ENOENT, "cannot import " + quote(path_) + ": it does not exist; check the path");
+  }
+  return host_.open(location_, /*create=*/!error);
 }
 
 std::string Verbs::name_for_import() const {

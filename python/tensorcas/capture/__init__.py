@@ -2,7 +2,7 @@
 
 from .. import _core
 from .._arguments import text
-from .._store import Store
+from .._store import StoreLike, as_store
 from . import compiled_autograd
 from ._failures import Compiled, Failure, NonFinite, OnDevice, Raises
 from ._guard import Guard
@@ -26,11 +26,11 @@ __all__ = [
 ]
 
 
-def names(store: Store, prefix: str = "") -> list[str]:
+def names(store: StoreLike, prefix: str = "") -> list[str]:
     """Return the names of traces, oldest first."""
-    return [name for name, *_ in _core.Trace.list(store._core, text("prefix", prefix))]
+    return [name for name, *_ in _core.Trace.list(as_store(store)._core, text("prefix", prefix))]
 
 
-def remove(store: Store, name: str) -> None:
+def remove(store: StoreLike, name: str) -> None:
     """Forget a trace. Its bytes stay until `gc`."""
-    _core.Trace.remove(store._core, text("name", name))
+    _core.Trace.remove(as_store(store)._core, text("name", name))

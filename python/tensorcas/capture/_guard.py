@@ -8,7 +8,7 @@ import torch
 from torch.utils import _pytree
 
 from .._arguments import positive, text
-from .._store import Store
+from .._store import StoreLike, as_store
 from ..errors import CaptureWarning
 from ._failures import nan_or_infinity
 from ._record import record
@@ -31,7 +31,7 @@ class Guard:
 
     def __init__(
         self,
-        store: Store,
+        store: StoreLike,
         name: str,
         step: Callable[..., Any],
         state: Mapping[str, Any],
@@ -41,7 +41,8 @@ class Guard:
         self.trace: Trace | None = None
         self.bad_step: int | None = None
         """Counted from 0 at this guard's first call."""
-        self._store, self._name, self._step, self._state = store, text("name", name), step, state
+        self._store, self._name = as_store(store), text("name", name)
+        self._step, self._state = step, state
         self._interval = positive("interval", interval)
         for key, each in state.items():
             if not hasattr(each, "load_state_dict"):

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import (
 
 from .. import _memory
 from .._arguments import text
-from .._store import Store
+from .._store import Store, StoreLike, as_store
 from ..errors import CaptureWarning, FormatError, InvalidArgumentError
 from ._origins import Origins
 from ._reads import watching_reads
@@ -151,7 +151,7 @@ def _watching_modules(recording: Recording) -> Iterator[None]:
 
 @contextlib.contextmanager
 def record(
-    store: Store, name: str, inputs: Named | None = None, *, keep_data: bool = True
+    store: StoreLike, name: str, inputs: Named | None = None, *, keep_data: bool = True
 ) -> Iterator[Recording]:
     """Record the block's ATen ops, and store them under the name, also if it raises.
 
@@ -168,6 +168,9 @@ def record(
         raise InvalidArgumentError("this thread is recording already; end that block first")
     if not text("name", name):
         raise InvalidArgumentError("a trace needs a name")
+    if not isinstance(inputs, Mapping | None):
+        raise TypeError(f"inputs must be a dict, such as {{'x': x}}, not {type(inputs).__name__}")
+    store = as_store(store)
     recording = Recording(store, keep_data)
     recording._tape.note(f"recorded with PyTorch {torch.__version__}")
     for prefix, value in (inputs or {}).items():

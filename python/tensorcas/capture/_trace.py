@@ -8,7 +8,7 @@ import torch
 
 from .. import _core, _memory
 from .._arguments import text
-from .._store import Store
+from .._store import Store, StoreLike, as_store
 from ..errors import CaptureWarning, InvalidArgumentError
 from ._execute import Run, Tensors, load_inputs
 from ._fx import to_fx
@@ -184,8 +184,9 @@ def _digest_of_bytes(tensor: torch.Tensor) -> str:
     )
 
 
-def load(store: Store, name: str, *, allow: Iterable[str] = ()) -> Trace:
+def load(store: StoreLike, name: str, *, allow: Iterable[str] = ()) -> Trace:
     """Open a trace. A replay runs only ATen's ops that touch no file, and those of the namespaces
     in `allow`."""
+    store = as_store(store)
     namespaces = [allow] if isinstance(allow, str) else allow
     return Trace(Graph(_core.Trace.load(store._core, text("name", name))), store, name, namespaces)

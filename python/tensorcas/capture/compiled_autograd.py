@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._store import Store
+from .._store import Store, StoreLike, as_store
 from ..compile_cache import _hooks
 from ._record import record
 
@@ -19,7 +19,7 @@ PREFIX = "compiled-autograd/"
 
 @contextlib.contextmanager
 def enable(
-    store: Store,
+    store: StoreLike,
     compiler_fn: Callable[[torch.fx.GraphModule], Callable[..., Any]],
     *,
     dynamic: bool = True,
@@ -31,10 +31,12 @@ def enable(
     """
     from torch._dynamo import compiled_autograd
 
-    def compile_and_keep(graph: torch.fx.GraphModule) -> Callable[..., Any]:
-        return _Backward(store, graph, compiler_fn)
+    opened = as_store(store)
 
-    with _hooks.cache_in(store), compiled_autograd._enable(compile_and_keep, dynamic=dynamic):
+    def compile_and_keep(graph: torch.fx.GraphModule) -> Callable[..., Any]:
+        return _Backward(opened, graph, compiler_fn)
+
+    with _hooks.cache_in(opened), compiled_autograd._enable(compile_and_keep, dynamic=dynamic):
         yield
 
 

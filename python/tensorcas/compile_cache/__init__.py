@@ -3,12 +3,11 @@
 Entries are code: whoever can write to a cache can run code on its readers.
 """
 
-import os
 import sys
 from types import EllipsisType
 
 from .. import _core
-from .._store import Store, as_store
+from .._store import StoreLike, as_store
 from ..cache import Cache, Counters, Remote, Stock
 from . import _environment, _hooks, _session, standalone
 from ._bundle import Artifact, Bundle, LoadResult, record
@@ -28,7 +27,7 @@ __all__ = [
 
 
 def enable(
-    store: Store | str | os.PathLike[str],
+    store: StoreLike,
     *,
     max_bytes: int | None = None,
     remote: Remote | EllipsisType = ...,

@@ -10,7 +10,7 @@ import torch
 
 from .. import _core
 from .._arguments import path_bytes, text
-from .._store import Store
+from .._store import StoreLike, as_store
 from ..errors import FormatError, InvalidArgumentError
 from . import _context, _hooks
 
@@ -18,7 +18,7 @@ __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"
 
 
 def compile(
-    store: Store,
+    store: StoreLike,
     name: str,
     graph: torch.fx.GraphModule,
     example_inputs: Sequence[Any],
@@ -35,6 +35,7 @@ def compile(
     """
     from torch._inductor import standalone_compile
 
+    store = as_store(store)
     with _hooks.cache_in(store):
         compiled: Callable[..., Any] = standalone_compile(
             graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
@@ -44,7 +45,7 @@ def compile(
     return compiled
 
 
-def save(store: Store, name: str, compiled: Any) -> None:
+def save(store: StoreLike, name: str, compiled: Any) -> None:
     """Keep what torch._inductor.standalone_compile has returned, under the same settings."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "artifact")
@@ -53,10 +54,10 @@ def save(store: Store, name: str, compiled: Any) -> None:
     artifact.torch_version = torch.__version__
     if _context.has_cpp_kernels(artifact.payload):
         artifact.vector_bits = _context.vector_bits()
-    artifact.save(store._core, text("name", name))
+    artifact.save(as_store(store)._core, text("name", name))
 
 
-def load(store: Store, name: str) -> Callable[..., Any]:
+def load(store: StoreLike, name: str) -> Callable[..., Any]:
     """Return the compiled graph. It checks no guard, so give it inputs like those it was made for.
 
     Raises FormatError if it is from another PyTorch build, or for vectors of another width.
@@ -65,6 +66,7 @@ def load(store: Store, name: str) -> Callable[..., Any]:
 
     from ._graphs import serving_only
 
+    store = as_store(store)
     artifact = _core.Standalone.load(store._core, text("name", name))
     _claim_if_ours(artifact)
     with _hooks.cache_in(store), tempfile.TemporaryDirectory() as folder:
@@ -76,15 +78,15 @@ def load(store: Store, name: str) -> Callable[..., Any]:
             return CompiledArtifact.load(path=str(path), format="binary")
 
 
-def import_path(store: Store, path: str | os.PathLike[str], name: str) -> None:
+def import_path(store: StoreLike, path: str | os.PathLike[str], name: str) -> None:
     """Keep a stock artifact, binary or unpacked. It is taken to be made for this kind of CPU."""
     artifact = _core.Standalone.read(path_bytes(path))
     _claim_if_ours(artifact)
-    artifact.save(store._core, text("name", name))
+    artifact.save(as_store(store)._core, text("name", name))
 
 
 def export(
-    store: Store,
+    store: StoreLike,
     name: str,
     path: str | os.PathLike[str],
     *,
@@ -94,7 +96,7 @@ def export(
     """Write a stock form. Unpacking adds to a folder, and `overwrite` replaces only a binary."""
     if format not in ("binary", "unpacked"):
         raise InvalidArgumentError(f"format is {format!r}; use 'binary' or 'unpacked'")
-    artifact = _core.Standalone.load(store._core, text("name", name))
+    artifact = _core.Standalone.load(as_store(store)._core, text("name", name))
     if format == "unpacked":
         artifact.write_unpacked(path_bytes(path))
     else:
@@ -102,12 +104,12 @@ def export(
         artifact.write(path_bytes(path), bool(overwrite))
 
 
-def names(store: Store) -> list[str]:
-    return [name for name, *_ in _core.Standalone.names(store._core)]
+def names(store: StoreLike) -> list[str]:
+    return [name for name, *_ in _core.Standalone.names(as_store(store)._core)]
 
 
-def remove(store: Store, name: str) -> None:
-    _core.Standalone.remove(store._core, text("name", name))
+def remove(store: StoreLike, name: str) -> None:
+    _core.Standalone.remove(as_store(store)._core, text("name", name))
 
 
 def _claim_if_ours(artifact: _core.Standalone) -> None:

@@ -21,7 +21,7 @@ from .. import _memory
 from .._arguments import text
 from .._load import Loader
 from .._outline import Outline
-from .._store import Store, as_store
+from .._store import StoreLike, as_store
 from .._types import Address, Layout
 from ..errors import ConflictError, InvalidArgumentError
 from ._filling import Filling
@@ -36,9 +36,7 @@ class Reader(StorageReader):
     `weights_only` is as for `Store.load`. A `checkpoint_id` replaces the name.
     """
 
-    def __init__(
-        self, store: Store | str | os.PathLike[str], name: str, *, weights_only: bool = True
-    ) -> None:
+    def __init__(self, store: StoreLike, name: str, *, weights_only: bool = True) -> None:
         self._store = as_store(store)
         self._name = text("name", name)
         self._weights_only = weights_only

@@ -15,7 +15,7 @@ from .._arguments import Parent, meta_json, parent_name, text
 from .._encode import Stored, key_part
 from .._load import encode_checked
 from .._results import SaveResult
-from .._store import Store, as_store
+from .._store import StoreLike, as_store
 from ..errors import InvalidArgumentError
 from . import _staging
 from ._names import Path, name_of, nest, path_of
@@ -54,7 +54,7 @@ class Writer(StorageWriter, AsyncStager):
 
     def __init__(
         self,
-        store: Store | str | os.PathLike[str],
+        store: StoreLike,
         name: str,
         *,
         parent: Parent = ...,
