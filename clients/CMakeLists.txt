@@ -41,7 +41,6 @@ add_library(
   files/output.cpp
   files/recipe.cpp
   files/safetensors.cpp
-  files/saving_order.cpp
   files/snapshot_builder.cpp
   files/survey.cpp
   files/torch_file.cpp

@@ -30,7 +30,9 @@ std::vector<NameRecord> records_to_push(const Store& store, const PushOptions& o
   const std::string folder = prefix.substr(0, prefix.size() - (prefix.ends_with('/') ? 1 : 0));
   std::vector<NameRecord> records = store.list(folder, options.space);
   std::erase_if(records, [&](const NameRecord& each) {
-    return each.name.text != folder && !each.name.text.starts_with(prefix);
+    if (each.name.text.starts_with(prefix)) return false;
+    const bool is_the_folder = each.name.space == kSnapshots && each.name.text == folder;
+    return !is_the_folder || store.open(folder).attachments().empty();  // Imports have a recipe.
   });
   return records;
 }

@@ -90,9 +90,10 @@ class Exporter {
     const std::optional<Recipe> recipe = options_.key ? std::nullopt : Recipe::of(snapshot_);
     const Format format = conversion_for(target, name_, recipe);
     if (format == Format::kPlain && !recipe) {
-      throw InvalidArgumentError((options_.key ? "a part of " : "") + quote(name_) +
-                                 " was not imported, so it has no files to give back; end the path "
-                                 "in .safetensors or .pt");
+      const std::string reason =
+          options_.key ? "a part can only be converted"
+                       : quote(name_) + " was not imported, so it has no files to give back";
+      throw InvalidArgumentError(reason + "; end the path in .safetensors or .pt");
     }
     Output output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
     if (format == Format::kPlain) {

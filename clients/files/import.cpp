@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <cstring>
 
 #include "clients/files/bad_input.h"
 #include "clients/files/model_folder.h"
-#include "clients/files/saving_order.h"
 #include "clients/files/snapshot_builder.h"
 #include "clients/files/survey.h"
 #include "tensorcas/display.h"
@@ -20,6 +20,18 @@ struct Owner {
 
   std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
 };
+
+/// Judges by names, since copying resets times. Each checkpoint then follows the one that it
+/// resembles, and the latest is saved last.
+bool was_saved_earlier(const fs::path& a, const fs::path& b) {
+  const auto ends_a_run = [](const fs::path& path) {
+    const std::string stem = path.stem();
+    return std::ranges::any_of(std::array{"last", "latest", "final"}, [&](const char* word) {
+      return stem.starts_with(word) || stem.ends_with(word);
+    });
+  };
+  return ends_a_run(a) != ends_a_run(b) ? ends_a_run(b) : strverscmp(a.c_str(), b.c_str()) < 0;
+}
 
 class Importer {
  public:
@@ -70,7 +82,7 @@ class Importer {
           file_names.insert(entry.path().filename());
       }
     });
-    sort_in_saving_order(entries);
+    std::ranges::sort(entries, was_saved_earlier);
 
     std::optional<ModelFolder> model;
     std::optional<BadInput> refusal;
@@ -180,16 +192,19 @@ class Importer {
     try {
       Snapshot snapshot = store_.open(name);
       if (const std::optional<Recipe> old = Recipe::of(snapshot)) {
-        const std::optional<std::string> path = recipe.first_lacking(*old);
-        if (!path) return;
-        loss = quote(*path) + " as it was";
+        const auto [gone, changed] = recipe.losses_from(*old);
+        if (gone.empty() && changed.empty()) return;
+        const std::size_t others = gone.size() + changed.size() - 1;
+        loss = gone.empty() ? "another version of " + quote(changed.front())
+                            : quote(gone.front()) + ", which this import lacks";
+        if (others > 0) loss += ", and " + std::to_string(others) + " more";
       }
     } catch (const CorruptError&) {
       return;  // It can give no file back, and importing again is how it heals.
     }
-    throw BadInput(std::make_exception_ptr(
-        InvalidArgumentError("the snapshot " + quote(name) + " holds " + loss +
-                             ", which would be lost; choose another name, or " + kHowToOverwrite)));
+    throw BadInput(std::make_exception_ptr(InvalidArgumentError(
+        "the snapshot " + quote(name) + " holds " + loss +
+        "; that would be lost, so choose another name, or " + kHowToOverwrite)));
   }
 
   void note(const fs::path& path, const BadInput& bad) {

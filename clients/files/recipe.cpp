@@ -80,23 +80,25 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
   return gaps;
 }
 
-std::optional<std::string> Recipe::first_lacking(const Recipe& other) const {
+Recipe::Losses Recipe::losses_from(const Recipe& other) const {
   std::map<std::string, const FileRecipe*> by_path;
   for (const FileRecipe& file : files) by_path[is_folder ? file.path : ""] = &file;
-  const auto has_file = [&](const FileRecipe& theirs) {
+  Losses losses;
+  for (const FileRecipe& theirs : other.files) {
     const auto ours = by_path.find(other.is_folder ? theirs.path : "");
-    return ours != by_path.end() && ours->second->glue == theirs.glue &&
-           ours->second->pieces == theirs.pieces;
-  };
+    if (ours == by_path.end()) {
+      losses.gone.push_back(theirs.path);
+    } else if (ours->second->glue != theirs.glue || ours->second->pieces != theirs.pieces) {
+      losses.changed.push_back(theirs.path);
+    }
+  }
   // A member that is there again has passed this test itself.
-  const auto has_member = [&](const auto& theirs) {
-    const auto ours = members.find(theirs.first);
-    return theirs.second == Address{} || (ours != members.end() && ours->second != Address{});
-  };
-  const auto file = std::ranges::find_if_not(other.files, has_file);
-  if (file != other.files.end()) return file->path;
-  const auto member = std::ranges::find_if_not(other.members, has_member);
-  return member != other.members.end() ? std::optional(member->first) : std::nullopt;
+  for (const auto& [path, address] : other.members) {
+    const auto ours = members.find(path);
+    const bool is_there = ours != members.end() && ours->second != Address{};
+    if (address != Address{} && !is_there) losses.gone.push_back(path);
+  }
+  return losses;
 }
 
 Node Recipe::node() const {

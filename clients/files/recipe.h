@@ -45,8 +45,12 @@ struct Recipe {
   /// One that could not be imported has an address of zeros.
   std::map<std::string, Address> members{};
 
-  /// The path of a file or member that `other` can give back and this cannot, if there is one.
-  std::optional<std::string> first_lacking(const Recipe& other) const;
+  struct Losses {
+    std::vector<std::string> gone{};
+    std::vector<std::string> changed{};
+  };
+  /// The paths of what `other` can give back and this cannot.
+  Losses losses_from(const Recipe& other) const;
 
   Node node() const;
   /// Nothing if the snapshot was not imported. No path of the result leaves its folder.

@@ -48,6 +48,12 @@ std::string misfit(const at::Tensor& target, const std::optional<Layout>& saved)
   throw InvalidArgumentError(message);
 }
 
+bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
+  return a.has_storage() && b.has_storage() && a.is_alias_of(b) && a.dtype() == b.dtype() &&
+         a.storage_offset() == b.storage_offset() && a.sizes() == b.sizes() &&
+         a.strides() == b.strides();
+}
+
 Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bool strict,
             const std::string& source) {
   std::map<Key, std::size_t> unclaimed;
@@ -55,16 +61,28 @@ Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bo
 
   Match result;
   std::vector<std::string> problems;
+  Dict absent;
   const Value targets = state_dict(module);
   for (const auto& [key, target] : targets.dict()) {
     const auto claimed = unclaimed.extract(key);
     if (claimed.empty()) {
-      result.keys.missing_keys.push_back(text_of(key));
+      absent.emplace_back(key, target);
       continue;
     }
     const std::string problem = misfit(target.tensor(), saved[claimed.mapped()].layout);
     if (!problem.empty()) problems.push_back(quote(text_of(key)) + " " + problem);
     result.pairs.emplace_back(target, claimed.mapped());
+  }
+  if (result.pairs.empty() && !absent.empty()) {
+    refuse(source, {"none of its keys was saved, such as " + quote(text_of(absent.front().first))},
+           "");
+  }
+  for (const auto& [key, target] : absent) {
+    const auto is_tied = [&, &tensor = target.tensor()](const auto& pair) {
+      return is_same_view(tensor, pair.first.tensor());
+    };
+    if (std::ranges::none_of(result.pairs, is_tied))
+      result.keys.missing_keys.push_back(text_of(key));
   }
   for (const Saved& item : saved) {
     if (unclaimed.contains(item.key)) result.keys.unexpected_keys.push_back(text_of(item.key));

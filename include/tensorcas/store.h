@@ -101,7 +101,7 @@ struct SnapshotInfo {
 };
 
 struct PushOptions {
-  /// Only names that start with this. "runs/" also takes "runs", which an import of a folder makes.
+  /// Only names that start with this. "runs/" also takes "runs", if an import made that.
   std::string prefix{};
   /// Replace what the target has under the same name. Otherwise that is an error.
   bool overwrite = false;

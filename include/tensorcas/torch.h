@@ -31,7 +31,8 @@ struct LoadOptions {
 struct LoadIntoOptions {
   /// Where the module's state dict is in the snapshot: {"model"}.
   KeyPath key{};
-  /// Whether keys that only the module or only the state dict has are an error.
+  /// Whether keys that only the module or only the state dict has are an error. Having none in
+  /// common always is. A tied weight needs only one of its keys.
   bool strict = true;
   Hooks hooks{};
 };

@@ -1,6 +1,6 @@
 """Loads a snapshot into tensors that exist already. Its checks come before the first write."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from ._load import Loader
 from ._outline import Key, Outline, Path, Reference, children, display
 from ._placement import Placement
 from ._results import LoadIntoResult
+from ._targets import holds_tensors, is_filled_in_place, is_stateful, items_of, view_of
 from ._types import Buffer, Layout, StorageRead
 from .errors import InvalidArgumentError
 
@@ -32,10 +33,10 @@ def load_into(loader: Loader, target: object, key: Key | None, strict: bool) -> 
     job = _Job(loader)
     job.match((), None, target, saved)
     job.list_missing()
-    if job.keys.missing_keys and not job.has_matches():
-        advice = _advice_for_strangers(target, saved if key is None else None)
+    if job.has_missed_everything():
+        advice = _advice_for_strangers((items_of(target) or {}).keys(), saved)
         raise InvalidArgumentError(
-            f"{loader.name!r} has none of the target's keys, such as "
+            f"{loader.name!r} has none of the target's tensors, such as "
             f"{job.keys.missing_keys[0]!r}, so nothing was written; {advice}"
         )
     if strict:
@@ -67,7 +68,7 @@ class _Job:
         if isinstance(target, torch.Tensor):
             is_dense = isinstance(saved, Reference) and saved.kind in ("tensor", "parameter")
             (self._dense if is_dense else self._others).append(leaf)
-        elif (items := _items(target)) is not None and (not path or _holds_tensors(target)):
+        elif (items := items_of(target)) is not None and (not path or is_filled_in_place(target)):
             saved_items = children(saved)
             for key, child in items.items():
                 if key in saved_items:
@@ -77,7 +78,10 @@ class _Job:
             self.keys.unexpected_keys.extend(
                 display((*path, key)) for key in saved_items if key not in items
             )
-        elif _is_stateful(target) or isinstance(parent, MutableMapping | list):
+        elif is_stateful(target):
+            self._check_state_keys(leaf)
+            self._others.append(leaf)
+        elif isinstance(parent, MutableMapping | list):
             self._others.append(leaf)
         elif path:
             self._note(leaf, "cannot be replaced, because its container is immutable")
@@ -87,14 +91,16 @@ class _Job:
                 f"not {type(target).__name__}; use load()"
             )
 
-    def has_matches(self) -> bool:
-        return bool(self._dense or self._others)
+    def has_missed_everything(self) -> bool:
+        return any(holds_tensors(leaf.target) for leaf in self._missing) and not any(
+            isinstance(leaf.target, torch.Tensor) for leaf in (*self._dense, *self._others)
+        )
 
     def list_missing(self) -> None:
         """A tied weight is not missing if it is filled under another key."""
-        filled = {_view_of(leaf.target) for leaf in self._dense if self._missing} - {None}
+        filled = {view_of(leaf.target) for leaf in self._dense if self._missing} - {None}
         self.keys.missing_keys.extend(
-            display(leaf.path) for leaf in self._missing if _view_of(leaf.target) not in filled
+            display(leaf.path) for leaf in self._missing if view_of(leaf.target) not in filled
         )
 
     def prepare_dense(self) -> None:
@@ -112,8 +118,6 @@ class _Job:
     def prepare_others(self) -> None:
         self._other_values = self._loader.load(Outline.of([leaf.saved for leaf in self._others]))
         for leaf, value in zip(self._others, self._other_values, strict=True):
-            if _is_stateful(leaf.target) and not isinstance(_state_in(value), Mapping):
-                self._note(leaf, f"takes a state dict, but was saved as {type(value).__name__}")
             if not isinstance(leaf.target, torch.Tensor):
                 continue
             if not isinstance(value, torch.Tensor) or value.is_meta:
@@ -124,8 +128,8 @@ class _Job:
     def write(self) -> None:
         others = list(zip(self._others, self._other_values, strict=True))
         for leaf, value in others:
-            if _is_stateful(leaf.target):  # These come first, because they may refuse.
-                leaf.target.load_state_dict(_state_in(value))
+            if is_stateful(leaf.target):  # These come first, because they may refuse.
+                leaf.target.load_state_dict(value.state_dict() if is_stateful(value) else value)
         torch.autograd.graph.increment_version([leaf.target for leaf in self._dense])
         self._loader.snapshot.read(list(self._reads.values()))
         for leaf in self._restrided:
@@ -134,7 +138,7 @@ class _Job:
         for leaf, value in others:
             if isinstance(leaf.target, torch.Tensor):
                 _copy(leaf.target, value)
-            elif not _is_stateful(leaf.target):
+            elif not is_stateful(leaf.target):
                 leaf.parent[leaf.path[-1]] = value
 
     def stop_at_problems(self, advice: str = "") -> None:
@@ -146,8 +150,21 @@ class _Job:
                 + "".join(f"\n  {line}" for line in lines)
             )
 
+    def _check_state_keys(self, leaf: _Leaf) -> None:
+        """A scheduler would take any dict for its state."""
+        wanted = leaf.target.state_dict()
+        if (
+            isinstance(wanted, Mapping)
+            and wanted
+            and not wanted.keys() & children(leaf.saved).keys()
+        ):
+            advice = _advice_for_strangers(wanted.keys(), leaf.saved)
+            self._note(
+                leaf, f"was not saved as the state of a {type(leaf.target).__name__}; {advice}"
+            )
+
     def _note(self, leaf: _Leaf, problem: str) -> None:
-        self.problems.append(f"{display(leaf.path)!r} {problem}")
+        self.problems.append(f"{display(leaf.path)!r} {problem}" if leaf.path else f"it {problem}")
 
     def _fits(
         self,
@@ -174,44 +191,11 @@ class _Job:
         return len(self.problems) == known
 
 
-def _items(target: object) -> Mapping[Any, object] | None:
-    if isinstance(target, Mapping):
-        return target
-    if isinstance(target, torch.nn.Module):
-        return target.state_dict()
-    return dict(enumerate(target)) if isinstance(target, list | tuple) else None
-
-
-def _holds_tensors(target: object) -> bool:
-    return (
-        isinstance(target, torch.Tensor)
-        or _is_stateful(target)
-        or any(map(_holds_tensors, (_items(target) or {}).values()))
-    )
-
-
-def _is_stateful(target: object) -> bool:
-    return hasattr(target, "load_state_dict") and not isinstance(target, type)
-
-
-def _state_in(saved: Any) -> object:
-    return saved.state_dict() if _is_stateful(saved) else saved
-
-
-def _view_of(target: object) -> tuple[object, ...] | None:
-    if not isinstance(target, torch.Tensor) or torch.nn.parameter.is_lazy(target):
-        return None
-    if not _memory.is_dense(target) or target.is_meta or not target.numel():
-        return None
-    return target.device, target.data_ptr(), target.dtype, target.shape, target.stride()
-
-
-def _advice_for_strangers(target: object, saved: object) -> str:
-    wanted = (_items(target) or {}).keys()
+def _advice_for_strangers(wanted: Set[object], saved: object) -> str:
     for part, child in children(saved).items():
         if wanted & children(child).keys():
-            return f"pass key={part!r}"
-    return "compare them with info(), and look for a prefix such as 'module.'"
+            return f"its keys lie deeper, under {part!r}, which key= can select"
+    return "compare the keys with info(), and look for a prefix such as 'module.'"
 
 
 def _shape(tensor: torch.Tensor) -> tuple[object, ...]:

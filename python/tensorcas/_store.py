@@ -362,6 +362,7 @@ class Store:
         """Copy the snapshots with this prefix to another store, sending only what it lacks.
 
         Args:
+            prefix: "runs/" also takes "runs", if an import made that.
             overwrite: Replace what it has under the same name. Otherwise that is an error.
             verify: Read what it has already, and send that again if it is damaged.
         """

@@ -287,6 +287,10 @@ TEST_F(Libtorch, ModulesThatDoNotFitAreLeftAlone) {
   EXPECT_THAT(keys.missing_keys, ElementsAre("y"));
   EXPECT_THAT(keys.unexpected_keys, ElementsAre("x", "n"));
   EXPECT_TRUE(fits.any().item<bool>());
+
+  EXPECT_THAT(load("tied", fits).missing_keys, IsEmpty());
+  EXPECT_ERROR(libtorch::load_into(store_, "a", *module_of({{"y", fits}}), {.strict = false}),
+               InvalidArgumentError, "none of its keys was saved, such as 'y'");
 }
 
 TEST_F(Libtorch, EveryOptimizerResumesBitForBit) { expect_exact_resumes(c10::kCPU); }

@@ -259,17 +259,19 @@ def test_each_checkpoint_of_a_folder_is_a_snapshot(store, round_trip, runs, tmp_
 
 
 def test_the_latest_checkpoint_is_imported_last(store, tmp_path):
-    times = {"warm.pt": 1, "step-9.pt": 3, "step-10.pt": 2, "last.pt": 3, "events.1": 9}
-    (run_folder := tmp_path / "run").mkdir()
-    for name, time in times.items():
-        torch.save(name, run_folder / name) if ".pt" in name else (run_folder / name).touch()
-        os.utime(run_folder / name, (time, time))
-    store.import_path(run_folder, "r")
-    assert store.names("r/") == ["r/warm.pt", "r/step-9.pt", "r/step-10.pt", "r/last.pt"]
+    names = ["elastic.pt", "step-9.pt", "step-10.pt", "last.pt", "model_final.pt"]
+    (tmp_path / "run").mkdir()
+    for name in reversed(names):
+        torch.save(name, tmp_path / "run" / name)
+    store.import_path(tmp_path / "run", "r")
+    assert store.names("r/") == [f"r/{name}" for name in names]
 
 
 def test_a_folder_is_pushed_exported_and_removed_whole(store, folder, runs, tmp_path):
     store.save("runs2/a", 1)
+    store.save("runs2", 2)
+    assert store.push(tmp_path / "backup", "runs2/").names == ["runs2/a"]
+    store.remove("runs2")
     imported = store.import_path(runs, "runs").names
     assert store.push(tmp_path / "backup", "runs/").names == imported
     run("export", tmp_path / "backup", "runs/", tmp_path / "out")
@@ -277,6 +279,7 @@ def test_a_folder_is_pushed_exported_and_removed_whole(store, folder, runs, tmp_
 
     assert "The names under 'runs/' stay" in run("rm", folder, "runs", "-n")
     run("rm", folder, "-r", "runs/", "typo", status=1)
+    assert "empty" in run("rm", folder, "-r", "/", status=1)
     assert list(store) == ["runs2/a", *imported]
     run("rm", folder, "-r", "runs/b")
     assert not store.names("runs/b")
@@ -297,10 +300,11 @@ def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
     whole = tree(runs)
 
     (runs / "train.sh").unlink()
+    (runs / "a/__init__.py").write_text("changed")
     torch.save(1, runs / "a/step-9.pt")
     with pytest.warns(tensorcas.IncompleteWarning):
         failures = store.import_path(runs, "r").failures
-    assert "'link' as it was" in failures[str(runs)]
+    assert "'link', which this import lacks, and 3 more" in failures[str(runs)]
     assert all("would be lost" in failures[str(path)] for path in (runs, runs / "a/step-9.pt"))
     store.export("r", tmp_path / "out")
     assert tree(tmp_path / "out") == whole

@@ -118,7 +118,7 @@ def test_what_cannot_be_filled_is_refused(store):
         store.load_into("a", (torch.zeros(1), 0))
     with pytest.raises(TypeError, match=r"use load\(\)"):
         store.load_into("a", 5)
-    with pytest.raises(tensorcas.InvalidArgumentError, match="takes a state dict"):
+    with pytest.raises(tensorcas.InvalidArgumentError, match="not saved as the state of a SGD"):
         store.load_into("a", torch.optim.SGD([torch.zeros(1)]))
 
 
@@ -152,6 +152,23 @@ def test_what_has_a_load_state_dict_is_given_its_state(store, steps):
     assert [each["step"] for each in alone.state.values()] == [3] * 4
 
 
+def test_a_scheduler_is_not_given_a_whole_checkpoint(store):
+    scheduler, _ = make_training(1, 1)["more"]
+    store.save("a", {"scheduler": scheduler.state_dict(), "optimizer": {}})
+    with pytest.raises(ValueError, match=r"state of a StepLR.*under 'scheduler'"):
+        store.load_into("a", scheduler)
+
+
+def test_a_dict_with_attributes_is_replaced(store):
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+
+    store.save("a", {"config": {"lr": 1}})
+    target = {"config": Config()}
+    store.load_into("a", target)
+    assert target == {"config": {"lr": 1}}
+
+
 def test_an_optimizer_that_refuses_leaves_the_model_alone(store):
     store.save("a", states_of(make_training(1, 1)))
     target = make_training(2, 0) | {"optimizer": torch.optim.AdamW([torch.zeros(1)])}
@@ -164,8 +181,10 @@ def test_a_part_is_loaded_strictly(store):
     saved, model = make_model(1).state_dict(), make_model(2)
     store.save("a", {"model": saved, "step": 1})
     for strict in (True, False):
-        with pytest.raises(ValueError, match=r"none of the target's keys.*pass key='model'"):
+        with pytest.raises(ValueError, match=r"none of the target's tensors.*under 'model'"):
             store.load_into("a", model, strict=strict)
+    with pytest.raises(ValueError, match=r"none of the target's tensors.*'module\.'"):
+        store.load_into("a", {"model": nn.ModuleDict({"m": model}), "step": 0}, strict=False)
     with pytest.raises(KeyError, match="did you mean 'model'"):
         store.load_into("a", model, key="modle")
     with pytest.raises(ValueError, match=r"'2\.bias' is not in the target"):

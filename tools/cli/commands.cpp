@@ -143,6 +143,7 @@ void remove(const Store& store, const std::vector<std::string>& names, const Rem
   };
   for (const std::string& given : names) {
     const std::string name = recursive ? without_slash(given) : given;
+    if (name.empty()) throw InvalidArgumentError("a name is empty, so nothing was removed");
     const auto below = recursive ? store.list(name + '/', space) : std::vector<NameRecord>();
     for (const NameRecord& record : below) take(record.name.text);
     if (below.empty() || store.contains(name, space))

@@ -161,7 +161,8 @@ void StoreVerbs::add_rm() {
   verb.callback([this] {
     const Store store = open_store();
     for (const std::string& name : names_) {
-      if (store.contains(name, space_) || !store.contains(name, capture::kTraces)) continue;
+      if (recursive_ || store.contains(name, space_) || !store.contains(name, capture::kTraces))
+        continue;
       throw NotFoundError(quote(name) + " is a trace; add --traces");
     }
     remove(store, names_, {space_, recursive_, dry_run_}, style());

@@ -1,0 +1,46 @@
+"""What load_into sees in the objects that it is given to fill."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from . import _memory
+
+
+def items_of(target: object) -> Mapping[Any, object] | None:
+    if isinstance(target, Mapping):
+        return target
+    if isinstance(target, torch.nn.Module):
+        return target.state_dict()
+    return dict(enumerate(target)) if isinstance(target, list | tuple) else None
+
+
+def is_stateful(target: object) -> bool:
+    """Whether it is filled through its own load_state_dict."""
+    if isinstance(target, Mapping | torch.nn.Module):
+        return False
+    return all(callable(getattr(type(target), n, None)) for n in ("state_dict", "load_state_dict"))
+
+
+def holds_tensors(target: object) -> bool:
+    return any(isinstance(each, torch.Tensor | torch.nn.Module) for each in _walk(target))
+
+
+def is_filled_in_place(target: object) -> bool:
+    return holds_tensors(target) or any(map(is_stateful, _walk(target)))
+
+
+def view_of(target: object) -> tuple[object, ...] | None:
+    """Equal for tied weights. None if it has no plain memory."""
+    if not isinstance(target, torch.Tensor) or torch.nn.parameter.is_lazy(target):
+        return None
+    if not _memory.is_dense(target) or not target.numel():
+        return None
+    return target.device, target.data_ptr(), target.dtype, target.shape, target.stride()
+
+
+def _walk(target: object) -> Iterator[object]:
+    yield target
+    for child in (items_of(target) or {}).values():
+        yield from _walk(child)
