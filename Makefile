@@ -14,25 +14,33 @@ export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 
 PYTHON := .venv/bin/python
 
-.PHONY: demo test test-cpp test-python test-sanitizers soak fuzz build lint format bench \
+.PHONY: demo test test-cpp test-cuda test-python test-sanitizers soak fuzz build lint format bench \
         chart wheel install-check gpu-bundle setup clean
 
 demo: build
-	$(PYTHON) examples/finetune.py
+	$(PYTHON) examples/finetune.py $(DEMO)
 
 build: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-build-isolation --no-deps \
 	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
 
-# pytest keeps one core busy, so the sanitizers run beside it.
-test: test-cpp
-	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-sanitizers
+# pytest keeps one core busy, so the others run beside it.
+test: test-cpp build
+	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-cuda test-sanitizers
 
 test-cpp: setup
 	cmake --workflow --preset release
 
 test-python: build
 	$(PYTHON) -m pytest
+
+# Every test that needs PyTorch on a GPU, with tests/emulation in the place of CUDA.
+test-cuda: build
+	cmake --preset stand-in
+	cmake --build --preset stand-in
+	tests/emulation/run build/stand-in/tests/clients/torch_tests --gtest_filter='Cuda.*'
+	tests/emulation/run $(PYTHON) -m pytest -m gpu -p no:cacheprovider
+	@echo "That was the stand-in for CUDA: nothing ran on a GPU."
 
 test-sanitizers: setup
 	cmake --workflow --preset asan

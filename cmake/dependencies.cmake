@@ -103,17 +103,6 @@ if(TENSORCAS_TESTS)
                     boost_context)
   tensorcas_require(gtest gmock/gmock.h libgmock-dev gmock gtest_main gtest)
 endif()
-# nvcc brings its own. Looking for a toolkit before CUDA is enabled could settle on another one.
-if(TENSORCAS_TESTS AND NOT CMAKE_CUDA_COMPILER)
-  if(CMAKE_CXX_COMPILER_LOADED)
-    find_package(CUDAToolkit QUIET)
-  endif()
-  find_path(THRUST_INCLUDE_DIR thrust/version.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
-            PATH_SUFFIXES cccl)
-  if(NOT THRUST_INCLUDE_DIR)
-    tensorcas_missing("thrust (thrust/version.h)" libthrust-dev)
-  endif()
-endif()
 tensorcas_stop_if_missing()
 
 find_package(Threads REQUIRED)

@@ -16,6 +16,6 @@ if(TENSORCAS_SANITIZE MATCHES address)
 endif()
 set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-set(sources cuda/blake3.cu cuda/check.cpp cuda/chunk_lists.cu cuda/copy.cu)
+set(sources cuda/blake3.cu cuda/check.cpp cuda/copy.cu)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(TENSORCAS_CUDA_KERNEL_SOURCES ${sources} PARENT_SCOPE)

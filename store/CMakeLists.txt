@@ -32,6 +32,7 @@ add_library(
   codec/sample.cpp
   codec/tiered_code.cpp
   codec/zstd.cpp
+  copy_path.cpp
   format/config.cpp
   format/log.cpp
   format/marker.cpp
@@ -89,21 +90,27 @@ set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATC
 target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
                                              deps::xxhash deps::zstd)
 
-set(sources cuda/download.cpp cuda/runtime.cpp cuda/upload.cpp)
+set(sources cuda/context.cpp cuda/download.cpp cuda/pinned.cpp cuda/probe.cpp cuda/queue.cpp
+            cuda/upload.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(APPEND sources ${TENSORCAS_CUDA_KERNEL_SOURCES})
 set(TENSORCAS_CUDA_SOURCES ${sources} PARENT_SCOPE)
 
-if(TENSORCAS_CUDA)
+set(gpu tensorcas_gpu)
+if(TENSORCAS_STAND_IN)
+  set(gpu tensorcas_emulated_gpu)
+elseif(TENSORCAS_CUDA)
   add_library(tensorcas_gpu OBJECT ${sources})
   # The static runtime looks for the driver on first use, so the library loads without one.
   target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings CUDA::cudart_static)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(tensorcas_gpu PRIVATE TENSORCAS_CUDA_ARCHITECTURES="${architectures}")
 else()
   add_library(tensorcas_gpu OBJECT no_cuda.cpp)
   target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings)
 endif()
 
-set(parts tensorcas_cpu_kernels tensorcas_store tensorcas_gpu)
+set(parts tensorcas_cpu_kernels tensorcas_store ${gpu})
 
 # For the project's own programs, which then need no library path.
 add_library(tensorcas_static STATIC)

@@ -38,7 +38,7 @@ ChunkMap::ChunkMap(std::span<const ConstBuffer> buffers, Bytes where) {
     const auto [data, size, device, given_stream] =
         in_memory ? buffers[i] : ConstBuffer{nullptr, buffers[i].size};
     if (size == 0) continue;
-    const Stream stream = device.is_cuda() ? given_stream : Stream{};
+    const Stream stream = device.is_cpu() ? Stream{} : given_stream;
     Place& place = places.try_emplace({device, stream}, Place{device, stream}).first->second;
     if (places.size() == 1) place.chunks.reserve(total_chunks);  // Usually the only place.
     place.buffers.push_back(buffers[i]);

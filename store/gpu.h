@@ -1,7 +1,8 @@
 #pragma once
 
 // All that the store asks of a GPU. The build picks the implementation: cuda/ or no_cuda.cpp.
-// Work goes on the caller's stream, and destructors wait for it.
+// Work goes on the caller's stream, and destructors wait for it. Where these functions decline a
+// GPU, store/copy_path.h takes over.
 
 #include <cstdint>
 #include <functional>
@@ -10,13 +11,21 @@
 #include <vector>
 
 #include "store/staging.h"
+#include "tensorcas/error.h"
 
 namespace tensorcas {
 
 /// The most chunks or pieces that cross the bus in one batch.
 inline constexpr std::size_t kMaxBatchItems = 8192;
 
-/// The chunks of one place on a GPU.
+/// A GPU is too full for the kernels' scratch memory. The copy path needs none.
+class NoScratchMemory : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// The chunks of one place on a GPU. download() and stage() throw NoScratchMemory before they have
+/// passed on any chunk, or not at all.
 class GpuChunks {
  public:
   virtual ~GpuChunks() = default;
@@ -29,27 +38,26 @@ class GpuChunks {
   virtual void download(std::span<const std::uint8_t> flags, std::size_t batch_size,
                         const ConsumeChunks& consume) = 0;
 
-  /// Enqueues copies of the chunks whose flag is set, and does not wait for them: on the device as
-  /// far as its budget allows, and the rest to the host. This is the last use of the caller's
-  /// memory, stream and hooks.
+  /// Enqueues copies to the host of the chunks whose flag is set, and does not wait for them. As
+  /// far as the device's budget allows, the caller's stream only copies them within the device.
+  /// This is the last use of the caller's memory, stream and hooks.
   virtual void stage(std::span<const std::uint8_t> flags, std::size_t batch_size,
                      StagingArea& area) = 0;
 };
 
-/// Starts hashing and returns. The place must outlive the result and what it stages.
+/// Starts hashing and returns. The place must outlive the result and what it stages. Null for the
+/// host, and for a GPU that cannot run the kernels.
 std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& hooks);
 
-/// hash_on_gpu() for each place; null for the host.
+/// hash_on_gpu() for each place.
 inline std::vector<std::shared_ptr<GpuChunks>> hash_on_gpus(const ChunkMap& map,
                                                             const Hooks& hooks) {
   std::vector<std::shared_ptr<GpuChunks>> started;
-  for (const ChunkMap::Place& place : map.places()) {
-    started.push_back(place.device.is_cuda() ? hash_on_gpu(place, hooks) : nullptr);
-  }
+  for (const ChunkMap::Place& place : map.places()) started.push_back(hash_on_gpu(place, hooks));
   return started;
 }
 
-/// Moves batches of small pieces to their places on one GPU, each while the next is being filled.
+/// Moves batches of small pieces to their places on one GPU.
 class GpuUpload {
  public:
   /// Writes piece i of a batch to targets[i], which is host memory.
@@ -62,11 +70,21 @@ class GpuUpload {
   virtual void finish() = 0;
 };
 
-/// `hooks` must outlive the result.
+/// `hooks` must outlive the result. Null if the GPU cannot run the kernels.
 std::unique_ptr<GpuUpload> upload_to_gpu(Device device, Stream stream, std::size_t batch_size,
                                          const Hooks& hooks);
 
+/// What stands in for Hooks::copy.
+void copy_with_cuda(const DeviceCopy& copy);
+
 /// Memory that is not tied to a stream.
 std::shared_ptr<void> allocate_on_gpu(std::uint64_t bytes, Device device);
+
+/// Loads the kernels onto the GPUs that this process uses already, so that the first save need not.
+/// It never starts CUDA, and creates no context.
+void prepare_gpus() noexcept;
+
+/// Pinned host memory that the library keeps for the next save.
+std::uint64_t idle_pinned_bytes();
 
 }  // namespace tensorcas

@@ -2,9 +2,9 @@
 
 #include "kernels/cpu/blake3.h"
 #include "store/base/progress.h"
+#include "store/copy_path.h"
 #include "store/format/node_kinds.h"
 #include "store/geometry/layouts.h"
-#include "store/gpu.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -23,18 +23,30 @@ void hash_on_host(std::span<const ChunkMap::Chunk> chunks, int threads, Progress
   });
 }
 
+void hash_copies(const ChunkMap::Place& place, int threads, const Hooks& hooks,
+                 Progress& progress) {
+  constexpr std::size_t kBatchSize = 64 * kChunkSize;
+  download_by_copying(place, kBatchSize, hooks, [&](std::span<const StagedChunk> batch) {
+    std::vector<ChunkMap::Chunk> copies;
+    for (const StagedChunk& each : batch) copies.emplace_back(*each.source).bytes = each.bytes;
+    hash_on_host(copies, threads, progress);
+  });
+}
+
 void fill_addresses(const ChunkMap& map, int threads, const Hooks& hooks) {
   Progress progress(hooks);
   progress.expect(map.total_bytes());
   const auto gpus = hash_on_gpus(map, hooks);
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     const ChunkMap::Place& place = map.places()[i];
-    if (!gpus[i]) {
+    if (gpus[i]) {
+      gpus[i]->collect_addresses();
+      for (const ConstBuffer& buffer : place.buffers) progress.advance(buffer.size);
+    } else if (place.device.is_cpu()) {
       hash_on_host(place.chunks, threads, progress);
-      continue;
+    } else {
+      hash_copies(place, threads, hooks, progress);
     }
-    gpus[i]->collect_addresses();
-    for (const ConstBuffer& buffer : place.buffers) progress.advance(buffer.size);
   }
 }
 
@@ -71,7 +83,7 @@ Address digest(const ConstTensor& tensor, int threads, const Hooks& hooks) {
   Bytes copy;
   if (layout.has_same_bytes_as(canonical)) {
     if (values.size > 0) values.data = static_cast<const std::byte*>(values.data) + layout.offset;
-  } else if (values.device.is_cuda() || layout.conjugated || layout.negated) {
+  } else if (!values.device.is_cpu() || layout.conjugated || layout.negated) {
     throw InvalidArgumentError("cannot digest this " + describe(layout) + " on " +
                                values.device.str() +
                                "; pass a contiguous copy that is neither conjugated nor negated");

@@ -10,6 +10,7 @@
 #include "store/backends/distance.h"
 #include "store/base/text.h"
 #include "store/format/config.h"
+#include "store/gpu.h"
 
 namespace tensorcas {
 namespace {
@@ -41,7 +42,9 @@ Repository::Repository(std::shared_ptr<Backend> files, bool is_folder, const Sto
     : backend(std::move(files)),
       options(resolved(settings, *backend)),
       index_home(opened_identity(*backend, options), is_folder && !options.readonly,
-                 options.index_dir) {}
+                 options.index_dir) {
+  prepare_gpus();
+}
 
 void Repository::check_writable() const {
   if (options.readonly) {

@@ -2,7 +2,6 @@
 
 // Private copies of chunks, on their way from the caller's memory to the encoder.
 
-#include <cstring>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,21 +19,9 @@ struct StagedChunk {
   std::optional<Address> address{};  ///< The hash of this very copy, if it is known already.
 };
 
-/// Copies host chunks end to end into `memory`, and describes each in `staged`. Returns their size.
-inline std::size_t copy_chunks(std::span<const ChunkMap::Chunk> chunks, std::byte* memory,
-                               StagedChunk* staged) {
-  std::size_t used = 0;
-  for (const ChunkMap::Chunk& chunk : chunks) {
-    std::memcpy(memory + used, chunk.bytes.data(), chunk.bytes.size());
-    *staged++ = {&chunk, {memory + used, chunk.bytes.size()}};
-    used += chunk.bytes.size();
-  }
-  return used;
-}
-
 using ConsumeChunks = std::function<void(std::span<const StagedChunk>)>;
 
-/// Copies that outlive the call that made them. They may still be on a GPU, or in flight.
+/// Copies that outlive the call that made them. They may still be on their way from a GPU.
 class StagedBatch {
  public:
   virtual ~StagedBatch() = default;
@@ -50,6 +37,8 @@ class StagingArea {
   /// These wait for room.
   virtual Lease reserve_host(std::uint64_t bytes) = 0;
   virtual Lease reserve_device(Device device, std::uint64_t bytes) = 0;
+  /// What reserve_host() could grant without waiting.
+  virtual std::uint64_t host_room() = 0;
   /// Null unless `device_budget` has room now.
   virtual Lease try_reserve_device(Device device, std::uint64_t bytes) = 0;
 

@@ -50,17 +50,6 @@ def cuda_notices(runtime: Path) -> Iterator[tuple[str, str]]:
     ]
     yield "cuda-runtime", licences[0].read_text() if licences else debian_notice(library)
 
-    include = next(
-        folder / "include"
-        for folder in library.parents
-        if (folder / "include/cuda_runtime.h").exists()
-    )
-    if (include / "cccl").is_dir():  # Since CUDA 13.
-        include /= "cccl"
-    yield "thrust", header_notice(include / "thrust/version.h")
-    yield "cub", header_notice(include / "cub/version.cuh")
-    yield "libcudacxx", header_notice(include / "cuda/std/version")
-
 
 def nanobind_notices() -> Iterator[tuple[str, str]]:
     installed = {file.name: Path(file.locate()) for file in files("nanobind")}

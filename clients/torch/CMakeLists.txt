@@ -4,8 +4,8 @@ if(NOT TARGET tensorcas::libtorch)
 endif()
 
 add_library(
-  tensorcas_torch STATIC arguments.cpp generators.cpp load.cpp load_into.cpp memory.cpp
-                         operators.cpp outline.cpp record.cpp replay.cpp save.cpp state_dict.cpp
+  tensorcas_torch STATIC arguments.cpp generators.cpp gpus.cpp load.cpp load_into.cpp
+                         memory.cpp operators.cpp outline.cpp record.cpp replay.cpp save.cpp state_dict.cpp
                          value.cpp $<TARGET_OBJECTS:tensorcas_pickle>)
 add_library(tensorcas::torch ALIAS tensorcas_torch)
 # Most of the time to compile it goes to PyTorch's headers, which a unity build reads once.

@@ -4,7 +4,7 @@
 namespace tensorcas::libtorch {
 
 Value load(const Store& store, const std::string& name, const LoadOptions& options) {
-  Snapshot snapshot = store.open(name, with_caching_allocator(options.hooks));
+  Snapshot snapshot = store.open(name, with_torch_hooks(options.hooks));
   const Outline outline(snapshot, options.key);
 
   // A rehearsal finds the tensors, and any object that cannot be loaded, before a byte is read.

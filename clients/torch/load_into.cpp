@@ -105,7 +105,7 @@ Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bo
 
 LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn::Module& module,
                          const LoadIntoOptions& options) {
-  Snapshot snapshot = store.open(name, with_caching_allocator(options.hooks));
+  Snapshot snapshot = store.open(name, with_torch_hooks(options.hooks));
   const auto members = Outline(snapshot, options.key).members();
   std::vector<std::size_t> entries;
   for (const auto& [key, id] : members) {
@@ -121,6 +121,10 @@ LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn:
     stored.push_back(id ? next++ : nullptr);
   }
   const auto [pairs, keys] = match(module, saved, options.strict, quote(name));
+
+  std::vector<at::Tensor> targets;
+  for (const auto& [target, position] : pairs) targets.push_back(target.tensor());
+  await_copies(targets);
 
   std::map<std::pair<void*, std::uint64_t>, StorageRead> direct;  // Of tied targets the last wins.
   std::vector<std::pair<Value, const StoredTensor*>> restrided;

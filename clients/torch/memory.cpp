@@ -15,8 +15,9 @@ namespace {
 template <class Pointer>
 BasicBuffer<Pointer> buffer_on(c10::Device device, Pointer data, std::uint64_t size) {
   if (device.is_cpu()) return {data, size};
+  if (!device.is_cuda()) return {data, size, device_of(device)};
   const c10::Stream current = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-  return {data, size, Device::cuda(device.index()), {current.native_handle()}};
+  return {data, size, device_of(device), {current.native_handle()}};
 }
 
 at::Tensor new_bytes(std::uint64_t size, c10::Device device) {
@@ -64,7 +65,7 @@ Layout layout_of(const at::Tensor& tensor) {
 }
 
 bool is_reachable(c10::Device device) {
-  return device.is_cpu() || (device.is_cuda() && cuda_device_count() > 0);
+  return device.is_cpu() || device.is_cuda() || device.is_xpu();
 }
 
 ConstBuffer buffer_of(const c10::Storage& storage) {
@@ -72,39 +73,21 @@ ConstBuffer buffer_of(const c10::Storage& storage) {
 }
 
 std::string digest_of(const at::Tensor& tensor) {
+  await_copies({&tensor, 1});
   const at::Tensor plain = tensor.resolve_conj().resolve_neg().contiguous();
-  return digest({layout_of(plain), buffer_of(plain.storage())}).hex();
+  return digest({layout_of(plain), buffer_of(plain.storage())}, 0, with_torch_hooks({})).hex();
 }
 
 bool is_present(c10::Device device) {
   return device.is_cpu() || std::max<int>(device.index(), 0) < count_devices(device.type());
 }
 
-Hooks with_caching_allocator(Hooks hooks) {
-  if (hooks.allocate) return hooks;
-  // The stream is always the device's current one, which is what PyTorch allocates for.
-  hooks.allocate = [](std::uint64_t size, Device device, Stream /*stream*/) {
-    const c10::Device gpu(c10::kCUDA, static_cast<c10::DeviceIndex>(device.ordinal()));
-    try {
-      const auto owner = std::make_shared<at::Tensor>(new_bytes(size, gpu));
-      return std::shared_ptr<void>(owner, owner->mutable_data_ptr());
-    } catch (const c10::OutOfMemoryError&) {
-      return std::shared_ptr<void>();
-    }
-  };
-  return hooks;
-}
-
 TensorToSave Sources::describe(KeyPath key, const at::Tensor& tensor) {
-  c10::Storage storage = tensor.storage();
+  c10::Storage storage = tensors_.emplace_back(tensor).storage();
   if (!is_reachable(tensor.device())) {
     const auto [copy, is_new] = host_copies_.try_emplace(storage.unsafeGetStorageImpl());
     if (is_new) copy->second = new_bytes(0, tensor.device()).set_(storage).cpu();
     storage = copy->second.storage();
-  } else if (tensor.is_cuda()) {
-    // Memory that came from another stream must not be reused while this one reads it.
-    const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
-    cuda.recordDataPtrOnStream(storage.data_ptr(), cuda.getStream(tensor.device()));
   }
   return {std::move(key), {layout_of(tensor), buffer_of(storage)}, tensor.device().str()};
 }

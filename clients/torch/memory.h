@@ -1,11 +1,11 @@
 #pragma once
 
-// Between PyTorch's tensors and the core's pointers and layouts. Memory that the core cannot reach,
-// because it has no CUDA or the device is of another kind, goes through the host.
+// Between PyTorch's tensors and the core's pointers and layouts. On a device whose memory has no
+// addresses, whole storages go through the host.
 
 #include <map>
 
-#include "tensorcas/torch.h"
+#include "clients/torch/gpus.h"
 
 namespace tensorcas::libtorch {
 
@@ -22,8 +22,6 @@ std::string digest_of(const at::Tensor& tensor);
 
 /// Whether PyTorch can use the device in this process.
 bool is_present(c10::Device device);
-/// Fills in `allocate`, unless the caller did.
-Hooks with_caching_allocator(Hooks hooks);
 
 // Saving.
 
@@ -31,8 +29,10 @@ Hooks with_caching_allocator(Hooks hooks);
 class Sources {
  public:
   TensorToSave describe(KeyPath key, const at::Tensor& tensor);
+  std::span<const at::Tensor> tensors() const { return tensors_; }
 
  private:
+  std::vector<at::Tensor> tensors_;
   std::map<const void*, at::Tensor> host_copies_;  ///< By storage, so that sharing survives.
 };
 

@@ -32,7 +32,11 @@ constexpr c10::DispatchKeySet kLaterKeys(c10::DispatchKeySet::FULL_AFTER, kRecor
 std::atomic<Recording::Tape*> current_tape = nullptr;
 
 std::optional<capture::Seen> seen(const at::Tensor& tensor) {
-  if (obstacle(tensor) != nullptr || !is_reachable(tensor.device())) return std::nullopt;
+  // A trace names each tensor's device as the core does.
+  if (obstacle(tensor) != nullptr || device_of(tensor.device()).str() != tensor.device().str()) {
+    return std::nullopt;
+  }
+  await_copies({&tensor, 1});
   return capture::Seen{reinterpret_cast<std::uintptr_t>(tensor.storage().unsafeGetStorageImpl()),
                        layout_of(tensor), buffer_of(tensor.storage())};
 }
@@ -41,7 +45,7 @@ std::optional<capture::Seen> seen(const at::Tensor& tensor) {
 
 class Recording::Tape {
  public:
-  explicit Tape(const Store& store) : recorder_(store, true, with_caching_allocator({})) {
+  explicit Tape(const Store& store) : recorder_(store, true, with_torch_hooks({})) {
     recorder_.trace().default_dtype =
         c10::getDtypeNames(c10::get_default_dtype_as_scalartype()).first;
   }

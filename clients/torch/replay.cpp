@@ -68,7 +68,7 @@ class Replay {
       const c10::Device device = choose_device(trace_.values[memory].device, std::nullopt);
       buffers[memory] = allocations.try_emplace(memory, size, device).first->second.buffer();
     }
-    capture::read_inputs(store, trace_, buffers);
+    capture::read_inputs(store, trace_, buffers, with_torch_hooks({}));
     for (auto& [memory, allocation] : allocations) allocation.deliver();
     for (const capture::Input& input : trace_.inputs) {
       if (!input.data && !options_.inputs.contains(input.name)) {

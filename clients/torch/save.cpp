@@ -21,12 +21,14 @@ class Encoded {
     } catch (const InvalidArgumentError& error) {
       throw InvalidArgumentError("cannot save " + name_of(path_) + ": " + error.what());
     }
+    await_copies(sources_.tensors());
     structure_ = pickle_.finish();
     options_.structure = structure_;
-    options_.hooks = with_caching_allocator(std::move(options_.hooks));
+    options_.hooks = with_torch_hooks(std::move(options_.hooks));
   }
 
   std::span<const TensorToSave> tensors() const { return tensors_; }
+  std::span<const at::Tensor> sources() const { return sources_.tensors(); }
   const SaveOptions& options() const { return options_; }
 
  private:
@@ -110,7 +112,9 @@ SaveResult save(const Store& store, const std::string& name, const Value& value,
 PendingSave save_async(const Store& store, const std::string& name, const Value& value,
                        const SaveOptions& options) {
   const Encoded encoded(value, options);
-  return store.save_async(name, encoded.tensors(), encoded.options());
+  PendingSave pending = store.save_async(name, encoded.tensors(), encoded.options());
+  release(encoded.sources());
+  return pending;
 }
 
 }  // namespace tensorcas::libtorch

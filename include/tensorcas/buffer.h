@@ -20,17 +20,26 @@ class Device {
   /// The host.
   constexpr Device() = default;
   static constexpr Device cpu() { return {}; }
-  static constexpr Device cuda(int ordinal) { return Device(ordinal); }
+  static constexpr Device cuda(int ordinal) { return {Kind::kCuda, ordinal}; }
+  /// A GPU of another make, whose memory only Hooks::copy can reach.
+  static constexpr Device foreign(int ordinal) { return {Kind::kForeign, ordinal}; }
 
-  constexpr bool is_cuda() const { return ordinal_ >= 0; }
+  constexpr bool is_cpu() const { return kind_ == Kind::kCpu; }
+  constexpr bool is_cuda() const { return kind_ == Kind::kCuda; }
   constexpr int ordinal() const { return ordinal_; }
-  /// "cpu" or "cuda:N".
-  std::string str() const { return is_cuda() ? "cuda:" + std::to_string(ordinal_) : "cpu"; }
+  /// "cpu", "cuda:N" or "gpu:N".
+  std::string str() const {
+    return is_cpu() ? "cpu" : (is_cuda() ? "cuda:" : "gpu:") + std::to_string(ordinal_);
+  }
 
   friend auto operator<=>(Device, Device) = default;
 
  private:
-  explicit constexpr Device(int ordinal) : ordinal_(ordinal) {}
+  enum class Kind { kCpu, kCuda, kForeign };
+
+  constexpr Device(Kind kind, int ordinal) : kind_(kind), ordinal_(ordinal) {}
+
+  Kind kind_ = Kind::kCpu;
   int ordinal_ = -1;
 };
 
@@ -53,16 +62,35 @@ struct BasicBuffer {
 using ConstBuffer = BasicBuffer<const void*>;
 using MutableBuffer = BasicBuffer<void*>;
 
-/// Hooks into one long operation. Both run on the calling thread only.
+/// Bytes to move between the host and one allocation on a GPU, after the work on `stream`.
+struct DeviceCopy {
+  void* to = nullptr;
+  const void* from = nullptr;
+  std::uint64_t size = 0;
+  Device device{};
+  Stream stream{};
+  bool to_device = false;
+};
+
+/// Hooks into one long operation. They run on the calling thread only.
 struct Hooks {
   /// Runs about ten times a second. To cancel, throw: the exception reaches the caller, and a
   /// cancelled save leaves the store as it was.
   std::function<void(std::uint64_t bytes_done, std::uint64_t bytes_total)> progress{};
 
-  /// Provides scratch memory on a GPU, aligned to 256 bytes, for use on the given stream. The
-  /// default is cudaMallocAsync; a framework should pass its caching allocator. It returns null if
-  /// the device is out of memory. After save_async, the deleter may run on another thread.
+  /// Provides scratch memory on a GPU, aligned to 256 bytes, for use on the given stream, which may
+  /// be one of the library's own. The default is cudaMallocAsync; a framework should pass its
+  /// caching allocator. It returns null if the device is out of memory. After save_async, the
+  /// deleter may run on another thread.
   std::function<std::shared_ptr<void>(std::uint64_t bytes, Device, Stream)> allocate{};
+
+  /// Says that such a deleter may run while its stream still has work on the memory, as with
+  /// cudaFreeAsync. save_async then gives all of it back before it returns.
+  bool frees_in_stream_order = false;
+
+  /// Moves tensors for a GPU on which the kernels cannot run (see gpu.h), and returns when the copy
+  /// is done. The default is cudaMemcpyAsync; a framework can reach GPUs that this cannot.
+  std::function<void(const DeviceCopy&)> copy{};
 };
 
 /// The number of GPUs this process can use: 0 without a driver, or in a build without CUDA.

@@ -10,9 +10,10 @@ namespace tensorcas {
 
 struct SaveResult {
   Address address{};
-  std::uint64_t logical_bytes = 0;  ///< Of all tensors, counting shared memory once.
-  std::uint64_t new_bytes = 0;      ///< The part of those that the store did not have.
-  std::uint64_t stored_bytes = 0;   ///< Written to packs, after encoding, with metadata.
+  std::uint64_t logical_bytes = 0;     ///< Of all tensors, counting shared memory once.
+  std::uint64_t new_bytes = 0;         ///< The part of those that the store did not have.
+  std::uint64_t stored_bytes = 0;      ///< Written to packs, after encoding, with metadata.
+  std::uint64_t downloaded_bytes = 0;  ///< Of tensors, copied from GPUs to the host.
 };
 
 struct SaveOutcome;

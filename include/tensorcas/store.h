@@ -37,7 +37,8 @@ struct StoreOptions {
   /// The most bytes that pending saves may stage on the host. 0 means this process's share of a
   /// quarter of the memory that is available.
   std::uint64_t host_budget = 0;
-  /// The same on each GPU. 0 means none beyond one batch: new chunks go straight to the host.
+  /// The most bytes that a save may borrow on each GPU, so that its caller's stream need not wait
+  /// for the bus. 0 means one batch: new chunks go straight to the host.
   std::uint64_t device_budget = 0;
   /// A folder on a local disk to keep the index in. Several stores may share it. By default it is
   /// $TENSORCAS_INDEX_DIR, or else the store itself if that is local, or else the user's cache.
@@ -145,8 +146,8 @@ class Store {
   /// stream. It waits while the staging budgets are used up. A process's saves to one store commit
   /// in the order of their calls, and finish before it exits.
   ///
-  /// The hooks run only during the call, but memory from `hooks.allocate` is released later, on
-  /// another thread, when no stream uses it any more.
+  /// The hooks run only during the call. Unless they free in stream order, memory from
+  /// `hooks.allocate` is released later, on another thread, when no stream uses it any more.
   PendingSave save_async(const std::string& name, std::span<const TensorToSave> tensors,
                          const SaveOptions& options = {}) const;
 

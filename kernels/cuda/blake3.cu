@@ -116,4 +116,6 @@ void hash_chunks(const Extent* chunks, std::size_t count, Address* addresses, cu
          reinterpret_cast<std::uint32_t*>(addresses));
 }
 
+cudaError_t load_hash_kernel() { return load(hash_chunks_kernel); }
+
 }  // namespace tensorcas::kernels

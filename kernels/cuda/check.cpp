@@ -14,10 +14,6 @@ const char* advice(cudaError_t status) {
     case cudaErrorNoDevice:
     case cudaErrorInvalidDevice:
       return "check that nvidia-smi shows this GPU and a driver as new as this build's toolkit";
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorInvalidDeviceFunction:
-    case cudaErrorUnsupportedPtxVersion:
-      return "rebuild with this GPU in CMAKE_CUDA_ARCHITECTURES";
     case cudaErrorInitializationError:
       return "CUDA does not work after fork() if the parent had used it: start the process with "
              "spawn, or keep its data on the CPU";

@@ -1,4 +1,4 @@
-// Gather and scatter: one block moves one chunk.
+// Gather and scatter: one block moves one piece.
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/launch.cuh"
@@ -40,33 +40,18 @@ __device__ __forceinline__ void copy_bytes(std::byte* to, const std::byte* from,
   }
 }
 
-__global__ void __launch_bounds__(kThreads)
-    gather_kernel(const Extent* chunks, const std::uint64_t* offsets, std::byte* staging,
-                  Extent* staged) {
-  const Extent chunk = chunks[blockIdx.x];
-  std::byte* copy = staging + (offsets[blockIdx.x] - offsets[0]);
-  copy_bytes(copy, chunk.data, static_cast<std::uint32_t>(chunk.size));
-  // The padding crosses the bus too, and should not be whatever the memory held before.
-  if (chunk.size + threadIdx.x < staged_size(chunk.size)) copy[chunk.size + threadIdx.x] = {};
-  if (threadIdx.x == 0) staged[blockIdx.x] = {copy, chunk.size};
-}
-
-__global__ void __launch_bounds__(kThreads)
-    scatter_kernel(const std::byte* staging, const Piece* pieces) {
+__global__ void __launch_bounds__(kThreads) copy_pieces_kernel(const Piece* pieces) {
   const Piece piece = pieces[blockIdx.x];
-  copy_bytes(piece.destination, staging + piece.offset, piece.size);
+  copy_bytes(piece.to, piece.from, piece.size);
+  if (threadIdx.x < piece.padding) piece.to[piece.size + threadIdx.x] = {};
 }
 
 }  // namespace
 
-void gather(const Extent* chunks, const std::uint64_t* offsets, std::size_t count,
-            std::byte* staging, Extent* staged, cudaStream_t stream) {
-  launch(gather_kernel, count, kThreads, stream, chunks, offsets, staging, staged);
+void copy_pieces(const Piece* pieces, std::size_t count, cudaStream_t stream) {
+  launch(copy_pieces_kernel, count, kThreads, stream, pieces);
 }
 
-void scatter(const std::byte* staging, const Piece* pieces, std::size_t count,
-             cudaStream_t stream) {
-  launch(scatter_kernel, count, kThreads, stream, staging, pieces);
-}
+cudaError_t load_copy_kernel() { return load(copy_pieces_kernel); }
 
 }  // namespace tensorcas::kernels

@@ -10,6 +10,12 @@
 
 namespace tensorcas::kernels {
 
+template <class... Parameters>
+cudaError_t load(void (*kernel)(Parameters...)) {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, kernel);
+}
+
 /// Launches one block for each item. Plain C++, unlike <<<>>>, so the tests can emulate it.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), std::size_t blocks, unsigned threads,

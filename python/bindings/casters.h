@@ -24,6 +24,13 @@ inline nanobind::bytes to_bytes(const std::string& text) {
   return nanobind::bytes(text.data(), text.size());
 }
 
+/// Python numbers the host -1, NVIDIA's GPUs from 0 up, and other GPUs from -2 down.
+inline Device device_of(int ordinal) {
+  if (ordinal == -1) return Device::cpu();
+  return ordinal >= 0 ? Device::cuda(ordinal) : Device::foreign(-2 - ordinal);
+}
+inline int ordinal_of(Device gpu) { return gpu.is_cuda() ? gpu.ordinal() : -2 - gpu.ordinal(); }
+
 /// Specialised with a `Tuple`, and with `from` or `to` for the directions that are used.
 template <class T>
 struct AsTuple {};
@@ -35,7 +42,7 @@ struct AsTuple<BasicBuffer<Pointer>> {
                                    std::uintptr_t stream) {
     return {reinterpret_cast<Pointer>(data),
             size,
-            ordinal < 0 ? Device::cpu() : Device::cuda(ordinal),
+            device_of(ordinal),
             {reinterpret_cast<void*>(stream)}};
   }
 };
@@ -131,9 +138,10 @@ struct AsTuple<NameRecord> {
 
 template <>
 struct AsTuple<SaveResult> {
-  using Tuple = std::tuple<std::string, std::uint64_t, std::uint64_t, std::uint64_t>;
+  using Tuple = std::tuple<std::string, std::uint64_t, std::uint64_t, std::uint64_t, std::uint64_t>;
   static Tuple to(const SaveResult& result) {
-    return {result.address.hex(), result.logical_bytes, result.new_bytes, result.stored_bytes};
+    return {result.address.hex(), result.logical_bytes, result.new_bytes, result.stored_bytes,
+            result.downloaded_bytes};
   }
 };
 

@@ -2,9 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <atomic>
-#include <utility>
-
+#include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 
 namespace nb = nanobind;
@@ -17,44 +15,38 @@ void check_signals(std::uint64_t /*done*/, std::uint64_t /*total*/) {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-/// Storages that a background save is done with. It never takes the GIL, so it leaves them here.
-struct Returned {
-  nb::handle storage;
-  Returned* next;
-};
-std::atomic<Returned*> returned = nullptr;
+std::uintptr_t number(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
-void give_back(nb::handle storage) {
-  if (PyGILState_GetThisThreadState() != nullptr) {
-    const WithGil gil;
-    storage.dec_ref();
-    return;
-  }
-  auto* entry = new Returned{storage, returned};
-  while (!returned.compare_exchange_weak(entry->next, entry)) {
+/// It runs no bytecode, in which Ctrl-C could be raised and lost.
+void deallocate(void* memory) {
+  const WithGil gil;
+  try {
+    nb::module_::import_("torch._C").attr("_cuda_cudaCachingAllocator_raw_delete")(number(memory));
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("freeing GPU memory");
   }
 }
 
-/// The stream is always the device's current one, which is what PyTorch allocates for.
-std::shared_ptr<void> allocate(std::uint64_t bytes, Device device, Stream /*stream*/) {
+std::shared_ptr<void> allocate(std::uint64_t bytes, Device device, Stream stream) {
   const WithGil gil;
-  release_returned_scratch();
-  nb::object storage =
-      nb::module_::import_("tensorcas._memory").attr("gpu_scratch")(bytes, device.ordinal());
-  if (storage.is_none()) return nullptr;
-  auto* data = reinterpret_cast<void*>(nb::cast<std::uintptr_t>(storage.attr("data_ptr")()));
-  return {data, [owner = storage.release()](void* /*data*/) { give_back(owner); }};
+  const nb::object call = nb::module_::import_("tensorcas._gpus").attr("allocate");
+  const auto memory =
+      nb::cast<std::uintptr_t>(call(bytes, device.ordinal(), number(stream.handle)));
+  if (memory == 0) return nullptr;
+  return {reinterpret_cast<void*>(memory), deallocate};
+}
+
+/// The stream is always the device's current one, which is what PyTorch copies on.
+void copy_with_torch(const DeviceCopy& copy) {
+  const WithGil gil;
+  const nb::object call = nb::module_::import_("tensorcas._gpus").attr("copy");
+  call(number(copy.to), number(copy.from), copy.size, ordinal_of(copy.device), copy.to_device);
 }
 
 }  // namespace
 
-void release_returned_scratch() {
-  for (Returned* next = returned.exchange(nullptr); next != nullptr;) {
-    const std::unique_ptr<Returned> entry(std::exchange(next, next->next));
-    entry->storage.dec_ref();
-  }
+Hooks python_hooks() {
+  return {check_signals, allocate, /*frees_in_stream_order=*/true, copy_with_torch};
 }
-
-Hooks python_hooks() { return {check_signals, allocate}; }
 
 }  // namespace tensorcas::python

@@ -10,6 +10,7 @@
 #include "python/bindings/urls.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
+#include "tensorcas/gpu.h"
 
 namespace nb = nanobind;
 
@@ -130,7 +131,6 @@ void bind_pending_save(nb::module_& module) {
             self.wait(interruptible ? python_hooks() : Hooks{});
           },
           NoGil());
-  module.def("release_returned_scratch", release_returned_scratch);
   module.def("finish_pending_saves", finish_pending_saves, NoGil());
 }
 
@@ -201,7 +201,14 @@ void bind_store(nb::module_& module) {
 }
 
 void bind_functions(nb::module_& module) {
-  module.def("cuda_device_count", cuda_device_count, NoGil());
+  module.def("cuda_build", [] {
+    const CudaBuild build = cuda_build();
+    return std::tuple(build.runtime_version, build.driver_version, build.architectures);
+  });
+  module.def(
+      "why_no_kernels",
+      [](const ConstBuffer& on) { return why_no_kernels(on.device, on.stream, python_hooks()); },
+      NoGil());
   module.def(
       "digest_storage",
       [](const ConstBuffer& buffer) {

@@ -1,6 +1,6 @@
 import torch
 
-from . import _core, _memory
+from . import _core, _gpus, _memory
 from .errors import InvalidArgumentError
 
 
@@ -13,6 +13,7 @@ def digest(value: torch.Tensor | torch.UntypedStorage | torch.TypedStorage) -> s
     if isinstance(value, torch.TypedStorage):
         value = value._untyped_storage
     if isinstance(value, torch.UntypedStorage) and value.device.type != "meta":
+        _gpus.await_copies([value])
         storage = value if _memory.is_reachable(value.device) else value.cpu()
         return _core.digest_storage(_memory.buffer_of(storage))
     if not isinstance(value, torch.Tensor | torch.UntypedStorage):
@@ -23,6 +24,7 @@ def digest(value: torch.Tensor | torch.UntypedStorage | torch.TypedStorage) -> s
             "does not have; pass to_dense(), dequantize() or its parts"
         )
 
+    _gpus.await_copies([value])
     with torch._C.DisableTorchFunctionSubclass():
         tensor = value.detach().resolve_conj().resolve_neg().contiguous()
     if not _memory.is_reachable(tensor.device):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _memory
+from . import _gpus, _memory
 from ._types import Buffer, KeyPath, Layout, TensorToSave
 from .errors import InvalidArgumentError
 
@@ -30,6 +30,7 @@ class Encoded:
     tensors: list[TensorToSave]
     owners: list[object]
     """Keeps alive the memory that `tensors` point at."""
+    on_gpus: list[torch.UntypedStorage]
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +50,7 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
         raise InvalidArgumentError(
             f"the object cannot be pickled: {error}; remove that value, or save its state_dict()"
         ) from error
+    _gpus.await_copies(pickler.on_host)
 
     tensors: list[TensorToSave] = [((), *source) for source in pickler.sources]
     named = set()
@@ -58,7 +60,7 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
         else:
             tensors[index] = (key, *pickler.sources[index])
             named.add(index)
-    return Encoded(stream.getvalue(), tensors, pickler.owners)
+    return Encoded(stream.getvalue(), tensors, pickler.owners, pickler.on_gpus)
 
 
 class _Pickler(pickle.Pickler):
@@ -68,6 +70,8 @@ class _Pickler(pickle.Pickler):
         self.sources: list[tuple[Layout, Buffer, str]] = []
         self.entry_of: dict[int, int] = {}
         self.owners: list[object] = []
+        self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
+        self.on_gpus: list[torch.UntypedStorage] = []
         self._ids: dict[int, object] = {}
         self._host_copies: dict[int, torch.UntypedStorage] = {}
 
@@ -123,7 +127,7 @@ class _Pickler(pickle.Pickler):
                     found = ("tensor", index, requires_grad, cls, state)
                 case _:
                     return None
-        self._add(layout, storage)
+        self._add(layout, storage, tensor)
         return found
 
     def _storage_id(self, value: torch.UntypedStorage | torch.TypedStorage, index: int) -> object:
@@ -133,10 +137,15 @@ class _Pickler(pickle.Pickler):
             storage, dtype = value, None
         if storage.device.type == "meta":
             raise InvalidArgumentError("a meta storage has no bytes to save; save a meta tensor")
-        self._add(_memory.flat_layout(storage.nbytes(), dtype or torch.uint8), storage)
+        self._add(_memory.flat_layout(storage.nbytes(), dtype or torch.uint8), storage, storage)
         return "storage", index, dtype
 
     def _array_id(self, array: np.ndarray[Any, Any], index: int) -> object:
+        base = array.base
+        while isinstance(base, np.ndarray):
+            base = base.base
+        if isinstance(base, torch.Tensor):
+            _gpus.await_copies([base])  # Now, because its values may be read at once.
         if array.nbytes < _SMALLEST_ARRAY_ENTRY or array.dtype.hasobject:
             return None
         if not array.flags.forc:
@@ -149,10 +158,19 @@ class _Pickler(pickle.Pickler):
         self.sources.append((layout, (array.ctypes.data, array.nbytes, -1, 0), "cpu"))
         return "array", index, dtype
 
-    def _add(self, layout: Layout, storage: torch.UntypedStorage) -> None:
+    def _add(
+        self,
+        layout: Layout,
+        storage: torch.UntypedStorage,
+        value: torch.Tensor | torch.UntypedStorage,
+    ) -> None:
         self.owners.append(storage)
         device = storage.device
-        if not _memory.is_reachable(device):
+        if device.type == "cpu":
+            self.on_host.append(value)
+        elif _memory.is_reachable(device):
+            self.on_gpus.append(storage)
+        else:
             if storage._cdata not in self._host_copies:
                 self._host_copies[storage._cdata] = storage.cpu()
             storage = self._host_copies[storage._cdata]

@@ -40,7 +40,6 @@ class SaveFuture(Future[SaveResult]):
         return super().result()
 
     def _settle(self) -> None:
-        _core.release_returned_scratch()
         with contextlib.suppress(InvalidStateError):  # Another thread was quicker.
             try:
                 result = SaveResult(*self._pending.peek())

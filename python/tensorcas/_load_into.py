@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from . import _core, _memory
+from . import _core, _gpus, _memory
 from ._load import Loader
 from ._outline import Key, Outline, Path, Reference, children, display
 from ._placement import Placement
@@ -127,6 +127,10 @@ class _Job:
 
     def write(self) -> None:
         others = list(zip(self._others, self._other_values, strict=True))
+        targets = (leaf.target for leaf in (*self._dense, *self._others))
+        _gpus.await_copies(
+            each for each in targets if isinstance(each, torch.Tensor) and _memory.is_dense(each)
+        )
         for leaf, value in others:
             if is_stateful(leaf.target):  # These come first, because they may refuse.
                 leaf.target.load_state_dict(value.state_dict() if is_stateful(value) else value)

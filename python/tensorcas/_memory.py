@@ -1,11 +1,8 @@
 """Between PyTorch's tensors and the pointers and layouts that the core works on."""
 
-import functools
-import warnings
-
 import torch
 
-from . import _core
+from . import _core, _gpus
 from ._types import Buffer, Layout
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
@@ -57,33 +54,16 @@ def dtype_of(layout: Layout) -> torch.dtype:
     return dtype
 
 
-@functools.cache
-def _core_has_cuda() -> bool:
-    if torch.version.cuda is None:
-        return False
-    if _core.cuda_device_count() == 0:
-        warnings.warn(
-            "tensorcas was built without CUDA, or for a newer driver, so GPU tensors pass through "
-            "host memory; reinstall it with a matching nvcc on the PATH to hash them on the GPU",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-        return False
-    return True
-
-
 def is_reachable(device: torch.device) -> bool:
-    """Whether the core can use memory on this device. Any other takes a detour through the CPU."""
-    kind = device.type
-    return kind == "cpu" or (kind == "cuda" and _core_has_cuda())
+    """Whether memory on this device has addresses. Any other takes a detour through the CPU."""
+    return device.type in ("cpu", "cuda", "xpu")
 
 
 def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     device = storage.device
     if device.type == "cpu":
         return storage.data_ptr(), storage.nbytes(), -1, 0
-    stream = torch.cuda.current_stream(device).cuda_stream
-    return storage.data_ptr(), storage.nbytes(), device.index, stream
+    return storage.data_ptr(), storage.nbytes(), _gpus.ordinal_of(device), _gpus.stream_of(device)
 
 
 def extent_of(tensor: torch.Tensor) -> Buffer:
@@ -96,20 +76,6 @@ def extent_of(tensor: torch.Tensor) -> Buffer:
             f"a tensor of shape {list(tensor.shape)} reaches past its storage; was that freed?"
         )
     return pointer + layout[4], extent, ordinal, stream
-
-
-def hold_for_current_stream(storage: torch.UntypedStorage) -> None:
-    """Keep memory that came from another stream from being reused while this one reads it."""
-    holder = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-    holder.record_stream(torch.cuda.current_stream(storage.device))
-
-
-def gpu_scratch(nbytes: int, ordinal: int) -> torch.UntypedStorage | None:
-    """Called by the core, so that staging memory comes from PyTorch's caching allocator."""
-    try:
-        return torch.UntypedStorage(nbytes, device=torch.device("cuda", ordinal))
-    except torch.OutOfMemoryError:
-        return None
 
 
 def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:

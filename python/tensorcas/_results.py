@@ -16,6 +16,8 @@ class SaveResult:
     """The part of those that the store did not have."""
     stored_bytes: int
     """Written to disk, after compression, with metadata."""
+    downloaded_bytes: int = 0
+    """Of tensors, copied from GPUs to the host."""
 
 
 @dataclass(frozen=True)

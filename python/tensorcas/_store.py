@@ -10,9 +10,7 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
-import torch
-
-from . import _core
+from . import _core, _gpus
 from ._arguments import (
     KeepBest,
     Parent,
@@ -28,7 +26,6 @@ from ._bulk import MANY_TENSORS, collector_paused
 from ._future import future_of
 from ._load import Loader, encode_checked
 from ._load_into import load_into
-from ._memory import hold_for_current_stream
 from ._outline import Key
 from ._placement import MapLocation
 from ._results import (
@@ -69,7 +66,8 @@ class Store:
         threads: For hashing, encoding and decoding. By default one for each core, at most 16.
         host_budget: The most bytes that pending saves may stage on the host. By default this
             process's share of a quarter of the available memory.
-        device_budget: The same on each GPU. By default new chunks go straight to the host.
+        device_budget: The most bytes that a save may borrow on each GPU, so that training need not
+            wait for the copy to the host. By default it borrows 32 MiB.
         index_dir: A folder on a local disk for the index. By default $TENSORCAS_INDEX_DIR, or else
             the store itself if that is on a local disk, or else ~/.cache/tensorcas.
         storage_options: For fsspec, such as {"endpoint_url": ...}.
@@ -166,10 +164,8 @@ class Store:
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = encode_checked(text("name", name), obj)
-        for owner in encoded.owners:
-            if isinstance(owner, torch.UntypedStorage) and owner.device.type == "cuda":
-                hold_for_current_stream(owner)
         pending = self._core.save_async(name, encoded.tensors, encoded.structure, *options)
+        _gpus.release(encoded.on_gpus)
         if self._url and not threading.main_thread().is_alive():
             pending.wait(True)  # Python is exiting, and the save needs it.
         return future_of(pending, self.path)

@@ -7,7 +7,7 @@ KeyPath: TypeAlias = Sequence[str | int]
 Address: TypeAlias = bytes
 
 Buffer: TypeAlias = tuple[int, int, int, int]
-"""Pointer, size, CUDA ordinal or -1, stream."""
+"""Pointer, size, device, stream. The device is -1 for the host, or from _gpus.ordinal_of."""
 
 Layout: TypeAlias = tuple[str, int, Sequence[int], Sequence[int], int, bool, bool]
 """Dtype, element size, shape, strides, offset in bytes, conjugated, negated."""

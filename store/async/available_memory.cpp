@@ -5,6 +5,9 @@
 #include <fstream>
 #include <optional>
 
+#include "store/base/fork.h"
+#include "store/gpu.h"
+
 namespace tensorcas {
 namespace {
 
@@ -44,6 +47,18 @@ std::uint64_t room_in_group(const std::string& folder, const GroupFiles& files) 
   return *limit - std::min(*limit, usage - std::min(usage, cache));
 }
 
+/// How many processes of this job share the machine, as torchrun, Slurm or Open MPI tell it.
+std::uint64_t local_ranks() {
+  std::uint64_t ranks = 1;
+  for (const char* name :
+       {"LOCAL_WORLD_SIZE", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
+    if (const char* value = std::getenv(name)) {
+      ranks = std::max<std::uint64_t>(ranks, std::strtoull(value, nullptr, 10));
+    }
+  }
+  return ranks;
+}
+
 }  // namespace
 
 std::uint64_t available_memory(const std::string& root) {
@@ -64,15 +79,11 @@ std::uint64_t available_memory(const std::string& root) {
   return room;
 }
 
-std::uint64_t local_ranks() {
-  std::uint64_t ranks = 1;
-  for (const char* name :
-       {"LOCAL_WORLD_SIZE", "SLURM_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE"}) {
-    if (const char* value = std::getenv(name)) {
-      ranks = std::max<std::uint64_t>(ranks, std::strtoull(value, nullptr, 10));
-    }
-  }
-  return ranks;
+std::uint64_t default_host_budget(std::uint64_t staged, const std::string& root) {
+  const auto delay = delay_fork();
+  // The kernel counts idle blocks as available, unless they are pinned. The other ranks probably
+  // hold as much as this one.
+  return (available_memory(root) / local_ranks() + staged + idle_pinned_bytes()) / 4;
 }
 
 }  // namespace tensorcas

@@ -9,7 +9,8 @@ namespace tensorcas {
 /// control group above it. `root` holds /proc and /sys.
 std::uint64_t available_memory(const std::string& root = "");
 
-/// How many processes of this job share the machine, as torchrun, Slurm or Open MPI tell it.
-std::uint64_t local_ranks();
+/// This process's share of a quarter of that, as it would be if no rank had staged anything yet.
+/// `staged` is what pending saves hold.
+std::uint64_t default_host_budget(std::uint64_t staged, const std::string& root = "");
 
 }  // namespace tensorcas

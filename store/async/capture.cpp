@@ -10,9 +10,9 @@ void Capture::push(std::unique_ptr<StagedBatch> batch) {
 
 void Capture::keep_only(std::vector<bool> buffers) {
   kept_ = std::move(buffers);
-  for (const ChunkMap::Place& place : map.places()) {
-    for (const ChunkMap::Chunk& chunk : place.chunks) {
-      if (place.device.is_cuda() && keeps(chunk.buffer)) kept_on_gpus_.insert(*chunk.address);
+  for (const ChunkMap::Place* place : hashed_on_gpus) {
+    for (const ChunkMap::Chunk& chunk : place->chunks) {
+      if (keeps(chunk.buffer)) kept_on_gpus_.insert(*chunk.address);
     }
   }
 }

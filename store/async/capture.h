@@ -28,10 +28,13 @@ class Capture {
   /// Waits for a batch. Null after the last; throws if the capture was abandoned.
   std::unique_ptr<StagedBatch> pop();
 
-  /// Only the caller's thread may touch the bytes that it points at. A chunk on a GPU that no batch
-  /// holds has its address, and was stored or promised at the time of the call.
+  /// Only the caller's thread may touch the bytes that it points at.
   const ChunkMap map;
-  /// Keeps gc from those chunks. Null if nothing is on a GPU.
+  /// In these places, a chunk that no batch holds has its address, and was stored or promised at
+  /// the time of the call. This and the next are final once the capture is closed.
+  std::vector<const ChunkMap::Place*> hashed_on_gpus;
+  std::uint64_t downloaded_bytes = 0;
+  /// Keeps gc from those chunks. Null if no GPU hashed anything.
   std::shared_ptr<Marker> marker;
 
  private:

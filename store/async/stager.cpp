@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "store/async/available_memory.h"
-#include "store/gpu.h"
+#include "store/copy_path.h"
 #include "store/save/reliance.h"
 
 namespace tensorcas {
@@ -19,8 +19,7 @@ struct HostBatch final : StagedBatch {
 
 std::uint64_t host_limit_for(const StoreOptions& options, Budget& budget) {
   if (options.host_budget != 0) return options.host_budget;
-  const auto delay = delay_fork();
-  return (available_memory() + budget.in_use()) / 4 / local_ranks();
+  return default_host_budget(budget.in_use());
 }
 
 }  // namespace
@@ -39,7 +38,7 @@ AddressSet Stager::run(bool all_chunks) {
   const ChunkMap& map = capture_.map;
   progress_.expect(map.total_bytes());
   auto gpus = hash_on_gpus(map, hooks_);
-  if (!gpus.empty() && gpus.back()) {
+  if (std::ranges::any_of(gpus, [](const auto& gpu) { return gpu != nullptr; })) {
     // In this order, a pending save's chunks are either promised or in the index.
     promised_ = queue_.promises();
     capture_.marker =
@@ -49,18 +48,36 @@ AddressSet Stager::run(bool all_chunks) {
   }
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     const ChunkMap::Place& place = map.places()[i];
-    if (!gpus[i]) {
-      stage_from_host(place.chunks);
-      continue;
-    }
-    gpus[i]->collect_addresses();
-    gpus[i]->stage(
-        all_chunks ? std::vector<std::uint8_t>(place.chunks.size(), 1) : flag_new(place.chunks),
-        repository_.gpu_batch_size(), *this);
-    gpus[i].reset();  // The next stream may need its share of the device budget.
-    for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
+    // Moving it frees its share of the device budget for the next stream.
+    if (!gpus[i] || !stage_from_gpu(place, std::move(gpus[i]), all_chunks)) stage_copies(place);
   }
   return std::move(staged_);
+}
+
+bool Stager::stage_from_gpu(const ChunkMap::Place& place, std::shared_ptr<GpuChunks>&& started,
+                            bool all_chunks) {
+  const std::shared_ptr<GpuChunks> gpu = std::move(started);
+  gpu->collect_addresses();
+  AddressSet chosen;
+  const std::vector<std::uint8_t> flags = all_chunks
+                                              ? std::vector<std::uint8_t>(place.chunks.size(), 1)
+                                              : flag_new(place.chunks, chosen);
+  try {
+    gpu->stage(flags, repository_.gpu_batch_size(), *this);
+  } catch (const NoScratchMemory&) {
+    return false;
+  }
+  staged_.merge(chosen);
+  capture_.hashed_on_gpus.push_back(&place);
+  for (std::size_t i = 0; i < flags.size(); ++i) {
+    if (flags[i] != 0) capture_.downloaded_bytes += place.chunks[i].bytes.size();
+  }
+  for (const ConstBuffer& buffer : place.buffers) progress_.advance(buffer.size);
+  return true;
+}
+
+std::uint64_t Stager::host_room() {
+  return host_limit_ - std::min(host_limit_, queue_.staging_budget(Device::cpu()).in_use());
 }
 
 Lease Stager::reserve_host(std::uint64_t bytes) {
@@ -83,7 +100,9 @@ Lease Stager::reserve(Device device, std::uint64_t bytes, std::uint64_t limit) {
   });
 }
 
-void Stager::stage_from_host(Chunks chunks) {
+void Stager::stage_copies(const ChunkMap::Place& place) {
+  const Chunks chunks = place.chunks;
+  const int threads = place.device.is_cpu() ? repository_.options.threads : 1;
   constexpr std::size_t kBlockSize = BlockPool::kBlockSize;
   constexpr std::size_t kMostBlocksInABatch = 32;
   const std::size_t step =
@@ -96,20 +115,22 @@ void Stager::stage_from_host(Chunks chunks) {
     batch->lease = reserve_host(runs.size() * kBlockSize);
     batch->blocks.resize(runs.size());
     batch->chunks.resize(runs.back().end - runs.front().begin);
-    kernels::parallel_for(runs.size(), repository_.options.threads,
-                          [&](std::size_t run, int worker) {
-                            batch->blocks[run] = repository_.staging_blocks.get().acquire();
-                            const std::size_t bytes =
-                                copy_chunks(slice(chunks, runs[run]), batch->blocks[run].get(),
-                                            &batch->chunks[runs[run].begin - runs.front().begin]);
-                            progress_.advance(bytes, worker);
-                          });
+    kernels::parallel_for(runs.size(), threads, [&](std::size_t run, int worker) {
+      batch->blocks[run] = repository_.staging_blocks.get().acquire();
+      StagedChunk* staged = &batch->chunks[runs[run].begin - runs.front().begin];
+      progress_.advance(
+          copy_chunks(place, slice(chunks, runs[run]), batch->blocks[run].get(), staged, hooks_),
+          worker);
+    });
     hand_over(std::move(batch));
   }
+  if (place.device.is_cpu()) return;
+  for (const ConstBuffer& buffer : place.buffers) capture_.downloaded_bytes += buffer.size;
 }
 
-/// Flags the first chunk with each address that is neither stored nor on its way.
-std::vector<std::uint8_t> Stager::flag_new(Chunks chunks) {
+/// Flags the first chunk with each address that is neither stored nor on its way, and adds that
+/// address to `chosen`.
+std::vector<std::uint8_t> Stager::flag_new(Chunks chunks, AddressSet& chosen) {
   std::vector<std::uint8_t> flags(chunks.size());
   struct Lookup {
     Lookup(const Repository& repository, std::uint64_t began_at)
@@ -132,7 +153,9 @@ std::vector<std::uint8_t> Stager::flag_new(Chunks chunks) {
         }
       });
   for (std::size_t i = 0; i < chunks.size(); ++i) {
-    if (flags[i] != 0 && !staged_.insert(*chunks[i].address).second) flags[i] = 0;
+    const Address& address = *chunks[i].address;
+    if (flags[i] != 0 && (staged_.contains(address) || !chosen.insert(address).second))
+      flags[i] = 0;
   }
   return flags;
 }

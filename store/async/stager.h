@@ -3,12 +3,13 @@
 #include "store/async/capture.h"
 #include "store/async/save_queue.h"
 #include "store/base/progress.h"
+#include "store/gpu.h"
 #include "store/repository.h"
 
 namespace tensorcas {
 
 /// The part of an asynchronous save that runs in its call. It copies every chunk on the host, which
-/// is quicker than hashing it, and on a GPU only the new ones.
+/// is quicker than hashing it, and on a GPU that runs the kernels only the new ones.
 class Stager final : public StagingArea {
  public:
   /// `before_waiting` must start the work that drains the capture.
@@ -24,6 +25,7 @@ class Stager final : public StagingArea {
 
   Lease reserve_host(std::uint64_t bytes) override;
   Lease reserve_device(Device device, std::uint64_t bytes) override;
+  std::uint64_t host_room() override;
   Lease try_reserve_device(Device device, std::uint64_t bytes) override;
   void hand_over(std::unique_ptr<StagedBatch> batch) override { capture_.push(std::move(batch)); }
 
@@ -31,8 +33,11 @@ class Stager final : public StagingArea {
   using Chunks = std::span<const ChunkMap::Chunk>;
 
   Lease reserve(Device device, std::uint64_t bytes, std::uint64_t limit);
-  void stage_from_host(Chunks chunks);
-  std::vector<std::uint8_t> flag_new(Chunks chunks);
+  void stage_copies(const ChunkMap::Place& place);
+  /// False if the GPU is too full for that.
+  bool stage_from_gpu(const ChunkMap::Place& place, std::shared_ptr<GpuChunks>&& started,
+                      bool all_chunks);
+  std::vector<std::uint8_t> flag_new(Chunks chunks, AddressSet& chosen);
 
   const Repository& repository_;
   SaveQueue& queue_;

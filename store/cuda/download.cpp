@@ -1,11 +1,12 @@
 // The GPU half of a save: hash in place, then gather, rehash and download only what is new.
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "kernels/cpu/blake3.h"
-#include "store/cuda/batch.h"
-#include "tensorcas/error.h"
+#include "store/cuda/pinned.h"
+#include "store/cuda/probe.h"
 
 namespace tensorcas {
 namespace {
@@ -15,25 +16,122 @@ using kernels::Range;
 using kernels::staged_size;
 using Chunk = ChunkMap::Chunk;
 
+/// Chunks that cross the bus together.
+struct Batch {
+  std::vector<const Chunk*> chunks{};
+  std::size_t bytes = 0;  ///< With padding.
+};
+
+std::vector<Batch> flagged_batches(std::span<const Chunk> chunks,
+                                   std::span<const std::uint8_t> flags, std::size_t batch_size) {
+  std::vector<const Chunk*> flagged;
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (flags[i] != 0) flagged.push_back(&chunks[i]);
+  }
+  std::vector<Batch> batches;
+  for (const Range run : runs_of(flagged.size(), batch_size, kMaxBatchItems,
+                                 [&](std::size_t i) { return flagged[i]->bytes.size(); })) {
+    Batch& batch = batches.emplace_back();
+    for (const Chunk* chunk : slice(std::span(flagged), run)) {
+      batch.chunks.push_back(chunk);
+      batch.bytes += staged_size(chunk->bytes.size());
+    }
+  }
+  return batches;
+}
+
+std::size_t largest(std::span<const Batch> batches) {
+  return std::ranges::max_element(batches, {}, &Batch::bytes)->bytes;
+}
+
+/// Waits for a batch that an Outbox has sent.
+std::vector<StagedChunk> receive(Device device, const Batch& batch, PinnedBatch& pinned) {
+  pinned.copied().wait();
+  std::vector<StagedChunk> staged;
+  const std::byte* data = pinned.data();
+  for (const Chunk* chunk : batch.chunks) {
+    staged.push_back({chunk, {data, chunk->bytes.size()}, pinned.table<Address>()[staged.size()]});
+    data += staged_size(chunk->bytes.size());
+  }
+  // A GPU that hashes wrongly would poison the store, and one chunk in a batch is cheap to check.
+  if (kernels::blake3(staged.back().bytes) != staged.back().address) {
+    throw DeviceError(device.str() +
+                      " computed a wrong hash, so nothing was saved; save CPU copies of the "
+                      "tensors, and run tools/gpu-check on this GPU");
+  }
+  return staged;
+}
+
+/// Batches that have a place in device memory. Each is gathered there, and then hashed and sent.
+class Outbox {
+ public:
+  /// Batch i goes to places[i]. The queue sends them, and owns the tables about them.
+  Outbox(Queue& queue, std::span<const Batch> batches, std::span<std::byte* const> places)
+      : queue_(queue), batches_(batches) {
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      std::byte* next = places[i];
+      for (const Chunk* chunk : batches[i].chunks) {
+        const auto size = static_cast<std::uint32_t>(chunk->bytes.size());
+        const auto padding = static_cast<std::uint32_t>(staged_size(size) - size);
+        // The padding crosses the bus too, and should not be whatever the memory held before.
+        pieces_.push_back({next, chunk->bytes.data(), size, padding});
+        copies_.push_back({next, size});
+        next += staged_size(size);
+      }
+      first_chunks_.push_back(pieces_.size());
+    }
+    device_pieces_ = queue.allocate<kernels::Piece>(pieces_.size());
+    device_copies_ = queue.allocate<Extent>(copies_.size());
+    device_addresses_ = queue.allocate<Address>(std::min(copies_.size(), kMaxBatchItems));
+  }
+
+  /// Comes before the rest. This must then outlive the queue's work.
+  void upload_tables() {
+    queue_.to_device(device_pieces_, pieces_.data(), pieces_.size());
+    queue_.to_device(device_copies_, copies_.data(), copies_.size());
+  }
+
+  std::span<const Batch> batches() const { return batches_; }
+
+  void gather(Range batches, const Queue& on) const {
+    const std::size_t first = first_chunks_[batches.begin];
+    kernels::copy_pieces(device_pieces_ + first, first_chunks_[batches.end] - first, on.stream());
+  }
+
+  void send(std::size_t batch, PinnedBatch& pinned) const {
+    const std::size_t first = first_chunks_[batch];
+    const std::size_t count = batches_[batch].chunks.size();
+    kernels::hash_chunks(device_copies_ + first, count, device_addresses_, queue_.stream());
+    queue_.to_host(pinned.table<Address>(), device_addresses_, count);
+    queue_.to_host(pinned.data(), copies_[first].data, batches_[batch].bytes);
+    pinned.copied().record(queue_.stream());
+  }
+
+ private:
+  Queue& queue_;
+  std::span<const Batch> batches_;
+  std::vector<std::size_t> first_chunks_{0};
+  std::vector<kernels::Piece> pieces_;
+  std::vector<Extent> copies_;
+  kernels::Piece* device_pieces_ = nullptr;
+  Extent* device_copies_ = nullptr;
+  Address* device_addresses_ = nullptr;
+};
+
 class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<CudaChunks> {
  public:
   CudaChunks(const ChunkMap::Place& place, const Hooks& hooks)
-      : chunks_(place.chunks), queue_(place.device, place.stream, hooks) {
-    const OnDevice scope(queue_.device());
-    for (const ConstBuffer& buffer : place.buffers) {
-      buffers_.push_back({static_cast<const std::byte*>(buffer.data), buffer.size});
-    }
-    auto* buffers = queue_.allocate<Extent>(buffers_.size());
-    device_chunks_ = queue_.allocate<Extent>(chunks_.size());
+      : device_(place.device), chunks_(place.chunks), queue_(device_, place.stream, hooks) {
+    const OnDevice scope(device_);
+    extents_.reserve(chunks_.size());
+    for (const Chunk& chunk : chunks_) extents_.push_back({chunk.bytes.data(), chunk.bytes.size()});
     device_addresses_ = queue_.allocate<Address>(chunks_.size());
-    queue_.to_device(buffers, buffers_.data(), buffers_.size());
-    kernels::split_into_chunks(buffers, buffers_.size(), chunks_.size(), device_chunks_,
-                               queue_.scratch(), queue_.stream());
-    kernels::hash_chunks(device_chunks_, chunks_.size(), device_addresses_, queue_.stream());
+    kernels::hash_chunks(queue_.upload(extents_), chunks_.size(), device_addresses_,
+                         queue_.stream());
   }
 
   void collect_addresses() override {
-    const OnDevice scope(queue_.device());
+    const OnDevice scope(device_);
     addresses_.resize(chunks_.size());
     queue_.to_host(addresses_.data(), device_addresses_, addresses_.size());
     queue_.wait();
@@ -42,219 +140,161 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
 
   void download(std::span<const std::uint8_t> flags, std::size_t batch_size,
                 const ConsumeChunks& consume) override {
-    const OnDevice scope(queue_.device());
-    const std::vector<Range> batches = select(flags, batch_size);
-    prepare_staging(batches);
-    const auto start = [&](std::size_t i, PinnedBatch& pinned) {
-      gather_and_send(batches[i], pinned);
-    };
-    receive_all(batches, start, consume);
+    const OnDevice scope(device_);
+    batches_ = flagged_batches(chunks_, flags, batch_size);
+    if (batches_.empty()) return;
+    prepare_direct(batches_, queue_.allocate<std::byte>(largest(batches_)));
+    const std::size_t buffers = std::min<std::size_t>(batches_.size(), 2);
+    if (pinned_.empty()) PinnedBatch::prepare(buffers, batch_size);
+    while (pinned_.size() < buffers) pinned_.emplace_back(device_, batch_size);
+
+    for (std::size_t i = 0; i <= batches_.size(); ++i) {
+      if (i < batches_.size()) gather_and_send(i, pinned_[i % 2]);
+      if (i == 0) continue;
+      staying_on(device_,
+                 [&] { consume(receive(device_, batches_[i - 1], pinned_[(i - 1) % 2])); });
+    }
   }
 
   void stage(std::span<const std::uint8_t> flags, std::size_t batch_size,
              StagingArea& area) override {
-    const OnDevice scope(queue_.device());
-    std::unique_ptr<InFlight> in_flight;
-    try {
-      const std::vector<Range> batches = select(flags, batch_size);
-      if (batches.empty()) return;
-      const Device device = queue_.device();
-      leases_.push_back(
-          staying_on(device, [&] { return area.reserve_device(device, largest(batches)); }));
-      prepare_staging(batches);  // First, since parking may take all the memory that there is.
-      park(batches, area);
-      for (const Range batch : std::span(batches).subspan(parked_.size())) {
+    const OnDevice scope(device_);
+    batches_ = flagged_batches(chunks_, flags, batch_size);
+    if (batches_.empty()) return;
+    std::unique_ptr<InFlight> in_flight;  // After a failure it must outlive the work that fills it.
+    const auto send_all = [&](const Outbox& outbox, const auto& send) {
+      for (std::size_t i = 0; i < outbox.batches().size(); ++i) {
         Lease lease = staying_on(
-            device, [&] { return area.reserve_host(PinnedBatch::memory_size(batch_size)); });
-        in_flight = std::make_unique<InFlight>(shared_from_this(), batch, std::move(lease));
-        gather_and_send(batch, in_flight->pinned);
+            device_, [&] { return area.reserve_host(PinnedBatch::memory_size(batch_size)); });
+        in_flight = std::make_unique<InFlight>(shared_from_this(), outbox.batches()[i], batch_size,
+                                               std::move(lease));
+        send(i, in_flight->pinned);
         area.hand_over(std::move(in_flight));
       }
-      queue_.detach();
-      if (!parked_.empty()) area.hand_over(std::make_unique<Parked>(shared_from_this()));
+    };
+    try {
+      leases_.push_back(
+          staying_on(device_, [&] { return area.reserve_device(device_, largest(batches_)); }));
+      // This comes first, since parking may take all the memory that there is.
+      auto* staging = queue_.allocate<std::byte>(largest(batches_));
+      const auto unparked = std::span(batches_).subspan(park(area));
+      if (!unparked.empty()) prepare_direct(unparked, staging);
+      if (parked_) {
+        queue_.follow(*side_);  // The last save may still be sending from the same memory.
+        parked_->gather({0, parked_->batches().size()}, queue_);
+      }
+      const std::size_t room = area.host_room() / PinnedBatch::memory_size(batch_size);
+      PinnedBatch::prepare(std::min(batches_.size(), room), batch_size);
+
+      // The caller's stream has the bus first, because training waits for it.
+      if (direct_) {
+        send_all(*direct_, [&](std::size_t i, PinnedBatch& pinned) { gather_and_send(i, pinned); });
+      }
+      if (parked_) {
+        side_->follow(queue_);
+        send_all(*parked_, [&](std::size_t i, PinnedBatch& pinned) { parked_->send(i, pinned); });
+      }
     } catch (...) {
       queue_.close();
+      if (side_) side_->close();
       throw;
     }
+    // Every copy is enqueued, so the allocator can have its memory back. If training needs that
+    // before the copies are done, the allocator waits for them instead of running out.
+    if (side_ && !parked_) side_->close();
+    const bool side_is_free = !side_ || side_->leave();
+    if (queue_.leave() && side_is_free) leases_.clear();
   }
 
  private:
-  /// A batch that the caller's stream is copying to the host. It does not touch the queue.
+  /// A batch that a stream is copying to the host. Its event is what keeps the owner's memory alive
+  /// for long enough.
   struct InFlight final : StagedBatch {
-    InFlight(std::shared_ptr<CudaChunks> from, Range range, Lease share)
+    InFlight(std::shared_ptr<CudaChunks> from, const Batch& chunks, std::size_t batch_size,
+             Lease share)
         : owner(std::move(from)),
-          batch(range),
+          batch(chunks),
           lease(std::move(share)),
-          pinned(owner->queue_.device(), owner->batch_size_) {}
+          pinned(owner->device_, batch_size) {}
 
     void drain(const ConsumeChunks& consume) override {
-      const OnDevice scope(owner->queue_.device());
-      consume(owner->receive(batch, pinned));
+      consume(staying_on(owner->device_, [&] { return receive(owner->device_, batch, pinned); }));
     }
 
     std::shared_ptr<CudaChunks> owner;
-    Range batch;
+    const Batch& batch;
     Lease lease;
     PinnedBatch pinned;
   };
 
-  /// All the batches that wait on the device.
-  struct Parked final : StagedBatch {
-    explicit Parked(std::shared_ptr<CudaChunks> from) : owner(std::move(from)) {}
-
-    void drain(const ConsumeChunks& consume) override {
-      const OnDevice scope(owner->queue_.device());
-      const auto start = [&](std::size_t i, PinnedBatch& pinned) {
-        owner->send(owner->parked_[i], owner->parked_at_[i], pinned);
-      };
-      owner->receive_all(owner->parked_, start, consume);
-    }
-
-    std::shared_ptr<CudaChunks> owner;
-  };
-
-  /// Compacts the list of flagged chunks, and cuts it into batches.
-  std::vector<Range> select(std::span<const std::uint8_t> flags, std::size_t batch_size) {
-    batch_size_ = batch_size;
-    selected_.clear();
-    for (std::size_t i = 0; i < chunks_.size(); ++i) {
-      if (flags[i] != 0) selected_.push_back(&chunks_[i]);
-    }
-    if (selected_.empty()) return {};
-    flags_.assign(flags.begin(), flags.end());
-    auto* device_flags = queue_.allocate<std::uint8_t>(flags_.size());
-    device_selected_ = queue_.allocate<Extent>(selected_.size());
-    device_offsets_ = queue_.allocate<std::uint64_t>(selected_.size());
-    device_staged_ = queue_.allocate<Extent>(selected_.size());
-    queue_.to_device(device_flags, flags_.data(), flags_.size());
-    kernels::select_chunks(device_chunks_, device_flags, chunks_.size(), selected_.size(),
-                           device_selected_, device_offsets_, queue_.scratch(), queue_.stream());
-    return runs_of(selected_.size(), batch_size, kMaxBatchItems,
-                   [&](std::size_t i) { return selected_[i]->bytes.size(); });
-  }
-
-  std::size_t staged_bytes(Range batch) const {
-    std::size_t bytes = 0;
-    for (const Chunk* chunk : slice(std::span(selected_), batch)) {
-      bytes += staged_size(chunk->bytes.size());
-    }
-    return bytes;
-  }
-
-  std::size_t largest(std::span<const Range> batches) const {
-    std::size_t bytes = 0;
-    for (const Range batch : batches) bytes = std::max(bytes, staged_bytes(batch));
-    return bytes;
-  }
-
   /// One device buffer serves every batch, because the stream orders its uses.
-  void prepare_staging(std::span<const Range> batches) {
-    if (largest(batches) <= staging_size_) return;
-    staging_size_ = largest(batches);
-    staging_ = queue_.allocate<std::byte>(staging_size_);
+  void prepare_direct(std::span<const Batch> batches, std::byte* staging) {
+    direct_.emplace(queue_, batches, std::vector(batches.size(), staging));
+    direct_->upload_tables();
   }
 
-  /// Gathers as many of the first batches as fit into device memory, several with each launch.
-  void park(std::span<const Range> batches, StagingArea& area) {
-    constexpr std::size_t kMostInALaunch = 16;
-    for (std::size_t count = kMostInALaunch; count > 0 && !batches.empty();) {
-      const auto group = batches.first(std::min(count, batches.size()));
-      const Range all{group.front().begin, group.back().end};
-      Lease lease = area.try_reserve_device(queue_.device(), staged_bytes(all));
-      if (!lease) {
-        count = group.size() / 2;
-        continue;
+  void gather_and_send(std::size_t batch, PinnedBatch& pinned) {
+    direct_->gather({batch, batch + 1}, queue_);
+    direct_->send(batch, pinned);
+  }
+
+  /// Finds device memory for as many of the first batches as it can, and returns their number. The
+  /// side stream will send those.
+  std::size_t park(StagingArea& area) {
+    constexpr std::size_t kMostInAnAllocation = 16;
+    std::vector<std::byte*> places;
+    try {
+      for (std::size_t count = kMostInAnAllocation; count > 0 && places.size() < batches_.size();) {
+        const auto group = std::span(batches_).subspan(
+            places.size(), std::min(count, batches_.size() - places.size()));
+        std::size_t bytes = 0;
+        for (const Batch& batch : group) bytes += batch.bytes;
+        Lease lease = area.try_reserve_device(device_, bytes);
+        if (!lease) {
+          count = group.size() / 2;
+          continue;
+        }
+        if (!side_) side_.emplace(device_, side_stream(device_), queue_.hooks());
+        auto* memory = side_->allocate<std::byte>(bytes);
+        leases_.push_back(std::move(lease));
+        for (const Batch& batch : group)
+          places.push_back(std::exchange(memory, memory + batch.bytes));
       }
-      auto* memory = static_cast<std::byte*>(queue_.try_allocate(staged_bytes(all)));
-      if (memory == nullptr) return;
-      leases_.push_back(std::move(lease));
-      gather(all, memory);
-      for (const Range batch : group) {
-        parked_.push_back(batch);
-        parked_at_.push_back(std::exchange(memory, memory + staged_bytes(batch)));
-      }
-      batches = batches.subspan(group.size());
+    } catch (const NoScratchMemory&) {
     }
-  }
-
-  void gather(Range range, std::byte* memory) {
-    kernels::gather(device_selected_ + range.begin, device_offsets_ + range.begin,
-                    range.end - range.begin, memory, device_staged_ + range.begin, queue_.stream());
-  }
-
-  /// Hashes a gathered batch, and copies it and its hashes to the host.
-  void send(Range batch, const std::byte* memory, PinnedBatch& pinned) {
-    const std::size_t count = batch.end - batch.begin;
-    kernels::hash_chunks(device_staged_ + batch.begin, count, device_addresses_, queue_.stream());
-    queue_.to_host(pinned.table<Address>(), device_addresses_, count);
-    queue_.to_host(pinned.data(), memory, staged_bytes(batch));
-    pinned.copied().record(queue_.stream());
-  }
-
-  void gather_and_send(Range batch, PinnedBatch& pinned) {
-    gather(batch, staging_);
-    send(batch, staging_, pinned);
-  }
-
-  /// Consumes each batch while the next is on its way.
-  template <class Start>
-  void receive_all(std::span<const Range> batches, const Start& start,
-                   const ConsumeChunks& consume) {
-    while (pinned_.size() < std::min<std::size_t>(batches.size(), 2)) {
-      pinned_.emplace_back(queue_.device(), batch_size_);
+    if (places.empty()) return 0;
+    try {
+      parked_.emplace(*side_, std::span(batches_).first(places.size()), places);
+    } catch (const NoScratchMemory&) {
+      side_->close();
+      return 0;
     }
-    for (std::size_t i = 0; i <= batches.size(); ++i) {
-      if (i < batches.size()) start(i, pinned_[i % 2]);
-      if (i == 0) continue;
-      staying_on(queue_.device(), [&] { consume(receive(batches[i - 1], pinned_[(i - 1) % 2])); });
-    }
+    parked_->upload_tables();
+    return places.size();
   }
 
-  std::vector<StagedChunk> receive(Range batch, PinnedBatch& pinned) const {
-    pinned.copied().wait();
-    std::vector<StagedChunk> staged;
-    const std::byte* data = pinned.data();
-    for (const Chunk* chunk : slice(std::span(selected_), batch)) {
-      staged.push_back(
-          {chunk, {data, chunk->bytes.size()}, pinned.table<Address>()[staged.size()]});
-      data += staged_size(chunk->bytes.size());
-    }
-    // A GPU that hashes wrongly would poison the store, and one chunk in a batch is cheap to check.
-    if (kernels::blake3(staged.back().bytes) != staged.back().address) {
-      throw DeviceError(queue_.device().str() +
-                        " computed a wrong hash, so nothing was saved; save CPU copies of the "
-                        "tensors, and run tools/gpu-check on this GPU");
-    }
-    return staged;
-  }
-
+  Device device_;
   std::span<const Chunk> chunks_;
-  std::vector<const Chunk*> selected_;
-  std::size_t batch_size_ = 0;
-  std::vector<Range> parked_;
-  std::vector<const std::byte*> parked_at_;
+  std::vector<Batch> batches_;
   std::vector<Lease> leases_;
-
-  Extent* device_chunks_ = nullptr;
   Address* device_addresses_ = nullptr;
-  Extent* device_selected_ = nullptr;
-  std::uint64_t* device_offsets_ = nullptr;
-  Extent* device_staged_ = nullptr;
-  std::byte* staging_ = nullptr;
-  std::size_t staging_size_ = 0;
 
   // Host memory that enqueued copies touch.
-  std::vector<Extent> buffers_;
+  std::vector<Extent> extents_;
   std::vector<Address> addresses_;
-  std::vector<std::uint8_t> flags_;
+  std::optional<Outbox> direct_;
+  std::optional<Outbox> parked_;
   std::vector<PinnedBatch> pinned_;
+
+  std::optional<Queue> side_;
   Queue queue_;
 };
 
 }  // namespace
 
 std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& place, const Hooks& hooks) {
-  return std::make_shared<CudaChunks>(place, hooks);
+  return if_kernels_work(place.device, place.stream, hooks,
+                         [&] { return std::make_shared<CudaChunks>(place, hooks); });
 }
 
 }  // namespace tensorcas

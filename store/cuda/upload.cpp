@@ -1,6 +1,7 @@
 // The GPU half of a load: one copy for a whole batch, then a scatter to the destinations.
 
-#include "store/cuda/batch.h"
+#include "store/cuda/pinned.h"
+#include "store/cuda/probe.h"
 
 namespace tensorcas {
 namespace {
@@ -26,7 +27,7 @@ class CudaUpload final : public GpuUpload {
     std::uint32_t used = 0;
     for (const MutableByteSpan destination : destinations) {
       const auto size = static_cast<std::uint32_t>(destination.size());
-      pieces[targets.size()] = {destination.data(), used, size};
+      pieces[targets.size()] = {destination.data(), staging_ + used, size, 0};
       targets.push_back(pinned.data() + used);
       used += static_cast<std::uint32_t>(kernels::staged_size(size));
     }
@@ -35,7 +36,7 @@ class CudaUpload final : public GpuUpload {
     queue_.to_device(device_pieces_, pieces, targets.size());
     queue_.to_device(staging_, pinned.data(), used);
     pinned.copied().record(queue_.stream());
-    kernels::scatter(staging_, device_pieces_, targets.size(), queue_.stream());
+    kernels::copy_pieces(device_pieces_, targets.size(), queue_.stream());
   }
 
   void finish() override {
@@ -56,7 +57,9 @@ class CudaUpload final : public GpuUpload {
 
 std::unique_ptr<GpuUpload> upload_to_gpu(Device device, Stream stream, std::size_t batch_size,
                                          const Hooks& hooks) {
-  return std::make_unique<CudaUpload>(device, stream, batch_size, hooks);
+  return if_kernels_work(device, stream, hooks, [&] {
+    return std::make_unique<CudaUpload>(device, stream, batch_size, hooks);
+  });
 }
 
 }  // namespace tensorcas

@@ -90,7 +90,7 @@ StorageSource merge(std::span<const TensorToSave> tensors, std::span<const std::
   const ConstTensor* lowest = &first;
   for (const std::size_t i : members) {
     if (base_of(tensors[i].tensor) < base_of(*lowest)) lowest = &tensors[i].tensor;
-    if (first.storage.device.is_cuda() &&
+    if (!first.storage.device.is_cpu() &&
         tensors[i].tensor.storage.stream != first.storage.stream) {
       throw InvalidArgumentError(fmt::format(
           "{} and {} share memory but name different streams; give them the same one",

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "store/gpu.h"
+#include "store/copy_path.h"
 
 namespace tensorcas {
 
@@ -17,7 +17,7 @@ void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
     throw CorruptError(fmt::format("{} bytes at offset {} lie outside the storage {}, which has {}",
                                    into.size, read.offset, read.storage.hex(), storage.size));
   }
-  Pieces& pieces = places_[{into.device, into.device.is_cuda() ? into.stream : Stream{}}];
+  Pieces& pieces = places_[{into.device, into.device.is_cpu() ? Stream{} : into.stream}];
   MutableByteSpan rest(static_cast<std::byte*>(into.data), into.size);
   for (std::uint64_t offset = read.offset; !rest.empty();) {
     const auto skip = static_cast<std::uint32_t>(offset % kChunkSize);
@@ -25,7 +25,7 @@ void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
         std::min<std::uint64_t>(storage.size - (offset - skip), kChunkSize));
     const std::size_t size = std::min<std::uint64_t>(chunk_size - skip, rest.size());
     pieces.sources.push_back({storage.chunks[offset / kChunkSize], chunk_size, skip,
-                              read.untouched && !into.device.is_cuda()});
+                              read.untouched && into.device.is_cpu()});
     pieces.destinations.push_back(rest.first(size));
     rest = rest.subspan(size);
     offset += size;
@@ -35,7 +35,7 @@ void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
 
 void Delivery::finish() {
   for (const auto& [place, pieces] : std::exchange(places_, {})) {
-    if (place.first.is_cuda()) {
+    if (!place.first.is_cpu()) {
       send_to_gpu(pieces, place.first, place.second);
     } else {
       const std::vector<MutableByteSpan>& destinations = pieces.destinations;
@@ -84,7 +84,8 @@ void Delivery::fetch(const Pieces& pieces, kernels::Range range,
 
 void Delivery::send_to_gpu(const Pieces& pieces, Device device, Stream stream) {
   const std::size_t batch_size = repository_.gpu_batch_size();
-  const auto upload = upload_to_gpu(device, stream, batch_size, hooks_);
+  std::unique_ptr<GpuUpload> upload = upload_to_gpu(device, stream, batch_size, hooks_);
+  if (!upload) upload = upload_by_copying(device, stream, batch_size, hooks_);
   const auto size_of = [&](std::size_t i) { return pieces.destinations[i].size(); };
   for (const kernels::Range batch :
        runs_of(pieces.sources.size(), batch_size, kMaxBatchItems, size_of)) {

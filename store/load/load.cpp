@@ -67,7 +67,7 @@ void check_fillable(const TensorToFill& target, const Layout& saved) {
     refuse(fmt::format("it is {}, and the saved one is {}", describe(layout), describe(saved)));
   }
   if (!layout.has_same_bytes_as(saved) &&
-      (storage.device.is_cuda() || layout.conjugated != saved.conjugated ||
+      (!storage.device.is_cpu() || layout.conjugated != saved.conjugated ||
        layout.negated != saved.negated)) {
     refuse("its strides or flags are not the saved ones, so use load() and copy the result");
   }
@@ -75,7 +75,7 @@ void check_fillable(const TensorToFill& target, const Layout& saved) {
 
 std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
   if (size == 0) return nullptr;
-  if (device.is_cuda()) return allocate_on_gpu(size, device);
+  if (!device.is_cpu()) return allocate_on_gpu(size, device);
   const auto memory = std::make_shared<Scratchpad>(size);
   return {memory, memory->data()};
 }

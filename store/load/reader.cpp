@@ -91,7 +91,7 @@ class Reader::Impl {
     std::vector<Transfer> transfers;
     for (const StorageRead& read : reads) {
       expect(read.into);
-      if (read.untouched && !read.into.device.is_cuda()) {
+      if (read.untouched && read.into.device.is_cpu()) {
         advise_huge_pages({static_cast<std::byte*>(read.into.data), read.into.size});
       }
     }

@@ -84,6 +84,7 @@ SaveResult Store::join(const std::string& name, std::span<const Bytes> receipts,
     Receipt receipt = Receipt::decode(bytes);
     handovers.push_back(std::move(receipt.handover));
     sizes.new_bytes += receipt.new_bytes;
+    sizes.downloaded_bytes += receipt.downloaded_bytes;
     for (Receipt::Shard& shard : receipt.shards) {
       storages.push_back(shard.storage);
       Puzzle& puzzle = puzzles[shard.key];

@@ -66,13 +66,14 @@ class PartWriter {
       if (capture == nullptr || capture->keeps(i)) receipt_.shards[i].storage = *storage++;
     }
     receipt_.new_bytes = draft.new_bytes();
+    receipt_.downloaded_bytes = draft.downloaded_bytes();
     receipt_.handover = draft.hand_over(name_.text);
     marker_ = draft.marker();
   }
 
   /// Follows write().
   Bytes receipt(const std::vector<bool>& kept) const {
-    Receipt receipt{receipt_.handover, receipt_.new_bytes};
+    Receipt receipt{receipt_.handover, receipt_.new_bytes, receipt_.downloaded_bytes};
     for (std::size_t i = 0; i < kept.size(); ++i) {
       if (kept[i]) receipt.shards.push_back(receipt_.shards[i]);
     }

@@ -7,14 +7,14 @@ namespace tensorcas {
 namespace {
 
 /// Seeds the checksum, so that processes whose builds disagree on the layout notice.
-constexpr std::uint64_t kReceiptVersion = 1;
+constexpr std::uint64_t kReceiptVersion = 2;
 
 }  // namespace
 
 Bytes Receipt::encode() const {
   WireWriter out;
   out.put(handover.marker).array<PackRef>(handover.written).array<TrustedPack>(handover.counted_on);
-  out.put(new_bytes);
+  out.put(new_bytes).put(downloaded_bytes);
   for (const auto& [key, dtype, shape, box, device, storage] : shards) {
     put_key(out, key);
     out.text(dtype.name).put(dtype.size).array<std::int64_t>(shape);
@@ -32,6 +32,7 @@ Receipt Receipt::decode(ByteSpan bytes) {
         "every process");
   }
   Receipt receipt{{in.get<MarkerInfo>(), in.array<PackRef>(), in.array<TrustedPack>()},
+                  in.get<std::uint64_t>(),
                   in.get<std::uint64_t>()};
   while (!in.at_end()) {
     receipt.shards.push_back({get_key(in),

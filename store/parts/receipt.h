@@ -18,6 +18,7 @@ struct Receipt {
 
   Handover handover{};
   std::uint64_t new_bytes = 0;
+  std::uint64_t downloaded_bytes = 0;
   std::vector<Shard> shards{};
 
   Bytes encode() const;

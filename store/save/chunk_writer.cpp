@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/blake3.h"
+#include "store/copy_path.h"
 
 namespace tensorcas {
 namespace {
@@ -35,10 +36,12 @@ void ChunkWriter::put(const ChunkMap& map, const Hooks& hooks) {
   progress_.expect(map.total_bytes());
   const auto gpus = hash_on_gpus(map, hooks);
   for (std::size_t i = 0; i < gpus.size(); ++i) {
-    if (gpus[i]) {
-      put_from_gpu(map.places()[i].chunks, *gpus[i]);
-    } else {
-      put_from_host(map.places()[i].chunks);
+    const ChunkMap::Place& place = map.places()[i];
+    if (place.device.is_cpu()) {
+      put_from_host(place);
+    } else if (!gpus[i] || !put_from_gpu(place.chunks, *gpus[i])) {
+      download_by_copying(place, repository_.gpu_batch_size(), hooks,
+                          [&](auto batch) { put_downloaded(batch); });
     }
   }
 }
@@ -73,10 +76,9 @@ void ChunkWriter::put(Capture& capture) {
     put_batch(needed);
   };
   while (const auto batch = capture.pop()) batch->drain(put_needed);
-  for (const ChunkMap::Place& place : capture.map.places()) {
-    if (!place.device.is_cuda()) continue;
+  for (const ChunkMap::Place* place : capture.hashed_on_gpus) {
     std::vector<ChunkMap::Chunk> kept;
-    std::ranges::copy_if(place.chunks, std::back_inserter(kept),
+    std::ranges::copy_if(place->chunks, std::back_inserter(kept),
                          [&](const ChunkMap::Chunk& chunk) { return capture.keeps(chunk.buffer); });
     if (std::ranges::count(missing_once(kept), 1) != 0) {
       throw ConflictError(
@@ -86,7 +88,8 @@ void ChunkWriter::put(Capture& capture) {
   }
 }
 
-void ChunkWriter::put_from_host(Chunks chunks) {
+void ChunkWriter::put_from_host(const ChunkMap::Place& place) {
+  const Chunks chunks = place.chunks;
   struct Worker {
     Scratchpad copy{kChunkSize};
     // A stored chunk is best hashed in place, and a new one copied first. Neighbours tend to agree.
@@ -102,7 +105,7 @@ void ChunkWriter::put_from_host(Chunks chunks) {
                                const Chunks run = slice(chunks, range);
                                if (worker.last_was_new || !all_stored(run, index)) {
                                  std::vector<StagedChunk> staged(run.size());
-                                 copy_chunks(run, worker.copy.data(), staged.data());
+                                 copy_chunks(place, run, worker.copy.data(), staged.data(), {});
                                  worker.last_was_new = put_staged(staged, index);
                                }
                                progress_.advance(bytes_in(run), index);
@@ -116,9 +119,9 @@ bool ChunkWriter::all_stored(Chunks chunks, int worker) {
   return std::count(missing.begin(), missing.end(), 1) == 0;
 }
 
-void ChunkWriter::put_from_gpu(Chunks chunks, GpuChunks& gpu) {
+bool ChunkWriter::put_from_gpu(Chunks chunks, GpuChunks& gpu) try {
   const auto download = [&](std::span<const std::uint8_t> flags) {
-    gpu.download(flags, repository_.gpu_batch_size(), [&](auto batch) { put_batch(batch); });
+    gpu.download(flags, repository_.gpu_batch_size(), [&](auto batch) { put_downloaded(batch); });
   };
   gpu.collect_addresses();
   std::vector<std::uint8_t> flags = missing_once(chunks);
@@ -133,6 +136,15 @@ void ChunkWriter::put_from_gpu(Chunks chunks, GpuChunks& gpu) {
     if (flags[i] != 0) progress_.expect(chunks[i].bytes.size());
   }
   download(flags);
+  return true;
+} catch (const NoScratchMemory&) {
+  progress_.expect(bytes_in(chunks));
+  return false;
+}
+
+void ChunkWriter::put_downloaded(std::span<const StagedChunk> batch) {
+  downloaded_bytes_ += bytes_in(batch);
+  put_batch(batch);
 }
 
 /// Flags the first chunk with each address that is missing.

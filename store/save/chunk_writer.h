@@ -30,6 +30,8 @@ class ChunkWriter {
   /// Throws ConflictError if a chunk that stayed on a GPU is not in the store.
   void put(Capture& capture);
 
+  std::uint64_t downloaded_bytes() const { return downloaded_bytes_; }
+
  private:
   using Chunks = std::span<const ChunkMap::Chunk>;
 
@@ -44,9 +46,11 @@ class ChunkWriter {
     std::atomic<int> skips_ = 0;
   };
 
-  void put_from_host(Chunks chunks);
+  void put_from_host(const ChunkMap::Place& place);
   bool all_stored(Chunks chunks, int worker);
-  void put_from_gpu(Chunks chunks, GpuChunks& gpu);
+  /// False if the GPU is too full for that.
+  bool put_from_gpu(Chunks chunks, GpuChunks& gpu);
+  void put_downloaded(std::span<const StagedChunk> batch);
   std::vector<std::uint8_t> missing_once(Chunks chunks);
   void put_batch(std::span<const StagedChunk> batch);
   /// Returns whether any chunk was new.
@@ -58,6 +62,7 @@ class ChunkWriter {
   Progress& progress_;
   std::vector<BufferHints> hints_;
   std::vector<Backoff> backoffs_;
+  std::uint64_t downloaded_bytes_ = 0;
 };
 
 }  // namespace tensorcas

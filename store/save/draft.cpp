@@ -32,12 +32,15 @@ Draft::Draft(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse re
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources) {
   const ChunkMap map(sources);
-  chunk_writer(sources).put(map, hooks_);
+  ChunkWriter chunks = chunk_writer(sources);
+  chunks.put(map, hooks_);
+  downloaded_bytes_ += chunks.downloaded_bytes();
   return put_nodes(map.storage_nodes());
 }
 
 std::vector<Address> Draft::put_storages(std::span<const StorageSource> sources, Capture& capture) {
   chunk_writer(sources).put(capture);
+  downloaded_bytes_ += capture.downloaded_bytes;
   std::vector<Node> nodes = capture.map.storage_nodes();
   std::vector<Node> kept;
   for (std::size_t i = 0; i < nodes.size(); ++i) {

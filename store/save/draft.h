@@ -23,6 +23,7 @@ class Draft {
   std::vector<Address> put_storages(std::span<const StorageSource> sources, Capture& capture);
   std::vector<Address> put_nodes(std::span<const Node> nodes);
   std::uint64_t new_bytes() const { return objects_.new_chunk_bytes(); }
+  std::uint64_t downloaded_bytes() const { return downloaded_bytes_; }
   NameRecord commit(NameRecord record);
   /// Returns the size of its packs.
   std::uint64_t commit(const Decide& decide);
@@ -50,6 +51,7 @@ class Draft {
   Hooks hooks_;
   Progress progress_;
   ObjectWriter objects_;
+  std::uint64_t downloaded_bytes_ = 0;
 };
 
 }  // namespace tensorcas

@@ -49,6 +49,7 @@ SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
                                             ? draft.put_storages(groups_.storages, *capture)
                                             : draft.put_storages(groups_.storages);
   result.new_bytes += draft.new_bytes();
+  result.downloaded_bytes += draft.downloaded_bytes();
 
   const auto first_group = static_cast<std::uint32_t>(entries.size());
   for (std::size_t i = 0; i < entries_.size(); ++i) {

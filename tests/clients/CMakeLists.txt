@@ -31,6 +31,9 @@ add_executable(torch_tests capture_test.cpp manual_test.cpp torch_main.cpp torch
                            trainer.cpp)
 target_include_directories(torch_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(torch_tests PRIVATE tensorcas::torch test_support)
+if(TENSORCAS_STAND_IN)
+  target_link_libraries(torch_tests PRIVATE -Wl,--no-as-needed stand_in_torch)
+endif()
 set_target_properties(torch_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 add_test(NAME Libtorch.OnTheCpu COMMAND torch_tests --gtest_filter=-Cuda.*)
 # OpenMP's threads spin, which is slow while other tests have the cores.

@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "clients/torch/memory.h"
+#include "tensorcas/gpu.h"
 #include "tests/clients/trainer.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -337,9 +338,19 @@ TEST_F(Libtorch, OptimizersCopyTheStateThatTheyLoad) {
 class Cuda : public Libtorch {
  protected:
   void SetUp() override {
-    if (cuda_device_count() > 0 && c10::impl::hasDeviceGuardImpl(c10::kCUDA)) return;
+    if (cuda_device_count() > 0 && c10::impl::hasDeviceGuardImpl(c10::kCUDA)) {
+      ASSERT_EQ(why_no_kernels(Device::cuda(0)), "") << "the test would pass through the host";
+      return;
+    }
     ASSERT_EQ(std::getenv("TENSORCAS_REQUIRE_GPU"), nullptr) << "there is no usable GPU";
     GTEST_SKIP() << "there is no GPU, or no CUDA in tensorcas or libtorch";
+  }
+
+  /// Gives the current stream work for a while, which the stand-in does not need.
+  void delay() const {
+    if (std::getenv("STAND_IN_BUILD") != nullptr) return;
+    const at::Tensor matrix = at::ones({4096, 4096}, gpu_);
+    for (int i = 0; i < 20; ++i) matrix.mm(matrix);
   }
 
   const c10::Device gpu_{c10::kCUDA, 0};
@@ -358,30 +369,66 @@ TEST_F(Cuda, TensorsReturnToTheirDeviceOrGoWhereTheyAreSent) {
 }
 
 TEST_F(Cuda, ScratchMemoryIsNullWhenThereIsTooLittle) {
-  const Hooks hooks = libtorch::with_caching_allocator({});
+  const Hooks hooks = libtorch::with_torch_hooks({});
   EXPECT_EQ(hooks.allocate(std::uint64_t{1} << 44, Device::cuda(0), {}), nullptr);
   EXPECT_NE(hooks.allocate(kMiB, Device::cuda(0), {}), nullptr);
 }
 
 TEST_F(Cuda, TensorsMayBeFreedWhileTheirSaveIsStagedOnTheDevice) {
   const Store store(folder_, {.device_budget = 256 * kMiB});
-  at::Tensor tensor = at::randn({1 << 24}, gpu_);
+  at::Tensor tensor = at::randn({1 << 22}, gpu_);
   const at::Tensor expected = tensor.clone();
   const PendingSave pending = libtorch::save_async(store, "a", tensor);
   tensor.reset();
-  tensor = at::zeros({1 << 24}, gpu_);  // The caching allocator hands out the same memory.
+  tensor = at::zeros({1 << 22}, gpu_);  // The caching allocator hands out the same memory.
   pending.get();
   EXPECT_TRUE(same(libtorch::load(store, "a").tensor(), expected));
 }
 
+TEST_F(Cuda, MemoryOfAnotherOwnerMayBeReusedAfterAnAsynchronousSave) {
+  const at::Tensor owner = at::randn({1 << 20}, gpu_);
+  const at::Tensor expected = owner.cpu();
+  const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
+  {
+    const c10::StreamGuard side_stream(cuda.getStreamFromGlobalPool(gpu_));
+    libtorch::save_async(store_, "a", at::from_blob(owner.data_ptr(), {1 << 20}, owner.options()));
+    EXPECT_TRUE(cuda.getStream(gpu_).query());
+  }
+  owner.zero_().cpu();
+  EXPECT_TRUE(same(libtorch::load(store_, "a", {.device = c10::kCPU}).tensor(), expected));
+}
+
+TEST_F(Cuda, ACopyToPinnedMemoryArrivesBeforeASaveOrALoad) {
+  const at::Tensor pinned = at::zeros({1000}).pin_memory();
+  const auto send = [&](float number) {
+    delay();
+    pinned.copy_(at::full({1000}, number, gpu_), /*non_blocking=*/true);
+  };
+  send(1);
+  libtorch::save(store_, "a", Dict{{"x", pinned}});
+  send(2);
+  libtorch::load_into(store_, "a", *module_of({{"x", pinned}}));
+  c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(gpu_).synchronize();
+  EXPECT_TRUE(pinned.eq(1).all().item<bool>());
+}
+
+TEST_F(Cuda, WithoutScratchMemoryTensorsPassThroughPyTorchsCopies) {
+  const Hooks full{.allocate = [](auto... /*request*/) { return std::shared_ptr<void>(); }};
+  const at::Tensor tensor = at::randn({1 << 18}, gpu_);
+  for (const char* name : {"a", "b"}) {
+    const PendingSave pending = libtorch::save_async(store_, name, tensor, {.hooks = full});
+    EXPECT_EQ(pending.get().downloaded_bytes, tensor.nbytes());
+  }
+  EXPECT_TRUE(same(libtorch::load(store_, "b", {.hooks = full}).tensor(), tensor));
+}
+
 TEST_F(Cuda, SavesAndLoadsAreOrderedOnTheCurrentStream) {
-  const at::Tensor tensor = at::zeros({1 << 24}, gpu_);
-  const at::Tensor matrix = at::randn({4096, 4096}, gpu_);
+  const at::Tensor tensor = at::zeros({1 << 22}, gpu_);
   const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
   cuda.getStream(gpu_).synchronize();
   const c10::StreamGuard side_stream(cuda.getStreamFromGlobalPool(gpu_));
   const auto fill_later = [&](float number) {
-    for (int i = 0; i < 20; ++i) matrix.mm(matrix);
+    delay();
     tensor.fill_(number);
   };
 

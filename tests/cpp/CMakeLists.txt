@@ -24,6 +24,7 @@ add_executable(
   file_systems_test.cpp
   format_test.cpp
   gc_test.cpp
+  gpu_setup_test.cpp
   hosts_test.cpp
   index_test.cpp
   layout_test.cpp

@@ -65,7 +65,7 @@ TEST_F(Emulated, ManyStoragesTakeOneLaunch) {
 }
 
 TEST_F(Emulated, StagingStaysWithinTheBudgetAndIsReturned) {
-  constexpr std::uint64_t kTables = 300 << 10;
+  constexpr std::uint64_t kTables = 8192 * (24 + 16);  // A row and padding for each piece.
   const MutableBuffer buffer = gpu_->upload(random_bytes(16 * kChunkSize, 1));
   const std::uint64_t before = emulation::live_device_bytes();
   emulation::take_counters();
@@ -95,27 +95,42 @@ TEST_F(Emulated, AFailureOfAnyCudaCallIsAnErrorThatLeaksNothing) {
   const MutableBuffer source = gpu_->upload(data);
   const MutableBuffer target = gpu_->allocate(data.size());
   const std::uint64_t before = emulation::live_device_bytes();
-  const auto sweep = [&](const std::function<void()>& operation) {
-    for (int nth = 1;; ++nth) {
-      emulation::fail_call(nth);
+  // It can do without device memory and pinned memory, and must then be right all the same.
+  const auto errors_in = [&](const std::function<void(int)>& operation) {
+    for (int nth = 1, errors = 0;; ++nth) {
       try {
-        operation();
-        EXPECT_FALSE(emulation::fail_call(0)) << "a failure was ignored";
-        return nth;
+        operation(nth);
+        if (!emulation::fail_call(0)) return errors;
       } catch (const DeviceError& error) {
+        ++errors;
         EXPECT_THAT(error.what(), HasSubstr("CUDA failed while"));
-        EXPECT_EQ(emulation::live_device_bytes(), before);
       }
+      EXPECT_EQ(emulation::live_device_bytes(), before);
     }
   };
-  EXPECT_GT(sweep([&] {
-              EXPECT_THAT(store_.names(), IsEmpty());
-              save_buffer("a", source);
+  EXPECT_GT(errors_in([&](int nth) {
+              const Store store(root_ / std::to_string(nth), {.device_budget = 2 * kChunkSize});
+              emulation::fail_call(nth);
+              try {
+                store.save("a", {{flat_tensor("x", as_const(source))}});
+              } catch (const DeviceError&) {
+                EXPECT_THAT(store.names(), IsEmpty());
+                throw;
+              }
+              EXPECT_EQ(load(store, "a"), (State{{"x", data}}));
             }),
             20);
+  save_buffer("a", source);
   const Layout layout = flat_tensor("x", as_const(source)).tensor.layout;
-  EXPECT_GT(sweep([&] { store_.load_into("a", {{{{"x"}, {layout, target}}}}); }), 10);
-  EXPECT_TRUE(gpu_->download(target) == data);
+  EXPECT_GT(errors_in([&](int nth) {
+              gpu_->write(target, Bytes(data.size()));
+              emulation::fail_call(nth);
+              store_.load_into("a", {{{{"x"}, {layout, target}}}});
+              const bool has_failed = emulation::fail_call(0);
+              EXPECT_TRUE(gpu_->download(target) == data);
+              if (!has_failed) emulation::fail_call(1);  // Tells the sweep that it is at the end.
+            }),
+            10);
 }
 
 /// Nothing reaches the backend's files, or leaves the device for the background, until it opens.
@@ -156,9 +171,11 @@ TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
   emulation::take_counters();
   const PendingSave second = start("2", buffer, 64 * kMiB);
   EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize);
+  EXPECT_EQ(emulation::live_device_bytes(), before);
 
   background_.open();
   EXPECT_EQ(second.get().new_bytes, kChunkSize);
+  EXPECT_EQ(second.get().downloaded_bytes, kChunkSize);
   const emulation::Counters counters = emulation::take_counters();
   EXPECT_EQ(counters.bytes_to_host, 9 * (kChunkSize + sizeof(Address)));
   EXPECT_EQ(counters.device_wide_waits, 0);
@@ -295,8 +312,10 @@ TEST_F(EmulatedDeathTest, AForkedChildIsToldWhyItHasNoGpu) {
   EXPECT_EXIT(child(), testing::ExitedWithCode(0), "fork");
 }
 
-TEST_F(EmulatedDeathTest, MistakesAreCaught) {
-  auto* memory = static_cast<int*>(gpu_->upload(Bytes(8)).data);
+TEST(StandInDeathTest, MistakesAreCaught) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A forked child could not use a device.
+  Gpu gpu;
+  auto* memory = static_cast<int*>(gpu.upload(Bytes(8)).data);
   EXPECT_DEATH(*static_cast<volatile int*>(memory) = 1, "");
   const auto divergent = [](int* /*out*/) {
     if (threadIdx.x == 0) __syncthreads();

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 
 namespace emulation {
 
@@ -16,8 +17,14 @@ class DeviceMemory {
   void* allocate(std::size_t bytes, int device);
   bool free(void* memory);
 
+  /// The two halves of allocate(): addresses, and then memory for some of them.
+  void* reserve(std::size_t bytes);
+  void map(void* memory, std::size_t bytes, int device);
+
+  std::size_t size_of(const void* allocation) const;
   bool contains(const void* memory) const;
-  bool is_live(const void* memory, std::size_t bytes, int device) const;
+  /// Empty unless all of these bytes are allocated.
+  std::optional<int> device_of(const void* memory, std::size_t bytes) const;
   std::uint64_t live_bytes() const { return live_bytes_; }
 
   /// Calls nest.

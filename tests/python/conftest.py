@@ -6,13 +6,16 @@ import textwrap
 import pytest
 import tensorcas
 import torch
+from gpus import ON_STAND_IN
 from redis_server import RedisServer
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("stand_in") and not ON_STAND_IN:
+        pytest.skip("it needs the stand-in for CUDA; `make test-cuda` runs it")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         assert "TENSORCAS_REQUIRE_GPU" not in os.environ, "there is no usable GPU"
-        pytest.skip("there is no GPU")
+        pytest.skip("there is no GPU; `make test-cuda` runs it on the stand-in")
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +59,9 @@ def in_new_process(folder):
         return result.stdout.strip()
 
     return run
+
+
+def pytest_report_header():
+    if ON_STAND_IN:
+        return "CUDA is the stand-in from tests/emulation: nothing runs on a GPU"
+    return None

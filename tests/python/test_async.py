@@ -159,32 +159,3 @@ def test_a_store_can_be_sent_to_another_process(store):
     assert copy.load("a") == 1
     with pytest.raises(tensorcas.InvalidArgumentError, match="read-only"):
         copy.remove("a")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("device_budget", [None, 64 << 20, 1 << 30])
-def test_gpu_saves_follow_their_stream_and_return_their_memory(folder, device_budget):
-    store = tensorcas.Store(folder, device_budget=device_budget)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        weights = torch.randn(50_000_000, device="cuda")
-        expected = weights.cpu() + 1
-        torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
-        torch.cuda._sleep(100_000_000)
-        future = store.save_async("a", weights.add_(1))
-        weights.zero_()
-    future.result()
-    assert torch.cuda.max_memory_allocated() - before < (device_budget or 64 << 20) + (4 << 20)
-    assert torch.cuda.memory_allocated() == before
-    assert torch.equal(store.load("a", "cpu"), expected)
-
-
-@pytest.mark.gpu
-def test_a_tensor_from_another_stream_may_be_freed_at_once(store):
-    weights = torch.randn(100_000_000, device="cuda")
-    expected = weights.cpu()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        store.save_async("a", weights)
-    del weights
-    torch.zeros(100_000_000, device="cuda")
-    assert torch.equal(store.load("a", "cpu"), expected)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from gpus import ON_STAND_IN
 
 JOB = Path(__file__).with_name("compile_job.py")
 QUICKLY = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
@@ -112,6 +113,7 @@ def test_importing_torch_stays_cheap_and_safe():
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(ON_STAND_IN, reason="Triton's kernels need a real GPU")
 def test_a_graph_for_the_gpu_reaches_a_fresh_machine(tmp_path):
     first, second = (job(tmp_path, machine, "on_a_gpu", "counters", **QUICKLY) for machine in "ab")
     assert first["on_a_gpu"] and second["on_a_gpu"]

@@ -34,8 +34,8 @@ def test_hashing_is_exact_and_leaves_the_generator_alone(device):
     assert torch.get_rng_state().equal(state)
 
 
-def test_only_what_shared_memory_does_so_again(tmp_path):
-    base = torch.arange(6.0)
+def test_only_what_shared_memory_does_so_again(tmp_path, device):
+    base = torch.arange(6.0, device=device)
     tensors = {"base": base, "../view": base.view(2, 3).t(), "equal": base.clone()}
     tensors |= {"conjugate": torch.tensor([1j]).conj(), "empty": torch.ones(0)}
     writer = ContentStoreWriter(tmp_path / "dump")

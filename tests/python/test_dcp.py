@@ -49,6 +49,26 @@ def test_two_ranks_load_it_and_a_death_leaves_only_garbage(from_four):
     assert from_four.check(deep=True).ok
 
 
+@pytest.mark.gpu
+def test_two_gpus_save_rows_and_load_columns(folder):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("it needs two GPUs")
+    job = torchrun(2, Path(__file__).with_name("gpu_dcp_job.py"), folder)
+    assert job.returncode == 0, job.stderr[-5000:]
+
+
+@pytest.mark.gpu
+def test_pytorchs_own_stager_hands_over_pinned_copies(store):
+    weights = torch.randn(1000, device="cuda")
+    expected = weights.cpu()
+    stager = DefaultStager(StagingOptions(use_shared_memory=False, use_async_staging=False))
+    saving = dcp.async_save({"w": weights}, storage_writer=Writer(store, "a"), async_stager=stager)
+    weights.zero_()
+    saving.result()
+    stager.close()
+    assert torch.equal(store.load("a")["w"], expected)
+
+
 def test_one_process_reads_shards_like_any_snapshot(from_four, tmp_path):
     expected = from_four.load("expected")
     assert_same(from_four.load("fsdp/2"), expected)

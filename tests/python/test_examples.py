@@ -9,11 +9,25 @@ ROOT = Path(__file__).parents[2]
 PAGES = ["python", "training", "files", "many-machines", "damage", "capture"]
 
 
-def test_the_demo_runs_on_a_real_model():
-    command = [sys.executable, ROOT / "examples/finetune.py", "--checkpoints=2", "--steps=1"]
+def run_demo(*arguments):
+    command = [sys.executable, ROOT / "examples/finetune.py", *arguments]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    assert "bit for bit" in result.stdout
+    assert "match bit for bit" in result.stdout
+    return result.stdout
+
+
+def test_the_demo_runs_on_a_real_model():
+    run_demo("--device=cpu", "--checkpoints=2", "--steps=1")
+
+
+@pytest.mark.gpu
+def test_the_demo_picks_a_gpu_and_its_frozen_base_leaves_it_once():
+    summary = run_demo("--model=tiny", "--checkpoints=3").split("The frozen base")[1]
+    frozen, first, later = (int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", summary)[:3])
+    trained = 3 * 4 * (12 * 64 * 64 + 13 * 64)  # A block of width 64, and its two moments.
+    assert 0.99 * trained < later <= trained
+    assert first > later + 0.98 * frozen  # Its biases and norms are equal chunks.
 
 
 def run_manual(page):

@@ -47,7 +47,7 @@ class Model(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.8)]
 
 
-def fit(root, plugin, fail_at=None, ckpt_path=None, epochs=6, **options):
+def fit(root, plugin, fail_at=None, ckpt_path=None, epochs=6, accelerator="cpu", **options):
     torch.manual_seed(0)
     batches = torch.utils.data.DataLoader(torch.randn(32, 8), 8)
     model = Model(fail_at=fail_at)
@@ -55,7 +55,8 @@ def fit(root, plugin, fail_at=None, ckpt_path=None, epochs=6, **options):
         plugins=[plugin] if plugin else None,
         callbacks=[ModelCheckpoint(root / "files", **options)],
         max_epochs=epochs,
-        accelerator="cpu",
+        accelerator=accelerator,
+        devices=1,
         logger=False,
         enable_progress_bar=False,
         enable_model_summary=False,
@@ -64,12 +65,14 @@ def fit(root, plugin, fail_at=None, ckpt_path=None, epochs=6, **options):
 
 
 @pytest.mark.parametrize("save_last", [True, "link"])
-def test_lightning_resumes(tmp_path, store, save_last):
+def test_lightning_resumes(tmp_path, store, save_last, device):
+    options = {"save_last": save_last, "accelerator": device.type}
     with pytest.raises(InterruptedError):
-        fit(tmp_path, CheckpointIO(store), fail_at=14, save_last=save_last)
+        fit(tmp_path, CheckpointIO(store), fail_at=14, **options)
+    assert store.info(store.latest()).tensors[0].device == str(device)
     # It would fail at its first step if it began again.
-    resumed = fit(tmp_path, CheckpointIO(store), 0, "last", save_last=save_last)
-    assert resumed == fit(tmp_path / "unbroken", None)
+    resumed = fit(tmp_path, CheckpointIO(store), 0, "last", **options)
+    assert resumed == fit(tmp_path / "unbroken", None, accelerator=device.type)
 
 
 def test_lightning_removes_and_frees_old_checkpoints(tmp_path, store):

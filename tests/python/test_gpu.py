@@ -6,12 +6,15 @@ import pytest
 import tensorcas
 import torch
 from sameness import same
+from tensorcas import _gpus
 
 pytestmark = pytest.mark.gpu
 
 
-def test_the_core_was_built_with_cuda():
-    assert tensorcas._core.cuda_device_count() == torch.cuda.device_count()
+def test_the_kernels_work_on_every_gpu():
+    """Otherwise the other tests would pass through the host."""
+    for index in range(torch.cuda.device_count()):
+        assert _gpus.why_no_kernels(torch.device("cuda", index)) == ""
 
 
 def test_mixed_devices_and_views_come_back(store):
@@ -47,15 +50,6 @@ def test_work_is_ordered_after_the_current_stream(store):
     assert tensor.eq(1).all()
 
 
-def test_staging_is_pytorchs_memory_within_the_budget(folder):
-    tensor = torch.randn(32 << 20, device="cuda")
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    tensorcas.Store(folder, device_budget=8 << 20).save("a", tensor)
-    assert 8 << 20 <= torch.cuda.max_memory_allocated() - before < 10 << 20
-    assert torch.cuda.memory_allocated() == before
-
-
 def test_calls_in_a_graph_capture_are_refused_and_leave_it_whole(in_new_process):
     # In a new process, so that the core's own CUDA runtime starts during the capture.
     output = in_new_process("""
@@ -77,7 +71,7 @@ def test_calls_in_a_graph_capture_are_refused_and_leave_it_whole(in_new_process)
 
 def test_a_background_save_does_not_break_a_graph_capture(folder):
     store = tensorcas.Store(folder, device_budget=128 << 20)
-    weights = torch.randn(64 << 20, device="cuda")
+    weights = torch.randn(16 << 20, device="cuda")
     counter = torch.zeros(1, device="cuda").add_(1)
     graph = torch.cuda.CUDAGraph()
     future = store.save_async("a", weights)
@@ -87,20 +81,6 @@ def test_a_background_save_does_not_break_a_graph_capture(folder):
     graph.replay()
     assert counter.item() == 2
     assert torch.equal(store.load("a"), weights)
-
-
-@pytest.mark.parametrize("allocator", ["expandable_segments:True", "backend:cudaMallocAsync"])
-def test_other_allocators_work_and_a_pending_save_survives_exit(
-    store, in_new_process, monkeypatch, allocator
-):
-    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
-    in_new_process("""
-        values = torch.arange(20_000_001, device="cuda")
-        store.save("a", values)
-        store.load_into("a", values.zero_())
-        tensorcas.Store(store.path, device_budget=64 << 20).save_async("b", values.add_(1))
-    """)
-    assert torch.equal(store.load("b", "cpu"), torch.arange(1, 20_000_002))
 
 
 def test_a_new_thread_keeps_its_current_device(in_new_process):

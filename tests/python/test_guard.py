@@ -5,9 +5,9 @@ from tensorcas import capture
 from torch import nn
 
 
-def train(store, steps, bad_step, loss_of, interval=4):
+def train(store, steps, bad_step, loss_of, interval=4, device="cpu"):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(4, 4, bias=False))
+    model = nn.Sequential(nn.Dropout(0.1), nn.Linear(4, 4, bias=False)).to(device)
     optimizer = torch.optim.Adam(model.parameters())
 
     def step(batch):
@@ -19,7 +19,7 @@ def train(store, steps, bad_step, loss_of, interval=4):
 
     state = {"model": model, "optimizer": optimizer}
     guard = store and capture.Guard(store, "bad", step, state, interval=interval)
-    batch, losses = torch.empty(3, 4), []
+    batch, losses = torch.empty(3, 4, device=device), []
     for number in range(steps):
         batch.normal_().mul_(number != bad_step)  # Loaders reuse their buffers too.
         losses.append((guard or step)(batch).detach())
@@ -34,10 +34,10 @@ def train(store, steps, bad_step, loss_of, interval=4):
     ],
 )
 @pytest.mark.parametrize("bad_step", [0, 5, 7])
-def test_the_first_bad_step_is_captured(store, loss_of, node, bad_step):
+def test_the_first_bad_step_is_captured(store, loss_of, node, bad_step, device):
     with pytest.warns(tensorcas.CaptureWarning, match=f"step {bad_step} is in the trace 'bad'"):
-        guard, guarded = train(store, 10, bad_step, loss_of)
-    unguarded = train(None, 10, bad_step, loss_of)[1]
+        guard, guarded = train(store, 10, bad_step, loss_of, device=device)
+    unguarded = train(None, 10, bad_step, loss_of, device=device)[1]
     torch.testing.assert_close(guarded, unguarded, rtol=0, atol=0, equal_nan=True)
     assert guard.bad_step == bad_step
     assert guard.trace.inputs()["model.1.weight"].isfinite().all()

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "tools/cli/cache_verbs.h"
+#include "tools/cli/doctor_verb.h"
 #include "tools/cli/store_verbs.h"
 
 namespace tensorcas::cli {
@@ -37,6 +38,7 @@ int parse_and_run(std::vector<std::string> arguments, const Host& host) {
 
   StoreVerbs store_verbs(app, host);
   CacheVerbs cache_verbs(app, host);
+  DoctorVerb doctor_verb(app, host);
 
   if (!arguments.empty() && arguments.front() == "help") {
     arguments.erase(arguments.begin());

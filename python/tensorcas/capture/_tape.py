@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .. import _core, _memory
+from .. import _core, _gpus, _memory
 from .._digest import digest
 from .._store import Store
 from .._types import Seen
@@ -52,10 +52,12 @@ class Tape:
     def seen(self, tensor: torch.Tensor) -> Seen | None:
         if (
             not _memory.is_dense(tensor)
-            or not _memory.is_reachable(tensor.device)
+            or not (tensor.is_cpu or _gpus.is_nvidia(tensor.device))
             or tensor._is_zerotensor()
         ):
             return None
+        if tensor.is_cpu:
+            _gpus.await_copies([tensor])
         storage = tensor.untyped_storage()
         if storage._cdata not in self._storages:
             self._storages[storage._cdata] = StorageWeakRef(storage)
@@ -83,6 +85,7 @@ class Tape:
     def survivors(self) -> Iterator[torch.UntypedStorage]:
         for reference in list(self._storages.values()):
             if (storage := torch.UntypedStorage._new_with_weak_ptr(reference.cdata)) is not None:
+                _gpus.await_copies([storage])
                 yield storage
 
     def run(

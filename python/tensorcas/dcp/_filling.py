@@ -4,7 +4,7 @@ import torch
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem
 
-from .. import _core, _memory
+from .. import _core, _gpus, _memory
 from .._load import Loader
 from .._types import Address, BoxRead, Buffer, Layout
 from ..errors import InvalidArgumentError
@@ -53,6 +53,7 @@ class Filling:
             self.finish()
 
     def finish(self) -> None:
+        _gpus.await_copies(target for _, target, _ in self._pending if _memory.is_dense(target))
         self._loader.snapshot.read_boxes(list(self._reads.values()))
         for item, target, scratch in self._pending:
             if scratch is not None:

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <thread>
 
+#include "tensorcas/gpu.h"
+
 namespace tensorcas::test {
 namespace {
 
@@ -26,8 +28,10 @@ bool capture_survives(cudaStream_t stream, const std::function<void()>& body) {
   EXPECT_NO_THROW(body());
   cudaGraph_t graph = nullptr;
   if (cudaStreamEndCapture(stream, &graph) != cudaSuccess) return false;
+  std::size_t captured = 0;
+  must(cudaGraphGetNodes(graph, nullptr, &captured));
   must(cudaGraphDestroy(graph));
-  return true;
+  return captured == 0;
 }
 
 Gpu::Gpu(int ordinal, unsigned stream_flags) : ordinal_(ordinal) {
@@ -87,6 +91,7 @@ void GpuTest::SetUp() {
     GTEST_SKIP() << "there is no GPU; the emulation runs this test too";
   }
   gpu_ = std::make_unique<Gpu>();
+  ASSERT_EQ(why_no_kernels(gpu_->device()), "") << "the test would pass through the host";
 }
 
 }  // namespace tensorcas::test

@@ -10,7 +10,7 @@ namespace tensorcas::test {
 void must(cudaError_t status);
 
 /// Runs `body` while the stream captures a graph in global mode, which is PyTorch's default.
-/// Returns whether the capture survived.
+/// Returns whether the capture survived, and stayed empty.
 bool capture_survives(cudaStream_t stream, const std::function<void()>& body);
 
 /// A GPU and a stream of it, with the memory that a test allocates there.

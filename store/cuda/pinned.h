@@ -1,11 +1,15 @@
 #pragma once
 
-#include "store/cuda/runtime.h"
+// Page-locked host memory, which a GPU can copy to and from while the host goes on. It comes from a
+// pool that lasts as long as the process: pinning is slow, and unpinning waits for every stream.
+
+#include "store/cuda/queue.h"
 #include "store/gpu.h"
 
 namespace tensorcas {
 
 /// Pinned memory for one batch on its way to or from a GPU: its bytes, and a table about them.
+/// A device must be current when one is made.
 class PinnedBatch {
  public:
   /// Room for `batch_size` bytes in pieces that are each padded to the staging alignment.
@@ -17,8 +21,10 @@ class PinnedBatch {
     return kTableSize + capacity(batch_size);
   }
 
-  PinnedBatch(Device device, std::size_t batch_size)
-      : memory_(acquire_pinned(memory_size(batch_size))), copied_(device) {}
+  /// Makes sure that the pool has memory for so many, and pins what it lacks with one call.
+  static void prepare(std::size_t count, std::size_t batch_size);
+
+  PinnedBatch(Device device, std::size_t batch_size);
 
   template <class Row>
   Row* table() const {

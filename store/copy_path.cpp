@@ -1,0 +1,86 @@
+#include "store/copy_path.h"
+
+#include <cstring>
+#include <utility>
+
+#include "store/base/scratchpad.h"
+
+namespace tensorcas {
+namespace {
+
+void carry_out(const DeviceCopy& copy, const Hooks& hooks) {
+  if (copy.device.is_cpu()) {
+    std::memcpy(copy.to, copy.from, copy.size);
+  } else if (hooks.copy) {
+    hooks.copy(copy);
+  } else {
+    copy_with_cuda(copy);
+  }
+}
+
+class CopyingUpload final : public GpuUpload {
+ public:
+  CopyingUpload(Device device, Stream stream, std::size_t batch_size, const Hooks& hooks)
+      : device_(device), stream_(stream), hooks_(hooks), batch_(batch_size) {}
+
+  void send(std::span<const MutableByteSpan> destinations, const Fill& fill) override {
+    std::vector<std::byte*> targets;
+    std::byte* next = batch_.data();
+    for (const MutableByteSpan destination : destinations) {
+      targets.push_back(std::exchange(next, next + destination.size()));
+    }
+    fill(targets);
+    // Neighbours may lie in two allocations, which one copy must not span.
+    for (std::size_t i = 0; i < destinations.size(); ++i) {
+      carry_out({destinations[i].data(), targets[i], destinations[i].size(), device_, stream_,
+                 /*to_device=*/true},
+                hooks_);
+    }
+  }
+
+  void finish() override {}
+
+ private:
+  Device device_;
+  Stream stream_;
+  const Hooks& hooks_;
+  Scratchpad batch_;
+};
+
+}  // namespace
+
+std::size_t copy_chunks(const ChunkMap::Place& place, std::span<const ChunkMap::Chunk> chunks,
+                        std::byte* memory, StagedChunk* staged, const Hooks& hooks) {
+  std::size_t used = 0;
+  for (std::size_t first = 0, copied = 0, i = 0; i < chunks.size(); ++i) {
+    staged[i] = {&chunks[i], {memory + used, chunks[i].bytes.size()}};
+    used += chunks[i].bytes.size();
+    if (i + 1 < chunks.size() && chunks[i + 1].buffer == chunks[i].buffer) continue;
+    carry_out({memory + copied, chunks[first].bytes.data(), used - copied, place.device,
+               place.stream, /*to_device=*/false},
+              hooks);
+    first = i + 1;
+    copied = used;
+  }
+  return used;
+}
+
+void download_by_copying(const ChunkMap::Place& place, std::size_t batch_size, const Hooks& hooks,
+                         const ConsumeChunks& consume) {
+  const std::span chunks(place.chunks);
+  const Scratchpad memory(batch_size);
+  for (const kernels::Range batch :
+       runs_of(chunks.size(), batch_size, kMaxBatchItems,
+               [&](std::size_t i) { return chunks[i].bytes.size(); })) {
+    std::vector<StagedChunk> staged(batch.end - batch.begin);
+    copy_chunks(place, slice(chunks, batch), memory.data(), staged.data(), hooks);
+    consume(staged);
+  }
+}
+
+std::unique_ptr<GpuUpload> upload_by_copying(Device device, Stream stream, std::size_t batch_size,
+                                             const Hooks& hooks) {
+  return std::make_unique<CopyingUpload>(device, stream, batch_size, hooks);
+}
+
+}  // namespace tensorcas
