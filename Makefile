@@ -18,7 +18,7 @@ PYTHON := .venv/bin/python
         chart wheel install-check gpu-bundle setup clean
 
 demo: build
-	$(PYTHON) examples/finetune.py $(DEMO)
+	$(PYTHON) examples/finetune.py
 
 build: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-build-isolation --no-deps \

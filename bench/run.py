@@ -26,7 +26,9 @@ SUITES = [
     "compiling",
     "capturing",
     "minifiers",
-    "gpu",
+    "gpu_hashing",
+    "gpu_stall",
+    "gpu_transfers",
 ]
 
 
@@ -46,6 +48,11 @@ def main() -> None:
     row("work", "tensorcas", "peer", "its figure", "ratio")
     row(*["---"] * 5)
     for name in arguments.suites or SUITES:
+        if name.startswith("gpu"):
+            if not torch.cuda.is_available():
+                row(name, "not run: there is no GPU")
+                continue
+            row("GPU", torch.cuda.get_device_name())
         with tempfile.TemporaryDirectory(prefix="tensorcas-bench-", dir=arguments.folder) as folder:
             importlib.import_module(name).run(Path(folder).resolve())
 

@@ -9,7 +9,18 @@ from pathlib import Path
 import tensorcas
 import torch
 from formats import DCP, OURS, TORCH, save
-from harness import GB, State, compare, medians, remove, row, seconds, touch_memory, weights
+from harness import (
+    GB,
+    State,
+    compare,
+    in_new_process,
+    medians,
+    remove,
+    row,
+    seconds,
+    touch_memory,
+    weights,
+)
 from torch.distributed import checkpoint
 
 Start = Callable[[], Future]
@@ -67,7 +78,23 @@ def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
     row(work, ours, "`torch.save` + fsync blocks for", f"{times[TORCH] * 1000:.0f} ms")
 
 
+def first_stall(kind: str, folder: str, touched: bool) -> float:
+    """For a new process, whose staging memory is all fresh."""
+    state = weights(GB, torch.bfloat16)
+    start = starters(state, Path(folder))[kind]
+    stall = time_stall(start, touch_memory if touched else lambda: None)
+    remove(Path(folder, kind))
+    return stall
+
+
 def run(folder: Path) -> None:
+    for touched, memory in (True, ""), (False, ", memory untouched"):
+        first = {
+            kind: partial(in_new_process, first_stall, kind, folder, touched)
+            for kind in (OURS, DCP)
+        }
+        compare(f"`save_async` stall, 1 GB, first call{memory}", medians(first))
+
     state = weights(GB, torch.bfloat16)
     starts = starters(state, folder, host_budget=2 * GB)
 
@@ -76,6 +103,6 @@ def run(folder: Path) -> None:
         touch_memory()
 
     trials = {kind: partial(time_stall, start, prepare) for kind, start in starts.items()}
-    compare("`save_async` stall, 1 GB, first call", medians(trials, 1))
+    medians(trials, 1)
     compare("`save_async` stall, 1 GB", medians(trials))
     compare_steps(state, starts, folder)

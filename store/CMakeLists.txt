@@ -91,7 +91,7 @@ target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt dep
                                              deps::xxhash deps::zstd)
 
 set(sources cuda/context.cpp cuda/download.cpp cuda/pinned.cpp cuda/probe.cpp cuda/queue.cpp
-            cuda/upload.cpp)
+            cuda/side_stream.cpp cuda/upload.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(APPEND sources ${TENSORCAS_CUDA_KERNEL_SOURCES})
 set(TENSORCAS_CUDA_SOURCES ${sources} PARENT_SCOPE)

@@ -21,7 +21,8 @@ inline constexpr std::size_t kMaxBatchItems = 8192;
 /// A GPU is too full for the kernels' scratch memory. The copy path needs none.
 class NoScratchMemory : public DeviceError {
  public:
-  using DeviceError::DeviceError;
+  explicit NoScratchMemory(Device device)
+      : DeviceError(device.str() + " has too little free memory") {}
 };
 
 /// The chunks of one place on a GPU. download() and stage() throw NoScratchMemory before they have

@@ -22,6 +22,8 @@ std::string why_no_kernels(Device device, Stream /*stream*/, const Hooks& /*hook
                           : "it is not an NVIDIA GPU";
 }
 
+bool try_wait_for_stream(Device /*device*/, Stream /*stream*/) { return false; }
+
 std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Place& /*place*/, const Hooks& /*hooks*/) {
   return nullptr;
 }

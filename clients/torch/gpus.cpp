@@ -6,8 +6,11 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <unistd.h>
 
 #include <set>
+
+#include "tensorcas/gpu.h"
 
 namespace tensorcas::libtorch {
 namespace {
@@ -77,7 +80,7 @@ Hooks with_torch_hooks(Hooks hooks) {
   return hooks;
 }
 
-void await_copies(std::span<const at::Tensor> tensors) {
+void await_copies(std::span<const at::Tensor> tensors) try {
   // This starts nothing if CUDA has not been used.
   const auto is_pinned = [](const at::Tensor& tensor) {
     return tensor.is_cpu() && at::globalContext().isPinnedPtr(tensor.storage().data());
@@ -86,8 +89,17 @@ void await_copies(std::span<const at::Tensor> tensors) {
     return;
   const c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
   for (c10::DeviceIndex index = 0; index < cuda.deviceCount(); ++index) {
-    if (at::detail::getCUDAHooks().hasPrimaryContext(index)) cuda.synchronizeDevice(index);
+    if (!at::detail::getCUDAHooks().hasPrimaryContext(index)) continue;
+    const c10::Stream stream = current_stream({c10::kCUDA, index});
+    if (!try_wait_for_stream(device_of(stream.device()), {stream.native_handle()})) {
+      stream.synchronize();
+    }
+    if (gettid() == getpid()) cuda.synchronizeDevice(index);
   }
+} catch (const c10::Error&) {
+  // Every call fails in a forked child, and after a GPU has crashed. What is on the host must still
+  // be saved.
+} catch (const DeviceError&) {
 }
 
 void release(std::span<const at::Tensor> tensors) {

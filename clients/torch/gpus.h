@@ -15,7 +15,8 @@ Device device_of(c10::Device device);
 Hooks with_torch_hooks(Hooks hooks);
 
 /// Waits for the GPUs if any of these is pinned, since a non-blocking copy to or from it may not
-/// have run yet. Nothing tells which stream has that copy.
+/// have run yet. Nothing tells which stream has that copy, so the main thread waits for them all.
+/// Another waits only for its current ones, or it would break a graph that training is capturing.
 void await_copies(std::span<const at::Tensor> tensors);
 
 /// Makes it safe to free tensors that an asynchronous save has yet to read on their device's

@@ -25,4 +25,8 @@ CudaBuild cuda_build();
 /// use of a GPU in a process tests them against known answers, on the stream.
 std::string why_no_kernels(Device device, Stream stream = {}, const Hooks& hooks = {});
 
+/// Waits for a stream, without breaking a graph that another thread is capturing. It refuses a
+/// stream that is capturing, and returns false if the library's CUDA runtime cannot reach the GPU.
+bool try_wait_for_stream(Device device, Stream stream);
+
 }  // namespace tensorcas

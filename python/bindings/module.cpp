@@ -210,6 +210,9 @@ void bind_functions(nb::module_& module) {
       [](const ConstBuffer& on) { return why_no_kernels(on.device, on.stream, python_hooks()); },
       NoGil());
   module.def(
+      "try_wait_for_stream",
+      [](const ConstBuffer& of) { return try_wait_for_stream(of.device, of.stream); }, NoGil());
+  module.def(
       "digest_storage",
       [](const ConstBuffer& buffer) {
         return hash_storages({&buffer, 1}, 0, python_hooks()).front().hex();

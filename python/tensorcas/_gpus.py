@@ -1,5 +1,7 @@
 """Orders the core's work with PyTorch's on a GPU, and lends it PyTorch's allocator and copies."""
 
+import contextlib
+import threading
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import torch
 
 from . import _core
-from .errors import InvalidArgumentError
+from ._types import Buffer
+from .errors import DeviceError, InvalidArgumentError
 
 _HOST = torch.device("cpu")
 _warned_about: set[torch.device] = set()
@@ -29,16 +32,26 @@ def stream_of(device: torch.device) -> int:
 
 def await_copies(values: Iterable[torch.Tensor | torch.UntypedStorage]) -> None:
     """Wait for the GPUs if any of these is pinned, since a `non_blocking` copy to or from it may
-    not have run yet. Nothing tells which stream has that copy."""
+    not have run yet.
+
+    Nothing tells which stream has that copy, so the main thread waits for them all. Another thread
+    waits only for its current ones, or it would break a graph that training is capturing.
+    """
     if not torch.cuda.is_initialized():
         return
     gpus = [i for i in range(torch.cuda.device_count()) if torch._C._cuda_hasPrimaryContext(i)]
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-        if not gpus or not any(each.device == _HOST and each.is_pinned() for each in values):
-            return
-    for index in gpus:
-        _refuse_a_capture(torch.device("cuda", index))
-        torch.cuda.synchronize(index)
+    # A GPU that has crashed fails every call. What is on the host must still be saved.
+    with contextlib.suppress(torch.AcceleratorError, DeviceError):
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            if not gpus or not any(each.device == _HOST and each.is_pinned() for each in values):
+                return
+        for index in gpus:
+            device = torch.device("cuda", index)
+            if not _core.try_wait_for_stream(_nothing_on(device)):
+                _refuse_a_capture(device)
+                torch.cuda.current_stream(device).synchronize()
+            if threading.current_thread() is threading.main_thread():
+                torch.cuda.synchronize(device)
 
 
 def release(storages: Iterable[torch.UntypedStorage]) -> None:
@@ -88,7 +101,11 @@ def copy(to: int, source: int, nbytes: int, ordinal: int, to_device: bool) -> No
 
 def why_no_kernels(device: torch.device) -> str:
     """Return "" if the core hashes on this GPU."""
-    return _core.why_no_kernels((0, 0, ordinal_of(device), stream_of(device)))
+    return _core.why_no_kernels(_nothing_on(device))
+
+
+def _nothing_on(device: torch.device) -> Buffer:
+    return 0, 0, ordinal_of(device), stream_of(device)
 
 
 def _bytes_at(pointer: int, nbytes: int, device: torch.device) -> torch.Tensor:

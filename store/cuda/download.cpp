@@ -7,6 +7,7 @@
 #include "kernels/cpu/blake3.h"
 #include "store/cuda/pinned.h"
 #include "store/cuda/probe.h"
+#include "store/cuda/side_stream.h"
 
 namespace tensorcas {
 namespace {
@@ -243,24 +244,27 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
   std::size_t park(StagingArea& area) {
     constexpr std::size_t kMostInAnAllocation = 16;
     std::vector<std::byte*> places;
-    try {
-      for (std::size_t count = kMostInAnAllocation; count > 0 && places.size() < batches_.size();) {
-        const auto group = std::span(batches_).subspan(
-            places.size(), std::min(count, batches_.size() - places.size()));
-        std::size_t bytes = 0;
-        for (const Batch& batch : group) bytes += batch.bytes;
-        Lease lease = area.try_reserve_device(device_, bytes);
-        if (!lease) {
-          count = group.size() / 2;
-          continue;
-        }
+    std::optional<SideRoom> room;
+    for (std::size_t count = kMostInAnAllocation; count > 0 && places.size() < batches_.size();) {
+      const auto group = std::span(batches_).subspan(
+          places.size(), std::min(count, batches_.size() - places.size()));
+      std::size_t bytes = 0;
+      for (const Batch& batch : group) bytes += batch.bytes;
+      Lease lease = area.try_reserve_device(device_, bytes);
+      if (lease && !room) room.emplace(device_);
+      if (!lease || !room->take(bytes)) {
+        count = group.size() / 2;
+        continue;
+      }
+      try {
         if (!side_) side_.emplace(device_, side_stream(device_), queue_.hooks());
         auto* memory = side_->allocate<std::byte>(bytes);
-        leases_.push_back(std::move(lease));
         for (const Batch& batch : group)
           places.push_back(std::exchange(memory, memory + batch.bytes));
+      } catch (const NoScratchMemory&) {
+        break;  // An allocator may empty its cache before it gives up, so once is enough.
       }
-    } catch (const NoScratchMemory&) {
+      leases_.push_back(std::move(lease));
     }
     if (places.empty()) return 0;
     try {

@@ -18,8 +18,10 @@ std::byte* pin_new_memory(std::size_t size) {
   const MutableByteSpan bytes(static_cast<std::byte*>(memory), size);
   madvise(memory, size, MADV_DONTFORK);  // fork() would copy every pinned page at once.
   advise_huge_pages(bytes);
-  kernels::parallel_ranges(size, std::size_t{16} << 20, 0,
-                           [&](kernels::Range range, int) { prefault(slice(bytes, range)); });
+  constexpr std::size_t kPageSize = 4096;
+  kernels::parallel_ranges(size, 4096 * kPageSize, 0, [&](kernels::Range range, int /*worker*/) {
+    for (std::size_t i = range.begin; i < range.end; i += kPageSize) bytes[i] = {};
+  });
   // Where the system refuses to pin it, copies still work. They only make the host wait.
   if (cudaHostRegister(memory, size, cudaHostRegisterPortable) != cudaSuccess) cudaGetLastError();
   return bytes.data();
@@ -33,13 +35,16 @@ class PinnedPool {
   }
 
   void prepare(std::size_t count, std::size_t size) {
+    constexpr std::size_t kMostInACall = std::size_t{1} << 30;  // Some drivers refuse much more.
     std::unique_lock lock(mutex_);
-    const std::size_t lacking = count - std::min(count, idle_[size].size());
-    if (lacking == 0) return;
-    lock.unlock();
-    std::byte* memory = pin_new_memory(lacking * size);
-    lock.lock();
-    for (std::size_t i = 0; i < lacking; ++i) idle_[size].push_back(memory + i * size);
+    for (std::size_t lacking = count - std::min(count, idle_[size].size()); lacking > 0;) {
+      const std::size_t blocks = std::min(lacking, kMostInACall / size);
+      lock.unlock();
+      std::byte* memory = pin_new_memory(blocks * size);
+      lock.lock();
+      for (std::size_t i = 0; i < blocks; ++i) idle_[size].push_back(memory + i * size);
+      lacking -= blocks;
+    }
   }
 
   std::shared_ptr<std::byte> acquire(std::size_t size) {

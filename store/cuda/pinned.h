@@ -21,7 +21,7 @@ class PinnedBatch {
     return kTableSize + capacity(batch_size);
   }
 
-  /// Makes sure that the pool has memory for so many, and pins what it lacks with one call.
+  /// Makes sure that the pool has memory for so many, and pins what it lacks in few calls.
   static void prepare(std::size_t count, std::size_t batch_size);
 
   PinnedBatch(Device device, std::size_t batch_size);

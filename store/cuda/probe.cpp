@@ -45,15 +45,6 @@ cudaError_t load_kernels() {
   return status != cudaSuccess ? status : kernels::load_copy_kernel();
 }
 
-bool means_no_code(cudaError_t status) {
-  return std::ranges::count(
-             std::array{cudaErrorNoKernelImageForDevice, cudaErrorInvalidDeviceFunction,
-                        cudaErrorInvalidKernelImage, cudaErrorInvalidPtx,
-                        cudaErrorUnsupportedPtxVersion, cudaErrorJitCompilerNotFound,
-                        cudaErrorJitCompilationDisabled},
-             status) != 0;
-}
-
 /// Copies and hashes pieces whose lengths and alignments take every branch of both kernels, and
 /// compares the results with the host's.
 bool gives_known_answers(Device device, Stream stream, const Hooks& hooks) {
@@ -109,17 +100,14 @@ std::string find_obstacle(Device device, Stream stream, const Hooks& hooks) {
            "); update the driver, or rebuild tensorcas with an older CUDA Toolkit";
   }
   const OnDevice scope(device);
-  const cudaError_t status = load_kernels();
-  if (means_no_code(status)) {
+  const Queue outside_a_capture(device, stream, hooks);
+  if (const cudaError_t status = load_kernels(); status != cudaSuccess) {
     cudaGetLastError();
+    if (status == cudaErrorMemoryAllocation) throw NoScratchMemory(device);
+    // Drivers have many ways to say so.
     return std::string("this build has no code for it (") + cudaGetErrorString(status) +
            "); update the driver, or rebuild tensorcas with this GPU in CMAKE_CUDA_ARCHITECTURES";
   }
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    throw NoScratchMemory(device.str() + " has too little free memory");
-  }
-  check(status, "loading the kernels");
   if (gives_known_answers(device, stream, hooks)) return {};
   return "the kernels gave a wrong answer in their self-test; check the GPU for faults, and run "
          "tools/gpu-check on it";

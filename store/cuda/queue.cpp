@@ -1,12 +1,10 @@
 #include "store/cuda/queue.h"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 #include <utility>
 
-#include "store/base/fork.h"
 #include "store/gpu.h"
+#include "tensorcas/gpu.h"
 
 namespace tensorcas {
 namespace {
@@ -20,6 +18,14 @@ std::shared_ptr<void> allocate_on_gpu(std::uint64_t bytes, Device device) {
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes), "allocating a tensor");
   return {memory, [device](void* owned) { quietly_on(device, [&] { return cudaFree(owned); }); }};
+}
+
+bool try_wait_for_stream(Device device, Stream stream) {
+  if (!device.is_cuda() || cuda_device_count() == 0) return false;
+  const OnDevice scope(device);
+  const Hooks none;
+  Queue(device, stream, none).wait();
+  return true;
 }
 
 void copy_with_cuda(const DeviceCopy& copy) {
@@ -48,22 +54,6 @@ void Event::record(cudaStream_t stream) {
 }
 
 void Event::wait() { check(cudaEventSynchronize(event_.get()), "waiting for a copy"); }
-
-Stream side_stream(Device device) {
-  struct Streams {
-    std::mutex mutex;
-    std::map<Device, cudaStream_t> by_device;
-  };
-  static auto& all = *new PerProcess<Streams>;
-  const std::lock_guard lock(all.get().mutex);
-  cudaStream_t& stream = all.get().by_device[device];
-  if (stream == nullptr) {
-    cudaStream_t created = nullptr;
-    check(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking), "creating a stream");
-    stream = created;
-  }
-  return {stream};
-}
 
 Queue::Queue(Device device, Stream stream, const Hooks& hooks)
     : device_(device), stream_(static_cast<cudaStream_t>(stream.handle)), hooks_(hooks) {
@@ -134,7 +124,7 @@ void* Queue::allocate_bytes(std::size_t bytes) {
       });
     }
   }
-  if (!owner) throw NoScratchMemory(device_.str() + " has too little free memory");
+  if (!owner) throw NoScratchMemory(device_);
   return memory_.emplace_back(std::move(owner)).get();
 }
 

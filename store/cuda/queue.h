@@ -23,10 +23,6 @@ class Event {
   std::shared_ptr<CUevent_st> event_;
 };
 
-/// The library's own stream on the current device, which lasts as long as the process. A caching
-/// allocator keeps blocks apart by stream, so each save finds those of the one before.
-Stream side_stream(Device device);
-
 /// One operation's use of a stream. It owns the device memory that its work needs, and its
 /// destructor waits for that work, so declare it after any host memory that the work touches.
 /// Its device must be current when a method is called.

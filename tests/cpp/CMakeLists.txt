@@ -45,7 +45,12 @@ target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 
-if(TENSORCAS_CUDA)
+if(TENSORCAS_STAND_IN)
+  # For a rehearsal of tools/gpu-check.
+  add_executable(gpu_tests ${gpu_tests})
+  set_target_properties(gpu_tests PROPERTIES UNITY_BUILD ON)
+  target_link_libraries(gpu_tests PRIVATE tensorcas_emulated test_support)
+elseif(TENSORCAS_CUDA)
   add_executable(gpu_tests ${gpu_tests})
   set_target_properties(gpu_tests PROPERTIES UNITY_BUILD ON)
   target_link_libraries(gpu_tests PRIVATE tensorcas_static test_support)

@@ -71,6 +71,22 @@ TEST_F(FirstUse, OpeningAStoreLoadsTheKernelsWhereThereIsAContext) {
   EXPECT_EQ(counters.kernel_loads, 0);
 }
 
+TEST_F(FirstUse, ASaveLeavesASixteenthOfAGpuToOthers) {
+  Gpu gpu(emulation::add_device(Card::kSound));
+  const MutableBuffer buffer = gpu.upload(random_bytes(16 * kChunkSize, 1));
+  std::size_t free = 0;
+  std::size_t total = 0;
+  must(cudaMemGetInfo(&free, &total));
+  gpu.allocate(free - total / 16 - 6 * kChunkSize);
+  const Store store(folder_, {.host_budget = 4 * kChunkSize, .device_budget = 64 * kMiB});
+  why_no_kernels(gpu.device());
+  emulation::take_counters();
+  store.save_async("a", {{flat_tensor("x", as_const(buffer))}}).get();
+  EXPECT_THAT(emulation::take_counters().peak_device_bytes,
+              testing::AllOf(testing::Gt(3 * kChunkSize), testing::Lt(7 * kChunkSize)));
+  EXPECT_EQ(load(store, "a"), (State{{"x", gpu.download(buffer)}}));
+}
+
 TEST_F(FirstUse, ASavePinsOnceAndTheDefaultBudgetStillCountsThatMemory) {
   const auto budget_with = [&](std::uint64_t available) {
     fs::create_directories(root_ / "proc");

@@ -1,6 +1,7 @@
 """Whose memory a GPU save reads, when it reads it, and how much it takes from training."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorcas
@@ -19,6 +20,12 @@ SAVERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_garbage():
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def finish(outcome):
     if hasattr(outcome, "result"):
         outcome.result()
@@ -35,6 +42,19 @@ def test_a_copy_to_pinned_memory_arrives_before_a_save(store, how, stream):
 def test_a_copy_arrives_before_a_numpy_view_is_saved(store, part):
     store.save("a", on_its_way(7).numpy()[part])
     assert (store.load("a") == 7).all()
+
+
+def test_another_thread_waits_for_a_copy_and_breaks_no_graph_capture(store):
+    counter, graph = torch.zeros(1, device="cuda").add_(1), torch.cuda.CUDAGraph()
+    with ThreadPoolExecutor(1) as thread:
+        pinned = on_its_way(7)
+        thread.submit(store.save, "a", pinned).result()
+        with torch.cuda.graph(graph):
+            counter.add_(1)
+            thread.submit(store.save, "b", pinned).result()
+    graph.replay()
+    assert counter.item() == 2
+    assert store.load("a").eq(7).all() and store.load("b").eq(7).all()
 
 
 def test_a_copy_arrives_before_a_digest():
@@ -77,8 +97,6 @@ def test_a_load_into_pinned_memory_comes_after_copies_to_and_from_it(store, thro
 @pytest.mark.parametrize("how", ["save_async", "dcp.async_save"])
 @pytest.mark.parametrize("wrap", [lambda tensor: tensor, torch.from_dlpack], ids=["own", "dlpack"])
 def test_a_tensor_from_another_stream_may_be_freed_at_once(store, wrap, how):
-    gc.collect()
-    torch.cuda.empty_cache()
     state = {"x": wrap(torch.randn(3 * MIB, device="cuda"))}
     expected = state["x"].cpu()
     with background_held():

@@ -104,6 +104,15 @@ def test_downloaded_bytes_is_what_crossed_the_bus(folder, device_budget):
         state["head"].add_(1)
 
 
+def test_host_tensors_are_saved_though_the_gpu_fails(store):
+    pinned = torch.ones(3).pin_memory()
+    for nth in (1, 2):
+        stand_in.fail_call(nth)
+        store.save("a", pinned.add_(1))
+        assert stand_in.fail_call(0), "the failure has happened"
+        assert torch.equal(store.load("a"), pinned)
+
+
 def test_a_rank_has_a_context_only_on_its_own_gpu(in_new_process):
     output = in_new_process("""
         import threading

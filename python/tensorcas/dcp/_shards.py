@@ -1,6 +1,5 @@
 """Turns the tensors of a rank's plan into a part of a snapshot."""
 
-import threading
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -37,10 +36,7 @@ def tensors_of(plan: SavePlan, planner: SavePlanner) -> list[tuple[WriteItem, to
 def make_part(
     to: Destination, plan: SavePlan, tensors: list[tuple[WriteItem, torch.Tensor]], staged: bool
 ) -> _core.Part:
-    # On DCP's own thread, another stager has finished its copies. Waiting for a whole GPU there
-    # would break a graph that training is capturing.
-    if staged or threading.current_thread() is threading.main_thread():
-        _gpus.await_copies(tensor for _, tensor in tensors if _memory.is_dense(tensor))
+    _gpus.await_copies(tensor for _, tensor in tensors if _memory.is_dense(tensor))
     values = [_row_major(item.index.fqn, tensor) for item, tensor in tensors]
     shards = [_shard(item, each, plan) for (item, _), each in zip(tensors, values, strict=True)]
     part = _core.Part(to.store._core, to.name, shards, to.parent, to.verify, staged)

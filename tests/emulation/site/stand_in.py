@@ -34,6 +34,8 @@ class Counters(ctypes.Structure):
     ]
 
 
+fail_call = _runtime.fail_call
+fail_call.restype = ctypes.c_bool
 ignore_stream_waits = _runtime.ignore_stream_waits
 set_card = _runtime.set_card
 take_counters = _runtime.take_counters

@@ -1,0 +1,24 @@
+"""Timing on a GPU, and sizes that fit it."""
+
+import os
+from collections.abc import Callable
+
+import torch
+from harness import seconds
+
+
+def within_gpu(nbytes: int, share: float) -> int:
+    """A rehearsal on the stand-in only has to show that the code runs."""
+    most = 80 << 20 if "STAND_IN_BUILD" in os.environ else torch.cuda.mem_get_info()[0] * share
+    return min(nbytes, int(most))
+
+
+def device_seconds(work: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    return seconds(lambda: (work(), torch.cuda.synchronize()))
+
+
+def stream_seconds(work: Callable[[], object]) -> float:
+    """Until the caller's stream is free for the next step."""
+    torch.cuda.synchronize()
+    return seconds(lambda: (work(), torch.cuda.current_stream().synchronize()))

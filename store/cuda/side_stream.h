@@ -1,0 +1,28 @@
+#pragma once
+
+// The library's own stream on each GPU, which copies parked batches to the host while training goes
+// on. It lasts as long as the process. A caching allocator keeps blocks apart by stream, so each
+// save finds those of the one before, and takes none of training's.
+
+#include "tensorcas/buffer.h"
+
+namespace tensorcas {
+
+/// The device must be current, here and below. Throws NoScratchMemory if it is full.
+Stream side_stream(Device device);
+
+/// How much one save may allocate for the side stream. It leaves a sixteenth of the GPU free for
+/// libraries such as NCCL, which cannot make an allocator give up what it has cached.
+class SideRoom {
+ public:
+  explicit SideRoom(Device device);
+  /// Counts the bytes, if there is room for them.
+  bool take(std::uint64_t bytes);
+
+ private:
+  Device device_;
+  std::uint64_t limit_;
+  std::uint64_t taken_ = 0;
+};
+
+}  // namespace tensorcas
