@@ -32,8 +32,10 @@ function(tensorcas_find_libtorch)
   add_library(tensorcas::libtorch INTERFACE IMPORTED)
   target_include_directories(tensorcas::libtorch INTERFACE ${root}/include
                                                            ${root}/include/torch/csrc/api/include)
-  # libtorch.so defines no symbol, but loading it is what registers the GPU back end.
+  # Loading libtorch.so is what registers the GPU back end. In 2.11 it also exports a copy of
+  # std::filesystem::remove_all that crashes, so the real one has to come first.
   target_link_libraries(
-    tensorcas::libtorch INTERFACE "-Wl,--push-state,--no-as-needed,${root}/lib/libtorch.so,--pop-state"
-                                  ${root}/lib/libtorch_cpu.so ${root}/lib/libc10.so)
+    tensorcas::libtorch
+    INTERFACE "-Wl,--push-state,--no-as-needed,-lstdc++,${root}/lib/libtorch.so,--pop-state"
+              ${root}/lib/libtorch_cpu.so ${root}/lib/libc10.so)
 endfunction()
