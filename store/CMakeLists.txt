@@ -69,9 +69,12 @@ add_library(
   parts/join.cpp
   parts/part.cpp
   parts/receipt.cpp
-  prune.cpp
   push.cpp
   repository.cpp
+  runs/history.cpp
+  runs/place.cpp
+  runs/prune.cpp
+  runs/spelling.cpp
   save/chunk_writer.cpp
   save/draft.cpp
   save/object_encoder.cpp

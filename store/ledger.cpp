@@ -21,7 +21,10 @@ bool Ledger::catch_up() {
   for (auto records = next_records(); !records.empty(); records = next_records()) {
     for (const LogRecord& record : records) {
       position_ = record.number;
-      for (const Change& change : record.changes) dropped = apply(change, added) || dropped;
+      const bool may_amend = record.sets_one_name();
+      for (const Change& change : record.changes) {
+        dropped = apply(change, may_amend, added) || dropped;
+      }
     }
   }
   std::erase_if(added, [](const Pack* pack) { return pack->is_dropped(); });
@@ -87,7 +90,7 @@ std::vector<LogRecord> Ledger::next_records() {
                      "; restore its log, or remove that file if it is stray");
 }
 
-bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {
+bool Ledger::apply(const Change& change, bool may_amend, std::vector<Pack*>& added) {
   if (const auto status = PackStatus::after(change, position_)) {
     const auto [known, is_new] = packs_.try_emplace(status->pack.id, Pack{.added = position_});
     Pack& pack = known->second;
@@ -96,7 +99,12 @@ bool Ledger::apply(const Change& change, std::vector<Pack*>& added) {
     return pack.is_dropped();
   }
   if (const auto* set = std::get_if<SetName>(&change)) {
-    names_[{set->record.name.space, set->record.name.text}] = {set->record, ++names_set_};
+    const auto [named, is_new] =
+        names_.try_emplace({set->record.name.space, set->record.name.text});
+    auto& [record, sequence] = named->second;
+    if (is_new || !may_amend || record.saved_at_ns != set->record.saved_at_ns)
+      sequence = ++names_set_;
+    record = set->record;
     ever_named_.insert(set->record.address);
   } else if (const auto* remove = std::get_if<RemoveName>(&change)) {
     names_.erase({remove->name.space, remove->name.text});

@@ -83,7 +83,7 @@ class Ledger {
  private:
   std::vector<LogRecord> next_records();
   /// Returns whether it drops a pack.
-  bool apply(const Change& change, std::vector<Pack*>& added);
+  bool apply(const Change& change, bool may_amend, std::vector<Pack*>& added);
   void read_tables(std::span<Pack* const> packs);
   void add_objects(Pack& pack, std::span<const PackEntry> table);
 

@@ -1,12 +1,15 @@
+#include <map>
 #include <unordered_set>
 
 #include "kernels/cpu/blake3.h"
+#include "store/async/save_queue.h"
 #include "store/base/progress.h"
 #include "store/base/text.h"
 #include "store/chunk_map.h"
 #include "store/format/meta.h"
 #include "store/format/node_format.h"
 #include "store/load/object_reader.h"
+#include "store/runs/history.h"
 #include "store/save/object_writer.h"
 
 namespace tensorcas {
@@ -27,15 +30,39 @@ void refuse_to_replace(const std::optional<NameRecord>& theirs, const NameRecord
 
 std::vector<NameRecord> records_to_push(const Store& store, const PushOptions& options) {
   const std::string& prefix = options.prefix;
-  const std::string folder = prefix.substr(0, prefix.size() - (prefix.ends_with('/') ? 1 : 0));
-  std::vector<NameRecord> records = store.list(folder, options.space);
-  std::erase_if(records, [&](const NameRecord& each) {
-    if (each.name.text.starts_with(prefix)) return false;
-    const bool is_the_folder = each.name.space == kSnapshots && each.name.text == folder;
-    return !is_the_folder || store.open(folder).attachments().empty();  // Imports have a recipe.
-  });
+  std::vector<NameRecord> records = store.list(prefix, options.space);
+  if (options.space != kSnapshots || !prefix.ends_with('/')) return records;
+  const auto folder = store.find({kSnapshots, prefix.substr(0, prefix.size() - 1)});
+  // Imports have a recipe.
+  if (folder && !store.open(folder->name.text).attachments().empty()) records.push_back(*folder);
   return records;
 }
+
+/// The order in which the source's snapshots were saved, which the target is to have too.
+class SourceOrder {
+ public:
+  explicit SourceOrder(const Repository& source) {
+    for (const NameRecord& record : Catalog(source).names(kSnapshots)) {
+      ages_.emplace(std::pair(record.name.text, record.saved_at_ns), ages_.size());
+    }
+  }
+
+  /// Whether the target's record belongs after ours.
+  bool is_later(const NameRecord& theirs, const NameRecord& ours) const {
+    const auto their_age = ages_.find({theirs.name.text, theirs.saved_at_ns});
+    const auto our_age = ages_.find({ours.name.text, ours.saved_at_ns});
+    if (their_age != ages_.end() && our_age != ages_.end()) {
+      return their_age->second < our_age->second;
+    }
+    // Only the writers' clocks can tell, and a lower step is a sign that they disagree.
+    return theirs.saved_at_ns > ours.saved_at_ns &&
+           place_of(theirs.name.text).step.value_or(UINT64_MAX) >=
+               place_of(ours.name.text).step.value_or(0);
+  }
+
+ private:
+  std::map<std::pair<std::string, std::int64_t>, std::size_t> ages_;
+};
 
 /// Copies what one name needs. It trusts no address of the source's, and recomputes each.
 class Courier {
@@ -51,7 +78,7 @@ class Courier {
         readers_(*source.backend, target.options.threads) {}
 
   /// Returns the bytes that it added to the target.
-  std::uint64_t push(const Name& name) {
+  std::uint64_t push(const Name& name, const SourceOrder& order) {
     NameRecord record = objects_.resolve(name);
     check_name(record.name);
     check_meta(record.meta);
@@ -75,7 +102,15 @@ class Courier {
     writer.commit(quote(name.text), [&](const FindName& find) {
       const std::optional<NameRecord> theirs = find(name);
       if (!options_.overwrite) refuse_to_replace(theirs, record);
-      return is_same(theirs, record) ? NameChanges{} : NameChanges{{record}};
+      if (is_same(theirs, record)) return NameChanges{};
+      NameChanges changes{{record}};
+      if (name.space != kSnapshots) return changes;
+      const auto is_later = [&](const NameRecord& other) { return order.is_later(other, record); };
+      std::ranges::move(writer.catalog().query([&](Index& index) {
+        return later_checkpoints(index.names(), name.text, is_later);
+      }),
+                        std::back_inserter(changes.set));
+      return changes;
     });
     return sent_bytes_;
   }
@@ -211,29 +246,46 @@ class Courier {
 
 PushResult Store::push(const Store& target, const PushOptions& options) const {
   target.repository_->check_writable();
-  wait(options.hooks);
-  target.wait(options.hooks);
+  repository_->queue().wait(options.hooks);
+  target.repository_->queue().wait(options.hooks);
+  // Sending a snapshot again reads what it needs of suspect packs, and replaces what is bad.
+  const bool may_be_hurt = Catalog(*target.repository_).query([](Index& index) {
+    return index.head().suspect_packs > 0;
+  });
 
   Progress progress(options.hooks);
-  std::vector<Name> names;
+  std::vector<std::pair<Name, bool>> names;  // With whether it is only sent again for that reason.
   for (const NameRecord& record : records_to_push(*this, options)) {
     const std::optional<NameRecord> theirs = target.find(record.name);
     if (!options.overwrite) refuse_to_replace(theirs, record);
-    if (is_same(theirs, record) && !options.verify) continue;
-    names.push_back(record.name);
+    const bool is_there = is_same(theirs, record) && !options.verify;
+    if (is_there && !may_be_hurt) continue;
+    names.emplace_back(record.name, is_there);
     progress.expect(record.logical_bytes);
   }
+  if (names.empty()) return {};
 
+  const SourceOrder order(*repository_);
   PushResult result;
-  for (const Name& name : names) {
+  std::vector<std::string> hurt;
+  std::string cause;
+  for (const auto& [name, was_there] : names) {
     try {
-      result.sent_bytes += Courier(*repository_, *target.repository_, options, progress).push(name);
-      result.names.push_back(name.text);
+      const std::uint64_t sent =
+          Courier(*repository_, *target.repository_, options, progress).push(name, order);
+      result.sent_bytes += sent;
+      if (sent > 0 || !was_there) result.names.push_back(name.text);
     } catch (const NotFoundError&) {
       if (find(name)) throw;  // Otherwise it was pruned meanwhile.
+    } catch (const CorruptError& error) {
+      if (hurt.empty()) cause = error.what();
+      hurt.push_back(name.text);
     }
   }
-  return result;
+  if (hurt.empty()) return result;
+  throw CorruptError(
+      std::to_string(result.names.size()) + " pushed, but not " + quote(hurt.front()) +
+      (hurt.size() > 1 ? " and " + std::to_string(hurt.size() - 1) + " more" : "") + ": " + cause);
 }
 
 }  // namespace tensorcas

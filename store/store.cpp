@@ -6,6 +6,7 @@
 #include "store/base/text.h"
 #include "store/catalog.h"
 #include "store/format/reserve.h"
+#include "store/runs/history.h"
 
 namespace tensorcas {
 namespace {
@@ -16,6 +17,30 @@ std::shared_ptr<Backend> folder_backend(const std::string& folder) {
                                " is a URL; open it from Python, or through object_backend()");
   }
   return local_backend(folder);
+}
+
+std::vector<NameRecord> members_if_only_a_folder(Catalog& catalog, const std::string& name) {
+  return catalog.query([&](Index& index) {
+    return index.names().find({kSnapshots, name}) ? std::vector<NameRecord>()
+                                                  : members_of(index.names(), name);
+  });
+}
+
+/// A checkpoint's folder stands for its only snapshot, or for the one file with a model's weights.
+std::string weights_among(std::span<const NameRecord> members, const std::string& folder) {
+  std::vector<std::string> weights;
+  std::string listed;
+  for (const NameRecord& member : members) {
+    const std::string file = member.name.text.substr(folder.size() + 1);
+    if (members.size() == 1 || file.starts_with("model.") || file.starts_with("pytorch_model.") ||
+        file.starts_with("adapter_model.")) {
+      weights.push_back(member.name.text);
+    }
+    if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
+  }
+  if (weights.size() == 1) return weights.front();
+  throw NotFoundError(quote(folder) + " is a checkpoint of several snapshots; name one, such as " +
+                      listed);
 }
 
 }  // namespace
@@ -32,7 +57,10 @@ Store::Store(std::shared_ptr<Backend> backend, const StoreOptions& options)
     : repository_(std::make_shared<Repository>(std::move(backend), false, options)) {}
 
 std::vector<NameRecord> Store::list(const std::string& prefix, const std::string& space) const {
-  std::vector<NameRecord> records = Catalog(*ready(space)).names(space, prefix);
+  std::vector<NameRecord> records = Catalog(*repository_).names(space, prefix);
+  if (space == kSnapshots) {
+    std::erase_if(records, [&](const NameRecord& each) { return !covers(prefix, each.name.text); });
+  }
   std::reverse(records.begin(), records.end());
   return records;
 }
@@ -44,8 +72,14 @@ std::vector<std::string> Store::names(const std::string& prefix) const {
 }
 
 std::optional<std::string> Store::latest(const std::string& prefix) const {
-  const auto record = Catalog(*ready()).query([&](Index& index) {
-    return index.names().latest({kSnapshots, prefix});
+  return Catalog(*repository_).query([&](Index& index) {
+    return latest_checkpoint(index.names(), prefix);
+  });
+}
+
+std::optional<std::string> Store::parent_for(const std::string& name) const {
+  const auto record = Catalog(*repository_).query([&](Index& index) {
+    return default_parent(index.names(), name);
   });
   return record ? std::optional(record->name.text) : std::nullopt;
 }
@@ -55,7 +89,7 @@ bool Store::contains(const std::string& name, const std::string& space) const {
 }
 
 std::optional<NameRecord> Store::find(const Name& name) const {
-  return Catalog(*ready(name.space)).query([&](Index& index) { return index.names().find(name); });
+  return Catalog(*repository_).query([&](Index& index) { return index.names().find(name); });
 }
 
 SnapshotInfo Store::info(const std::string& name) const {
@@ -64,7 +98,7 @@ SnapshotInfo Store::info(const std::string& name) const {
 }
 
 StoreStats Store::stats() const {
-  return Catalog(*ready()).query([](Index& index) {
+  return Catalog(*repository_).query([](Index& index) {
     StoreStats stats{.unique_bytes = index.head().chunk_bytes, .chunks = index.head().chunks};
     for (const NameRecord& record : index.names().starting_with({kSnapshots})) {
       ++stats.snapshots;
@@ -86,24 +120,33 @@ bool Store::is_readonly() const { return repository_->options.readonly; }
 void Store::remove(const std::string& name, const std::string& space) const {
   repository_->check_writable();
   if (space == kSnapshots) repository_->queue().wait({}, &name);
-  Catalog catalog(*ready(space));
+  Catalog catalog(*repository_);
   with_reserve(*repository_->backend, [&] {
     catalog.commit([&] {
-      return std::vector<Change>{RemoveName{catalog.resolve({space, name}).name}};
+      std::vector<NameRecord> doomed;
+      if (space == kSnapshots) doomed = members_if_only_a_folder(catalog, name);
+      if (doomed.empty()) doomed.push_back(catalog.resolve({space, name}));
+      std::vector<Change> changes;
+      for (NameRecord& record : doomed) changes.emplace_back(RemoveName{std::move(record.name)});
+      return changes;
     });
   });
 }
 
 Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
   repository_->queue().wait(hooks, &name);
-  Reader objects(ready(), hooks);
-  NameRecord record = objects.resolve({kSnapshots, name});
+  repository_->queue().throw_unseen_failure_of(name);
+  Reader objects(repository_, hooks);
+  NameRecord record;
+  try {
+    record = objects.resolve({kSnapshots, name});
+  } catch (const NotFoundError&) {
+    Catalog catalog(*repository_);
+    const std::vector<NameRecord> members = members_if_only_a_folder(catalog, name);
+    if (members.empty()) throw;
+    return open(weights_among(members, name), hooks);
+  }
   return {std::move(objects), std::move(record)};
-}
-
-const std::shared_ptr<const Repository>& Store::ready(std::string_view space) const {
-  if (space == kSnapshots) repository_->queue().throw_unseen_failure();
-  return repository_;
 }
 
 }  // namespace tensorcas

@@ -19,8 +19,8 @@ struct SaveResult {
 struct SaveOutcome;
 
 /// A handle on a save that runs in the background. Thread-safe; dropping it does not stop the save.
-/// If the save fails and nobody calls get(), the next call about snapshots throws the failure
-/// instead of doing its own work, or else it is printed at exit.
+/// If the save fails and nobody calls get(), the next save throws the failure after doing its own
+/// work. So do Store::wait() and a load of that name. Otherwise the process exits with status 1.
 class PendingSave {
  public:
   explicit PendingSave(std::shared_ptr<SaveOutcome> outcome) : outcome_(std::move(outcome)) {}
@@ -38,8 +38,12 @@ class PendingSave {
   std::shared_ptr<SaveOutcome> outcome_;
 };
 
-/// Waits for every pending save, and prints the failures that nobody has seen. It runs at exit, so
-/// call it only before _exit() or exec().
-void finish_pending_saves() noexcept;
+/// Waits for every pending save, and prints the failures that nobody has seen. Returns false if
+/// there were any. Call it before _exit() or exec().
+bool finish_pending_saves() noexcept;
+
+/// The library's exit handler: it does that, and turns an exit status of 0 into 1 after a failure.
+/// For a runtime that must finish its saves earlier in its own way out.
+void finish_saves_at_exit() noexcept;
 
 }  // namespace tensorcas

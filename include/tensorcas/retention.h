@@ -10,20 +10,23 @@
 
 namespace tensorcas {
 
-/// Ranks snapshots by a number in their meta. Those without one are not ranked. If none is, and
+/// Ranks checkpoints by a number in their meta. Those without one are not ranked. If none is, and
 /// `keep_last` is off, all stay.
 struct KeepBest {
   std::string key{};
   std::uint64_t count = 0;
-  bool highest = false;  ///< Otherwise lowest is best, as for a loss. A tie goes to the later save.
+  /// Whether the highest is best. Unless the key says so, as "val_loss" or "accuracy" do, it must
+  /// be set. A tie goes to the later save.
+  std::optional<bool> highest{};
 };
 
-/// A snapshot stays if any rule keeps it. A count of 0 turns a rule off; at least one must be on.
+/// A checkpoint stays if any rule keeps it. A count of 0 turns a rule off; at least one must be on.
 struct PruneOptions {
   /// The ones saved last.
   std::uint64_t keep_last = 0;
   /// Those whose step is a multiple of this. The step is the integer "step" in the meta, or else
-  /// the last number in the name. A snapshot with neither is kept.
+  /// the one in the name. A checkpoint with neither is kept, and one whose name leaves it in doubt
+  /// is an error.
   std::uint64_t keep_every = 0;
   KeepBest keep_best{};
   bool dry_run = false;

@@ -15,6 +15,7 @@
 #include "tensorcas/parts.h"
 #include "tensorcas/pending_save.h"
 #include "tensorcas/retention.h"
+#include "tensorcas/runs.h"
 #include "tensorcas/snapshot.h"
 #include "tensorcas/tensor.h"
 
@@ -57,8 +58,8 @@ struct SaveOptions {
   std::string meta = "{}";
   /// What surrounds the tensors. Python stores a pickle here; C++ callers can leave it empty.
   ByteSpan structure{};
-  /// The snapshot to encode deltas against; "" for none. By default it is the latest one whose name
-  /// is the same up to its last '/'. Removing a parent never harms its children.
+  /// The snapshot to encode deltas against; "" for none. By default it is Store::parent_for() the
+  /// name. Removing a parent never harms its children.
   std::optional<std::string> parent{};
   Hooks hooks{};
   /// Read what the store has already, and write it again if it is damaged. Otherwise that is done
@@ -102,7 +103,7 @@ struct SnapshotInfo {
 };
 
 struct PushOptions {
-  /// Only names that start with this. "runs/" also takes "runs", if an import made that.
+  /// Only names that this covers. "runs/" also takes "runs", if an import made that.
   std::string prefix{};
   /// Replace what the target has under the same name. Otherwise that is an error.
   bool overwrite = false;
@@ -177,12 +178,15 @@ class Store {
   void load_into(const std::string& name, std::span<const TensorToFill> tensors,
                  const Hooks& hooks = {}) const;
 
-  /// Oldest save first.
+  /// Oldest save first. Of snapshots, those that the prefix covers(); see runs.h.
   std::vector<NameRecord> list(const std::string& prefix = "",
                                const std::string& space = kSnapshots) const;
   std::vector<std::string> names(const std::string& prefix = "") const;
-  /// The name with this prefix that was saved last.
+  /// The checkpoint that the prefix covers and that was saved last. It may be a folder. Saving the
+  /// same tensors under a name again, or pushing an older checkpoint, does not change the answer.
   std::optional<std::string> latest(const std::string& prefix = "") const;
+  /// The snapshot that one of this name most likely resembles: the one before it in its run.
+  std::optional<std::string> parent_for(const std::string& name) const;
   bool contains(const std::string& name, const std::string& space = kSnapshots) const;
   std::optional<NameRecord> find(const Name& name) const;
   SnapshotInfo info(const std::string& name) const;
@@ -194,13 +198,14 @@ class Store {
   bool is_readonly() const;
 
   /// Copies snapshots, oldest first and each atomically, sending only what the target lacks. Every
-  /// address is recomputed on the way. After an interruption the same call goes on.
+  /// address is recomputed on the way. After an interruption the same call goes on. If some are
+  /// damaged, it copies the rest and then throws CorruptError.
   PushResult push(const Store& target, const PushOptions& options = {}) const;
 
-  /// Forgets the name. Its bytes stay until gc().
+  /// Forgets the name, or all of a checkpoint that is only a folder. The bytes stay until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;
-  /// Removes, in one commit, the snapshots with this prefix that no rule keeps. It refuses a
-  /// folder's name without its '/', such as "run1", if that also matches names outside the folder.
+  /// Removes, in one commit, the checkpoints that the prefix covers and that no rule keeps. The
+  /// rules count within each run, and its newest checkpoint always stays.
   PruneResult prune(const std::string& prefix, const PruneOptions& options) const;
   /// Frees the space that no name needs. Safe beside any other use of the store, and to interrupt.
   /// Throws CorruptError, and deletes nothing more, if something that a name needs is missing and
@@ -215,6 +220,7 @@ class Store {
   /// Safe beside any other use of the store, and to interrupt.
   RepairResult repair(const RepairOptions& options = {}) const;
 
+  /// The folder of a checkpoint stands for its only snapshot, or for its file of model weights.
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
   Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const {
     return {repository_, hooks, reuse};
@@ -222,9 +228,6 @@ class Store {
   Reader reader(const Hooks& hooks = {}) const { return {repository_, hooks}; }
 
  private:
-  /// The way in for calls about snapshots: throws the failure of a pending save if nobody has seen
-  /// it. Other clients, which may shrug errors off, must not be the ones to see it.
-  const std::shared_ptr<const Repository>& ready(std::string_view space = kSnapshots) const;
   std::shared_ptr<const Repository> repository_;
 };
 

@@ -96,7 +96,7 @@ auto save(const Store& store, const std::string& name, const std::vector<TensorT
 
 PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t keep_last,
                   std::uint64_t keep_every, const std::string& key, std::uint64_t count,
-                  bool highest, bool dry_run) {
+                  std::optional<bool> highest, bool dry_run) {
   return store.prune(prefix, {keep_last, keep_every, {key, count, highest}, dry_run});
 }
 
@@ -132,6 +132,7 @@ void bind_pending_save(nb::module_& module) {
           },
           NoGil());
   module.def("finish_pending_saves", finish_pending_saves, NoGil());
+  module.def("finish_saves_at_exit", finish_saves_at_exit, NoGil());
 }
 
 void bind_store(nb::module_& module) {
@@ -164,7 +165,8 @@ void bind_store(nb::module_& module) {
             return std::tuple(std::move(result.names), result.sent_bytes);
           },
           NoGil())
-      .def("prune", prune, NoGil())
+      .def("prune", prune, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg(), NoGil())
       .def(
           "gc",
           [](const Store& self, bool dry_run, std::optional<std::int64_t> grace) {

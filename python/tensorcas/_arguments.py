@@ -79,15 +79,16 @@ def parent_name(parent: Parent) -> str | None:
     return "" if parent is None else text("parent", parent)
 
 
-def best_rule(rule: KeepBest | None) -> tuple[str, int, bool]:
-    """Return the key, the count, and whether the highest is best."""
+def best_rule(rule: KeepBest | None) -> tuple[str, int, bool | None]:
+    """Return the key, the count, and whether the highest is best, if the rule says so."""
     match rule:
         case None:
-            return "", 0, False
+            return "", 0, None
         case str():
-            return text("keep_best", rule), 1, False
+            return text("keep_best", rule), 1, None
         case (str(key), int(count), *mode) if mode in ([], ["min"], ["max"]):
-            return text("keep_best", key), positive("keep_best's count", count), mode == ["max"]
+            highest = mode == ["max"] if mode else None
+            return text("keep_best", key), positive("keep_best's count", count), highest
     raise InvalidArgumentError(
         f"keep_best is {rule!r}; use a key of meta, such as 'loss', ('loss', 3) or "
         "('accuracy', 3, 'max')"

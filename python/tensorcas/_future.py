@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import multiprocessing.util
 import os
+import sys
 import threading
 from collections import deque
 from concurrent.futures import Future, InvalidStateError
@@ -49,6 +50,16 @@ class SaveFuture(Future[SaveResult]):
                 self.set_result(result)
 
 
+def _end_child() -> None:
+    """Finish the saves of a multiprocessing child, and make it fail if one of them did."""
+    if not _core.finish_pending_saves():
+        # All that is left of the child's own way out, which would end with status 0.
+        threading._shutdown()  # type: ignore[attr-defined]
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
+
+
 class _Watchers:
     """One thread for each store with pending saves. It only tells their futures that they are done,
     so that callbacks run, and it keeps the interpreter alive until then."""
@@ -62,9 +73,7 @@ class _Watchers:
         with self._lock:
             if self._finalizer is None and multiprocessing.parent_process() is not None:
                 # Such a process ends with _exit(), which skips the core's own exit handler.
-                self._finalizer = multiprocessing.util.Finalize(
-                    None, _core.finish_pending_saves, exitpriority=0
-                )
+                self._finalizer = multiprocessing.util.Finalize(None, _end_child, exitpriority=-100)
             first = deque([future])
             if self._queues.setdefault(path, first) is not first:
                 self._queues[path].append(future)

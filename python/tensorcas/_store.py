@@ -137,8 +137,8 @@ class Store:
         When this returns, the snapshot survives power loss; until then the name is as it was.
 
         Args:
-            parent: The snapshot to store differences from, or None. By default it is the latest
-                one whose name is the same up to its last "/". Removing it later is harmless.
+            parent: The snapshot to store differences from, or None. By default it is the one
+                before it in its run. Removing it later is harmless.
             meta: A small dict of JSON values, for `info` and `prune`.
             verify: Read what the store has already, and write it again if it is damaged. Otherwise
                 that is done only where damage is known.
@@ -160,7 +160,8 @@ class Store:
 
         On a GPU that means by later work on the current stream. The call waits while the staging
         budgets are used up. Saves commit in order, and finish before the process exits. A failure
-        that nobody takes from the future is raised by the next call, or printed at exit.
+        that nobody takes from the future is raised by the next save, after that has done its own
+        work, or by `wait`. Otherwise it is printed at exit, and the exit status is 1.
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = encode_checked(text("name", name), obj)
@@ -306,11 +307,15 @@ class Store:
         return self._core.exclusive_bytes()
 
     def names(self, prefix: str = "") -> list[str]:
-        """Return the names that start with the prefix, oldest save first."""
+        """Return the names that the prefix covers, oldest save first.
+
+        "run1" covers "run1/5" and "run1-step5", but not "run10/5" or "run1-retry/5". A prefix that
+        ends in punctuation, such as "run-", covers every name that starts with it.
+        """
         return self._core.names(text("prefix", prefix))
 
     def latest(self, prefix: str = "") -> str | None:
-        """Return the name with this prefix that was saved last, or None."""
+        """Return the newest checkpoint that the prefix covers, which may be a folder, or None."""
         return self._core.latest(text("prefix", prefix))
 
     def __iter__(self) -> Iterator[str]:
@@ -344,7 +349,7 @@ class Store:
         )
 
     def remove(self, name: str) -> None:
-        """Forget a name. Its bytes stay until `gc`."""
+        """Forget a name, or all of a checkpoint that is only a folder. The bytes stay until `gc`."""
         self._core.remove(text("name", name))
 
     def push(
@@ -375,14 +380,17 @@ class Store:
         keep_best: KeepBest | None = None,
         dry_run: bool = False,
     ) -> PruneResult:
-        """Forget the committed snapshots with this prefix that no rule keeps. `gc` frees them.
+        """Forget the committed checkpoints with this prefix that no rule keeps. `gc` frees them.
+
+        The rules count within each run, whose newest checkpoint always stays.
 
         Args:
             keep_last: How many of the latest saves to keep.
             keep_every: Keep those whose step is a multiple of this, and those without a step. The
-                step is `meta["step"]`, or else the last number in the name.
+                step is `meta["step"]`, or else the one in the name.
             keep_best: "loss" keeps the one with the lowest `meta["loss"]`, ("loss", 3) the lowest
-                three, and ("accuracy", 3, "max") the highest three.
+                three, and ("accuracy", 3, "max") the highest three. "min" or "max" may be left out
+                only where the key makes it clear.
         """
         last, every = positive("keep_last", keep_last), positive("keep_every", keep_every)
         rules = last, every, *best_rule(keep_best)

@@ -1,6 +1,8 @@
 #include "store/async/save_queue.h"
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -34,7 +36,7 @@ Budget& SaveQueue::staging_budget(Device device) {
 }
 
 std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<SaveResult()> work) {
-  [[maybe_unused]] static const int registered = std::atexit(finish_pending_saves);
+  [[maybe_unused]] static const int registered = std::atexit(finish_saves_at_exit);
   auto outcome = std::make_shared<SaveOutcome>();
   outcome->name = std::move(name);
   const std::lock_guard lock(mutex_);
@@ -92,13 +94,35 @@ void SaveQueue::wait(const Hooks& hooks, const std::string* name) {
   if (const auto save = last(name)) save->wait(hooks);
 }
 
-void SaveQueue::throw_unseen_failure() {
+std::shared_ptr<SaveOutcome> SaveQueue::take_unseen_failure(const std::string* name) {
   const std::lock_guard lock(mutex_);
-  while (!failed_.empty() && (failed_.front()->handed_out || failed_.front()->seen)) {
-    const std::shared_ptr<SaveOutcome> oldest = std::move(failed_.front());
-    failed_.pop_front();
-    if (!oldest->seen.exchange(true)) std::rethrow_exception(oldest->failure);
+  std::erase_if(failed_, [](const auto& outcome) { return outcome->seen.load(); });
+  for (const std::shared_ptr<SaveOutcome>& outcome : failed_) {
+    const bool matches = outcome->handed_out && (name == nullptr || outcome->name == *name);
+    if (matches && !outcome->seen.exchange(true)) return outcome;
   }
+  return nullptr;
+}
+
+bool SaveQueue::has_unseen_failure() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(failed_,
+                             [](const auto& each) { return each->handed_out && !each->seen; });
+}
+
+void SaveQueue::throw_unseen_failure(const std::string& saved) {
+  const std::shared_ptr<SaveOutcome> outcome = take_unseen_failure(nullptr);
+  if (!outcome) return;
+  try {
+    std::rethrow_exception(outcome->failure);
+  } catch (Error& error) {
+    if (!saved.empty()) error.add_context(quote(saved) + " is saved, but an earlier one is not");
+    throw;
+  }
+}
+
+void SaveQueue::throw_unseen_failure_of(const std::string& name) {
+  if (const auto outcome = take_unseen_failure(&name)) std::rethrow_exception(outcome->failure);
 }
 
 void SaveQueue::run() {
@@ -131,7 +155,8 @@ void SaveQueue::run() {
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only a failure to allocate or lock is left.
-void finish_pending_saves() noexcept {
+bool finish_pending_saves() noexcept {
+  bool all_saved = true;
   std::vector<SaveQueue*> all;
   {
     const std::lock_guard lock(queues().mutex);
@@ -148,8 +173,18 @@ void finish_pending_saves() noexcept {
       } catch (...) {
         std::fputs("tensorcas: a background save failed\n", stderr);
       }
+      all_saved = false;
     }
   }
+  return all_saved;
+}
+
+void finish_saves_at_exit() noexcept {
+  // glibc goes on with the remaining handlers when one of them calls exit().
+  const auto fail = [](int status, void* /*unused*/) {
+    if (status == EXIT_SUCCESS) std::exit(EXIT_FAILURE);
+  };
+  if (!finish_pending_saves()) on_exit(fail, nullptr);
 }
 
 bool PendingSave::done() const { return outcome_->done; }

@@ -58,8 +58,12 @@ class SaveQueue {
   /// Returns once last() is done.
   void wait(const Hooks& hooks, const std::string* name = nullptr);
 
-  /// Throws the oldest failure that nobody has seen, which then counts as seen.
-  void throw_unseen_failure();
+  /// Throws the oldest failure that nobody has seen, which then counts as seen. Its message says
+  /// that `saved` is safe.
+  void throw_unseen_failure(const std::string& saved = {});
+  /// The same for a save under this name, whose reader would otherwise get an older version.
+  void throw_unseen_failure_of(const std::string& name);
+  bool has_unseen_failure();
 
  private:
   struct Job {
@@ -69,6 +73,8 @@ class SaveQueue {
   };
 
   void run();
+  /// Null if there is none. It counts as seen.
+  std::shared_ptr<SaveOutcome> take_unseen_failure(const std::string* name);
 
   Budget turn_;
   Budget metadata_;

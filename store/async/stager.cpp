@@ -44,7 +44,7 @@ AddressSet Stager::run(bool all_chunks) {
     capture_.marker =
         std::make_shared<Marker>(*repository_.backend, Catalog(repository_).position());
     // Exit handlers run last to first, and the CUDA runtime has registered its own by now.
-    [[maybe_unused]] static const int registered = std::atexit(finish_pending_saves);
+    [[maybe_unused]] static const int registered = std::atexit(finish_saves_at_exit);
   }
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     const ChunkMap::Place& place = map.places()[i];

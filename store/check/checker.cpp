@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/advice.h"
+#include "store/async/save_queue.h"
 #include "store/format/config.h"
 #include "store/gc/leftovers.h"
 
@@ -128,7 +129,7 @@ std::string Checker::advice_for(const CheckResult& result) const {
 }
 
 CheckResult Store::check(const CheckOptions& options) const {
-  wait(options.hooks);
+  repository_->queue().wait(options.hooks);
   const bool may_write = !repository_->options.readonly;
   Checker checker(*repository_, options.hooks, may_write);
   checker.inspect(options.deep);

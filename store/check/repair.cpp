@@ -1,6 +1,7 @@
 // Each step of a repair only adds: files that were lost, copies, and records. gc does the deleting.
 #include <fmt/core.h>
 
+#include "store/async/save_queue.h"
 #include "store/catalog.h"
 #include "store/check/checker.h"
 #include "store/check/lost_records.h"
@@ -141,7 +142,7 @@ class Repair {
 
 RepairResult Store::repair(const RepairOptions& options) const {
   if (!options.dry_run) repository_->check_writable();
-  wait(options.hooks);
+  repository_->queue().wait(options.hooks);
   return Repair(*repository_, options).run();
 }
 

@@ -171,6 +171,11 @@ std::optional<PackStatus> PackStatus::after(const Change& change, std::uint64_t 
   return std::nullopt;
 }
 
+bool LogRecord::sets_one_name() const {
+  const auto is_set = [](const Change& change) { return std::holds_alternative<SetName>(change); };
+  return std::ranges::count_if(changes, is_set) == 1;
+}
+
 std::string log_file(std::uint64_t number, const char* folder) {
   return fmt::format("{}/{:0{}}", folder, number, kNumberDigits);
 }

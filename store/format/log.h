@@ -62,6 +62,9 @@ struct LogRecord {
   std::uint64_t number = 0;
   std::uint64_t checksum = 0;
   std::vector<Change> changes{};
+
+  /// Then, if the name's time stays as it was, so does its place in the order of names.
+  bool sets_one_name() const;
 };
 
 inline constexpr const char* kLogFolder = "log";

@@ -21,6 +21,12 @@ std::optional<double> meta_number(const std::string& meta, const std::string& ke
   return value->is_number() ? value->get<double>() : std::nan("");
 }
 
+bool meta_is_no_score(const std::string& meta, const std::string& key) {
+  const Json object = parse_small_json(meta);
+  const auto value = object.find(key);
+  return value != object.end() && !value->is_number() && !value->is_null();
+}
+
 void check_meta(const std::string& meta) {
   if (meta.size() > kMaxJsonSize) {
     throw LimitError(fmt::format(

@@ -14,5 +14,7 @@ void check_meta(const std::string& meta);
 
 /// A top-level value of a valid meta. Nothing if there is no such key; NaN if it is not a number.
 std::optional<double> meta_number(const std::string& meta, const std::string& key);
+/// Whether the key has a value that is neither a number nor null.
+bool meta_is_no_score(const std::string& meta, const std::string& key);
 
 }  // namespace tensorcas

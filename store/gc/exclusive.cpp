@@ -5,7 +5,7 @@
 namespace tensorcas {
 
 std::map<std::string, std::uint64_t> Store::exclusive_bytes(const Hooks& hooks) const {
-  Backend& backend = *ready()->backend;
+  Backend& backend = *repository_->backend;
   Crew crew(backend, repository_->options.threads, hooks);
   Sweeper sweeper(backend, crew);
   sweeper.select();

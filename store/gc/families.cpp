@@ -26,7 +26,7 @@ auto age_of(const Ledger::Object* object) {
   return std::tuple(lineage ? lineage->generation : 0, object->pack.added, object->address);
 }
 
-auto place_of(const Family& family) {
+auto location_of(const Family& family) {
   const Ledger::Object& last = *family.members.back();
   return std::tuple(last.pack.added, last.pack.ref().id, last.slot.offset);
 }
@@ -89,7 +89,7 @@ std::vector<Family> gapped_families(const Selection& selection) {
       if (auto family = if_gapped(some, selection)) gapped.push_back(std::move(*family));
     }
   }
-  std::ranges::sort(gapped, {}, place_of);
+  std::ranges::sort(gapped, {}, location_of);
   return gapped;
 }
 

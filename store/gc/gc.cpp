@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "store/async/save_queue.h"
 #include "store/catalog.h"
 #include "store/format/reserve.h"
 #include "store/gc/families.h"
@@ -250,7 +251,7 @@ GcResult Store::gc(const GcOptions& options) const {
   }
   if (!options.dry_run) repository_->check_writable();
   if (!options.only_for) {
-    wait(options.hooks);
+    repository_->queue().wait(options.hooks);
   } else if (!has_only(*repository_, *options.only_for)) {
     return {};
   }

@@ -92,14 +92,16 @@ void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_las
   for (const auto& [record, tables] : records) {
     if (record.number != head_.record + 1) continue;
     auto entries = tables.begin();
+    const bool may_amend = record.sets_one_name();
     for (const Change& change : record.changes) {
       if (const auto status = PackStatus::after(change, record.number)) {
         table_.put(key_of('p', status->pack.id), stored_form(*status));
       }
       if (const auto* add = std::get_if<AddPack>(&change)) add_copies(add->pack.id, *entries++);
       if (const auto* drop = std::get_if<DropPack>(&change)) dropped.insert(drop->pack.id);
-      if (const auto* set = std::get_if<SetName>(&change))
-        names().set(set->record, ++head_.names_set);
+      if (const auto* set = std::get_if<SetName>(&change)) {
+        if (!may_amend || !names().amend(set->record)) names().set(set->record, ++head_.names_set);
+      }
       if (const auto* remove = std::get_if<RemoveName>(&change)) names().remove(remove->name);
       if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
         set_flag(key_of('d', suspect->pack), true, head_.suspect_packs);

@@ -44,6 +44,12 @@ std::vector<std::string> folder_lists(const Name& name) {
   return lists;
 }
 
+/// The shortest list that holds every name with this prefix.
+std::string list_for(const Name& prefix) {
+  const std::vector<std::string> folders = folder_lists(prefix);
+  return folders.empty() ? records_list(prefix.space) : folders.back();
+}
+
 }  // namespace
 
 std::optional<NameRecord> NameIndex::find(const Name& name) {
@@ -77,21 +83,40 @@ std::vector<NameRecord> NameIndex::starting_with(const Name& prefix) {
 }
 
 // Two searches take turns: back in time through the prefix's folder, and through all that match.
-std::optional<NameRecord> NameIndex::latest(const Name& prefix) {
-  const std::vector<std::string> folders = folder_lists(prefix);
-  const std::string list = folders.empty() ? records_list(prefix.space) : folders.back();
+std::optional<NameRecord> NameIndex::latest(const Name& prefix, const Test& accepts) {
   for (std::size_t effort = 8;; effort *= 4) {
-    const Ranks recent = newest_in(list, effort);
-    if (auto record = first_match(prefix, recent); record || recent.size() < effort) return record;
     if (Ranks all = matching(prefix, 4 * effort); all.size() < 4 * effort) {
       std::ranges::sort(all);
-      return first_match(prefix, all);
+      return first_match(prefix, all, accepts);
     }
+    const Ranks recent = newest_in(list_for(prefix), effort);
+    auto record = first_match(prefix, recent, accepts);
+    if (record || recent.size() < effort) return record;
+  }
+}
+
+void NameIndex::visit_newest_first(const Name& folder, const Test& visit) {
+  for (std::size_t done = 0, effort = 8;; done = effort, effort *= 4) {
+    const Ranks recent = newest_in(list_for(folder), effort);
+    if (first_match(folder, std::span(recent).subspan(done), std::not_fn(visit))) return;
+    if (recent.size() < effort) return;
   }
 }
 
 std::optional<NameRecord> NameIndex::latest_beside(const Name& name) {
-  return first_match({name.space}, newest_in(series_list(name), 1));
+  const Ranks newest = newest_in(series_list(name), 1);
+  return newest.empty() ? std::nullopt : std::optional(record_at(name.space, newest.front()));
+}
+
+bool NameIndex::amend(const NameRecord& record) {
+  const auto found = table_.get(name_key(record.name));
+  if (!found) return false;
+  const std::string rank(as_text(*found));
+  if (record_at(record.name.space, rank).saved_at_ns != record.saved_at_ns) return false;
+  WireWriter value;
+  put_name_record(value, record);
+  table_.put(records_list(record.name.space) + rank, value.bytes());
+  return true;
 }
 
 void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {
@@ -138,10 +163,12 @@ NameRecord NameIndex::record_at(const std::string& space, const std::string& ran
   return get_name_record(in);
 }
 
-std::optional<NameRecord> NameIndex::first_match(const Name& prefix, const Ranks& ranks) {
+std::optional<NameRecord> NameIndex::first_match(const Name& prefix,
+                                                 std::span<const std::string> ranks,
+                                                 const Test& accepts) {
   for (const std::string& rank : ranks) {
     NameRecord record = record_at(prefix.space, rank);
-    if (record.name.text.starts_with(prefix.text)) return record;
+    if (record.name.text.starts_with(prefix.text) && accepts(record)) return record;
   }
   return std::nullopt;
 }

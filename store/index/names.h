@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -11,6 +12,8 @@ namespace tensorcas {
 /// The names in the index. No question about some of them has to look at all.
 class NameIndex {
  public:
+  using Test = std::function<bool(const NameRecord&)>;
+
   explicit NameIndex(Table& table) : table_(table) {}
 
   std::optional<NameRecord> find(const Name& name);
@@ -18,12 +21,16 @@ class NameIndex {
   std::vector<NameRecord> all();
   /// Newest first.
   std::vector<NameRecord> starting_with(const Name& prefix);
-  std::optional<NameRecord> latest(const Name& prefix);
+  std::optional<NameRecord> latest(const Name& prefix, const Test& accepts);
+  /// Goes on while `visit` returns true. `folder` is empty or ends in '/'.
+  void visit_newest_first(const Name& folder, const Test& visit);
   /// The latest name that is the same up to its last '/'.
   std::optional<NameRecord> latest_beside(const Name& name);
 
   /// `sequence` is higher than any before.
   void set(const NameRecord& record, std::uint64_t sequence);
+  /// Replaces the record of a name, which keeps its place. False if it has another time, or none.
+  bool amend(const NameRecord& record);
   void remove(const Name& name);
 
  private:
@@ -34,7 +41,8 @@ class NameIndex {
   /// In no useful order. For a very long prefix, there may be too many.
   Ranks matching(const Name& prefix, std::size_t most);
   NameRecord record_at(const std::string& space, const std::string& rank);
-  std::optional<NameRecord> first_match(const Name& prefix, const Ranks& ranks);
+  std::optional<NameRecord> first_match(const Name& prefix, std::span<const std::string> ranks,
+                                        const Test& accepts);
 
   Table& table_;
 };

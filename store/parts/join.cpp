@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "store/async/save_queue.h"
 #include "store/base/text.h"
 #include "store/format/node_kinds.h"
 #include "store/geometry/boxes.h"
@@ -100,12 +101,14 @@ SaveResult Store::join(const std::string& name, std::span<const Bytes> receipts,
     entries.push_back(puzzle.entry(static_cast<std::uint32_t>(entries.size())));
   }
 
-  wait(options.save.hooks);
+  repository_->queue().wait(options.save.hooks);
   Draft draft(repository_, options.save.hooks,
               options.save.verify ? Reuse::kVerified : Reuse::kTrusted);
   draft.take_over(handovers, storages);
   draft.put_nodes(nodes);
-  return writer.write_after(draft, std::move(entries), std::move(tensors), sizes);
+  sizes = writer.write_after(draft, std::move(entries), std::move(tensors), sizes);
+  repository_->queue().throw_unseen_failure(name);
+  return sizes;
 }
 
 }  // namespace tensorcas

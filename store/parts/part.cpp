@@ -163,7 +163,7 @@ Bytes Part::receipt(const Hooks& hooks) { return impl_->receipt(hooks); }
 Part Store::save_part(const std::string& name, std::span<const ShardToSave> shards,
                       const SaveOptions& options) const {
   const auto writer = std::make_shared<PartWriter>(repository_, name, shards, options);
-  wait(options.hooks);
+  repository_->queue().wait(options.hooks);
   despite_conflicts([&] { writer->write(options.hooks); });
   return Part(std::make_shared<Part::Impl>(writer));
 }
@@ -171,7 +171,7 @@ Part Store::save_part(const std::string& name, std::span<const ShardToSave> shar
 Part Store::stage_part(const std::string& name, std::span<const ShardToSave> shards,
                        const SaveOptions& options) const {
   if (Background::is_staging()) return save_part(name, shards, options);
-  const auto writer = std::make_shared<PartWriter>(ready(), name, shards, options);
+  const auto writer = std::make_shared<PartWriter>(repository_, name, shards, options);
   const auto background = std::make_shared<Background>(repository_, name, writer->storages(),
                                                        [writer](Capture& capture) {
                                                          writer->write({}, &capture);

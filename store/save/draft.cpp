@@ -8,6 +8,7 @@
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
 #include "store/format/reserve.h"
+#include "store/runs/history.h"
 
 namespace tensorcas {
 namespace {
@@ -69,16 +70,54 @@ std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
   return results;
 }
 
-NameRecord Draft::commit(NameRecord record) {
+NameRecord Draft::commit(NameRecord record, std::span<const Entry> entries) {
   record.stored_bytes = objects_.flush();
   progress_.report();  // The last chance to cancel.
-  record.saved_at_ns = unix_ns();
   objects_.commit(quote(record.name.text), [&](const FindName& find) {
+    record.saved_at_ns = unix_ns();
     NameChanges changes{{record}};
     check_changes(changes, find);
+    if (record.name.space != kSnapshots) return changes;
+    if (const std::optional<NameRecord> before = find(record.name)) {
+      if (has_same_tensors(*before, record, entries)) {
+        changes.set.front().saved_at_ns = record.saved_at_ns = before->saved_at_ns;
+      }
+    } else {
+      std::ranges::move(after_its_checkpoint(record.name.text), std::back_inserter(changes.set));
+    }
     return changes;
   });
   return record;
+}
+
+/// Then the name keeps its time, and with that its place in its run.
+bool Draft::has_same_tensors(const NameRecord& before, const NameRecord& now,
+                             std::span<const Entry> entries) {
+  if (before.address == now.address) return now.logical_bytes > 0;
+  if (entries.empty() || before.logical_bytes != now.logical_bytes) return false;
+  const auto sorted = [](std::span<const Entry> all) {
+    std::vector<std::pair<KeyPath, Address>> tensors;
+    for (const Entry& entry : all) tensors.emplace_back(entry.key, entry.tensor);
+    std::ranges::sort(tensors);
+    return tensors;
+  };
+  return unless_unreadable(
+             [&] { return sorted(Snapshot(reader(), before).entries()) == sorted(entries); })
+      .value_or(false);
+}
+
+/// One more snapshot in a checkpoint's folder must not make that checkpoint the latest.
+std::vector<NameRecord> Draft::after_its_checkpoint(const std::string& name) {
+  const std::string checkpoint = place_of(name).checkpoint;
+  return objects_.catalog().query([&](Index& index) {
+    const auto belongs = [&](const NameRecord& each) {
+      return place_of(each.name.text).checkpoint == checkpoint;
+    };
+    const bool exists = index.names().find({kSnapshots, checkpoint}) ||
+                        index.names().latest({kSnapshots, checkpoint + '/'}, belongs);
+    return exists ? later_checkpoints(index.names(), name, [](const NameRecord&) { return true; })
+                  : std::vector<NameRecord>();
+  });
 }
 
 std::uint64_t Draft::commit(const Decide& decide) {
@@ -107,7 +146,8 @@ std::optional<NameRecord> Draft::find_parent(const Name& child,
                                              const std::optional<std::string>& parent) {
   if (parent == "" || repository_->options.compression == Compression::kNone) return std::nullopt;
   return objects_.catalog().query([&](Index& index) {
-    return parent ? index.names().find({kSnapshots, *parent}) : index.names().latest_beside(child);
+    return parent ? index.names().find({kSnapshots, *parent})
+                  : default_parent(index.names(), child.text);
   });
 }
 

@@ -24,7 +24,8 @@ class Draft {
   std::vector<Address> put_nodes(std::span<const Node> nodes);
   std::uint64_t new_bytes() const { return objects_.new_chunk_bytes(); }
   std::uint64_t downloaded_bytes() const { return downloaded_bytes_; }
-  NameRecord commit(NameRecord record);
+  /// For a snapshot, `entries` are its own, with the addresses of their tensors.
+  NameRecord commit(NameRecord record, std::span<const Entry> entries = {});
   /// Returns the size of its packs.
   std::uint64_t commit(const Decide& decide);
 
@@ -43,6 +44,9 @@ class Draft {
 
  private:
   ChunkWriter chunk_writer(std::span<const StorageSource> sources);
+  bool has_same_tensors(const NameRecord& before, const NameRecord& now,
+                        std::span<const Entry> entries);
+  std::vector<NameRecord> after_its_checkpoint(const std::string& name);
   void require_held(std::span<const Address> addresses, std::string_view what);
   void check_changes(const NameChanges& changes, const FindName& find);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);

@@ -17,15 +17,20 @@ PendingSave finished(const SaveResult& result) {
 SaveResult Store::save(const std::string& name, std::span<const TensorToSave> tensors,
                        const SaveOptions& options) const {
   SnapshotWriter writer(repository_, name, tensors, options);
-  wait(options.hooks);
+  repository_->queue().wait(options.hooks);
   check_parent(*repository_, options);
-  return despite_conflicts([&] { return writer.write(options.hooks); });
+  const SaveResult result = despite_conflicts([&] { return writer.write(options.hooks); });
+  repository_->queue().throw_unseen_failure(name);
+  return result;
 }
 
 PendingSave Store::save_async(const std::string& name, std::span<const TensorToSave> tensors,
                               const SaveOptions& options) const {
-  if (Background::is_staging()) return finished(save(name, tensors, options));
-  const auto writer = std::make_shared<SnapshotWriter>(ready(), name, tensors, options);
+  // A call that is going to throw finishes its own save first.
+  if (Background::is_staging() || repository_->queue().has_unseen_failure()) {
+    return finished(save(name, tensors, options));
+  }
+  const auto writer = std::make_shared<SnapshotWriter>(repository_, name, tensors, options);
   check_parent(*repository_, options);
   const auto write = [writer](Capture& capture) { return writer->write({}, &capture); };
   return std::make_shared<Background>(repository_, name, writer->storages(), write)
@@ -34,7 +39,7 @@ PendingSave Store::save_async(const std::string& name, std::span<const TensorToS
 
 void Store::wait(const Hooks& hooks) const {
   repository_->queue().wait(hooks);
-  ready();
+  repository_->queue().throw_unseen_failure();
 }
 
 }  // namespace tensorcas

@@ -59,7 +59,7 @@ SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
   NameRecord record = record_;
   result.address = record.address = put_snapshot_nodes(draft, structure_, entries, tensors, {});
   result.logical_bytes = record.logical_bytes += result.logical_bytes;
-  result.stored_bytes = draft.commit(std::move(record)).stored_bytes;
+  result.stored_bytes = draft.commit(std::move(record), entries).stored_bytes;
   return result;
 }
 

@@ -84,6 +84,7 @@ TEST_F(Async, AFailureOfAnyOperationIsReportedOnceAndSparesLaterSaves) {
     pending.wait();
     backend->set_hook({});
     try {
+      store.wait();
       EXPECT_THAT(store.names(), ElementsAre("a"));
     } catch (const IoError& error) {
       EXPECT_STREQ(error.what(), "the background save of 'a' failed: injected");

@@ -272,11 +272,11 @@ TEST_F(Gc, ItWorksOnAFullDisk) {
       save(subject.store, "both/" + std::to_string(i), both);
       save(subject.store, "kept/" + std::to_string(i), model["kept/" + std::to_string(i)] = kept);
     }
-    save(subject.store, "both/large", {{"x", random_bytes(300'000, 30)}});
+    save(subject.store, "both/8", {{"x", random_bytes(300'000, 30)}});
     subject.backend->set_capacity(subject.backend->used_bytes(), is_quota);
     EXPECT_ERROR(save(subject.store, "last", {}), IoError, "full");
     subject.store.prune("both/", {.keep_last = 1});
-    subject.store.remove("both/large");
+    subject.store.remove("both/8");
     expect_tidy(subject, model);
     EXPECT_GT(subject.backend->used_bytes("reserve"), 0);
   }

@@ -82,15 +82,15 @@ TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
   for (int step = 0; step < 400 / kSweepStep; ++step) {
     const std::string name = random_name();
     const bool removes = std::erase(names_, name) != 0 && step % 2 == 0;
-    const Change change =
-        removes ? Change(RemoveName{{kSnapshots, name}}) : SetName{{{kSnapshots, name}, root}};
+    const Change change = removes ? Change(RemoveName{{kSnapshots, name}})
+                                  : SetName{{{kSnapshots, name}, root, step}};
     ASSERT_TRUE(try_append(*local_backend(folder_), 41 + step, {&change, 1}));
     if (!removes) names_.push_back(name);
 
     std::string prefix = step % 10 == 0 ? "step-" : random_name();
     prefix.resize(prefix.size() - generator() % std::min<std::size_t>(prefix.size() + 1, 7));
     std::vector<std::string> expected = names_;
-    std::erase_if(expected, [&](const std::string& each) { return !each.starts_with(prefix); });
+    std::erase_if(expected, [&](const std::string& each) { return !covers(prefix, each); });
     ASSERT_EQ(store_.names(prefix), expected);
     ASSERT_EQ(store_.latest(prefix),
               expected.empty() ? std::nullopt : std::optional(expected.back()));

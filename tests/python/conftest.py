@@ -51,11 +51,11 @@ def device(request):
 def in_new_process(folder):
     """Runs code with `store`, `tensorcas` and `torch` defined, and returns what it prints."""
 
-    def run(code):
+    def run(code, status=0):
         prologue = "import sys, torch, tensorcas\nstore = tensorcas.Store(sys.argv[1])\n"
         command = [sys.executable, "-c", prologue + textwrap.dedent(code), folder]
         result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == status, result.stderr
         return result.stdout.strip()
 
     return run

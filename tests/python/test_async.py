@@ -2,6 +2,7 @@ import concurrent.futures
 import ctypes
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -78,20 +79,48 @@ def test_bad_arguments_fail_in_the_call(store):
         tensorcas.Store(store.path, readonly=True).save_async("a", 1)
 
 
-def test_a_failure_reaches_the_future_or_else_the_next_call(store, folder):
+def test_a_failure_reaches_the_future_or_else_a_load_or_a_wait(store, folder):
     (folder / "packs").touch()
     with pytest.raises(tensorcas.IoError, match="background save of 'a'"):
         store.save_async("a", 1).result()
     assert store.names() == []
 
-    concurrent.futures.wait([store.save_async("b", 1)])
+    concurrent.futures.wait([store.save_async(name, 1) for name in "bc"])
+    with pytest.raises(tensorcas.IoError, match="background save of 'c'"):
+        store.load("c")
     with pytest.raises(tensorcas.IoError, match="background save of 'b'"):
-        store.names()
-    assert store.names() == []
+        store.wait()
+    store.wait()
+
+
+@pytest.mark.parametrize("how", ["save", "save_async"])
+def test_an_unseen_failure_blocks_no_rescue(store, folder, tmp_path, how):
+    (folder / "packs").touch()
+    concurrent.futures.wait([store.save_async("run/1", 1)])
+    (folder / "packs").unlink()
+    assert store.latest("run/") is None
+    store.prune("run/", keep_last=1), store.gc(), store.check(), store.push(tmp_path / "backup")
+    with pytest.raises(tensorcas.IoError, match=r"'run/2' is saved, but .* 'run/1' failed"):
+        getattr(store, how)("run/2", 2)
+    assert store.load("run/2") == 2
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("", 1), ("sys.exit(0)", 1), ("sys.exit(3)", 3), ("future.exception()", 0)],
+)
+def test_a_failed_last_save_fails_the_script(store, folder, ending, status):
+    (folder / "packs").touch()
+    code = "import sys, tensorcas\nfuture = tensorcas.Store(sys.argv[1]).save_async('a', 1)\n"
+    command = [sys.executable, "-c", code + "print('buffered')\n" + ending, folder]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stdout) == (status, "buffered\n")
+    assert ("background save of 'a' failed" in result.stderr) == (status != 0)
 
 
 def test_pending_saves_finish_at_exit_and_failures_are_printed(in_new_process, store):
-    printed = in_new_process("""
+    printed = in_new_process(
+        """
         import atexit, multiprocessing, os, pathlib
         os.dup2(1, 2)
         broken = tensorcas.Store(store.path + "-broken")
@@ -104,11 +133,15 @@ def test_pending_saves_finish_at_exit_and_failures_are_printed(in_new_process, s
         child = multiprocessing.get_context("fork").Process(target=work, args=["child"])
         child.start()
         child.join()
+        print("status", child.exitcode)
         work("main")
         late = torch.randn(20_000_000)
         atexit.register(store.save_async, "from an exit handler", late)
         atexit.register(store.save_async, "so is this", 1)
-    """)
+    """,
+        status=1,
+    )
+    assert "status 1" in printed
     assert store.names() == ["child", "main", "so is this", "from an exit handler"]
     assert printed.count("background save of 'child' failed") == 1
     assert printed.count("background save of 'main' failed") == 1

@@ -104,7 +104,7 @@ def test_slips_are_named(store, folder, tmp_path):
     assert run("help", "ls") == run("ls", "--help")
     new = tmp_path / "new"
     assert "'typo.pt': it does not exist" in run("import", new, "typo.pt", status=1)
-    assert "starts with 'rnu/'" in run("push", folder, new, "rnu/", status=1)
+    assert "belongs to 'rnu/'" in run("push", folder, new, "rnu/", status=1)
     assert not new.exists()
 
     with tensorcas.capture.record(folder, "trace"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["python", "training", "files", "many-machines", "damage", "capture"]
+PAGES = ["python", "training", "runs", "files", "many-machines", "damage", "capture"]
 
 
 def run_demo(*arguments):

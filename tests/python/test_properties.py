@@ -43,7 +43,8 @@ class Operations(stateful.RuleBasedStateMachine):
     def save(self, name, number, waits):
         (self.store.save if waits else self.store.save_async)(name, version(number))
         self.store.wait()
-        self.model.pop(name, None)
+        if self.model.get(name) != number:  # The same tensors again keep their place.
+            self.model.pop(name, None)
         self.model[name] = number
 
     @stateful.rule(name=NAMES)

@@ -113,3 +113,23 @@ def test_a_delta_does_not_lean_on_a_damaged_base(store, target, tmp_path):
     spoil(tmp_path / "target")
     store.push(target, "run/1")
     assert target.load("run/1")["weights"].equal(states["run/1"]["weights"])
+
+
+def test_a_plain_push_heals_what_the_target_knows_to_be_damaged(store, target, tmp_path):
+    states = save_series(store, 1)
+    store.push(target)
+    spoil(tmp_path / "target")
+    with pytest.raises(tensorcas.CorruptError):
+        target.load("run/0")
+    assert store.push(target).names == ["run/0"]
+    assert target.load("run/0")["weights"].equal(states["run/0"]["weights"])
+    assert store.push(target) == tensorcas.PushResult([], 0)
+
+
+def test_a_hurt_snapshot_keeps_no_other_out_of_the_backup(store, folder, target):
+    save_series(store, 1)
+    spoil(folder)
+    store.save("run/1", 1)
+    with pytest.raises(tensorcas.CorruptError, match="1 pushed, but not 'run/0'"):
+        store.push(target)
+    assert_holds(target, {"run/1": 1})

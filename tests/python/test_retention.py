@@ -59,9 +59,9 @@ def run(store):
         ({"keep_last": 2}, [250, 300]),
         ({"keep_last": 99}, [50, 100, 150, 200, 250, 300]),
         ({"keep_every": 150}, [150, 300]),
-        ({"keep_best": "loss"}, [100]),
-        ({"keep_best": ("loss", 2)}, [100, 250]),
-        ({"keep_best": ("loss", 2, "max")}, [50, 200]),
+        ({"keep_best": "loss"}, [100, 300]),
+        ({"keep_best": ("loss", 2)}, [100, 250, 300]),
+        ({"keep_best": ("loss", 2, "max")}, [50, 200, 300]),
         ({"keep_last": 1, "keep_every": 200, "keep_best": "loss"}, [100, 200, 300]),
     ],
 )
@@ -83,9 +83,10 @@ def test_keep_best_keeps_all_until_a_value_is_known(store):
 
 def test_keep_every_prefers_the_meta_and_keeps_what_has_no_step(store):
     store.save("run3/best", 0)
-    store.save("run3/a-7", 0, meta={"step": 10})
-    store.save("run3/b-10", 0, meta={"step": 7})
-    assert store.prune("run3/", keep_every=10).removed == ["run3/b-10"]
+    store.save("run3/7", 0, meta={"step": 10})
+    store.save("run3/10", 0, meta={"step": 7})
+    store.save("run3/11", 0)
+    assert store.prune("run3/", keep_every=10).removed == ["run3/10"]
 
 
 @pytest.mark.parametrize(
@@ -148,13 +149,3 @@ def test_gc_runs_beside_the_saves_and_loads_of_another_process(store, folder):
         output = collector.communicate()[0].decode()
     assert collector.returncode == 0
     assert "KiB" in output
-
-
-@pytest.mark.parametrize("other", ["run1", "run10/1"])
-def test_a_folder_without_its_slash_takes_no_other_names(store, other):
-    for name in ("run1/1", "run1/2", other):
-        store.save(name, 0)
-    with pytest.raises(ValueError, match=f"also matches '{other}'; use 'run1/'"):
-        store.prune("run1", keep_last=1)
-    store.remove(other)
-    assert store.prune("run1", keep_last=1).removed == ["run1/1"]

@@ -146,6 +146,9 @@ void remove(const Store& store, const std::vector<std::string>& names, const Rem
     if (name.empty()) throw InvalidArgumentError("a name is empty, so nothing was removed");
     const auto below = recursive ? store.list(name + '/', space) : std::vector<NameRecord>();
     for (const NameRecord& record : below) take(record.name.text);
+    if (!recursive && !store.contains(name, space) && !store.list(name + '/', space).empty()) {
+      throw InvalidArgumentError(quote(name) + " is a folder, so nothing was removed; add -r");
+    }
     if (below.empty() || store.contains(name, space))
       take(store.reader().resolve({space, name}).name.text);
   }
@@ -177,7 +180,7 @@ void check_prefix(const Store& store, const Name& prefix) {
       store.contains(without_slash(prefix.text), prefix.space)) {
     return;
   }
-  throw NotFoundError(fmt::format("no name in the store {} starts with {}; ls lists them",
+  throw NotFoundError(fmt::format("nothing in the store {} belongs to {}; ls lists them",
                                   quote(store.location()), quote(prefix.text)));
 }
 

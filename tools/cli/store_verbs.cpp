@@ -8,7 +8,8 @@ namespace {
 
 void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
   const auto at_least_one = CLI::Range(std::int64_t{1}, INT64_MAX, "N");
-  CLI::App* group = verb.add_option_group("Rules", "A snapshot stays if any rule keeps it");
+  CLI::App* group =
+      verb.add_option_group("Rules", "In each run, the newest stays, and whatever any rule keeps");
   group->require_option();
   group->add_option("--keep-last", rules.keep_last, "The N saved last")->check(at_least_one);
   group->add_option("--keep-every", rules.keep_every, "Those whose step is a multiple of N")
@@ -19,11 +20,16 @@ void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
         rules.keep_best.key = key;
         rules.keep_best.count = std::max<std::uint64_t>(rules.keep_best.count, 1);
       },
-      "The one with the lowest value for this key of its meta");
+      "The one with the best value for this key of its meta, such as loss");
   verb.add_option("--best-count", rules.keep_best.count, "Keep the N best, not one")
       ->check(at_least_one)
       ->needs(best);
-  verb.add_flag("--highest", rules.keep_best.highest, "The highest value is best")->needs(best);
+  const auto add_direction = [&](const char* flag, bool highest, const char* help) {
+    const auto choose = [&rules, highest] { rules.keep_best.highest = highest; };
+    return verb.add_flag_callback(flag, choose, help)->needs(best);
+  };
+  add_direction("--highest", true, "The highest value is best, whatever the key")
+      ->excludes(add_direction("--lowest", false, "The lowest value is best, whatever the key"));
 }
 
 }  // namespace
@@ -84,7 +90,7 @@ void StoreVerbs::add_export() {
 
 void StoreVerbs::add_ls() {
   CLI::App& verb = add("ls", "List snapshots, oldest first", "checkpoints run1/");
-  verb.add_option("prefix", name_, "Only names that start with this");
+  verb.add_option("prefix", name_, "Only this run or folder");
   add_traces_flag(verb);
   verb.callback([this] { list(open_store(), {space_, name_}, style()); });
 }
@@ -140,7 +146,7 @@ void StoreVerbs::add_push() {
   CLI::App& verb = add("push", "Copy snapshots to another store, sending only what it lacks",
                        "/nvme/checkpoints s3://bucket/checkpoints run1/");
   verb.add_option("target", path_, "The other store's folder or URL")->required();
-  verb.add_option("prefix", push_.prefix, "Only names that start with this");
+  verb.add_option("prefix", push_.prefix, "Only this run or folder");
   verb.add_flag("--overwrite", push_.overwrite, "Replace what it has under the same name");
   verb.add_flag("--verify", push_.verify, "Read what it has, and heal that if it is damaged");
   add_traces_flag(verb);
@@ -172,7 +178,7 @@ void StoreVerbs::add_rm() {
 void StoreVerbs::add_prune() {
   CLI::App& verb = add("prune", "Forget the snapshots that no rule keeps",
                        "checkpoints run1/ --keep-last 3 --keep-best loss");
-  verb.add_option("prefix", name_, "Only names that start with this; '' for all")->required();
+  verb.add_option("prefix", name_, "A run, such as run1; '' for every run")->required();
   add_prune_rules(verb, prune_);
   add_dry_run_flag(verb);
   verb.callback([this] {

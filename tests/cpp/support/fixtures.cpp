@@ -132,7 +132,7 @@ State removed_state() { return {{"x", random_bytes(30'000, 1)}}; }
 
 Model fill_with_history(const Store& store) {
   Model live;
-  save(store, "other/gone", removed_state());
+  save(store, "run/9", removed_state());
   State state = {{"weights", random_weights(6000, 2, 1)}, {"frozen", random_bytes(9000, 2)}};
   for (int step = 0; step < 5; ++step) {
     state = drifted(state, step);
