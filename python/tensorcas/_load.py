@@ -30,6 +30,16 @@ class Loader:
         self._placement = Placement(map_location)
         self._weights_only = weights_only
 
+    def devices(self) -> set[str]:
+        """Return those that the snapshot's tensors were saved on."""
+        return {entry[3] for entry in self._entries}
+
+    def by_default_to(self, map_location: MapLocation) -> "Loader":
+        """Return a loader with this map_location, unless the caller gave one."""
+        if self._placement.map_location is not None:
+            return self
+        return Loader(self.snapshot, map_location, self._weights_only)
+
     def outline(self) -> Outline:
         structure = self.snapshot.structure()
         outline = Outline(structure) if structure else Outline.of_entries(self._entries)

@@ -24,6 +24,15 @@ def is_dense(tensor: torch.Tensor) -> bool:
     )
 
 
+def has_values(tensor: torch.Tensor) -> bool:
+    """Whether it is dense, is not lazy, and lies within its storage, which FSDP may have freed."""
+    if torch.nn.parameter.is_lazy(tensor) or not is_dense(tensor):
+        return False
+    layout = layout_of(tensor)
+    extent = _core.extent(layout)
+    return not extent or layout[4] + extent <= tensor.untyped_storage().nbytes()
+
+
 def layout_of(tensor: torch.Tensor) -> Layout:
     size = tensor.element_size()
     return (
@@ -101,3 +110,24 @@ def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor
     except (CorruptError, FormatError):
         steps = [stride * size for stride in strides]
         return view(storage, ("uint8", 1, [*shape, size], [*steps, 1], offset, False, False))
+
+
+def broadcast_dimensions(tensor: torch.Tensor) -> list[int]:
+    if not is_dense(tensor) or not tensor.numel():
+        return []
+    return [i for i, stride in enumerate(tensor.stride()) if not stride and tensor.size(i) > 1]
+
+
+def host_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """For overwrite(). What was expanded has size 1 in it."""
+    for dimension in broadcast_dimensions(tensor):
+        tensor = tensor.narrow(dimension, 0, 1)
+    return tensor.to("cpu", copy=True)
+
+
+def overwrite(target: torch.Tensor, value: torch.Tensor) -> None:
+    """Where the target is expanded, the value must be too."""
+    with torch.inference_mode(target.is_inference()), torch.no_grad():
+        for dimension in broadcast_dimensions(target):
+            target, value = target.narrow(dimension, 0, 1), value.narrow(dimension, 0, 1)
+        target.copy_(value)

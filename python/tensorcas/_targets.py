@@ -23,6 +23,13 @@ def is_stateful(target: object) -> bool:
     return all(callable(getattr(type(target), n, None)) for n in ("state_dict", "load_state_dict"))
 
 
+def has_extra_state(module: torch.nn.Module) -> bool:
+    return any(
+        getattr(type(module), name) is not getattr(torch.nn.Module, name)
+        for name in ("get_extra_state", "set_extra_state")
+    )
+
+
 def holds_tensors(target: object) -> bool:
     return any(isinstance(each, torch.Tensor | torch.nn.Module) for each in _walk(target))
 

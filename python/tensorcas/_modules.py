@@ -1,0 +1,129 @@
+"""Decides whether a module can be overwritten in place, and loads the others as PyTorch does."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from ._outline import Reference, children
+from ._results import LoadIntoResult
+from ._targets import has_extra_state, view_of
+
+_METHODS = ("state_dict", "_save_to_state_dict", "load_state_dict")
+_NormBase = nn.modules.batchnorm._NormBase
+_InstanceNorm = nn.modules.instancenorm._InstanceNorm
+_WEIGHT_NORM_HOOK = "torch.nn.utils.parametrizations", "_weight_norm_compat_hook"
+
+
+def is_dense_node(node: object) -> bool:
+    return isinstance(node, Reference) and node.kind in ("tensor", "parameter")
+
+
+def only_copies(module: nn.Module, saved: object) -> bool:
+    """Whether its load_state_dict would do nothing with this node of an outline but copy each
+    tensor into the one that state_dict() has under the same key."""
+    if torch.__future__.get_swap_module_params_on_conversion():
+        return False
+    items = children(saved)
+    return all(_is_ordinary(part, prefix, items) for prefix, part in _parts(module)) and all(
+        type(tensor) in (torch.Tensor, nn.Parameter)
+        and (key not in items or is_dense_node(items[key]))
+        for key, tensor in own_tensors(module).items()
+    )
+
+
+def optional_keys(module: nn.Module, saved: object) -> set[str]:
+    """Return the counters that norm layers keep as they are if an older state lacks them."""
+    metadata = children(getattr(saved, "_metadata", None))
+    return {
+        f"{prefix}num_batches_tracked"
+        for prefix, part in _parts(module)
+        if isinstance(part, _NormBase)
+        and part.track_running_stats
+        and children(metadata.get(prefix[:-1])).get("version") in (None, 0, 1)
+    }
+
+
+def own_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Return the parameters and persistent buffers, as they are before any hook has seen them."""
+    return {
+        prefix + name: tensor
+        for prefix, part in _parts(module)
+        for name, tensor in (*part._parameters.items(), *part._buffers.items())
+        if tensor is not None and name not in part._non_persistent_buffers_set
+    }
+
+
+def devices_for(module: nn.Module, saved_on: set[str]) -> dict[str, str]:
+    """Return a map_location that keeps the state off GPUs on which the module has nothing."""
+    used = [str(each.device) for each in own_tensors(module).values() if not each.is_meta]
+    return dict.fromkeys(saved_on - {"cpu", *used}, used[0] if used else "cpu")
+
+
+def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
+    """Raise whatever the module raises. Unless `strict`, return the keys that only one side has."""
+    if isinstance(state, Mapping):
+        state = _with_tied_keys(module, state)
+    waiting = {key for key, tensor in own_tensors(module).items() if tensor.is_meta}
+    waiting = {key for key in waiting if key in state and not getattr(state[key], "is_meta", True)}
+    keys = module.load_state_dict(state) if strict else module.load_state_dict(state, strict=False)
+    for key, tensor in own_tensors(module).items():
+        if key in waiting and tensor.is_meta:
+            raise ValueError(f"{key!r} has no memory yet: materialise it first, or use load()")
+    return LoadIntoResult(
+        list(getattr(keys, "missing_keys", ())), list(getattr(keys, "unexpected_keys", ()))
+    )
+
+
+def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[str, object]:
+    views = {key: view_of(tensor) for key, tensor in own_tensors(module).items()}
+    values = {view: state[key] for key, view in views.items() if view and key in state}
+    tied = {key: values[view] for key, view in views.items() if view in values and key not in state}
+    if not tied:
+        return state
+    whole = OrderedDict({**state, **tied})
+    vars(whole).update(getattr(state, "__dict__", {}))  # Its _metadata.
+    return whole
+
+
+def _parts(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    yield prefix, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _parts(child, f"{prefix}{name}.")
+
+
+def _is_ordinary(part: nn.Module, prefix: str, saved: Mapping[Any, object]) -> bool:
+    """Of PyTorch's own loading code, some acts only on keys from older releases."""
+    loader = _method(part, "_load_from_state_dict")
+    if loader is _InstanceNorm._load_from_state_dict:
+        if not part.track_running_stats and _has_key(saved, f"{prefix}running_"):
+            return False
+    elif loader not in (nn.Module._load_from_state_dict, _NormBase._load_from_state_dict):
+        return False
+    for wrapped in part._load_state_dict_pre_hooks.values():
+        hook = getattr(wrapped, "hook", wrapped)
+        name = getattr(hook, "__module__", None), getattr(hook, "__name__", None)
+        if name != _WEIGHT_NORM_HOOK or _has_key(saved, prefix, "_g"):
+            return False
+    return (
+        all(_method(part, name) is getattr(nn.Module, name) for name in _METHODS)
+        and not (part._state_dict_pre_hooks or part._state_dict_hooks)
+        and not (part._load_state_dict_post_hooks or has_extra_state(part))
+        # PyTorch passes over the keys of a child that was set to None.
+        and not any(
+            child is None and _has_key(saved, f"{prefix}{name}.")
+            for name, child in part._modules.items()
+        )
+    )
+
+
+def _method(part: nn.Module, name: str) -> object:
+    """Libraries replace methods on classes, and on single modules too."""
+    return vars(part).get(name) or getattr(type(part), name)
+
+
+def _has_key(saved: Mapping[Any, object], start: str, end: str = "") -> bool:
+    return any(type(key) is str and key.startswith(start) and key.endswith(end) for key in saved)
