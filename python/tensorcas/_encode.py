@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _gpus, _memory
+from . import _gaps, _gpus, _memory
 from ._types import Buffer, KeyPath, Layout, TensorToSave
 from .errors import InvalidArgumentError
 
@@ -51,6 +51,7 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
             f"the object cannot be pickled: {error}; remove that value, or save its state_dict()"
         ) from error
     _gpus.await_copies(pickler.on_host)
+    pickler.clear_hidden_gaps()
 
     tensors: list[TensorToSave] = [((), *source) for source in pickler.sources]
     named = set()
@@ -74,6 +75,22 @@ class _Pickler(pickle.Pickler):
         self.on_gpus: list[torch.UntypedStorage] = []
         self._ids: dict[int, object] = {}
         self._host_copies: dict[int, torch.UntypedStorage] = {}
+        self._hidden: dict[int, tuple[torch.UntypedStorage, list[list[Layout]]]] = {}
+        self._users: dict[int, list[int]] = {}  # The positions in `sources` of each storage.
+
+    def clear_hidden_gaps(self) -> None:
+        for key, (storage, views) in self._hidden.items():
+            users = self._users.get(key, [])
+            if len(users) != len(views):
+                continue  # The whole storage is saved in its own right.
+            reachable = self._host_copies.get(key, storage)
+            clean = _gaps.without_gaps(reachable, [layout for view in views for layout in view])
+            self.owners.append(clean)
+            if clean.device.type != "cpu":
+                self.on_gpus.append(clean)
+            for position in users:
+                layout, _, device = self.sources[position]
+                self.sources[position] = layout, _memory.buffer_of(clean), device
 
     def persistent_id(self, value: Any) -> object:
         if type(value) in _ATOMS:
@@ -103,8 +120,11 @@ class _Pickler(pickle.Pickler):
 
     def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:
         """Return None to let the tensor's own __reduce_ex__ break it into simpler ones."""
+        if torch.nn.parameter.is_lazy(tensor):
+            return None
         with torch._C.DisableTorchFunctionSubclass():
             if not _memory.is_dense(tensor):
+                self._note_hidden_view(tensor)
                 return None
             requires_grad = tensor.requires_grad
             layout = _memory.layout_of(tensor)
@@ -129,6 +149,13 @@ class _Pickler(pickle.Pickler):
                     return None
         self._add(layout, storage, tensor)
         return found
+
+    def _note_hidden_view(self, tensor: torch.Tensor) -> None:
+        if id(tensor) not in self._ids and (layouts := _gaps.hidden_layouts(tensor)) is not None:
+            self.owners.append(tensor)
+            self._ids[id(tensor)] = None  # Pickle asks again for each key, but reduces it once.
+            storage = tensor.untyped_storage()
+            self._hidden.setdefault(storage._cdata, (storage, []))[1].append(layouts)
 
     def _storage_id(self, value: torch.UntypedStorage | torch.TypedStorage, index: int) -> object:
         if isinstance(value, torch.TypedStorage):
@@ -165,6 +192,7 @@ class _Pickler(pickle.Pickler):
         value: torch.Tensor | torch.UntypedStorage,
     ) -> None:
         self.owners.append(storage)
+        self._users.setdefault(storage._cdata, []).append(len(self.sources))
         device = storage.device
         if device.type == "cpu":
             self.on_host.append(value)

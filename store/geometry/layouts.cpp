@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "store/base/text.h"
+#include "store/geometry/gap_eraser.h"
 
 namespace tensorcas {
 namespace {
@@ -83,9 +84,10 @@ DisjointSets sharing_among(std::span<const TensorToSave> tensors) {
   return sets;
 }
 
-/// Makes the members' layouts relative to the bytes that it returns.
-StorageSource merge(std::span<const TensorToSave> tensors, std::span<const std::size_t> members,
-                    std::vector<Layout>& layouts) {
+/// Adds the members' storage to the groups, and makes their layouts relative to it.
+void merge(std::span<const TensorToSave> tensors, std::span<const std::size_t> members,
+           GapEraser& eraser, AliasGroups& groups) {
+  std::vector<Layout>& layouts = groups.layouts;
   const ConstTensor& first = tensors[members.front()].tensor;
   const ConstTensor* lowest = &first;
   for (const std::size_t i : members) {
@@ -103,9 +105,13 @@ StorageSource merge(std::span<const TensorToSave> tensors, std::span<const std::
     shifted.push_back(&layouts[i]);
   }
   const ByteRange range = trim(shifted);
-  return {{static_cast<const std::byte*>(lowest->storage.data) + range.offset, range.size,
-           first.storage.device, first.storage.stream},
-          first.layout.dtype};
+  if (range.size > 0) check_buffer(lowest->storage.data, lowest->storage.size);
+  ConstBuffer bytes{static_cast<const std::byte*>(lowest->storage.data) + range.offset, range.size,
+                    first.storage.device, first.storage.stream};
+  if (std::shared_ptr<void> copy = eraser.clean_copy(bytes, shifted)) {
+    bytes = {groups.copies.emplace_back(std::move(copy)).get(), range.size};
+  }
+  groups.storages.push_back({bytes, first.layout.dtype});
 }
 
 }  // namespace
@@ -148,7 +154,7 @@ ByteRange trim(std::span<Layout* const> layouts) {
   return {begin, end - begin};
 }
 
-AliasGroups find_alias_groups(std::span<const TensorToSave> tensors) {
+AliasGroups find_alias_groups(std::span<const TensorToSave> tensors, const Hooks& hooks) {
   DisjointSets sets = sharing_among(tensors);
   AliasGroups groups;
   std::vector<std::vector<std::size_t>> members;
@@ -160,8 +166,9 @@ AliasGroups find_alias_groups(std::span<const TensorToSave> tensors) {
     members[groups.group_of.back()].push_back(i);
     groups.layouts.push_back(tensors[i].tensor.layout);
   }
-  for (const auto& group : members)
-    groups.storages.push_back(merge(tensors, group, groups.layouts));
+  GapEraser eraser(hooks);
+  for (const auto& group : members) merge(tensors, group, eraser, groups);
+  groups.downloaded_bytes = eraser.downloaded_bytes();
   return groups;
 }
 

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "store/geometry/layouts.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
@@ -40,6 +42,31 @@ TEST(AliasGroups, FollowStoragesAndOverlapsButNotEquality) {
   EXPECT_EQ(groups.storages[0].buffer.size, 142);
   EXPECT_EQ(groups.layouts[2].offset, 92);
   EXPECT_EQ(groups.storages[2].buffer.size, 0);
+}
+
+TEST(AliasGroups, HaveZerosWhereNoTensorHasAnElement) {
+  const std::vector<std::int32_t> matrix = {1, 2, 3, 4, 5, 6, 7, 8, 9};
+  for (const Device device : {Device::cpu(), Device::foreign(0)}) {
+    const Hooks hooks{.copy = [](const DeviceCopy& c) { std::memcpy(c.to, c.from, c.size); }};
+    const ConstBuffer buffer{matrix.data(), 36, device};
+    const AliasGroups groups = find_alias_groups(
+        {{{{}, {{kInt32, {3}, {3}, 4}, buffer}}, {{}, {{kInt32, {2}, {1}, 12}, buffer}}}}, hooks);
+    const ConstBuffer stored = groups.storages[0].buffer;
+    EXPECT_TRUE(stored.device.is_cpu());
+    EXPECT_THAT(std::span(static_cast<const std::int32_t*>(stored.data), stored.size / 4),
+                ElementsAre(2, 0, 4, 5, 0, 0, 8));
+    EXPECT_EQ(groups.downloaded_bytes > 0, !device.is_cpu());
+  }
+}
+
+TEST(AliasGroups, AreNotCopiedIfTheirGapsAreFilledOrZero) {
+  const std::vector<std::int32_t> memory = {1, 2, 0, 3, 4, 0};
+  const auto column = [&](std::uint64_t index) {
+    return TensorToSave{{}, {{kInt32, {2}, {3}, 4 * index}, {memory.data(), 24}}};
+  };
+  EXPECT_THAT(find_alias_groups({{column(0), column(1), column(2)}}).copies, IsEmpty());
+  EXPECT_THAT(find_alias_groups({{column(0), column(1)}}).copies, IsEmpty());
+  EXPECT_EQ(find_alias_groups({{column(0), column(2)}}).copies.size(), 1);
 }
 
 TEST(AliasGroups, TrimmingKeepsWideElementsAligned) {

@@ -119,6 +119,51 @@ def test_a_slice_stores_only_its_bytes(store):
         assert store.save("x", base[:5].as_subclass(TaggedTensor)).logical_bytes == 20
 
 
+def bytes_behind(tensor):
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage().cpu())
+
+
+@pytest.mark.parametrize("how", ["save", "save_async"])
+def test_a_column_leaves_the_other_columns_out(store, device, how):
+    matrix = torch.randn(500, 2000).to(device)
+    views = {"column": matrix[:, 3], "row": matrix[7]}
+    getattr(store, how)("x", views)
+    store.wait()
+    assert store.info("x").stored_bytes < 40_000
+    loaded = store.load("x")
+    assert same(views, loaded) is None
+    assert bytes_behind(loaded["row"]).view(torch.float32).count_nonzero() == 500 + 2000 - 1
+
+
+@pytest.mark.skipif("quantized" not in CASES, reason="this PyTorch has no quantized tensors")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_views_of_quantized_and_nested_tensors_leave_the_rest_out(store):
+    matrix = torch.quantize_per_tensor(torch.ones(8, 8), 0.5, 0, torch.qint8)
+    column = matrix[:, 3]
+    for views, count in ([column, column, matrix[2]], 15), ([column, matrix], 64):
+        loaded = round_trip(store, views)
+        assert same(views, loaded) is None
+        assert bytes_behind(loaded[0]).count_nonzero() == count
+    assert round_trip(store, [column, matrix.untyped_storage()])[1].tolist() == [2] * 64
+
+    half = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)]).chunk(2, -1)[0]
+    loaded = round_trip(store, half)
+    assert [part.tolist() for part in loaded.unbind()] == [[[1, 1]] * 2, [[1, 1]] * 3]
+    assert loaded.values().count_nonzero() == 10
+
+
+@pytest.mark.parametrize("make", [lambda: nn.LazyLinear(3), nn.LazyBatchNorm1d])
+def test_a_lazy_module_that_has_not_run(store, make):
+    state = make().state_dict()
+    loaded = round_trip(store, state)
+    assert {key: (type(value), value.requires_grad) for key, value in loaded.items()} == {
+        key: (type(value), value.requires_grad) for key, value in state.items()
+    }
+    module = make()
+    store.load_into("x", module)
+    assert module(torch.ones(2, 3)).shape == (2, 3)
+
+
 def test_loaded_memory_is_ordinary_and_freed_at_once(store):
     loaded = round_trip(store, {"t": torch.ones(4), "a": np.ones(5000)})
     loaded["t"].resize_(100)
@@ -151,7 +196,7 @@ def views(draw):
     for _ in range(draw(st.integers(1, 5))):
         flat = draw(st.sampled_from(bases)).view(draw(st.sampled_from(DTYPES)))
         shape = draw(st.lists(st.integers(0, 9), max_size=3))
-        strides = [draw(st.integers(0, 1000)) for _ in shape]
+        strides = [draw(st.integers(0, 9) | st.integers(0, 1000)) for _ in shape]
         result.append(flat.as_strided(shape, strides, draw(st.integers(0, 40_000))))
     return result
 
@@ -165,4 +210,29 @@ def views(draw):
 )
 @given(views())
 def test_any_views_keep_values_strides_and_sharing(store, value):
-    assert same(value, round_trip(store, value)) is None
+    loaded = round_trip(store, value)
+    assert same(value, loaded) is None
+    assert_only_elements_are_set(loaded)
+
+
+def test_views_that_cross_megabytes(store, device):
+    base = torch.randint(1, 256, (5 << 20,), dtype=torch.uint8).to(device)
+    value = [
+        base[1000 : 1000 + (1 << 20)],
+        base.as_strided((5, 3, 70_000), (1_000_003, 100_000, 1), 17),
+        base.view(torch.int64).as_strided((300, 300), (1001, 1000), 5),
+        base[-3:],
+    ]
+    loaded = round_trip(store, value)
+    assert same(value, loaded) is None
+    assert_only_elements_are_set(store.load("x", "cpu"))
+
+
+def assert_only_elements_are_set(tensors):
+    for tensor in tensors:
+        size = tensor.element_size()
+        strides = [*(stride * size for stride in tensor.stride()), 1]
+        if tensor.numel():
+            place = (*tensor.shape, size), strides, tensor.storage_offset() * size
+            bytes_behind(tensor).as_strided(*place).zero_()
+    assert not any(bytes_behind(tensor).any() for tensor in tensors)
