@@ -2,8 +2,13 @@
 
 import argparse
 import collections
+import datetime
+import decimal
 import functools
 import importlib
+import pathlib
+import types
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,6 +23,8 @@ STATEFUL_TYPES = (
     collections.defaultdict,
     collections.deque,
     torch.Generator,
+    types.SimpleNamespace,
+    uuid.UUID,
 )
 """The allowed types on which a pickle may set state."""
 
@@ -25,6 +32,18 @@ _BUILTIN_TYPES = (
     *(bool, int, float, complex, str, bytes, bytearray),
     *(tuple, list, dict, set, frozenset, range, slice),
 )
+_VALUE_TYPES = (
+    *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
+    decimal.Decimal,
+)
+# Making a path touches no file, and a pickle cannot call its methods.
+_PATH_TYPES = {
+    "PosixPath": pathlib.PosixPath,
+    "PurePosixPath": pathlib.PurePosixPath,
+    "PureWindowsPath": pathlib.PureWindowsPath,
+    "WindowsPath": pathlib.PureWindowsPath,  # The class itself works only on Windows.
+}
+_PATH_MODULES = ("pathlib", "pathlib._local")  # The second is Python 3.13's.
 _TORCH_NAMES = (
     "torch.Size",
     "torch.Tensor",
@@ -60,7 +79,8 @@ def _name_of(value: Any) -> str:
 def _defaults() -> dict[str, object]:
     constants = (torch.dtype, torch.qscheme, torch.memory_format)
     return {
-        **{_name_of(cls): cls for cls in _BUILTIN_TYPES + STATEFUL_TYPES},
+        **{_name_of(cls): cls for cls in _BUILTIN_TYPES + _VALUE_TYPES + STATEFUL_TYPES},
+        **{f"{home}.{name}": cls for home in _PATH_MODULES for name, cls in _PATH_TYPES.items()},
         **{str(value): value for value in vars(torch).values() if isinstance(value, constants)},
         **_numpy_guard.GLOBALS,
     }

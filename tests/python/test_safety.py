@@ -2,8 +2,12 @@
 
 import argparse
 import dataclasses
+import datetime
+import decimal
 import pathlib
 import pickle
+import types
+import uuid
 
 import numpy as np
 import pytest
@@ -52,6 +56,30 @@ def test_no_way_of_loading_calls_a_foreign_function(store, tmp_path):
     assert not marker.exists()
     store.load("a", weights_only=False)
     assert marker.exists()
+
+
+def test_paths_and_other_plain_values_need_no_consent(store):
+    arguments = argparse.Namespace(
+        paths=[pathlib.Path("runs/a"), pathlib.PurePosixPath("/b"), pathlib.PureWindowsPath("C:/")],
+        started=datetime.datetime(2024, 2, 29, 12, tzinfo=datetime.UTC),
+        when=[datetime.date(2024, 1, 1), datetime.time(3), datetime.timedelta(minutes=30)],
+        run=uuid.UUID(int=7),
+        more=types.SimpleNamespace(budget=decimal.Decimal("1.50")),
+    )
+    store.save("a", {"args": arguments, "step": 1})
+    assert store.load("a")["args"] == arguments
+    assert store.load("a", keys=["args"])["args"] == arguments
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (b"pathlib\nWindowsPath", pathlib.PureWindowsPath("a")),
+        (b"pathlib._local\nPosixPath", pathlib.Path("a")),
+    ],
+)
+def test_paths_from_other_systems_and_pythons_load(store, name, expected):
+    assert load_pickle(store, b"c" + name + b"\n(Va\ntR.") == expected
 
 
 def load_pickle(store, structure):
