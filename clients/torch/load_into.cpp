@@ -101,6 +101,45 @@ Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bo
   refuse(source, problems, problems.size() > misfits ? " (strict = false allows other keys)" : "");
 }
 
+/// Whether each tensor's memory meets that of another, so that the order of writing matters. Of
+/// tensors that are the same view, only the last should be passed.
+std::vector<bool> overlapping(const std::vector<at::Tensor>& tensors) {
+  using Place = std::pair<std::string, std::uintptr_t>;
+  std::vector<std::pair<Place, std::size_t>> starts;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].numel() == 0) continue;
+    const auto address = reinterpret_cast<std::uintptr_t>(tensors[i].const_data_ptr());
+    starts.push_back({{tensors[i].device().str(), address}, i});
+  }
+  std::ranges::sort(starts);
+  std::vector<bool> found(tensors.size());
+  Place end;
+  std::size_t furthest = 0;
+  for (const auto& [start, i] : starts) {
+    if (start < end) found[i] = found[furthest] = true;
+    if (const Place own{start.first, start.second + layout_of(tensors[i]).extent()}; own > end) {
+      end = own;
+      furthest = i;
+    }
+  }
+  return found;
+}
+
+/// Drops each pair whose tensor a later pair overwrites, as happens with tied weights.
+void keep_last_of_tied(std::vector<std::pair<Value, std::size_t>>& pairs) {
+  std::map<const void*, std::vector<at::Tensor>> later;
+  std::vector<std::pair<Value, std::size_t>> kept;
+  for (auto pair = pairs.rbegin(); pair != pairs.rend(); ++pair) {
+    const at::Tensor& tensor = pair->first.tensor();
+    std::vector<at::Tensor>& rivals = later[tensor.const_data_ptr()];
+    const auto is_tied = [&](const at::Tensor& rival) { return is_same_view(tensor, rival); };
+    if (std::ranges::any_of(rivals, is_tied)) continue;
+    rivals.push_back(tensor);
+    kept.push_back(*pair);
+  }
+  pairs.assign(kept.rbegin(), kept.rend());
+}
+
 }  // namespace
 
 LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn::Module& module,
@@ -120,35 +159,35 @@ LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn:
     saved.push_back({key, id ? std::optional(next->layout) : std::nullopt});
     stored.push_back(id ? next++ : nullptr);
   }
-  const auto [pairs, keys] = match(module, saved, options.strict, quote(name));
+  auto [pairs, keys] = match(module, saved, options.strict, quote(name));
+  for (const auto& [target, position] : pairs) bump_version(target.tensor());
+  keep_last_of_tied(pairs);
 
   std::vector<at::Tensor> targets;
   for (const auto& [target, position] : pairs) targets.push_back(target.tensor());
   await_copies(targets);
 
-  std::map<std::pair<void*, std::uint64_t>, StorageRead> direct;  // Of tied targets the last wins.
-  std::vector<std::pair<Value, const StoredTensor*>> restrided;
-  for (const auto& [target, position] : pairs) {
-    const auto& [layout, storage] = *stored[position];
-    bump_version(target.tensor());
-    if (layout.extent() == 0) continue;
-    if (const std::optional<MutableBuffer> into = destination(target.tensor(), layout)) {
-      direct[{into->data, into->size}] = {storage, layout.offset, *into};
+  const std::vector<bool> is_entangled = overlapping(targets);
+  std::vector<StorageRead> reads;
+  std::vector<std::pair<at::Tensor, const StoredTensor*>> copied;
+  for (std::size_t i = 0; i < pairs.size(); ++i) {
+    const StoredTensor* source = stored[pairs[i].second];
+    if (source->layout.extent() == 0) continue;
+    const std::optional<MutableBuffer> into = destination(targets[i], source->layout);
+    if (into && !is_entangled[i]) {
+      reads.push_back({source->storage, source->layout.offset, *into});
     } else {
-      restrided.emplace_back(target, stored[position]);
+      copied.emplace_back(targets[i], source);
     }
   }
-  std::vector<StorageRead> reads;
-  reads.reserve(direct.size());
-  for (const auto& [memory, read] : direct) reads.push_back(read);
   snapshot.reader().read(reads);
 
-  for (const auto& [target, source] : restrided) {
+  for (const auto& [target, source] : copied) {
     Layout layout = source->layout;
     const Allocation copy(layout.extent(), c10::kCPU);
     const StorageRead read{source->storage, std::exchange(layout.offset, 0), copy.buffer()};
     snapshot.reader().read({&read, 1});
-    overwrite(target.tensor(), copy.view(layout));
+    overwrite(target, copy.view(layout));
   }
   return keys;
 }

@@ -195,7 +195,8 @@ void read_optimizer(optim::Optimizer& optimizer, const Value& saved) {
   List saved_groups;
   Dict saved_states;
   top("param_groups", saved_groups);
-  top("state", saved_states);
+  // torch.distributed.checkpoint leaves an empty dict out, and turns every key into text.
+  if (saved.find("state")) top("state", saved_states);
   const std::map<Key, Value> state_of(saved_states.begin(), saved_states.end());
   std::vector<optim::OptimizerParamGroup>& groups = optimizer.param_groups();
   top.expect(saved_groups.size() == groups.size(),
@@ -216,8 +217,8 @@ void read_optimizer(optim::Optimizer& optimizer, const Value& saved) {
     for (std::size_t p = 0; p < ids.size(); ++p) {
       const Key id = ids[p].kind() == Value::Kind::kText ? Key(ids[p].text()) : ids[p].integer();
       auto state = std::make_unique<typename Fields::State>();
-      if (const auto found = state_of.find(id);
-          found != state_of.end() && !is_blank(found->second)) {
+      const auto found = state_of.find(state_of.contains(id) ? id : Key(text_of(id)));
+      if (found != state_of.end() && !is_blank(found->second)) {
         const FieldReader field(found->second, {"state", id}, parameters[p]);
         Fields::of_state(*state, options, field);
       } else if constexpr (std::is_same_v<Fields, AdagradFields>) {

@@ -15,8 +15,10 @@ namespace torch::nn {
 class Module;
 }
 namespace torch::optim {
+class LRScheduler;
 class Optimizer;
-}
+class ReduceLROnPlateauScheduler;
+}  // namespace torch::optim
 
 namespace tensorcas::libtorch {
 
@@ -74,6 +76,15 @@ Value state_dict(const torch::optim::Optimizer& optimizer);
 /// Replaces the optimizer's options and state, copying tensors to their parameter's device and
 /// dtype. Throws InvalidArgumentError, and changes nothing, if the state does not fit.
 void load_state_dict(torch::optim::Optimizer& optimizer, const Value& state);
+
+/// How far a scheduler has come, under Python's keys. Its settings are its constructor's to give,
+/// and the learning rate is part of the optimizer's state.
+Value state_dict(const torch::optim::LRScheduler& scheduler);
+Value state_dict(const torch::optim::ReduceLROnPlateauScheduler& scheduler);
+
+/// Throws InvalidArgumentError, and changes nothing, if the state does not fit.
+void load_state_dict(torch::optim::LRScheduler& scheduler, const Value& state);
+void load_state_dict(torch::optim::ReduceLROnPlateauScheduler& scheduler, const Value& state);
 
 /// The state of a device's default generator: torch.get_rng_state(), torch.cuda.get_rng_state().
 at::Tensor rng_state(c10::Device device = c10::kCPU);

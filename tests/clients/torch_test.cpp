@@ -5,6 +5,8 @@
 #include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
+#include <torch/optim/schedulers/step_lr.h>
 
 #include <cstdlib>
 
@@ -255,6 +257,24 @@ TEST_F(Libtorch, ModulesAreOverwrittenWhereTheyAre) {
   }
 }
 
+TEST_F(Libtorch, TensorsThatOverlapAreOverwrittenInOrder) {
+  const Value saved = Dict{{"a", at::randn({2, 2}).t()},
+                           {"b", at::randn({2, 2})},
+                           {"c", at::randn({3})},
+                           {"d", at::randn({2})}};
+  libtorch::save(store_, "a", saved);
+  const auto load = [&](bool from_store) {
+    const at::Tensor flat = at::zeros({6});
+    const at::Tensor tied = flat.slice(0, 0, 4).view({2, 2});
+    const auto module = module_of(
+        {{"a", tied}, {"b", tied}, {"c", flat.slice(0, 3, 6)}, {"d", flat.slice(0, 2, 4)}});
+    from_store ? libtorch::load_into(store_, "a", *module)
+               : libtorch::load_state_dict(*module, saved);
+    return flat;
+  };
+  EXPECT_TRUE(load(true).equal(load(false)));
+}
+
 TEST_F(Libtorch, ModulesMadeInInferenceModeLoadOutsideIt) {
   const Value saved = Dict{{"a", at::randn({2})}, {"b", at::randn({2, 3})}};
   libtorch::save(store_, "a", saved);
@@ -319,6 +339,50 @@ TEST_F(Libtorch, OptimizersThatDoNotFitAreLeftAlone) {
   refuses("Adam", "Adam", {"state", 4, "step"}, -1, "not a count");
   refuses("LBFGS", "LBFGS", {"state", 0, "ro"}, List{}, "histories differ");
   EXPECT_ERROR(libtorch::state_dict(*custom_optimizer()), InvalidArgumentError, "Lion");
+}
+
+TEST_F(Libtorch, OptimizersTakeTheKeysThatDcpTurnedIntoText) {
+  Trainer source("Adam", /*is_tuned=*/true);
+  source.train(2);
+  const Value state = libtorch::state_dict(source.optimizer());
+  Dict moments = state["state"].dict();
+  for (auto& [key, item] : moments) key = std::to_string(std::get<std::int64_t>(key));
+
+  const Trainer target("Adam", /*is_tuned=*/false);
+  libtorch::load_state_dict(target.optimizer(), edited(state, KeyPath{"state"}, moments));
+  EXPECT_TRUE(same(libtorch::state_dict(target.optimizer()), state));
+  libtorch::load_state_dict(target.optimizer(), Dict{{"param_groups", state["param_groups"]}});
+  EXPECT_THAT(target.optimizer().state(), IsEmpty());
+}
+
+TEST_F(Libtorch, SchedulersResumeWhereTheyStopped) {
+  using Plateau = torch::optim::ReduceLROnPlateauScheduler;
+  const auto rates = [&](int restart_every) {
+    const Trainer trainer("SGD", /*is_tuned=*/true);
+    std::optional<torch::optim::StepLR> steps;
+    std::optional<Plateau> plateau;
+    std::vector<double> seen;
+    for (int epoch = 0; epoch < 12; ++epoch) {
+      if (epoch % restart_every == 0) {
+        steps.emplace(trainer.optimizer(), 3, 0.5);
+        plateau.emplace(trainer.optimizer(), Plateau::min, 0.7, 2, 1e-4, Plateau::rel, 2);
+        if (epoch > 0) {
+          const Value saved = libtorch::load(store_, "a");
+          libtorch::load_state_dict(*steps, saved[0]);
+          libtorch::load_state_dict(*plateau, saved[1]);
+        }
+      }
+      steps->step();
+      plateau->step(1);
+      libtorch::save(store_, "a",
+                     List{libtorch::state_dict(*steps), libtorch::state_dict(*plateau)});
+      seen.push_back(trainer.optimizer().param_groups()[0].options().get_lr());
+    }
+    EXPECT_ERROR(libtorch::load_state_dict(*plateau, libtorch::state_dict(*steps)),
+                 InvalidArgumentError, "'best' is missing");
+    return seen;
+  };
+  EXPECT_EQ(rates(2), rates(100));
 }
 
 TEST_F(Libtorch, OptimizersCopyTheStateThatTheyLoad) {
