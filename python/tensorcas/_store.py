@@ -221,11 +221,11 @@ class Store:
         map_location: MapLocation = None,
         weights_only: bool = True,
     ) -> LoadIntoResult:
-        """Overwrite the tensors of a state dict or module in place, without a second copy.
+        """Leave in the target what its `load_state_dict` would.
 
-        Keys, shapes and dtypes are checked before anything is written. An optimizer, or whatever
-        else has a `load_state_dict`, is given its state. Other parts of the target that hold no
-        tensor are replaced in their dict or list.
+        Tensors and ordinary modules are overwritten in place, without a second copy. Other parts of
+        the target that hold no tensor are replaced in their dict or list. A refusal leaves the
+        target as it was.
 
         Args:
             key: Take only this part of the snapshot, such as "model". It is spelt as for `load`.

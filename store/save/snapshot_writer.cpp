@@ -21,7 +21,7 @@ SnapshotWriter::SnapshotWriter(std::shared_ptr<const Repository> repository,
   check_meta(record_.meta);
   check_snapshot_size(tensors.size(), options.structure.size());
   structure_.assign(options.structure.begin(), options.structure.end());
-  groups_ = find_alias_groups(tensors);
+  groups_ = find_alias_groups(tensors, options.hooks);
   for (const StorageSource& source : groups_.storages) record_.logical_bytes += source.buffer.size;
   entries_.reserve(tensors.size());
   for (const auto& [key, tensor, device] : tensors) {
@@ -49,7 +49,7 @@ SaveResult SnapshotWriter::write_after(Draft& draft, std::vector<Entry> entries,
                                             ? draft.put_storages(groups_.storages, *capture)
                                             : draft.put_storages(groups_.storages);
   result.new_bytes += draft.new_bytes();
-  result.downloaded_bytes += draft.downloaded_bytes();
+  result.downloaded_bytes += draft.downloaded_bytes() + groups_.downloaded_bytes;
 
   const auto first_group = static_cast<std::uint32_t>(entries.size());
   for (std::size_t i = 0; i < entries_.size(); ++i) {
