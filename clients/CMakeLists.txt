@@ -40,12 +40,14 @@ add_library(
   files/objects.cpp
   files/output.cpp
   files/recipe.cpp
+  files/replacing.cpp
   files/safetensors.cpp
   files/snapshot_builder.cpp
   files/survey.cpp
   files/torch_file.cpp
   files/torch_pickle.cpp
   files/torch_writer.cpp
+  files/workshop.cpp
   files/zip.cpp
   values.cpp)
 target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json deps::zlib)

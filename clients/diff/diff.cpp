@@ -5,7 +5,10 @@
 #include <cstring>
 
 #include "clients/diff/numbers.h"
+#include "clients/files/objects.h"
+#include "clients/files/recipe.h"
 #include "clients/values.h"
+#include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
@@ -103,12 +106,34 @@ class Comparison {
   bool numeric_;
 };
 
+/// Without this, two imports whose tensors are out of sight would seem to be equal.
+void check_comparable(Snapshot& older, Snapshot& newer) {
+  bool has_bare_import = false;
+  for (Snapshot* snapshot : {&older, &newer}) {
+    if (!snapshot->entries().empty() || !files::Recipe::of(*snapshot)) continue;
+    has_bare_import = true;
+    try {
+      files::structure_of(*snapshot);
+    } catch (const FormatError& error) {
+      throw FormatError(
+          "cannot compare " + quote(snapshot->record().name.text) + ", because " + error.what() +
+          "; name a snapshot that can be loaded, or export both and compare the files");
+    }
+  }
+  if (has_bare_import && older.entries().empty() && newer.entries().empty() &&
+      older.structure() != newer.structure()) {
+    throw FormatError(quote(older.record().name.text) + " and " + quote(newer.record().name.text) +
+                      " hold no tensors to compare; load both and compare their values");
+  }
+}
+
 }  // namespace
 
 Diff diff(const Store& store, const std::string& before, const std::string& after,
           const Hooks& hooks) {
   Snapshot older = store.open(before, hooks);
   Snapshot newer = store.open(after, hooks);
+  check_comparable(older, newer);
   std::multimap<KeyPath, std::size_t> unpaired;
   for (std::size_t i = 0; i < older.entries().size(); ++i)
     unpaired.emplace(older.entries()[i].key, i);

@@ -137,7 +137,7 @@ void check_bounds(const File& file, const Contents& contents) {
     if (ranges[i].first < ranges[i - 1].second)
       throw FormatError("it is damaged: two tensors overlap");
   }
-  for (const auto& [key, layout, segment, device] : contents.tensors) {
+  for (const auto& [key, layout, segment, device, has_state] : contents.tensors) {
     const std::uint64_t size = contents.segments[segment].size;
     if (layout.extent() > 0 && (layout.offset > size || layout.extent() > size - layout.offset)) {
       throw FormatError("it is damaged: " + quote(to_string(key)) + " reaches past its bytes");

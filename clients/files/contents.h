@@ -24,6 +24,8 @@ struct FileTensor {
   Layout layout{};
   std::size_t segment = 0;
   std::string device = "cpu";
+  /// Whether it has a class or attributes, which only the file's structure can give it.
+  bool has_state = false;
 };
 
 enum class Format : std::uint8_t { kPlain, kSafetensors, kTorch, kNumpy };

@@ -14,7 +14,7 @@ namespace {
 /// Writes the file in windows, each filled by one read of the store.
 void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
              const Advance& advance) {
-  const File file = File::create(path, recipe.is_executable);
+  const File file = File::create(path, recipe.is_executable, recipe.access);
   const std::vector<Gap> gaps = gaps_of(recipe);
   auto piece = recipe.pieces.begin();
   auto gap = gaps.begin();
@@ -56,11 +56,27 @@ void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
   file.sync();
 }
 
-void make_folders(const fs::path& folder) {
+/// A folder above it that no recipe describes is the owner's alone.
+void make_folder(const fs::path& folder, mode_t access) {
+  std::vector<fs::path> missing;
   std::error_code error;
-  fs::create_directories(folder, error);
+  for (fs::path each = folder; !fs::exists(each, error) && !error; each = each.parent_path())
+    missing.push_back(each);
   errno = error.value();
   if (error) throw_errno("create the folder", folder);
+  for (; !missing.empty(); missing.pop_back()) {
+    if (mkdir(missing.back().c_str(), S_IRWXU | (missing.size() == 1 ? access : 0)) != 0)
+      throw_errno("create the folder", missing.back());
+  }
+}
+
+/// A conversion is open to those who could read all the checkpoint files that it may come from.
+mode_t access_to_checkpoints(const Recipe& recipe) {
+  mode_t access = reaching_into(recipe.access_to_folder(""));
+  for (const FileRecipe& file : recipe.files) {
+    if (file.format != Format::kPlain) access &= file.access;
+  }
+  return access;
 }
 
 /// The format that the path asks for and the snapshot does not have, or else kPlain.
@@ -87,7 +103,8 @@ class Exporter {
 
   ExportResult run(const fs::path& target) && {
     total_ = snapshot_.record().logical_bytes;
-    const std::optional<Recipe> recipe = options_.key ? std::nullopt : Recipe::of(snapshot_);
+    const std::optional<Recipe> imported = recipe_of_snapshot();
+    const std::optional<Recipe> recipe = options_.key ? std::nullopt : imported;
     const Format format = conversion_for(target, name_, recipe);
     if (format == Format::kPlain && !recipe) {
       const std::string reason =
@@ -99,7 +116,7 @@ class Exporter {
     if (format == Format::kPlain) {
       write_with_members(*recipe, output.draft());
     } else {
-      convert(format, output.draft());
+      convert(format, output.draft(), imported ? access_to_checkpoints(*imported) : kAnyAccess);
     }
     std::error_code error;
     if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
@@ -111,8 +128,18 @@ class Exporter {
   }
 
  private:
-  void convert(Format format, const fs::path& path) {
-    const File file = File::create(path);
+  std::optional<Recipe> recipe_of_snapshot() {
+    try {
+      return Recipe::of(snapshot_);
+    } catch (const CorruptError&) {
+      if (!options_.key) throw;
+      // A part needs only the permissions, and without them it is the owner's alone.
+      return Recipe{.folder_access = {{"", 0}}};
+    }
+  }
+
+  void convert(Format format, const fs::path& path, mode_t access) {
+    const File file = File::create(path, /*executable=*/false, access);
     try {
       pickle::Document structure = structure_of(snapshot_, options_.key);
       result_.bytes = format == Format::kTorch
@@ -141,8 +168,9 @@ class Exporter {
       const std::string name = member_name(name_, member);
       std::optional<Snapshot> snapshot;
       if (sizes.contains(name)) snapshot.emplace(store_.open(name));
-      if (const auto own = snapshot && snapshot->record().address == address ? Recipe::of(*snapshot)
-                                                                             : std::nullopt) {
+      const std::optional<Recipe> own = snapshot ? Recipe::of(*snapshot) : std::nullopt;
+      if (own && (snapshot->record().address == address ||
+                  std::ranges::count(own->replaces, address) != 0)) {
         write(*own, snapshot->reader(), path / member);
       } else {
         result_.missing.push_back(name);
@@ -151,8 +179,10 @@ class Exporter {
   }
 
   void write(const Recipe& recipe, Reader& reader, const fs::path& path) {
-    make_folders(recipe.is_folder ? path : path.parent_path());
-    for (const std::string& folder : recipe.folders) make_folders(path / folder);
+    make_folder(recipe.is_folder ? path : path.parent_path(),
+                recipe.is_folder ? recipe.access_to_folder("") : 0);
+    for (const std::string& folder : recipe.folders)
+      make_folder(path / folder, recipe.access_to_folder(folder));
     for (const FileRecipe& file : recipe.files) {
       rebuild(file, reader, recipe.is_folder ? path / file.path : path, advance_);
       ++result_.files;

@@ -18,6 +18,27 @@ std::int64_t nanoseconds(const timespec& time) { return time.tv_sec * kBillion +
 
 }  // namespace
 
+mode_t access_to(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) throw_errno("read the permissions of", path);
+  return status.st_mode & kAnyAccess;
+}
+
+void sync_folder(const fs::path& folder) {
+  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0) return;  // It may be writable and not readable.
+  const bool failed = fsync(fd) != 0 && errno != EINVAL && errno != EOPNOTSUPP;
+  const int code = errno;
+  close(fd);
+  errno = code;
+  if (failed) throw_errno("sync", folder);
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
 File File::open(const fs::path& path) {
   // O_NONBLOCK keeps a named pipe from hanging the call.
   File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path, "open");
@@ -25,9 +46,10 @@ File File::open(const fs::path& path) {
   return file;
 }
 
-File File::create(const fs::path& path, bool executable) {
+File File::create(const fs::path& path, bool executable, mode_t access) {
   constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
-  return {::open(path.c_str(), kFlags, executable ? 0777 : 0666), path, "create"};
+  const mode_t mode = (S_IRWXU | access) & (executable ? 0777 : 0666);
+  return {::open(path.c_str(), kFlags, mode), path, "create"};
 }
 
 File File::temporary() {
@@ -90,12 +112,18 @@ void File::write(std::uint64_t offset, ByteSpan bytes) const {
 }
 
 void File::set_modified(std::int64_t unix_ns) const {
-  const timespec times[] = {{0, UTIME_OMIT}, {unix_ns / kBillion, unix_ns % kBillion}};
+  const std::int64_t borrow = unix_ns % kBillion < 0 ? 1 : 0;  // Before 1970.
+  const timespec times[] = {{0, UTIME_OMIT},
+                            {unix_ns / kBillion - borrow, unix_ns % kBillion + borrow * kBillion}};
   futimens(fd_, times);  // Some file systems keep no times.
 }
 
 void File::sync() const {
   if (fsync(fd_) != 0) throw_errno("sync", path_);
+  // A mounted bucket uploads when any descriptor of the file is closed, and reports a failure only
+  // there. This leaves the destructor's close with nothing to do.
+  const int duplicate = fcntl(fd_, F_DUPFD_CLOEXEC, 0);
+  if (duplicate < 0 || close(duplicate) != 0) throw_errno("finish writing", path_);
 }
 
 std::uint64_t number_at(ByteSpan bytes, std::uint64_t offset, std::size_t width) {

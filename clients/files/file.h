@@ -13,12 +13,28 @@ namespace fs = std::filesystem;
 
 inline constexpr const char* kHowToOverwrite = "use --overwrite (overwrite=True)";
 
+/// The permission bits of the group and of others. An owner's are never withheld.
+inline constexpr mode_t kAnyAccess = S_IRWXG | S_IRWXO;
+
+/// What the group and others may do with a file or folder, or with the one that a link leads to.
+mode_t access_to(const fs::path& path);
+
+/// All access for those who may enter a folder with this access, and none for the rest.
+inline mode_t reaching_into(mode_t access) {
+  return ((access & S_IXGRP) != 0 ? S_IRWXG : 0) | ((access & S_IXOTH) != 0 ? S_IRWXO : 0);
+}
+
+/// Whether anything is there, even a link that leads nowhere.
+bool is_taken(const fs::path& path);
+/// Makes the names in a folder durable.
+void sync_folder(const fs::path& folder);
+
 /// An open regular file. Reading and writing at offsets is thread-safe.
 class File {
  public:
   static File open(const fs::path& path);
-  /// It must not exist. The umask applies.
-  static File create(const fs::path& path, bool executable = false);
+  /// It must not exist. The umask applies to `access`.
+  static File create(const fs::path& path, bool executable = false, mode_t access = kAnyAccess);
   /// Has no name, and goes when it is closed.
   static File temporary();
 
@@ -31,6 +47,7 @@ class File {
   std::uint64_t size() const { return opened_.st_size; }
   std::int64_t modified_ns() const;
   bool is_executable() const { return (opened_.st_mode & S_IXUSR) != 0; }
+  mode_t access() const { return opened_.st_mode & kAnyAccess; }
   /// Whether it has been written to, or its path has come to mean another file.
   bool has_changed() const;
 
@@ -40,6 +57,7 @@ class File {
 
   void write(std::uint64_t offset, ByteSpan bytes) const;
   void set_modified(std::int64_t unix_ns) const;
+  /// Makes what was written durable, and throws any error that closing the file would report.
   void sync() const;
 
  private:

@@ -17,6 +17,7 @@ struct Owner {
   std::vector<std::string> files{};
   std::vector<std::string> folders{};
   std::map<std::string, Address> members{};
+  std::map<std::string, mode_t> folder_access{};
 
   std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
 };
@@ -94,6 +95,8 @@ class Importer {
     const bool keeps_its_files = model || refusal;
     Owner own{folder};
     Owner& owner = keeps_its_files || outer == nullptr ? own : *outer;
+    owner.folder_access[&owner == outer ? owner.relative(folder) : ""] =
+        reading_input([&] { return access_to(folder); });
     if (&owner == outer) owner.folders.push_back(owner.relative(folder));
     import_entries(entries, owner, keeps_its_files);
     if (&owner == outer) return false;
@@ -158,6 +161,7 @@ class Importer {
       refuse_input("nothing in it can be imported; for " + quote(path) + ", " + reason);
     }
     if (own.folder == root_) note_changes(own, builder.recipe());
+    builder.recipe().folder_access = std::move(own.folder_access);
     builder.recipe().is_folder = true;
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);

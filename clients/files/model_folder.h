@@ -14,9 +14,14 @@ struct ModelFolder {
   std::set<std::string> weight_files{};
   std::map<std::string, std::string> weight_map{};
 
-  /// `names` are those of the files in it. Throws, naming the file, if its index is bad or a shard
-  /// is missing.
+  /// `names` are those of the files in it. Of several variants, the model is the one without a
+  /// name; if all have names, it is no model. Throws, naming the file, if any index is bad or any
+  /// variant lacks a shard.
   static std::optional<ModelFolder> in(const fs::path& folder, const std::set<std::string>& names);
 };
+
+/// If loading a model folder can start from a file of this name, its variant: "fp16" for
+/// model.fp16.safetensors and model.safetensors.index.fp16.json, and "" for model.safetensors.
+std::optional<std::string> model_variant_of(const std::string& name);
 
 }  // namespace tensorcas::files

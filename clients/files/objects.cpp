@@ -1,5 +1,6 @@
 #include "clients/files/objects.h"
 
+#include <algorithm>
 #include <map>
 
 #include "clients/pickle/nesting.h"
@@ -19,12 +20,40 @@ pickle::Document nested_by_key(const std::vector<Entry>& entries) {
   return document;
 }
 
+Children items_in(const pickle::Dict& dict) {
+  Children children;
+  for (const auto& [key, value] : dict.items) {
+    if (const auto* number = as<std::int64_t>(key)) children.emplace_back(*number, value);
+    if (const auto* text = as<std::string>(key))
+      children.emplace_back(is_utf8(*text) ? *text : escape(*text), value);
+  }
+  return children;
+}
+
+Children numbered(const std::vector<Ref>& elements) {
+  Children children;
+  for (const Ref element : elements) children.emplace_back(std::ssize(children), element);
+  return children;
+}
+
+/// A state is a dict of attributes, or a pair of such a dict and one of slots.
+Children attributes_in(Ref state) {
+  const auto* pair = as<pickle::Tuple>(followed(state));
+  const bool has_slots = pair != nullptr && pair->elements.size() == 2;
+  Children children;
+  for (const Ref part : has_slots ? pair->elements : std::vector{state}) {
+    if (const auto* dict = as<pickle::Dict>(followed(part)))
+      std::ranges::move(items_in(*dict), std::back_inserter(children));
+  }
+  return children;
+}
+
 /// Null if no nested keys, joined by '/' or '.', spell `key`. Longer ones are tried first.
 Ref part_at(Ref object, std::string_view key) {
   std::map<std::string, Ref, std::greater<>> children;
   for (const auto& [part, child] : children_of(object)) children.emplace(to_string({part}), child);
   for (const auto& [head, child] : children) {
-    if (key == head) return child;
+    if (key == head) return followed(child);
     if (!key.starts_with(head + '/') && !key.starts_with(head + '.')) continue;
     if (const Ref found = part_at(child, key.substr(head.size() + 1))) return found;
   }
@@ -41,26 +70,33 @@ Ref part_at(Ref object, std::string_view key) {
 
 }  // namespace
 
-std::vector<std::pair<KeyPath::value_type, Ref>> children_of(Ref object) {
-  const pickle::Dict* dict = as<pickle::Dict>(object);
-  if (const auto* call = as<pickle::Call>(object)) {
-    const bool is_mapping =
-        !call->assigned.items.empty() || callee_of(object) == "collections.OrderedDict";
-    dict = is_mapping || call->state == nullptr ? &call->assigned : as<pickle::Dict>(call->state);
+Children children_of(Ref object) {
+  object = followed(object);
+  if (const auto* dict = as<pickle::Dict>(object)) return items_in(*dict);
+  if (const auto* list = as<pickle::List>(object)) return numbered(list->elements);
+  if (const auto* tuple = as<pickle::Tuple>(object)) return numbered(tuple->elements);
+  if (const Ref state = tensor_state_of(object)) return attributes_in(state);
+  const auto* call = as<pickle::Call>(object);
+  if (call == nullptr) return {};
+  if (!call->assigned.items.empty() || callee_of(object) == "collections.OrderedDict")
+    return items_in(call->assigned);
+  if (!call->appended.elements.empty()) return numbered(call->appended.elements);
+  if (call->state != nullptr) return attributes_in(call->state);
+  return call->is_new ? children_of(call->arguments) : Children{};  // A named tuple.
+}
+
+Ref tensor_state_of(Ref object) {
+  const auto* persistent = as<pickle::PersistentId>(object);
+  if (const auto* id = persistent != nullptr ? as<pickle::Tuple>(persistent->id) : nullptr) {
+    const auto* kind = id->elements.size() > 3 ? as<std::string>(id->elements[0]) : nullptr;
+    const bool is_tensor = kind != nullptr && (*kind == "tensor" || *kind == "parameter");
+    return is_tensor ? id->elements.back() : nullptr;
   }
-  std::vector<std::pair<KeyPath::value_type, Ref>> children;
-  if (dict != nullptr) {
-    for (const auto& [key, value] : dict->items) {
-      if (const auto* number = as<std::int64_t>(key)) children.emplace_back(*number, value);
-      if (const auto* text = as<std::string>(key)) {
-        children.emplace_back(is_utf8(*text) ? *text : escape(*text), value);
-      }
-    }
-  } else if (as<pickle::List>(object) != nullptr || as<pickle::Tuple>(object) != nullptr) {
-    for (const Ref element : elements_of(object))
-      children.emplace_back(std::ssize(children), element);
-  }
-  return children;
+  const std::string callee = callee_of(object);
+  if (callee != kRebuildSubclass && callee != kRebuildOldSubclass && callee != kRebuildWithState)
+    return nullptr;
+  const auto* arguments = as<pickle::Tuple>(followed(must_be<pickle::Call>(object).arguments));
+  return arguments != nullptr && arguments->elements.size() == 4 ? arguments->elements[3] : nullptr;
 }
 
 std::optional<Reference> reference_in(Ref object, std::size_t entries) {

@@ -24,6 +24,8 @@ std::string path_in(Ref object) {
   return path;
 }
 
+mode_t access_in(Ref object) { return static_cast<mode_t>(count_in(object) & kAnyAccess); }
+
 Recipe parse_recipe(const Node& node) {
   const pickle::Document document = pickle::read(node.payload);
   const std::vector<Ref>& parts = elements_of(document.root, 4);
@@ -31,6 +33,12 @@ Recipe parse_recipe(const Node& node) {
   for (const Ref folder : elements_of(parts[2])) recipe.folders.push_back(path_in(folder));
   for (const auto& [path, address] : must_be<pickle::Dict>(parts[3]).items) {
     recipe.members[path_in(path)] = Address::from_hex(must_be<std::string>(address));
+  }
+  if (parts.size() > 5) {
+    for (const auto& [path, access] : must_be<pickle::Dict>(parts[4]).items)
+      recipe.folder_access[string_of(must_be<Bytes>(path))] = access_in(access);
+    for (const Ref address : elements_of(parts[5]))
+      recipe.replaces.push_back(Address::from_hex(must_be<std::string>(address)));
   }
   std::size_t used = 0;
   const auto next_child = [&] {
@@ -45,6 +53,7 @@ Recipe parse_recipe(const Node& node) {
                                              count_in(fields[2]),
                                              must_be<std::int64_t>(fields[3]),
                                              must_be<bool>(fields[4]),
+                                             fields.size() > 6 ? access_in(fields[6]) : kAnyAccess,
                                              {},
                                              next_child()});
     std::uint64_t end = 0;
@@ -101,6 +110,11 @@ Recipe::Losses Recipe::losses_from(const Recipe& other) const {
   return losses;
 }
 
+mode_t Recipe::access_to_folder(const std::string& path) const {
+  const auto found = folder_access.find(path);
+  return found != folder_access.end() ? found->second : kAnyAccess;
+}
+
 Node Recipe::node() const {
   Node node{kRecipeKind};
   pickle::Writer out;
@@ -118,13 +132,17 @@ Node Recipe::node() const {
       put_size(piece.size);
       out.bytes(bytes_of(piece.label)).end_tuple();
     }
-    out.end_list().end_tuple();
+    out.end_list().integer(file.access).end_tuple();
   }
   out.end_list().begin();
   for (const std::string& folder : folders) out.bytes(bytes_of(folder));
   out.end_list().begin();
   for (const auto& [path, address] : members) out.bytes(bytes_of(path)).text(address.hex());
-  node.payload = out.end_dict().end_tuple().finish();
+  out.end_dict().begin();
+  for (const auto& [path, access] : folder_access) out.bytes(bytes_of(path)).integer(access);
+  out.end_dict().begin();
+  for (const Address& address : replaces) out.text(address.hex());
+  node.payload = out.end_list().end_tuple().finish();
   return node;
 }
 

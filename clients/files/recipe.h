@@ -23,6 +23,7 @@ struct FileRecipe {
   std::uint64_t size = 0;
   std::int64_t modified_ns = 0;
   bool is_executable = false;
+  mode_t access = kAnyAccess;
   /// In order, and none is empty.
   std::vector<Piece> pieces{};
   /// A storage with all the bytes around the pieces, end to end.
@@ -44,6 +45,13 @@ struct Recipe {
   /// The files and folders, at any depth, that are snapshots of their own, with their addresses.
   /// One that could not be imported has an address of zeros.
   std::map<std::string, Address> members{};
+  /// For each of `folders`, and under "" for the folder itself.
+  std::map<std::string, mode_t> folder_access{};
+  /// The addresses of earlier snapshots of this name, whose files this one holds unchanged. The
+  /// folder that they were members of can still be exported.
+  std::vector<Address> replaces{};
+
+  mode_t access_to_folder(const std::string& path) const;
 
   struct Losses {
     std::vector<std::string> gone{};

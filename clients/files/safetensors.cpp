@@ -62,16 +62,14 @@ void collect_tensors(Ref object, const std::string& key, std::size_t entries, Na
   };
   if (const auto reference = reference_in(object, entries)) {
     if (reference->kind == "storage") refuse("is a storage");
-    const auto* id = as<pickle::Tuple>(must_be<pickle::PersistentId>(object).id);
-    const bool has_state = id != nullptr && reference->kind != "array" &&
-                           as<pickle::None>(id->elements.back()) == nullptr &&
-                           !children_of(id->elements.back()).empty();
-    if (has_state) refuse("is a tensor with attributes");
+    const Ref state = tensor_state_of(object);
+    if (state != nullptr && !children_of(state).empty()) refuse("is a tensor with attributes");
     if (key.empty()) refuse("is a tensor without a key");
     if (key == kMetadataKey || !named.emplace(key, reference->entry).second)
       refuse("is a key that is taken");
     return;
   }
+  if (as<pickle::Cycle>(object) != nullptr) refuse("refers back to what holds it");
   const auto* dict = as<pickle::Dict>(object);
   if (callee_of(object) == "collections.OrderedDict")
     dict = &must_be<pickle::Call>(object).assigned;
@@ -92,7 +90,7 @@ Contents read_safetensors(const File& file) {
   if (header_size > file.size() - 8) throw CutOff();
   const Json header = parse_json(file, 8, header_size);
   Contents contents{Format::kSafetensors};
-  std::string unknown_dtype;
+  std::string unloadable;
   for (const auto& [key, value] : header.items()) {
     if (key == kMetadataKey) continue;
     const auto refuse = [&, &key = key] {
@@ -107,10 +105,16 @@ Contents read_safetensors(const File& file) {
       const DType dtype = names != nullptr ? names->dtype() : DType{};
       contents.segments.push_back({8 + header_size + begin, end - begin, dtype, key});
       if (names == nullptr) {
-        unknown_dtype = name;
+        unloadable = "it has the unknown dtype " + quote(name);
         continue;
       }
       auto shape = value.at("shape").get<std::vector<std::int64_t>>();
+      if (is_paired(dtype) && !shape.empty() && shape.back() % 2 != 0) {
+        if (Layout::contiguous(dtype, shape).extent() != 2 * (end - begin)) refuse();
+        unloadable = "its 4-bit tensor " + quote(key) +
+                     " has an odd last dimension, which PyTorch cannot represent";
+        continue;
+      }
       if (is_paired(dtype) && !shape.empty()) shape.back() /= 2;
       contents.tensors.push_back(
           {{key}, Layout::contiguous(dtype, std::move(shape)), contents.segments.size() - 1});
@@ -119,8 +123,7 @@ Contents read_safetensors(const File& file) {
       refuse();
     }
   }
-  if (!unknown_dtype.empty())
-    contents.make_opaque("it has the unknown dtype " + quote(unknown_dtype));
+  if (!unloadable.empty()) contents.make_opaque(unloadable);
   return contents;
 }
 
@@ -153,14 +156,15 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& stru
   for (const auto& [key, tensor] : tensors) {
     const DType& dtype = tensor.layout.dtype;
     const DTypeNames* names = find_dtype(&DTypeNames::torch, dtype.name);
-    if (names == nullptr || names->safetensors == nullptr || names->size != dtype.size) {
+    if (names == nullptr || names->safetensors == nullptr || names->size != dtype.size ||
+        (is_paired(dtype) && tensor.layout.shape.empty())) {
       throw FormatError("its " + quote(*key) + " is " + describe(tensor.layout) +
                         ", which safetensors cannot hold; export it as .pt");
     }
     std::vector<std::int64_t> shape = tensor.layout.shape;
     const std::uint64_t begin =
         std::exchange(size, size + Layout::contiguous(dtype, shape).extent());
-    if (is_paired(dtype) && !shape.empty()) shape.back() *= 2;
+    if (is_paired(dtype)) shape.back() *= 2;
     header[*key] = {
         {"dtype", names->safetensors}, {"shape", shape}, {"data_offsets", {begin, size}}};
   }

@@ -38,7 +38,7 @@ void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset
 
 SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::string>& parent,
                                  const Hooks& hooks)
-    : transaction_(store.begin(hooks, Reuse::kVerified)) {
+    : store_(store), transaction_(store.begin(hooks, Reuse::kVerified)) {
   try {
     if (parent) parents_ = storages_by_label(store, *parent);
   } catch (const CorruptError&) {
@@ -50,7 +50,8 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
                                                                        Contents contents,
                                                                        const std::string& path) {
   const std::vector<Segment>& segments = contents.segments;
-  FileRecipe recipe{path, contents.format, file.size(), file.modified_ns(), file.is_executable()};
+  FileRecipe recipe{
+      path, contents.format, file.size(), file.modified_ns(), file.is_executable(), file.access()};
   std::vector<StorageSource> sources;
   std::vector<std::size_t> in_place;
   for (const Segment& segment : segments) {
@@ -108,13 +109,13 @@ Bytes SnapshotBuilder::use_weights(const std::map<std::string, std::string>& wei
   std::map<std::string, std::string> homes = weight_map;  // It may have left some out.
   for (const auto& [shard, added] : weights) {
     for (const FileTensor& tensor : added.contents.tensors) {
-      if (tensor.key.size() == 1 &&
+      if (tensor.key.size() == 1 && !tensor.has_state &&
           homes.emplace(to_string(tensor.key), shard).first->second == shard)
         mapped.emplace_back(&added, &tensor);
     }
   }
   if (mapped.size() != homes.size()) {
-    nothing.make_opaque("its shards do not hold every tensor that its index names");
+    nothing.make_opaque("its shards do not hold a plain tensor for every key that its index names");
     return nothing.structure;
   }
   for (const auto& [added, tensor] : mapped) use(*added, *tensor);
@@ -129,11 +130,35 @@ void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
   tensors_.push_back({tensor.layout, added.storages[tensor.segment]});
 }
 
+std::vector<Address> SnapshotBuilder::covered_by_recipe(const std::string& name) const {
+  if (!store_.contains(name)) return {};
+  try {
+    Snapshot snapshot = store_.open(name);
+    std::optional<Recipe> old = Recipe::of(snapshot);
+    if (!old || old->is_folder != recipe_.is_folder) return {};
+    const auto [gone, changed] = recipe_.losses_from(*old);
+    if (!gone.empty() || !changed.empty()) return {};
+    old->replaces.push_back(snapshot.record().address);
+    return std::move(old->replaces);
+  } catch (const CorruptError&) {
+    return {};  // Importing again is how it heals.
+  }
+}
+
 NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure) {
-  const Address recipe = transaction_.put_node(recipe_.node());
-  NameRecord record{
-      {kSnapshots, name},
-      put_snapshot(transaction_, structure, std::move(entries_), tensors_, {&recipe, 1})};
+  const auto put = [&] {
+    const Address recipe = transaction_.put_node(recipe_.node());
+    return put_snapshot(transaction_, structure, entries_, tensors_, {&recipe, 1});
+  };
+  // The same files get another address when their times or permissions change, or when a newer
+  // release reads more of them. If nothing has changed, the address stays.
+  const std::vector<Address> covered = covered_by_recipe(name);
+  if (!covered.empty()) recipe_.replaces.assign(covered.begin(), covered.end() - 1);
+  NameRecord record{{kSnapshots, name}, put()};
+  if (!covered.empty() && record.address != covered.back()) {
+    recipe_.replaces = covered;
+    record.address = put();
+  }
   for (const FileRecipe& file : recipe_.files) record.logical_bytes += file.size;
   return transaction_.commit(std::move(record));
 }

@@ -36,6 +36,10 @@ class SnapshotBuilder {
  private:
   void use(const Added& added, const FileTensor& tensor);
 
+  /// The snapshot of this name, after those that it replaces, if the recipe has all its files.
+  std::vector<Address> covered_by_recipe(const std::string& name) const;
+
+  const Store& store_;
   Transaction transaction_;
   std::unordered_map<std::string, Address> parents_;
   Recipe recipe_;

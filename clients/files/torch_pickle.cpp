@@ -9,6 +9,7 @@
 
 #include "clients/files/objects.h"
 #include "clients/pickle/dump.h"
+#include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
@@ -71,6 +72,35 @@ Bytes from_latin1(std::string_view utf8) {
   return bytes;
 }
 
+/// A call that may rebuild a dense tensor, taken out of the call that makes it a parameter or gives
+/// it a class and attributes.
+struct TensorCall {
+  explicit TensorCall(Ref object) : callee(callee_of(object)) {
+    if (callee.empty()) return;
+    arguments = followed(must_be<pickle::Call>(object).arguments);
+    state = tensor_state_of(object);
+    if (callee == "torch._utils._rebuild_parameter" || callee == kRebuildWithState) {
+      const std::vector<Ref>& outer = elements_of(arguments, 2);
+      parameter_requires_grad = outer[1];
+      callee = callee_of(outer[0]);
+      if (!callee.empty()) arguments = followed(must_be<pickle::Call>(outer[0]).arguments);
+    } else if (state != nullptr) {
+      const std::vector<Ref>& outer = elements_of(arguments, 4);
+      const auto* rebuild = as<pickle::Global>(outer[0]);
+      callee = rebuild != nullptr ? rebuild->module + "." + rebuild->name : "";
+      type = outer[1];
+      arguments = followed(outer[2]);
+    }
+  }
+
+  std::string callee;
+  Ref arguments = nullptr;
+  // Each of these is null if the tensor has none.
+  Ref parameter_requires_grad = nullptr;
+  Ref type = nullptr;
+  Ref state = nullptr;
+};
+
 class Translator {
  public:
   Translator(pickle::Document& document, std::span<const SavedStorage> storages, Contents& contents)
@@ -85,8 +115,10 @@ class Translator {
   }
 
  private:
-  void name_tensors(Ref object, KeyPath& path) {
-    if (add_tensor(object, path) != nullptr || !visited_.insert(object).second) return;
+  void name_tensors(Ref reference, KeyPath& path) {
+    const Ref object = followed(reference);
+    add_tensor(object, path);
+    if (path.size() >= pickle::kMaxDepth || !visited_.insert(object).second) return;
     for (const auto& [key, child] : children_of(modernised(object))) {
       if (as<std::int64_t>(child) != nullptr || as<double>(child) != nullptr) continue;
       path.push_back(key);
@@ -111,19 +143,15 @@ class Translator {
 
   /// Returns the tensor's persistent id, or null if the object is not a dense tensor.
   Ref add_tensor(Ref object, const KeyPath& key) {
-    const bool is_parameter = callee_of(object) == "torch._utils._rebuild_parameter";
-    const auto arguments_of = [](Ref call, std::size_t count) -> const std::vector<Ref>& {
-      return elements_of(must_be<pickle::Call>(call).arguments, count);
-    };
-    const Ref tensor = is_parameter ? arguments_of(object, 2)[0] : object;
-    const std::string callee = callee_of(tensor);
+    const TensorCall call(object);
+    const std::string& callee = call.callee;
     const bool has_dtype = callee == "torch._utils._rebuild_tensor_v3";
     if (!has_dtype && callee != "torch._utils._rebuild_tensor_v2" &&
         callee != "torch._utils._rebuild_tensor") {
       return nullptr;
     }
 
-    const std::vector<Ref>& arguments = arguments_of(tensor, has_dtype ? 7 : 4);
+    const std::vector<Ref>& arguments = elements_of(call.arguments, has_dtype ? 7 : 4);
     const StorageId id(arguments[0]);
     Layout layout{id.storage.dtype, sizes_in(arguments[2]), sizes_in(arguments[3])};
     if (has_dtype) {
@@ -141,12 +169,15 @@ class Translator {
     }
 
     const Ref entry = add_entry(key, std::move(layout), id);
+    contents_.tensors.back().has_state = call.state != nullptr;
+    const bool requires_grad = arguments.size() > 4 && must_be<bool>(arguments[4]);
+    const auto state = [&] { return call.state != nullptr ? call.state : make_.none(); };
     Ref pid = entry;
-    if (is_parameter) {
-      pid = make_.tuple({make_("parameter"), entry, arguments_of(object, 2)[1], make_.none()});
-    } else if (arguments.size() > 4 && must_be<bool>(arguments[4])) {
-      pid = make_.tuple(
-          {make_("tensor"), entry, arguments[4], make_.global("torch", "Tensor"), make_.none()});
+    if (call.parameter_requires_grad != nullptr) {
+      pid = make_.tuple({make_("parameter"), entry, call.parameter_requires_grad, state()});
+    } else if (requires_grad || call.type != nullptr) {
+      const Ref type = call.type != nullptr ? call.type : make_.global("torch", "Tensor");
+      pid = make_.tuple({make_("tensor"), entry, make_(requires_grad), type, state()});
     }
     return ids_.try_emplace(object, make_.persistent(pid)).first->second;
   }
@@ -220,6 +251,8 @@ void translate(pickle::Document& document, std::span<const SavedStorage> storage
   try {
     Translator(document, storages, contents).run(document.root);
   } catch (const FormatError& error) {
+    contents.make_opaque(error.what());
+  } catch (const LimitError& error) {
     contents.make_opaque(error.what());
   }
 }

@@ -42,22 +42,25 @@ struct Contents {
 
 class Survey {
  public:
-  Survey(Ref cycle, TreeSize limit) : cycle_(cycle), limit_(limit) {}
+  Survey(Document& document, TreeSize limit) : document_(document), limit_(limit) {}
 
   TreeSize measure(Ref& object, std::size_t level) {
     check({.depth = level});
+    if (as<Cycle>(object) != nullptr) return {};
     const auto [found, is_new] = sizes_.try_emplace(object);
     std::optional<TreeSize>& size = found->second;
     if (is_new) size = measure_contents(object, level);
     if (size) return *size;
-    object = cycle_;
+    object = document_.add(Cycle{object});
     return {};
   }
 
  private:
   TreeSize measure_contents(Ref object, std::size_t level) {
+    auto& data = const_cast<Object*>(object)->data;  // The document is ours to change.
+    if (auto* persistent = std::get_if<PersistentId>(&data)) keep_id_whole(*persistent);
     Contents contents;
-    std::visit(contents, const_cast<Object*>(object)->data);  // The document is ours to change.
+    std::visit(contents, data);
     TreeSize size{.weight = 1 + contents.bytes};
     for (Ref* child : contents.children) {
       const TreeSize part = measure(*child, level + 1);
@@ -65,6 +68,17 @@ class Survey {
       check(size);
     }
     return size;
+  }
+
+  /// A tensor whose attributes lead back to it has its id twice, one within the other. The inner
+  /// one gets a copy, so that the cut falls on the attributes and both still name their entry.
+  void keep_id_whole(PersistentId& persistent) {
+    constexpr std::size_t kLongestId = 8;
+    const auto* id = as<Tuple>(persistent.id);
+    const auto found = sizes_.find(persistent.id);
+    const bool closes_cycle = found != sizes_.end() && !found->second;
+    if (closes_cycle && id != nullptr && id->elements.size() <= kLongestId)
+      persistent.id = document_.add(*id);
   }
 
   void check(TreeSize size) const {
@@ -78,7 +92,7 @@ class Survey {
     }
   }
 
-  Ref cycle_;
+  Document& document_;
   TreeSize limit_;
   std::unordered_map<Ref, std::optional<TreeSize>> sizes_;  ///< Empty while being measured.
 };
@@ -86,7 +100,7 @@ class Survey {
 }  // namespace
 
 void bound(Document& document, TreeSize limit) {
-  Survey(document.add(Cycle{}), limit).measure(document.root, 1);
+  Survey(document, limit).measure(document.root, 1);
 }
 
 }  // namespace tensorcas::pickle

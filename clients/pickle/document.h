@@ -64,19 +64,29 @@ struct PersistentId {
   Ref id = nullptr;
 };
 
-/// Stands where an object would contain itself.
-struct Cycle {};
+/// Stands where an object would contain itself. A walk that does not follow these always ends.
+struct Cycle {
+  Ref target = nullptr;  ///< The object that is meant, which is never a Cycle.
+};
 
 struct Object {
   std::variant<None, bool, std::int64_t, BigInt, double, std::string, Bytes, List, Tuple, Set, Dict,
                Global, Call, PersistentId, Cycle>
       data{};
+  /// False if the pickle that it was read from refers to it only once.
+  bool may_be_shared = true;
 };
 
 /// Null if the object is something else.
 template <class T>
 const T* as(Ref object) {
   return std::get_if<T>(&object->data);
+}
+
+/// The object that a Cycle stands for, or else the object itself.
+inline Ref followed(Ref object) {
+  const auto* cycle = as<Cycle>(object);
+  return cycle != nullptr ? cycle->target : object;
 }
 
 /// Owns objects side by side, so that no nesting makes destroying them recurse. Moving it keeps

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "clients/bytes.h"
 #include "clients/pickle/emitter.h"
+#include "clients/pickle/reader.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -14,32 +16,123 @@ namespace {
 class Dumper {
  public:
   Dumper(int protocol, const Substitute& substitute)
-      : has_bytes_(protocol > 2), substitute_(substitute), out_(protocol) {}
+      : has_bytes_(protocol > 2),
+        has_sets_(protocol > 3),
+        substitute_(substitute),
+        out_(protocol) {}
 
   Bytes run(Ref root) && {
-    put(root);
+    put(root_ = followed(root));
     return out_.finish();
   }
 
  private:
   using enum Opcode;
 
-  Emitter& put(Ref original) {
-    if (as<None>(original) || as<bool>(original) || as<std::int64_t>(original)) {
-      return put_data(original);
-    }
+  /// An object to write, and the one that it is the substitute for.
+  struct Identity {
+    Ref original;
+    Ref object;
+  };
+
+  Emitter& put(Ref reference) {
+    const Ref original = followed(reference);
+    if (as<None>(original)) return out_.op(kNone);
+    if (const auto* flag = as<bool>(original)) return out_.boolean(*flag);
+    if (const auto* integer = as<std::int64_t>(original)) return out_.integer(*integer);
     const Ref object = memo_.contains(original) ? original : substitute_(original);
-    if (const auto known = memo_.find(object); known != memo_.end()) {
-      return out_.op(kLongBinGet).operand(known->second, 4);
+    if (const auto known = memo_.find(object); known != memo_.end()) return recall(known->second);
+    // Substitutes nest deeper than what they replace.
+    if (++depth_ > 2 * kMaxDepth) {
+      throw LimitError("its objects refer to each other in a chain of more than " +
+                       std::to_string(2 * kMaxDepth) + "; save a flatter object");
     }
-    put_data(object);
-    memo_[original] = memo_[object] = slots_;
-    return out_.op(kLongBinPut).operand(slots_++, 4);
+    std::visit([&](const auto& data) { make(data, {original, object}); }, object->data);
+    --depth_;
+    return out_;
   }
 
-  Emitter& put_data(Ref object) {
-    std::visit([&](const auto& data) { write(data); }, object->data);
-    return out_;
+  Emitter& recall(std::size_t slot) { return out_.op(kLongBinGet).operand(slot, 4); }
+  bool may_recur(Identity self) const {
+    return self.original->may_be_shared || self.original == root_;
+  }
+
+  /// What has one referrer is not remembered. If a cycle leads back into the arguments of a call,
+  /// they are then written afresh, and the call does not get a list that is still being filled.
+  void remember(Identity self) {
+    if (!may_recur(self) && self.object == self.original) return;
+    if (may_recur(self)) memo_[self.original] = slots_;
+    memo_[self.object] = slots_;
+    out_.op(kLongBinPut).operand(slots_++, 4);
+  }
+
+  /// Turns the parts on the stack into the object, and returns true. If a part leads back to the
+  /// object, then writing that part has made it already: `discards` drop the parts instead.
+  bool assemble(Identity self, Opcode opcode, std::initializer_list<Opcode> discards) {
+    const auto known = memo_.find(memo_.contains(self.original) ? self.original : self.object);
+    if (known == memo_.end()) {
+      out_.op(opcode);
+      remember(self);
+      return true;
+    }
+    for (const Opcode discard : discards) out_.op(discard);
+    recall(known->second);
+    return false;
+  }
+
+  // An object is remembered before it is filled, so that its contents can refer to it.
+
+  void make(const Tuple& tuple, Identity self) {
+    put_marked(tuple.elements);
+    assemble(self, kTuple, {kPopMark});
+  }
+  void make(const List& list, Identity self) {
+    assemble(self, kEmptyList, {});
+    append(list.elements);
+  }
+  void make(const Dict& dict, Identity self) {
+    assemble(self, kEmptyDict, {});
+    assign(dict);
+  }
+  void make(const Set& set, Identity self) {
+    if (set.is_frozen) return void(call_set_type("frozenset", set, self));
+    if (has_sets_) {
+      assemble(self, kEmptySet, {});
+    } else if (may_recur(self) && !begun_sets_.insert(self.original).second) {
+      return void(assemble(self, kEmptySet, {}));  // It holds itself. The outer call fills it.
+    } else if (call_set_type("set", set, self)) {
+      return;
+    }
+    put_marked(set.elements).op(kAddItems);
+  }
+  bool call_set_type(const char* name, const Set& set, Identity self) {
+    write(Global{"builtins", name});
+    out_.op(kEmptyList);
+    append(set.elements);
+    out_.op(kTuple1);
+    return assemble(self, kReduce, {kPop, kPop});
+  }
+  void make(const Call& call, Identity self) {
+    put(call.callee);
+    put(call.arguments);
+    if (call.keywords != nullptr) put(call.keywords);
+    const bool is_first = call.keywords != nullptr
+                              ? assemble(self, kNewObjEx, {kPop, kPop, kPop})
+                              : assemble(self, call.is_new ? kNewObj : kReduce, {kPop, kPop});
+    if (!is_first) return;
+    append(call.appended.elements);
+    assign(call.assigned);
+    if (call.state != nullptr) put(call.state).op(kBuild);
+  }
+  void make(const PersistentId& persistent, Identity self) {
+    put(persistent.id);
+    assemble(self, kBinPersId, {kPop});
+  }
+  void make(const Cycle& cycle, Identity /*self*/) { put(cycle.target); }
+  template <class Leaf>
+  void make(const Leaf& leaf, Identity self) {
+    write(leaf);
+    remember(self);
   }
 
   void write(None /*none*/) { out_.op(kNone); }
@@ -70,21 +163,6 @@ class Dumper {
     out_.op(kTuple2).op(kReduce);
   }
 
-  void write(const Tuple& tuple) { put_marked(tuple.elements).op(kTuple); }
-  void write(const List& list) {
-    out_.op(kEmptyList);
-    append(list);
-  }
-  void write(const Dict& dict) {
-    out_.op(kEmptyDict);
-    assign(dict);
-  }
-  void write(const Set& set) {
-    write(Global{"builtins", set.is_frozen ? "frozenset" : "set"});
-    write(List{set.elements});
-    out_.op(kTuple1).op(kReduce);
-  }
-
   void write(const Global& global) {
     const std::string lines = global.module + '\n' + global.name + '\n';
     if (std::ranges::count(lines, '\n') != 2) {
@@ -92,20 +170,9 @@ class Dumper {
     }
     out_.op(kGlobal).raw(bytes_of(lines));
   }
-  void write(const Call& call) {
-    put(call.callee);
-    put(call.arguments);
-    if (call.keywords != nullptr) put(call.keywords);
-    out_.op(call.keywords != nullptr ? kNewObjEx : call.is_new ? kNewObj : kReduce);
-    append(call.appended);
-    assign(call.assigned);
-    if (call.state != nullptr) put(call.state).op(kBuild);
-  }
-  void write(const PersistentId& persistent) { put(persistent.id).op(kBinPersId); }
-  void write(Cycle /*cycle*/) { throw FormatError("it holds an object that contains itself"); }
 
-  void append(const List& list) {
-    if (!list.elements.empty()) put_marked(list.elements).op(kAppends);
+  void append(const std::vector<Ref>& elements) {
+    if (!elements.empty()) put_marked(elements).op(kAppends);
   }
   void assign(const Dict& dict) {
     if (dict.items.empty()) return;
@@ -123,9 +190,13 @@ class Dumper {
   }
 
   bool has_bytes_;  ///< Protocol 2 has no opcode for them.
+  bool has_sets_;
   const Substitute& substitute_;
   std::unordered_map<Ref, std::size_t> memo_;
+  std::unordered_set<Ref> begun_sets_;
+  Ref root_ = nullptr;
   std::size_t slots_ = 0;
+  std::size_t depth_ = 0;
   Emitter out_;
 };
 

@@ -36,9 +36,8 @@ class Machine {
   Document run() && {
     Opcode previous = Opcode::kProto;
     for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
-      // A call whose result is dropped changes some object, and data cannot say how.
-      if (opcode == Opcode::kPop && previous == Opcode::kReduce) refuse("a call for its effect");
-      step(previous = opcode);
+      opcode == Opcode::kPop&& previous == Opcode::kReduce ? drop_repeated_call() : step(opcode);
+      previous = opcode;
     }
     document_.root = pop();
     document_.size = position_;
@@ -56,7 +55,7 @@ class Machine {
       case kMark:            return marks_.push_back(stack_.size());
       case kPop:             return discard();
       case kPopMark:         return static_cast<void>(pop_to_mark());
-      case kDup:             return stack_.push_back(top());
+      case kDup:             return push_again(top());
       case kBinPut:          return remember(number(1));
       case kLongBinPut:      return remember(number(4));
       case kMemoize:         return remember(memo_.size());
@@ -147,8 +146,10 @@ class Machine {
 
   template <class T>
   void push(T data) {
-    stack_.push_back(document_.add(std::move(data)));
+    stack_.emplace_back(document_.add(std::move(data)))->may_be_shared = false;
   }
+
+  void push_again(Object* object) { stack_.emplace_back(object)->may_be_shared = true; }
 
   Object* top() const {
     expect(reachable() > 0, "an opcode lacks its operands");
@@ -172,12 +173,23 @@ class Machine {
 
   void discard() { reachable() > 0 ? pop(1) : pop_to_mark(); }
 
+  /// An object whose arguments lead back to it is made twice. Pickle then drops the second and
+  /// recalls the first. Any other dropped call changes some object, and data cannot say how.
+  void drop_repeated_call() {
+    const Ref callee = std::get<Call>(pop()->data).callee;
+    if (const Opcode next = next_opcode(); next == Opcode::kBinGet || next == Opcode::kLongBinGet) {
+      step(next);
+      if (const auto* first = as<Call>(top()); first != nullptr && first->callee == callee) return;
+    }
+    refuse("a call for its effect");
+  }
+
   void remember(std::uint64_t slot) { memo_[slot] = top(); }
 
   void recall(std::uint64_t slot) {
     const auto found = memo_.find(slot);
     expect(found != memo_.end(), "it recalls an object that it never stored");
-    stack_.push_back(found->second);
+    push_again(found->second);
   }
 
   // Objects.

@@ -15,8 +15,9 @@ class EndsEarly : public CorruptError {
 /// Reads the pickle, of protocol 1 to 5, at the start of `input`. It executes nothing, and takes
 /// time and memory in proportion to the input.
 ///
-/// The result is safe to walk or copy by plain recursion: cycles are cut, it is at most kMaxDepth
-/// deep, and visiting each shared object once for each reference stays in proportion to the input.
+/// The result is safe to walk or copy by plain recursion: each cycle is cut by a Cycle, it is at
+/// most kMaxDepth deep, and visiting each shared object once for each reference stays in proportion
+/// to the input.
 ///
 /// Throws CorruptError for malformed input, LimitError past those bounds, and FormatError for other
 /// protocols, extension codes and out-of-band buffers.

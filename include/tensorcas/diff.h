@@ -30,6 +30,7 @@ struct Diff {
 };
 
 /// Compares the tensors of two snapshots by key. It reads no chunk that the two have in common.
+/// Throws FormatError for an import whose tensors cannot be read, such as a TorchScript archive.
 Diff diff(const Store& store, const std::string& before, const std::string& after,
           const Hooks& hooks = {});
 

@@ -40,7 +40,7 @@ ImportResult import_path(const Store& store, const std::string& path, const std:
                          const ImportOptions& options = {});
 
 struct ExportOptions {
-  /// Replace a file, or a folder with all that it holds.
+  /// Replace the files that the snapshot has too. A folder's other files stay.
   bool overwrite = false;
   Hooks hooks{};
   /// Convert only this part, such as "model". Nested keys are joined by '/' or '.'.
@@ -55,8 +55,8 @@ struct ExportResult {
 };
 
 /// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin
-/// or .ckpt, and the snapshot is not such a file already, it is converted. The result appears at
-/// once and whole, or not at all.
+/// or .ckpt, and the snapshot is not such a file already, it is converted. Nothing appears until
+/// all of it is written, and an error leaves the target as it was.
 ExportResult export_path(const Store& store, const std::string& name, const std::string& path,
                          const ExportOptions& options = {});
 

@@ -4,10 +4,12 @@ That tells which classes and tensors a load needs before it reads any, and lets 
 keys: the kept parts are pickled again, and loaded like a whole snapshot.
 """
 
+import copy
 import copyreg
+import functools
 import io
 import pickle
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -19,6 +21,13 @@ from .errors import CorruptError, FormatError, NotFoundError
 
 Path: TypeAlias = tuple[Any, ...]
 Key: TypeAlias = str | int | Path
+
+_TENSOR_BUILDERS = (
+    ("torch._tensor", "_rebuild_from_type"),
+    ("torch._tensor", "_rebuild_from_type_v2"),
+    ("torch._utils", "_rebuild_parameter_with_state"),
+)
+"""Their last argument is the attributes of the tensor that they make."""
 
 
 @dataclass(eq=False, slots=True)
@@ -54,9 +63,12 @@ class _Object:
         if not kwargs:
             self.recipe = (copyreg.__newobj__, (cls, *args))  # type: ignore[attr-defined]
         self.fields, self.state, self.elements, self.entries = args, None, [], {}
+        self.sizes = _sizes(self.recipe[1])
         return self
 
     recipe: tuple[Any, Path]
+    sizes: list[int | None]
+    """Of the containers among the recipe's arguments, when the call was made."""
     fields: Path
     state: Any
     elements: list[object]
@@ -65,7 +77,7 @@ class _Object:
     @staticmethod
     def made_by(function: object, args: Path) -> "_Object":
         result = _Object()
-        result.recipe = (function, args)
+        result.recipe, result.sizes = (function, args), _sizes(args)
         return result
 
     def __call__(self, *args: object) -> "_Object":
@@ -82,6 +94,10 @@ class _Object:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return *self.recipe, self.state, iter(self.elements), iter(self.entries.items())
+
+
+def _sizes(args: Path) -> list[int | None]:
+    return [len(each) if isinstance(each, list | dict | set) else None for each in args]
 
 
 class _Reader(pickle.Unpickler):
@@ -107,10 +123,57 @@ class _Reader(pickle.Unpickler):
 
 
 class _Writer(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, root: object) -> None:
+        super().__init__(stream, PROTOCOL)
+        self._root = root
+        self._begun: set[_Object] = set()
+
+    @functools.cached_property
+    def _referrers(self) -> Counter[int]:
+        return _count_referrers(self._root)
+
+    def reducer_override(self, value: Any) -> Any:
+        """Copy the arguments of a call if a cycle leads back to it while they are being written.
+
+        The call would otherwise get containers that are not filled yet. That is right only for one
+        that others hold too, or that the call got unfilled in the first place.
+        """
+        if not isinstance(value, _Object):
+            return NotImplemented
+        if value not in self._begun:
+            self._begun.add(value)
+            return NotImplemented
+        function, args, *rest = value.__reduce__()
+        fresh = [
+            copy.copy(each) if then == now and now and self._referrers[id(each)] == 1 else each
+            for each, then, now in zip(args, value.sizes, _sizes(args), strict=True)
+        ]
+        return function, tuple(fresh), *rest
+
     def persistent_id(self, value: Any) -> object:
         if isinstance(value, _Global):
             return "global", *value.name
         return value.id if type(value) is Reference else None
+
+
+def _count_referrers(root: object) -> Counter[int]:
+    """Count the references to each node, by its id()."""
+    counts: Counter[int] = Counter()
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        counts[id(node)] += 1
+        if counts[id(node)] > 1:
+            continue
+        if isinstance(node, _Object):
+            pending += [*node.recipe, node.state, node.elements, node.entries]
+        elif isinstance(node, Reference):
+            pending.append(node.id)
+        elif isinstance(node, dict):
+            pending += [*node, *node.values(), getattr(node, "__dict__", None)]
+        elif isinstance(node, list | tuple | set | frozenset):
+            pending += node
+    return counts
 
 
 class Outline:
@@ -130,7 +193,7 @@ class Outline:
     def of(cls, root: object) -> Self:
         """Make an outline from parts of another."""
         stream = io.BytesIO()
-        _Writer(stream, PROTOCOL).dump(root)
+        _Writer(stream, root).dump(root)
         return cls(stream.getvalue())
 
     @classmethod
@@ -190,12 +253,31 @@ class Outline:
 
 def children(node: object) -> Mapping[Any, object]:
     """Return the items, elements or attributes of a node of an outline."""
+    if (state := _tensor_state(node)) is not None:
+        return _attributes(state)
     if isinstance(node, _Object):
-        attributes = node.state if isinstance(node.state, dict) else None
-        node = node.entries or node.elements or attributes or node.fields
+        node = node.entries or node.elements or _attributes(node.state) or node.fields
     if isinstance(node, dict):
         return node
     return dict(enumerate(node)) if isinstance(node, list | tuple) else {}
+
+
+def _tensor_state(node: object) -> object:
+    """Return the pickled attributes of a tensor, or None if the node is no such tensor."""
+    match node:
+        case Reference(id=("tensor" | "parameter", *_, state)):
+            return state
+        case _Object(recipe=(_Global(name=name), (_, _, _, state))) if name in _TENSOR_BUILDERS:
+            return state
+    return None
+
+
+def _attributes(state: object) -> dict[Any, object]:
+    """A state is a dict of attributes, or a pair of such a dict and one of slots."""
+    if isinstance(state, dict):
+        return state
+    parts = state if isinstance(state, tuple) and len(state) == 2 else ()
+    return {key: value for part in parts if isinstance(part, dict) for key, value in part.items()}
 
 
 def display(path: Iterable[object]) -> str:

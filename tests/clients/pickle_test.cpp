@@ -1,6 +1,7 @@
 #include <limits>
 #include <random>
 
+#include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
 #include "clients/pickle/writer.h"
 #include "tensorcas/display.h"
@@ -118,6 +119,15 @@ TEST(Pickles, KeepSharingAndCutCycles) {
   const std::vector<Ref>& elements = std::get<Tuple>(twins.root->data).elements;
   EXPECT_EQ(elements[0], elements[1]);
   EXPECT_EQ(show(kTupleInItself), "([...], 1, 2, 3)");
+}
+
+TEST(Pickles, AreDumpedWithTheirCycles) {
+  const auto again = [](Ref root) {
+    return Printer{}(read(dump(root, 4, [](Ref each) { return each; })).root);
+  };
+  const Document document = parse(kTupleInItself);
+  EXPECT_EQ(again(document.root), "([...], 1, 2, 3)");
+  EXPECT_EQ(again(std::get<Tuple>(document.root->data).elements[0]), "[(..., 1, 2, 3)]");
 }
 
 TEST(Pickles, AreBoundedInDepthAndInRepetition) {

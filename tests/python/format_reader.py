@@ -1,6 +1,7 @@
 """A reader and hasher written from docs/format.md alone, on other people's libraries."""
 
 import json
+import pickle
 import struct
 
 import blake3
@@ -223,3 +224,9 @@ class Reader:
             fields.number("I"), fields.text(), fields.blob()
             entries[key] = self.tensor(tensor)
         return self.storage(structure), entries
+
+    def recipe(self, name):
+        """Return the list of files of an import, which is its last attachment."""
+        kind, _, payload = self.node(self.node(self.names["snapshots", name][0])[1][-1])
+        assert kind == "files"
+        return pickle.loads(payload)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import zipfile
 from collections import OrderedDict
 
 import numpy as np
@@ -11,6 +12,7 @@ import safetensors.torch
 import sameness
 import tensorcas
 import torch
+import torch.distributed.checkpoint as dcp
 from test_cli import run
 from test_import import checkpoint, weights
 
@@ -112,11 +114,11 @@ def test_export_overwrites_only_when_asked_and_honours_the_umask(store, folder, 
 
     before = os.umask(0o027)
     try:
-        store.export("folder", tmp_path / "old", overwrite=True)
+        store.export("folder", tmp_path / "new")
     finally:
         os.umask(before)
     modes = [
-        path.stat().st_mode & 0o777 for path in (tmp_path / "old", *(tmp_path / "old").iterdir())
+        path.stat().st_mode & 0o777 for path in (tmp_path / "new", *(tmp_path / "new").iterdir())
     ]
     assert modes == [0o750, 0o640]
     assert not list(tmp_path.glob(".tensorcas-*"))
@@ -173,6 +175,31 @@ def test_diff_pairs_by_key_and_reads_only_what_differs(store, folder):
     assert (
         json.loads(run("diff", folder, "a", "b", "--json"))["changed"][2]["changed_elements"] == 1
     )
+
+
+def write_torchscript(weight, path):
+    torch.save({"w": weight}, path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(f"{path.name}/constants.pkl", b"")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda w, path: dcp.save({"w": w}, checkpoint_id=path), "no model of its own"),
+        (write_torchscript, "TorchScript"),
+        (lambda w, path: path.write_text(str(w)), "not a checkpoint"),
+        (lambda w, path: torch.save({"w": w.numpy()}, path), "no tensors to compare"),
+    ],
+)
+def test_diff_refuses_imports_whose_tensors_it_cannot_see(store, folder, tmp_path, write, cause):
+    for number, name in enumerate("ab"):
+        write(torch.full((3,), float(number)), tmp_path / name)
+        store.import_path(tmp_path / name, name)
+    with pytest.raises(tensorcas.FormatError, match=cause):
+        store.diff("a", "b")
+    assert cause in run("diff", folder, "a", "b", status=1)
 
 
 def test_exclusive_bytes_are_what_gc_frees(store, folder):

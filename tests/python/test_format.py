@@ -81,3 +81,15 @@ def test_an_independent_reader_opens_a_store(store, folder):
     for key, tensor in tensors.items():
         dtype, elements = entries["all", 0, key]
         assert (f"torch.{dtype}", elements.tobytes()) == (str(tensor.dtype), raw(tensor))
+
+
+def test_an_import_lists_its_files_and_their_permissions(store, folder, tmp_path):
+    notes = tmp_path / "in/logs/notes"
+    notes.parent.mkdir(parents=True)
+    notes.write_text("abc")
+    for path, mode in ((notes, 0o640), (notes.parent, 0o700), (tmp_path / "in", 0o755)):
+        path.chmod(mode)
+    store.import_path(tmp_path / "in", "a")
+    file = (b"logs/notes", 0, 3, notes.stat().st_mtime_ns, False, [], 0o040)
+    expected = (True, [file], [b"logs"], {}, {b"": 0o055, b"logs": 0}, [])
+    assert format_reader.Reader(folder).recipe("a") == expected

@@ -141,7 +141,7 @@ class Trap:
 
 
 def test_nothing_is_executed_and_what_cannot_be_loaded_is_kept(store, round_trip, tmp_path):
-    trap, cycle = Trap(), []
+    trap = Trap()
     trap.path = str(tmp_path / "sprung")
     torch.save({"w": torch.ones(2), "trap": trap}, tmp_path / "a.pt")
     round_trip(tmp_path / "a.pt")
@@ -150,10 +150,9 @@ def test_nothing_is_executed_and_what_cannot_be_loaded_is_kept(store, round_trip
     assert store.load("a", keys=["w"])["w"].tolist() == [1, 1]
     assert not (tmp_path / "sprung").exists()
 
-    cycle.append(cycle)
-    torch.save([cycle, torch.ones(2)], tmp_path / "a.pt")
-    round_trip(tmp_path / "a.pt")
-    with pytest.raises(tensorcas.FormatError, match="contains itself; export it"):
+    np.save(tmp_path / "a.npy", np.array([trap]))
+    round_trip(tmp_path / "a.npy")
+    with pytest.raises(tensorcas.FormatError, match=r"Python objects.*; export it"):
         store.load("a")
 
 
@@ -323,6 +322,102 @@ def test_an_index_without_any_of_its_shards_is_a_plain_file(store, round_trip, t
     (tmp_path / "last.ckpt/config.json").write_text("{}")
     round_trip(tmp_path / "last.ckpt", "last.ckpt")
     assert list(store.load("last.ckpt")) == ["w"]
+
+
+def write_variant(folder, index, shard):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text("{}")
+    homes = {key: shard.format(f"0000{i}-of-00002") for i, key in enumerate("ab", 1)}
+    for key, name in homes.items():
+        save = torch.save if name.endswith(".bin") else safetensors.torch.save_file
+        save({key: torch.ones(2).half()}, folder / name)
+    (folder / index).write_text(json.dumps({"weight_map": homes}))
+    return [folder / name for name in homes.values()]
+
+
+@pytest.mark.parametrize(
+    ("index", "shard"),
+    [
+        ("model.safetensors.index.json", "model-{}.safetensors"),
+        ("model.safetensors.index.fp16.json", "model.fp16-{}.safetensors"),
+        ("pytorch_model.bin.index.non_ema.json", "pytorch_model.non_ema-{}.bin"),
+        (
+            "diffusion_pytorch_model.safetensors.fp16.index.json",
+            "diffusion_pytorch_model-{}.fp16.safetensors",
+        ),
+    ],
+)
+def test_a_variant_is_a_model_and_needs_every_shard(store, round_trip, tmp_path, index, shard):
+    model = tmp_path / "model"
+    first, second = write_variant(model, index, shard)
+    torch.save({}, model / "training_args.bin")
+    round_trip(model)
+    assert (store.names(), list(store.load("a"))) == (["a"], ["a", "b"])
+
+    def assert_refused(cause):
+        with pytest.raises(tensorcas.FormatError, match=cause):
+            store.import_path(model, "b")
+
+    second.unlink()
+    assert_refused(f"{second.name}.*is missing")
+    (model / index).rename(tmp_path / index)
+    assert_refused("only 1 of its shards")
+    (tmp_path / index).rename(model / index)
+    first.unlink()
+    assert_refused(f"{first.name}.*is missing")
+    assert store.names() == ["a"]
+
+
+def test_the_model_of_a_folder_is_its_only_variant_or_the_unnamed_one(store, tmp_path):
+    model = tmp_path / "model"
+    model.mkdir()
+    (model / "config.json").write_text("{}")
+
+    def add(name):
+        safetensors.torch.save_file({name: torch.ones(1)}, model / name)
+        return store.import_path(model, name).names
+
+    assert list(store.load(*add("model.fp16.safetensors"))) == ["model.fp16.safetensors"]
+    assert len(add("model.ema.safetensors")) == 3
+    assert list(store.load(*add("model.safetensors"))) == ["model.safetensors"]
+    shards = write_variant(model, "model.safetensors.index.v2.json", "model.v2-{}.safetensors")
+    shards[0].unlink()
+    with pytest.raises(tensorcas.FormatError, match=r"model\.v2-00001.*is missing"):
+        store.import_path(model, "b")
+
+
+def test_four_bit_tensors(store, round_trip, tmp_path):
+    def write(shape, size):
+        header = json.dumps({"w": {"dtype": "F4", "shape": shape, "data_offsets": [0, size]}})
+        path = tmp_path / "a.safetensors"
+        path.write_bytes(len(header).to_bytes(8, "little") + header.encode() + bytes(range(size)))
+        return path
+
+    round_trip(write([3, 2], 3))
+    assert store.load("a")["w"].view(torch.uint8).tolist() == [[0], [1], [2]]
+    with safetensors.safe_open(write([2, 3], 3), "pt") as file:
+        assert file.keys() == ["w"]
+    round_trip(write([2, 3], 3))
+    with pytest.raises(tensorcas.FormatError, match="'w' has an odd last dimension"):
+        store.load("a")
+    for shape, size in (([2, 3], 2), ([3, 3], 4), ([3, 3], 5)):
+        with pytest.raises(tensorcas.FormatError, match="damaged"):
+            store.import_path(write(shape, size), "b")
+
+
+def test_a_folder_outlives_a_second_import_of_its_checkpoints(store, runs, tmp_path):
+    store.import_path(runs, "r")
+    whole = tree(runs)
+    (runs / "a/step-10.pt").unlink()
+    addresses = []
+    for mode in (0o640, 0o600, 0o600):
+        (runs / "a/step-9.pt").chmod(mode)
+        with pytest.warns(tensorcas.IncompleteWarning, match="would be lost"):
+            store.import_path(runs, "r")
+        addresses.append(store.info("r/a/step-9.pt").address)
+    assert addresses[0] != addresses[1] == addresses[2]
+    assert not store.export("r", tmp_path / "out").missing
+    assert tree(tmp_path / "out") == whole
 
 
 def saved(**options):

@@ -2,7 +2,7 @@
 add_library(
   tensorcas_commands OBJECT cache.cpp cache_verbs.cpp commands.cpp diff.cpp doctor_verb.cpp
                             files.cpp health.cpp host.cpp output.cpp run.cpp store_verbs.cpp
-                            traces.cpp verbs.cpp)
+                            traces.cpp verbs.cpp deferred_stop.cpp)
 target_link_libraries(tensorcas_commands PUBLIC tensorcas_static deps::cli11 deps::fmt deps::json)
 target_compile_options(tensorcas_commands PRIVATE -O1)
 target_compile_definitions(tensorcas_commands PRIVATE TENSORCAS_VERSION="${PROJECT_VERSION}")

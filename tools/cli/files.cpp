@@ -2,6 +2,7 @@
 
 #include "tensorcas/display.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/deferred_stop.h"
 #include "tools/cli/json.h"
 #include "tools/cli/output.h"
 
@@ -44,8 +45,13 @@ bool import_files(const Store& store, const std::string& path, const std::string
 bool export_files(const Store& store, const std::string& name, const std::string& path,
                   ExportOptions options, Style style) {
   const ExportResult result = [&] {
+    const DeferredStop stop;
     ProgressLine progress;
-    options.hooks = progress.hooks();
+    options.hooks.progress = [show = progress.hooks().progress](std::uint64_t done,
+                                                                std::uint64_t total) {
+      DeferredStop::check();
+      if (show) show(done, total);
+    };
     return export_path(store, name, path, options);
   }();
   if (style == Style::kJson) {

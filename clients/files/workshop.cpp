@@ -1,0 +1,122 @@
+// A workshop's maker holds a lock on a file in it, and writes the id of its kernel there. Locks may
+// not reach other machines, so a workshop of another kernel counts as abandoned only by its age.
+#include "clients/files/workshop.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <ctime>
+#include <fstream>
+#include <tuple>
+
+#include "tensorcas/display.h"
+
+namespace tensorcas::files {
+namespace {
+
+constexpr std::string_view kWorkshopPattern = ".tensorcas-XXXXXX";
+constexpr const char* kLockName = "lock";
+constexpr const char* kDraftName = "new";
+constexpr const char* kReplacedName = "old";
+
+std::string first_word_of(const fs::path& path) {
+  std::string word;
+  std::ifstream(path) >> word;
+  return word;
+}
+
+std::string kernel_id() { return first_word_of("/proc/sys/kernel/random/boot_id"); }
+
+/// Anything that differs from what this user's exports make is someone's own, whatever its name.
+bool is_own_workshop(const fs::path& path) {
+  const std::string name = path.filename();
+  struct stat status {};
+  if (name.size() != kWorkshopPattern.size() ||
+      !name.starts_with(kWorkshopPattern.substr(0, kWorkshopPattern.find('X'))) ||
+      lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
+    return false;
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    const fs::path part = entry.path().filename();
+    const bool is_lock = part == kLockName && entry.is_regular_file();
+    if (!is_lock && part != kDraftName && part != kReplacedName) return false;
+  }
+  return true;
+}
+
+bool has_been_idle_for_a_day(const fs::path& folder) {
+  const std::time_t yesterday = std::time(nullptr) - 24 * 60 * 60;
+  const auto is_idle = [&](const fs::path& path) {
+    struct stat status {};
+    return lstat(path.c_str(), &status) == 0 && status.st_mtime < yesterday;
+  };
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (!is_idle(entry)) return false;
+  }
+  return is_idle(folder);
+}
+
+bool is_abandoned(const fs::path& folder) {
+  const std::string maker = first_word_of(folder / kLockName);
+  if (!maker.empty()) {
+    const int lock = open((folder / kLockName).c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (lock < 0) return false;
+    const bool is_free = flock(lock, LOCK_SH | LOCK_NB) == 0;
+    close(lock);
+    if (!is_free || maker == kernel_id()) return is_free;
+  }
+  return has_been_idle_for_a_day(folder);
+}
+
+void remove_abandoned_workshops(const fs::path& parent) {
+  std::error_code error;
+  for (fs::directory_iterator entry(parent, error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    try {
+      if (!is_own_workshop(*entry) || !is_abandoned(*entry)) continue;
+      // The lock goes first, so that a maker that was only asleep sees the loss.
+      fs::remove(entry->path() / kLockName);
+      fs::remove_all(*entry);
+    } catch (const fs::filesystem_error&) {
+      continue;  // Its maker, or another export, is removing it too.
+    }
+  }
+}
+
+}  // namespace
+
+Workshop::Workshop(const fs::path& parent) {
+  remove_abandoned_workshops(parent);
+  const std::string maker = kernel_id();
+  std::string pattern = parent / kWorkshopPattern;
+  if (mkdtemp(pattern.data()) == nullptr) throw_errno("write into", parent);
+  folder_ = pattern;
+  lock_ = open((folder_ / kLockName).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (lock_ < 0) {
+    const int code = errno;
+    rmdir(folder_.c_str());
+    errno = code;
+    throw_errno("write into", parent);
+  }
+  // Where either call fails the file stays empty, and only its age counts.
+  if (flock(lock_, LOCK_EX | LOCK_NB) == 0) std::ignore = write(lock_, maker.data(), maker.size());
+}
+
+Workshop::~Workshop() {
+  std::error_code ignored;
+  fs::remove_all(draft(), ignored);
+  fs::remove_all(replaced(), ignored);
+  close(lock_);  // NFS cannot remove a folder that holds an open file.
+  fs::remove_all(folder_, ignored);
+}
+
+fs::path Workshop::draft() const { return folder_ / kDraftName; }
+fs::path Workshop::replaced() const { return folder_ / kReplacedName; }
+
+void Workshop::check_intact() const {
+  if (is_taken(folder_ / kLockName)) return;
+  throw IoError(ENOENT, quote(folder_.native()) + " was removed while it was in use; export again");
+}
+
+}  // namespace tensorcas::files
