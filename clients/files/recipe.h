@@ -15,7 +15,11 @@ struct FileRecipe {
     std::uint64_t size = 0;
     std::string label{};
     Address storage{};
-    friend bool operator==(const Piece&, const Piece&) = default;
+
+    /// Whether they are the same bytes in the same place. Labels may differ between releases.
+    friend bool operator==(const Piece& a, const Piece& b) {
+      return a.offset == b.offset && a.size == b.size && a.storage == b.storage;
+    }
   };
 
   std::string path{};  ///< Relative to the imported folder, or else the file's own name.

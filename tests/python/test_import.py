@@ -6,6 +6,7 @@ import json
 import os
 import random
 import runpy
+import shutil
 import threading
 import zipfile
 from pathlib import Path
@@ -70,7 +71,8 @@ def round_trip(store, tmp_path):
     def check(path, name="a"):
         assert not store.import_path(path, name, overwrite=True).failures
         store.gc()
-        store.export(name, tmp_path / "out" / path.name, overwrite=True)
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+        store.export(name, tmp_path / "out" / path.name)
         assert tree(tmp_path / "out" / path.name) == tree(path)
 
     return check
