@@ -20,6 +20,7 @@ add_library(
   cache/standalone.cpp
   cache/stock_tier.cpp
   cache/store_tier.cpp
+  cache/tls.cpp
   cache/transfer.cpp
   capture/blame.cpp
   capture/decode.cpp
@@ -48,7 +49,8 @@ add_library(
   files/torch_writer.cpp
   files/zip.cpp
   values.cpp)
-target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json deps::zlib)
+target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json
+                                               deps::openssl deps::zlib)
 set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 21)
 # The core moves the bytes, and this is quicker to build.
 if(NOT TENSORCAS_SANITIZE)

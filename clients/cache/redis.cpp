@@ -34,18 +34,17 @@ class Connection {
                  redisFree) {
     if (!context_) throw std::bad_alloc();
     if (context_->err != 0) throw IoError(ECONNREFUSED, context_->errstr);
+    if (address.tls) tls_.emplace(address.host, *address.tls);
   }
 
   Reply call(const Words& words, Clock::time_point deadline) {
     deadline_ = deadline;
     send_command(words);
-    Bytes buffer(std::size_t{64} << 10);
+    std::vector<char> buffer(std::size_t{64} << 10);
     void* reply = nullptr;
     while (reply == nullptr) {
-      const std::size_t size =
-          transfer(POLLIN, [&] { return recv(context_->fd, buffer.data(), buffer.size(), 0); });
-      if (redisReaderFeed(context_->reader, reinterpret_cast<char*>(buffer.data()), size) !=
-              REDIS_OK ||
+      const std::size_t size = tls_ ? tls_->read(buffer, wire()) : receive_some(buffer);
+      if (redisReaderFeed(context_->reader, buffer.data(), size) != REDIS_OK ||
           redisReaderGetReply(context_->reader, &reply) != REDIS_OK) {
         throw IoError(EPROTO, "it does not speak Redis's protocol");
       }
@@ -66,7 +65,21 @@ class Connection {
                                              starts.data(), sizes.data());
     if (size < 0) throw std::bad_alloc();
     const std::unique_ptr<char, void (*)(char*)> owner(command, redisFreeCommand);
-    for (std::string_view rest(command, size); !rest.empty();) {
+    const std::string_view bytes(command, size);
+    tls_ ? tls_->write(bytes, wire()) : send_all(bytes);
+  }
+
+  TlsSession::Wire wire() {
+    return {[this](std::string_view bytes) { send_all(bytes); },
+            [this](std::span<char> into) { return receive_some(into); }};
+  }
+
+  std::size_t receive_some(std::span<char> into) {
+    return transfer(POLLIN, [&] { return recv(context_->fd, into.data(), into.size(), 0); });
+  }
+
+  void send_all(std::string_view rest) {
+    while (!rest.empty()) {
       rest.remove_prefix(transfer(
           POLLOUT, [&] { return send(context_->fd, rest.data(), rest.size(), MSG_NOSIGNAL); }));
     }
@@ -90,6 +103,7 @@ class Connection {
   }
 
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_;
+  std::optional<TlsSession> tls_;
   Clock::time_point deadline_;
 };
 
@@ -122,11 +136,14 @@ class Redis final : public Backend {
   Reply call(const Words& words) {
     const std::lock_guard lock(mutex_);
     if (Clock::now() < paused_until_) std::rethrow_exception(failure_);
-    const auto deadline = Clock::now() + options_.timeout;
+    auto deadline = Clock::now() + address_.timeout.value_or(options_.timeout);
     // A server closes connections that have been idle, so an old one gets a second try.
     for (bool is_old = connection_.has_value();; is_old = false) {
       try {
-        if (!connection_) connection_ = logged_in(deadline);
+        if (!connection_) {
+          deadline += address_.connect_timeout;
+          connection_ = logged_in(deadline);
+        }
         return unless_refused(connection_->call(words, deadline));
       } catch (const IoError& error) {
         connection_.reset();
@@ -140,7 +157,7 @@ class Redis final : public Backend {
 
   Connection logged_in(Clock::time_point deadline) const {
     Connection connection(address_);
-    if (!address_.password.empty()) {
+    if (!address_.user.empty() || !address_.password.empty()) {
       const Words with_user = {"AUTH", address_.user, address_.password};
       unless_refused(connection.call(
           address_.user.empty() ? Words{"AUTH", address_.password} : with_user, deadline));

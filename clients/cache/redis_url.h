@@ -1,9 +1,14 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
 #include <string>
+
+#include "clients/cache/tls.h"
 
 namespace tensorcas::cache {
 
+/// What a Redis URL says, read as redis-py's from_url() reads it.
 struct RedisAddress {
   std::string host{};
   int port = 6379;
@@ -11,6 +16,9 @@ struct RedisAddress {
   std::string user{};
   std::string password{};
   int database = 0;
+  std::optional<TlsOptions> tls{};
+  std::optional<std::chrono::milliseconds> timeout{};
+  std::chrono::milliseconds connect_timeout{};  ///< On top of that, for a command that connects.
 
   /// Throws InvalidArgumentError, which does not repeat the URL, since that may hold a password.
   static RedisAddress parse(std::string_view url);

@@ -21,13 +21,16 @@ class Backend {
 };
 
 struct RedisOptions {
-  /// For one command, connecting included. Each 10 MB that it moves earns a second more.
+  /// For one command, connecting included. Each 10 MB that it moves earns a second more. A
+  /// socket_timeout in the URL takes its place.
   std::chrono::milliseconds timeout = std::chrono::seconds(2);
   /// How long calls fail at once after the server could not be reached, or did not answer.
   std::chrono::milliseconds pause = std::chrono::seconds(60);
 };
 
-/// For redis://[[user]:password@]host[:port][/db] or unix://path[?db=N]. It connects on first use.
+/// For redis://[[user]:password@]host[:port][/db], rediss:// or unix://path, with the options that
+/// redis-py takes after a question mark. TLS checks the server's certificate and name. It connects
+/// on first use.
 std::shared_ptr<Backend> redis_backend(const std::string& url, const RedisOptions& options = {});
 
 /// From TORCHINDUCTOR_REDIS_URL, or else _HOST and _PORT. Nothing if none of them is set.

@@ -125,7 +125,8 @@ class Cache:
             hasattr(remote, "get") and hasattr(remote, "put")
         ):
             raise TypeError(
-                f"remote must be a URL, a store, or have get() and put(), unlike {remote!r}"
+                "remote must be a URL, a store, or have get() and put(), "
+                f"unlike a {type(remote).__name__}"
             )
         self.remote = remote
         self._settings = (
@@ -241,7 +242,7 @@ class Cache:
 
 
 def _is_redis(location: str) -> bool:
-    return location.startswith(("redis://", "rediss://", "unix://"))
+    return location.lower().startswith(("redis://", "rediss://", "unix://"))
 
 
 def warn(message: str) -> None:

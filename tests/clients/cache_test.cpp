@@ -275,8 +275,9 @@ TEST(RedisUrls, AreReadAsRedisPyReadsThemAndNeverShowAPassword) {
   EXPECT_EQ(std::tuple(local.display(), local.password, local.database),
             std::tuple("unix:///run/a.sock", "secret", 3));
   EXPECT_EQ(cache::RedisAddress::parse("redis://127.0.0.1").port, 6379);
-  for (const char* url :
-       {"rediss://:secret@a", "http://:secret@a", "redis://:secret@", "redis://:secret@a:99999"}) {
+  EXPECT_EQ(cache::RedisAddress::parse("REDISS://:secret@").display(), "rediss://localhost:6379");
+  for (const char* url : {"redis://:secret@a?ssl_ca_certs=b", "http://:secret@a",
+                          "redis://:12/secret@a", "redis://:secret@a:99999"}) {
     EXPECT_THAT([&] { cache::RedisAddress::parse(url); },
                 testing::ThrowsMessage<InvalidArgumentError>(testing::Not(HasSubstr("secret"))));
   }

@@ -17,13 +17,14 @@ def free_port():
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         import redis
 
         program = shutil.which("redis-server", path=Path(sys.executable).parent) or "redis-server"
         self.port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/1"
         options = {"bind": "127.0.0.1", "port": self.port, "requirepass": PASSWORD, "save": ""}
+        options |= {name.replace("_", "-"): value for name, value in settings.items()}
         words = [str(word) for name, value in options.items() for word in (f"--{name}", value)]
         self.process = subprocess.Popen([program, *words], cwd=folder, stdout=subprocess.DEVNULL)
         self.client = redis.Redis.from_url(self.url)
