@@ -40,7 +40,7 @@ class BackendTier final : public Tier {
  private:
   static std::string key_text(const Key& key) {
     const Bytes all = FrameWriter().text(key.cache).text(key.text).text(key.context).finish();
-    return "tensorcas:1:" + escape(key.cache) + ":" + blake3(all).hex();
+    return "tensorcas:1:" + escape_for_name(key.cache) + ":" + blake3(all).hex();
   }
 
   std::vector<Item> variants_of(const Key& key, const Complain& complain) const {
@@ -52,7 +52,7 @@ class BackendTier final : public Tier {
         return items;
       throw CorruptError("it belongs to another key");
     } catch (const Error& error) {
-      complain("the value of " + key_text(key) + " is unusable: " + error.what());
+      complain("the value of " + escape(key_text(key)) + " is unusable: " + error.what());
       return {};
     }
   }

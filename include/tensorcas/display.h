@@ -10,8 +10,13 @@
 
 namespace tensorcas {
 
-/// Safe to print: control characters, backslashes and invalid UTF-8 become escapes.
+/// Safe to print: control characters, the bidirectional ones too, backslashes and invalid UTF-8
+/// become escapes.
 std::string escape(std::string_view text);
+
+/// Makes any bytes part of a stored name or key. The format fixes the result, which is that of
+/// escape() except that bidirectional controls and line separators stay as they are.
+std::string escape_for_name(std::string_view text);
 
 /// escape() in quotes, shortened if it is very long.
 std::string quote(std::string_view text);

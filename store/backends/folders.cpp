@@ -1,6 +1,7 @@
 #include "store/backends/folders.h"
 
 #include <fcntl.h>
+#include <mntent.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <memory>
 
 #include "store/base/posix.h"
 #include "store/base/text.h"
@@ -43,12 +45,22 @@ void share_like(const fs::path& root, int fd) {
     return;
   }
   const mode_t rights = S_ISDIR(file.st_mode) ? S_IRWXO : S_IROTH;
-  mode_t mode = file.st_mode | ((store.st_mode & S_IWOTH) != 0 ? rights : 0);
+  mode_t mode = file.st_mode | ((store.st_mode & S_IWOTH) != 0 ? rights | rights << 3 : 0);
   if ((store.st_mode & S_IWGRP) != 0 &&
       (file.st_gid == store.st_gid || fchown(fd, -1, store.st_gid) == 0)) {
     mode |= rights << 3;
   }
+  if (S_ISDIR(file.st_mode)) mode |= store.st_mode & S_ISVTX;
   if (mode != file.st_mode) fchmod(fd, mode & ALLPERMS);
+}
+
+void inherit_sticky_bit(const fs::path& folder) {
+  struct stat status {};
+  if (stat(folder.parent_path().c_str(), &status) != 0 || (status.st_mode & S_ISVTX) == 0) return;
+  const FileDescriptor fd(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  if (fd && fstat(fd.get(), &status) == 0 && (status.st_mode & S_ISVTX) == 0) {
+    fchmod(fd.get(), (status.st_mode & ALLPERMS) | S_ISVTX);
+  }
 }
 
 void refuse_link(const fs::path& folder) {
@@ -95,6 +107,29 @@ bool is_on_local_disk(fs::path path) {
   }
   return std::count(kLocalTypes.begin(), kLocalTypes.end(),
                     static_cast<std::uint32_t>(status.f_type)) != 0;
+}
+
+std::string overwriting_mount(const fs::path& path) {
+  const auto delay = delay_fork();
+  const std::unique_ptr<FILE, int (*)(FILE*)> table(setmntent("/proc/self/mounts", "re"),
+                                                    endmntent);
+  std::string program;
+  std::size_t deepest = 0;
+  mntent mount{};
+  std::array<char, 8192> line{};
+  while (table && getmntent_r(table.get(), &mount, line.data(), line.size()) != nullptr) {
+    const fs::path point = mount.mnt_dir;
+    if (point.native().size() < deepest || std::ranges::mismatch(point, path).in1 != point.end()) {
+      continue;
+    }
+    deepest = point.native().size();
+    program = std::string_view(mount.mnt_type) == "fuse" ? std::string("fuse.") + mount.mnt_fsname
+                                                         : mount.mnt_type;
+  }
+  for (const char* known : {"blobfuse", "blobfuse2", "geesefs", "goofys", "rclone", "s3fs"}) {
+    if (program == std::string("fuse.") + known) return known;
+  }
+  return {};
 }
 
 void forget_absence(const fs::path& path) {

@@ -63,14 +63,14 @@ class LocalWriter final : public FileWriter {
   }
 
   void publish_unsynced() {
-    fd_ = {};  // Some network file systems send a file when it is closed.
+    close();
     if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
   }
 
   /// Nothing if the file system has no way to do that.
   std::optional<bool> publish_if_absent() {
     sync();
-    fd_ = {};
+    close();
     int result = link(temporary_.c_str(), path_.c_str());
     if (result != 0 && (errno == EPERM || is_unsupported(errno))) {
       // No hard links here, as on exFAT.
@@ -101,6 +101,10 @@ class LocalWriter final : public FileWriter {
 
   void sync() {
     if (fsync(fd_.get()) != 0) throw_errno("sync", path_);
+  }
+
+  void close() {
+    if (!fd_.close()) throw_errno("finish writing", path_);
   }
 
   fs::path path_;
@@ -144,7 +148,9 @@ class LocalReader final : public FileReader {
 class LocalBackend final : public Backend {
  public:
   explicit LocalBackend(fs::path root)
-      : root_(std::move(root)), is_shared_(!is_on_local_disk(root_)) {}
+      : root_(std::move(root)),
+        is_shared_(!is_on_local_disk(root_)),
+        overwriting_mount_(is_shared_ ? overwriting_mount(root_) : "") {}
 
   std::string location() const override { return root_; }
 
@@ -196,9 +202,15 @@ class LocalBackend final : public Backend {
 
   void touch(const std::string& name) override {
     const fs::path path = root_ / name;
-    const FileDescriptor fd(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+    check_exclusive();
+    FileDescriptor fd(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
     if (!fd) throw_errno("create", path);
     share_like(root_, fd.get());
+    if (fd.close()) return;
+    const int code = errno;
+    unlink(path.c_str());
+    errno = code;
+    throw_errno("create", path);
   }
 
   std::optional<std::uint64_t> free_space() override {
@@ -220,7 +232,16 @@ class LocalBackend final : public Backend {
     std::set<fs::path> paths;
   };
 
+  void check_exclusive() const {
+    if (overwriting_mount_.empty()) return;
+    throw IoError(EROFS, "cannot write to " + quote(root_.native()) + ": it is mounted with " +
+                             overwriting_mount_ +
+                             ", which lets one host overwrite what another has saved; give the "
+                             "store's URL instead, such as s3://bucket/prefix");
+  }
+
   std::unique_ptr<LocalWriter> writer(const std::string& name) {
+    check_exclusive();
     prepare((root_ / name).parent_path());
     return std::make_unique<LocalWriter>(root_, name);
   }
@@ -233,19 +254,25 @@ class LocalBackend final : public Backend {
     if (!fd && errno == EEXIST) return false;
     if (!fd) throw_errno("create", path);
     share_like(root_, fd.get());
-    for (ByteSpan rest = bytes; !rest.empty();) {
-      const ssize_t written = write(fd.get(), rest.data(), rest.size());
-      if (written < 0 && errno != EINTR) {
-        const int code = errno;
-        unlink(path.c_str());
-        errno = code;
-        throw_errno("write", path);
+    try {
+      for (ByteSpan rest = bytes; !rest.empty();) {
+        const ssize_t written = write(fd.get(), rest.data(), rest.size());
+        if (written < 0 && errno != EINTR) throw_errno("write", path);
+        rest = rest.subspan(std::max<ssize_t>(written, 0));
       }
-      rest = rest.subspan(std::max<ssize_t>(written, 0));
+      if (fsync(fd.get()) != 0) throw_errno("sync", path);
+      if (!fd.close()) throw_errno("finish writing", path);
+    } catch (const IoError&) {
+      fd = {};
+      // Others may have acted on a whole file, so that one stays.
+      if (!holds(name, bytes)) unlink(path.c_str());
+      throw;
     }
-    if (fsync(fd.get()) != 0) throw_errno("sync", path);
-    fd = {};
     sync_folder(path.parent_path());
+    return holds(name, bytes);
+  }
+
+  bool holds(const std::string& name, ByteSpan bytes) {
     const auto file = open(name);
     Bytes found(bytes.size());
     return file && file->read(0, found) == found.size() && std::ranges::equal(found, bytes);
@@ -260,6 +287,7 @@ class LocalBackend final : public Backend {
     const std::lock_guard lock(durable.mutex);
     if (exists && durable.paths.contains(folder)) return;
     if (!exists) folder == root_ ? make_folder(folder) : make_subfolder(folder);
+    if (exists && folder != root_) inherit_sticky_bit(folder);
     sync_folder(folder.parent_path());
     durable.paths.insert(folder);
   }
@@ -280,6 +308,7 @@ class LocalBackend final : public Backend {
 
   fs::path root_;
   bool is_shared_;
+  std::string overwriting_mount_;
   PerProcess<DurableFolders> durable_;
 };
 

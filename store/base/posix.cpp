@@ -49,14 +49,17 @@ FileDescriptor::FileDescriptor(int folder, const char* path, int flags, mode_t m
 FileDescriptor::FileDescriptor(const char* path, int flags, mode_t mode)
     : FileDescriptor(AT_FDCWD, path, flags, mode) {}
 
+bool FileDescriptor::close() {
+  const auto delay = delay_fork();
+  return !file_ || file_->close();
+}
+
 FileDescriptor::File::~File() {
   const auto delay = delay_fork();
   close();
 }
 
-void FileDescriptor::File::close() {
-  if (fd >= 0) ::close(std::exchange(fd, -1));
-}
+bool FileDescriptor::File::close() { return fd < 0 || ::close(std::exchange(fd, -1)) == 0; }
 
 void throw_errno(const char* action, const std::string& path) {
   const int code = errno;

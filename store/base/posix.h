@@ -23,6 +23,9 @@ class FileDescriptor {
 
   int get() const { return file_ ? file_->fd : -1; }
   explicit operator bool() const { return get() >= 0; }
+  /// For a file that was written: a network file system may send it only now. On failure errno says
+  /// why, and the file is closed all the same.
+  [[nodiscard]] bool close();
 
  private:
   struct File {
@@ -30,7 +33,7 @@ class FileDescriptor {
     AtFork in_child{AtFork::When::kInChild, [this] { close(); }};
 
     ~File();
-    void close();
+    bool close();
   };
 
   std::unique_ptr<File> file_;

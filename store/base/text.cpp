@@ -31,6 +31,31 @@ CodePoint first_code_point(std::string_view text) {
   return {value, length};
 }
 
+/// Whether it can reorder the text around it, or break the line.
+bool changes_layout(char32_t value) {
+  return value == 0x061C || value == 0x200E || value == 0x200F ||
+         (value >= 0x2028 && value <= 0x202E) || (value >= 0x2066 && value <= 0x2069);
+}
+
+std::string with_escapes(std::string_view text, bool is_for_display) {
+  std::string out;
+  while (!text.empty()) {
+    const auto [value, length] = first_code_point(text);
+    if (length == 0) {
+      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    } else if ((value >= 0x80 && value < 0xA0) || (is_for_display && changes_layout(value))) {
+      // Not as the lone byte would be.
+      out += fmt::format("\\u{:04x}", static_cast<unsigned>(value));
+    } else if (value < 0x20 || value == 0x7F) {
+      out += fmt::format("\\x{:02x}", static_cast<unsigned>(value));
+    } else {
+      out += value == '\\' ? "\\\\" : text.substr(0, length);
+    }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return out;
+}
+
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -77,23 +102,10 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
-std::string escape(std::string_view text) {
-  std::string out;
-  while (!text.empty()) {
-    const auto [value, length] = first_code_point(text);
-    if (length == 0) {
-      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    } else if (value >= 0x80 && value < 0xA0) {
-      out +=
-          fmt::format("\\u{:04x}", static_cast<unsigned>(value));  // Not as the lone byte would be.
-    } else if (value < 0x20 || value == 0x7F) {
-      out += fmt::format("\\x{:02x}", static_cast<unsigned>(value));
-    } else {
-      out += value == '\\' ? "\\\\" : text.substr(0, length);
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return out;
+std::string escape(std::string_view text) { return with_escapes(text, /*is_for_display=*/true); }
+
+std::string escape_for_name(std::string_view text) {
+  return with_escapes(text, /*is_for_display=*/false);
 }
 
 std::string quote(std::string_view text) {

@@ -14,6 +14,7 @@
 
 #include "store/backends/distance.h"
 #include "store/index/errors.h"
+#include "store/index/index_home.h"
 
 namespace tensorcas {
 namespace {
@@ -43,18 +44,27 @@ std::uint64_t nanoseconds(const timespec& time) {
   return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
 }
 
+mode_t file_mode(const std::string& folder) { return IndexHome::is_in_store(folder) ? 0644 : 0600; }
+
+/// With its parents.
+bool make_index_folder(const std::filesystem::path& folder, mode_t mode) {
+  const auto make = [&] { return mkdir(folder.c_str(), mode) == 0 || errno == EEXIST; };
+  return make() || (errno == ENOENT && folder.has_relative_path() &&
+                    make_index_folder(folder.parent_path(), mode) && make());
+}
+
 FileDescriptor open_folder(const std::filesystem::path& folder) {
   constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+  const bool is_private = !IndexHome::is_in_store(folder);
   FileDescriptor fd(folder.c_str(), kFlags);
   if (!fd && errno == ENOENT) {
-    std::error_code ignored;
-    std::filesystem::create_directories(folder.parent_path(), ignored);
-    check_call(mkdir(folder.c_str(), 0755) == 0 || errno == EEXIST);
+    check_call(make_index_folder(folder, is_private ? 0700 : 0755));
     fd = FileDescriptor(folder.c_str(), kFlags);
   }
   struct stat status {};
   check_call(fd && fstat(fd.get(), &status) == 0);
   if (status.st_uid != geteuid()) throw IndexUnavailable("it belongs to another user");
+  if (is_private && (status.st_mode & 0077) != 0) check_call(fchmod(fd.get(), 0700) == 0);
   return fd;
 }
 
@@ -121,7 +131,7 @@ void IndexFile::discard() {
 
 FileDescriptor IndexFile::wait_for_turn(std::chrono::milliseconds longest) {
   FileDescriptor fd(folder_fd_.get(), kTurnFile, O_RDONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK,
-                    0644);
+                    file_mode(folder_));
   eventually(longest,
              [&] { return flock(fd.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; });
   return fd;
@@ -166,7 +176,7 @@ void IndexFile::open_environment(Access access) {
   // A power cut may undo the last transaction, which the log then replays.
   const unsigned flags = access == Access::kWrite ? MDB_NOMETASYNC : MDB_RDONLY;
   const int result = mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
-                                  MDB_NOSUBDIR | MDB_NOLOCK | flags, 0644);
+                                  MDB_NOSUBDIR | MDB_NOLOCK | flags, file_mode(folder_));
   if (result == ENOENT && access == Access::kRead)
     throw IndexDamaged("it was deleted while in use");
   check_index(result);
@@ -226,7 +236,7 @@ void IndexFile::seal() {
   connected_ = stamp();
   const Stamp sealed = connected_.value_or(Stamp{});
   const FileDescriptor file(folder_fd_.get(), kSealFile,
-                            O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0644);
+                            O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, file_mode(folder_));
   check_call(file && ::write(file.get(), &sealed, sizeof sealed) == sizeof sealed);
 }
 

@@ -20,6 +20,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kFolderInStore = "/index";
+
 bool is_mine(const std::string& folder) {
   struct stat status {};
   return stat(folder.c_str(), &status) == 0 && status.st_uid == geteuid() &&
@@ -53,7 +55,7 @@ IndexHome::IndexHome(const std::string& identity, bool may_use_store, const std:
     candidates_.push_back(folder /
                           (is_on_local_disk(folder) ? own_name : own_name + host_suffix()));
   } else if (may_use_store && is_mine(identity) && is_on_local_disk(identity)) {
-    candidates_.push_back(identity + "/index");
+    candidates_.push_back(identity + kFolderInStore);
   }
   const fs::path home = path_from_environment("HOME", {});
   const fs::path cache = path_from_environment("XDG_CACHE_HOME", home / ".cache");
@@ -70,6 +72,8 @@ IndexHome::~IndexHome() {
   std::error_code ignored;
   if (owner_ == getpid()) fs::remove_all(candidates_.back(), ignored);
 }
+
+bool IndexHome::is_in_store(const std::string& folder) { return folder.ends_with(kFolderInStore); }
 
 bool IndexHome::abandon(const std::string& folder) {
   std::size_t failed =

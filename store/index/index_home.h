@@ -22,6 +22,10 @@ class IndexHome {
 
   const std::string& folder() const { return candidates_[current_]; }
 
+  /// Whether one of those folders is the store's own. Any other is outside the protection of the
+  /// store's permissions, and so must be its owner's alone.
+  static bool is_in_store(const std::string& folder);
+
   /// Moves on from a folder that failed. Returns false if it was the last.
   bool abandon(const std::string& folder);
 

@@ -35,6 +35,7 @@ class Users : public FolderTest {
 
 TEST_F(Users, WhoMayWriteToTheFolderShareAllOfTheStore) {
   for (const mode_t mode : {0770, 02770, 0777, 01777}) {
+    const bool is_sticky = (mode & S_ISVTX) != 0;
     fs::remove_all(folder_);
     fs::create_directory(folder_);
     ASSERT_TRUE(chown(folder_.c_str(), 60'001, kTeam) == 0 && chmod(folder_.c_str(), mode) == 0);
@@ -43,12 +44,14 @@ TEST_F(Users, WhoMayWriteToTheFolderShareAllOfTheStore) {
       const Reader dies = store.reader();
       _exit(0);
     });
-    as_user(60'002, [](const Store& store) {
+    as_user(60'002, [&](const Store& store) {
       save(store, "theirs", load(store, "run/4"));
       store.remove("run/4");
-      EXPECT_GT(store.gc().freed_bytes, 30'000);
+      // In a sticky folder, each user's gc deletes that user's files.
+      EXPECT_EQ(store.gc().freed_bytes > 30'000, !is_sticky);
     });
-    as_user(60'001, [](const Store& store) {
+    as_user(60'001, [&](const Store& store) {
+      EXPECT_EQ(store.gc().freed_bytes > 30'000, is_sticky);
       EXPECT_EQ(load_all(store).size(), 2);
       EXPECT_TRUE(store.check({.deep = true}).ok);
     });

@@ -1,9 +1,12 @@
 """Two hosts, as two FUSE mounts of one folder whose kernel caches are a minute out of date."""
 
+import os
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import tensorcas
@@ -11,7 +14,7 @@ import torch
 
 
 @pytest.fixture
-def mounts(tmp_path):
+def mounts(tmp_path, request):
     if not shutil.which("bindfs"):
         pytest.skip("bindfs is not installed")
     (tmp_path / "server").mkdir()
@@ -20,7 +23,9 @@ def mounts(tmp_path):
     try:
         for point in points:
             point.mkdir()
-            stale = "negative_timeout=60,entry_timeout=60,attr_timeout=60"
+            stale = "negative_timeout=60,entry_timeout=60,attr_timeout=60" + getattr(
+                request, "param", ""
+            )
             command = ["bindfs", "-f", "--no-allow-other", "-o", stale, tmp_path / "server", point]
             daemons.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
             while daemons[-1].poll() is None and not point.is_mount():
@@ -69,4 +74,60 @@ def test_hosts_race_to_create_save_and_collect(mounts):
         stores = list(pool.map(work, mounts))
     for store in stores:
         assert sorted(store.names()) == ["a/8", "a/9", "b/8", "b/9"]
+        assert store.check(deep=True).ok
+
+
+@pytest.mark.parametrize("mounts", [",subtype=s3fs", ",subtype=rclone"], indirect=True)
+def test_a_mount_on_which_hosts_overwrite_each_other_is_only_read(mounts, tmp_path):
+    tensorcas.Store(tmp_path / "server/store").save("a", 1)
+    store = tensorcas.Store(mounts[0] / "store")
+    assert store.load("a") == 1
+    with pytest.raises(tensorcas.IoError, match="give the store's URL"):
+        store.save("b", 2)
+
+
+FAILED_UPLOAD = """
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Loses what was written to the files whose path holds $LOST, and says so at close. */
+int close(int fd) {
+  char name[32], path[4096] = {0};
+  sprintf(name, "/proc/self/fd/%d", fd);
+  int is_lost = readlink(name, path, sizeof path - 1) > 0 && strstr(path, getenv("LOST")) &&
+                (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY && ftruncate(fd, 0) == 0;
+  int result = syscall(SYS_close, fd);
+  return is_lost ? (errno = EDQUOT, -1) : result;
+}
+
+/* With $IN_PLACE, only creation is exclusive. */
+int link(const char* from, const char* to) {
+  return getenv("IN_PLACE") ? (errno = EPERM, -1) : linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+int renameat2(int here, const char* from, int there, const char* to, unsigned flags) {
+  return errno = EINVAL, -1;
+}
+"""
+
+
+def test_an_upload_that_fails_at_close_fails_the_save(store, folder, tmp_path):
+    compiler = ["cc", "-shared", "-fPIC", "-o", tmp_path / "lossy.so", "-xc", "-"]
+    subprocess.run(compiler, input=FAILED_UPLOAD, text=True, check=True)
+    store.save("a", torch.ones(9))
+    source = tensorcas.Store(tmp_path / "source")
+    source.save("b", torch.zeros(9))
+    command = [Path(sys.executable).with_name("tensorcas"), "push", source.path, folder]
+    for lost, way in ("/packs/", {}), ("/log/", {}), ("/log/0", {"IN_PLACE": "1"}):
+        variables = {"LD_PRELOAD": str(tmp_path / "lossy.so"), "LOST": f"{folder}{lost}", **way}
+        result = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, check=False
+        )
+        assert result.returncode == 1
+        assert "cannot finish writing" in result.stderr
+        assert store.names() == ["a"]
         assert store.check(deep=True).ok
