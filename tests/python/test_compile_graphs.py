@@ -136,8 +136,8 @@ def test_the_host_and_port_are_honoured(store, redis_server, monkeypatch):
 
 
 def test_a_remote_that_cannot_be_set_up_leaves_the_store_working(store, monkeypatch):
-    monkeypatch.setenv("TORCHINDUCTOR_REDIS_URL", "rediss://127.0.0.1:1")
-    with pytest.warns(tensorcas.CacheWarning, match="TLS"):
+    monkeypatch.setenv("TORCHINDUCTOR_REDIS_URL", "redis://127.0.0.1:none")
+    with pytest.warns(tensorcas.CacheWarning, match="no number"):
         cache = compile_cache.enable(store)
     hits()
     assert len(cache.entries("fx-graph")) == 1
@@ -246,6 +246,8 @@ def test_a_standalone_artifact_loads_in_each_mode(store, new_machine, mode, aot)
     arguments = [X] if mode == "from_example_inputs" else [5, x]
     (result,) = standalone.load(store, "a")(*arguments)
     assert result.equal(square(arguments[-1]))
+    with pytest.raises(tensorcas.InvalidArgumentError, match=r"compiled for torch\.float32"):
+        standalone.load(store, "a")(*arguments[:-1], arguments[-1].double())
     assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] == 0
 
 

@@ -8,6 +8,7 @@ import torch
 from .. import _core
 from .._arguments import text
 from ..cache import Cache
+from . import _context
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class LoadResult:
 
     loaded: dict[str, list[str]]
     skipped: dict[str, list[str]]
-    """Of the types that this PyTorch does not know."""
+    """Of the types that this PyTorch does not know, or with kernels for another vector width."""
 
 
 class Bundle:
@@ -83,7 +84,8 @@ class Bundle:
         known, unknown = Bundle(), Bundle()
         for each in self:
             is_known = each.type in CacheArtifactFactory._artifact_types
-            (known if is_known else unknown).add(each.type, each.key, each.content)
+            fits = is_known and not _context.is_for_other_vectors(each.content)
+            (known if fits else unknown).add(each.type, each.key, each.content)
         torch.compiler.load_cache_artifacts(bytes(known))
         return LoadResult(known.info(), unknown.info())
 

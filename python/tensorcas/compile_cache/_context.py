@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import sysconfig
@@ -77,3 +78,21 @@ def vector_bits() -> int:
     from torch._inductor.cpu_vec_isa import pick_vec_isa
 
     return pick_vec_isa().bit_width()
+
+
+def is_for_other_vectors(content: bytes) -> bool:
+    """Whether its C++ source shows another width than ours. Stock PyTorch records none.
+
+    A vector loop steps by the float32 values in one vector. If it has only 16-bit floats it may
+    step by twice that, and then converts them to pairs of vectors.
+    """
+    steps = {int(step) for step in re.findall(rb"\bx\d+\+=static_cast<\w+>\((\d+)L+\)", content)}
+    if not (steps := steps - {1}):
+        return False
+    floats = vector_bits() // 32
+    has_halves = b"at::BFloat16" in content or b"at::Half" in content
+    return (
+        not steps <= ({floats, 2 * floats} if has_halves else {floats})
+        or (b"convert<float>(" in content and floats not in steps)
+        or (has_halves and b"convert<float,2," in content and 2 * floats not in steps)
+    )

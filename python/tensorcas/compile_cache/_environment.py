@@ -35,7 +35,7 @@ def cache_from_variables() -> Cache | None:
         return None
     remote = os.environ.get(_REMOTE) or _core.redis_url_from_environment()
     return open_cache(
-        Store(path, readonly=os.environ.get(_READONLY) == "1"),
+        Store(path, readonly=os.environ.get(_READONLY) == "1", retry_seconds=2),
         _size(os.environ.get(_SIZE)),
         None if remote == "none" else remote,
         cast(Stock, os.environ.get(_STOCK) or "none"),

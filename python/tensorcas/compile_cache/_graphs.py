@@ -60,6 +60,8 @@ def _label(content: bytes) -> str:
 
 def _fits(content: bytes, variant: str, holds: Callable[[str], bool]) -> bool:
     if variant.startswith("#"):  # From stock PyTorch.
+        if _context.is_for_other_vectors(content):
+            return False
         guards = pickle.loads(content).guards_expr
     else:
         label, _, guards = variant.partition("guards: ")
@@ -148,6 +150,8 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
         if skips_guards and (found := look(local, None))[0] is not None:
             return found
         for content in _hot_loaded.get(key, ()):
+            if _context.is_for_other_vectors(content):
+                continue
             if (found := look(False, _Offer(content)))[0] is not None:
                 return found
 

@@ -1,6 +1,7 @@
 """Graphs that are compiled once, kept under a name, and loaded elsewhere as a callable."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ from ..errors import FormatError, InvalidArgumentError
 from . import _context, _hooks
 
 __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"]
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def compile(
@@ -58,7 +61,7 @@ def save(store: StoreLike, name: str, compiled: Any) -> None:
 
 
 def load(store: StoreLike, name: str) -> Callable[..., Any]:
-    """Return the compiled graph. It checks no guard, so give it inputs like those it was made for.
+    """Return the compiled graph. It refuses tensors of other dtypes than it was made for.
 
     Raises FormatError if it is from another PyTorch build, or for vectors of another width.
     """
@@ -75,7 +78,8 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
         path = Path(folder, "artifact")
         artifact.write(path_bytes(path), False)
         with serving_only({key: content for _, key, content in graphs}):
-            return CompiledArtifact.load(path=str(path), format="binary")
+            compiled = CompiledArtifact.load(path=str(path), format="binary")
+    return _checking_inputs(compiled, _inputs_of(artifact.payload), name)
 
 
 def import_path(store: StoreLike, path: str | os.PathLike[str], name: str) -> None:
@@ -112,6 +116,35 @@ def remove(store: StoreLike, name: str) -> None:
     _core.Standalone.remove(as_store(store)._core, text("name", name))
 
 
+def _inputs_of(payload: bytes) -> dict[int, str]:
+    """Return each input's dtype by position, or "" for a number. Only the example that ends
+    Inductor's source names them: as arg0_1 and on, or for training as primals_1 and on."""
+    example = rb"\n +(?:arg(\d+)_1|primals_(\d+)) = (?:rand_strided\(.* dtype=(torch\.\w+)\)|\d)"
+    return {
+        int(arg) if arg else int(primal) - 1: dtype.decode()
+        for arg, primal, dtype in re.findall(example, payload)
+    }
+
+
+def _checking_inputs(
+    compiled: Callable[..., Any], dtypes: dict[int, str], name: str
+) -> Callable[..., Any]:
+    """The graph asserts sizes and strides itself, but would read any dtype as its own."""
+
+    def call(*inputs: Any) -> Any:
+        if len(inputs) == len(dtypes):  # Otherwise PyTorch has merged or unpacked some.
+            for position, each in enumerate(inputs):
+                wanted = dtypes.get(position)
+                if wanted and type(each) in _PLAIN and str(each.dtype) != wanted:
+                    raise InvalidArgumentError(
+                        f"input {position} is {each.dtype}, and {name!r} was compiled for "
+                        f"{wanted}; convert it, or compile the graph for it"
+                    )
+        return compiled(*inputs)
+
+    return call
+
+
 def _claim_if_ours(artifact: _core.Standalone) -> None:
     """The unpacked form names its build only among the lines that describe its keys."""
     from torch._inductor.codecache import FxGraphCachePickler, torch_key
@@ -143,4 +176,9 @@ def _check_fit(artifact: _core.Standalone, name: str) -> None:
         raise FormatError(
             f"{name!r} has kernels for {artifact.vector_bits}-bit vectors, and this process uses "
             f"{_context.vector_bits()}-bit ones; compile it again here"
+        )
+    if _context.is_for_other_vectors(artifact.payload):  # An import only guesses the width.
+        raise FormatError(
+            f"{name!r} has kernels for another width than the {_context.vector_bits()}-bit vectors "
+            "that this process uses; compile it again here"
         )
