@@ -8,7 +8,11 @@
 namespace tensorcas {
 
 /// One request for each call, from any number of threads. What has been written must be visible at
-/// once, and never in part. Failures throw IoError, with the code EAGAIN if trying again may help.
+/// once, and never in part.
+///
+/// Failures throw IoError. Its code is EAGAIN if trying again may help, and EACCES if the request
+/// was denied. EIO says that the stored bytes are damaged, so it is not for a server's errors. Only
+/// the server's own word that an object is absent counts as that.
 class ObjectStorage {
  public:
   virtual ~ObjectStorage() = default;
@@ -22,7 +26,8 @@ class ObjectStorage {
   /// The range is not empty. Returns how much of it there is, which is 0 if the object is gone.
   virtual std::size_t read(const std::string& name, std::uint64_t offset, MutableByteSpan into) = 0;
   virtual void put(const std::string& name, ByteSpan bytes) = 0;
-  /// Returns false if the object exists. Unless this is atomic, only one process may write.
+  /// Returns false if the object exists. It must be atomic among all writers: where that cannot
+  /// be promised, throw EROFS.
   virtual bool put_if_absent(const std::string& name, ByteSpan bytes) = 0;
   /// As for a Backend.
   virtual std::vector<std::string> list(const std::string& folder) = 0;

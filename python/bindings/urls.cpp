@@ -21,6 +21,7 @@ auto call_python(const Call& call) {
     return call();
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;  // Ctrl-C.
+    if (error.matches(PyExc_ValueError)) throw InvalidArgumentError(nb::str(error.value()).c_str());
     if (!error.matches(PyExc_OSError)) throw Error(nb::str(error.value()).c_str());
     throw IoError(nb::cast<int>(error.value().attr("errno")),
                   nb::cast<std::string>(error.value().attr("strerror")));

@@ -15,11 +15,9 @@ void Retrier::pause_or_give_up(const IoError& error, Clock::time_point began, in
   Clock::time_point never = kNever;
   failing_since_.compare_exchange_strong(never, now);
 
-  // A server that has never answered is more likely misspelt than down.
-  const auto patience = has_answered_ ? patience_ : std::min(patience_, 1000ms);
-  if (now >= std::min(failing_since_.load(), began) + patience) {
+  if (now >= std::min(failing_since_.load(), began) + patience_) {
     throw IoError(ETIMEDOUT, std::string(error.what()) +
-                                 "; check the endpoint, the credentials and the network");
+                                 "; check the endpoint and the network, or try again later");
   }
   const std::int64_t longest_ms = std::int64_t{50} << std::min(attempt, 6);
   std::this_thread::sleep_for(1ms * (longest_ms / 2 + random_word() % (longest_ms / 2)));

@@ -23,7 +23,6 @@ class Retrier {
       try {
         auto result = request();
         failing_since_ = kNever;
-        has_answered_ = true;
         return result;
       } catch (const IoError& error) {
         if (error.code() != EAGAIN) throw;
@@ -39,7 +38,6 @@ class Retrier {
   void pause_or_give_up(const IoError& error, Clock::time_point began, int attempt);
 
   std::chrono::milliseconds patience_;
-  std::atomic<bool> has_answered_ = false;
   std::atomic<Clock::time_point> failing_since_ = kNever;
   std::atomic<Clock::time_point> last_failure_{};
 };

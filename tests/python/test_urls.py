@@ -53,6 +53,17 @@ def cli(*words):
     return subprocess.run([program, *map(str, words)], capture_output=True, text=True, check=False)
 
 
+def assert_racing_hosts_lose_nothing(url, tmp_path, **options):
+    def work(host):
+        store = tensorcas.Store(url, index_dir=tmp_path / host, **options)
+        for step in range(2):
+            store.save(f"{host}/{step}", torch.tensor(step))
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, "abc"))
+    assert len(tensorcas.Store(url, index_dir=tmp_path / "reader", **options).names()) == 6
+
+
 def test_a_store_on_s3_does_what_a_folder_does(remote, server, url, tmp_path):
     first = weights(0)
     second = {key: value + 1e-6 for key, value in first.items()}
@@ -73,15 +84,7 @@ def test_a_store_on_s3_does_what_a_folder_does(remote, server, url, tmp_path):
 
 
 def test_racing_hosts_lose_no_commit(server, url, tmp_path):
-    def work(host):
-        store = tensorcas.Store(url, storage_options=server.options, index_dir=tmp_path / host)
-        for step in range(3):
-            store.save(f"{host}/{step}", torch.tensor(step))
-        return store
-
-    with ThreadPoolExecutor() as pool:
-        stores = list(pool.map(work, "abc"))
-    assert len(stores[0].names()) == 9
+    assert_racing_hosts_lose_nothing(url, tmp_path, storage_options=server.options)
 
 
 def test_push_goes_both_ways_and_sends_only_changes(remote, store, tmp_path):
@@ -187,7 +190,7 @@ def test_a_wrong_address_is_reported_with_the_next_step(server, url):
         assert refused.value.errno == errno.EACCES
 
 
-def test_a_server_that_ignores_the_condition_is_single_writer(server, url, monkeypatch):
+def test_a_server_that_ignores_the_condition_loses_no_save(server, url, monkeypatch, tmp_path):
     files = type(server.files)
     original = files._pipe_file
 
@@ -195,10 +198,21 @@ def test_a_server_that_ignores_the_condition_is_single_writer(server, url, monke
         return await original(self, path, data)
 
     monkeypatch.setattr(files, "_pipe_file", unconditional)
-    with pytest.warns(tensorcas.SingleWriterWarning):
-        store = tensorcas.Store(url, storage_options=server.options)
-        store.save("a", torch.ones(3))
-    assert store.names() == ["a"]
+    assert_racing_hosts_lose_nothing(url, tmp_path, storage_options=server.options)
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache", "blockcache"])
+def test_a_chained_cache_hides_no_other_writer(server, url, tmp_path, cache):
+    options = {"s3": server.options, cache: {"cache_storage": str(tmp_path / "copies")}}
+    one, two = (
+        tensorcas.Store(f"{cache}::{url}", storage_options=options, index_dir=tmp_path / host)
+        for host in "ab"
+    )
+    for step, store in enumerate([one, two, one]):
+        store.save(str(step), torch.tensor(step))
+    assert tensorcas.Store(url, storage_options=server.options).names() == ["0", "1", "2"]
+    assert two.load("2") == 2
+    assert not (tmp_path / "copies").exists()
 
 
 def test_an_expired_token_is_not_logged_as_damage(remote, server, url, monkeypatch):
@@ -229,7 +243,7 @@ def test_threads_lose_no_commit_in_memory(tmp_path, monkeypatch):
 
 
 class Plain(LocalFileSystem):
-    """Stands for SFTP and its like: real folders, and no conditional write."""
+    """Stands for SMB and its like: real folders, and no conditional write."""
 
     protocol = "plain"
 
@@ -242,12 +256,12 @@ def test_other_file_systems(tmp_path, folder):
     memory = tensorcas.Store(f"memory://{tmp_path.name}")
     memory.save("a", weights(0))
     fsspec.register_implementation("plain", Plain, clobber=True)
-    with pytest.warns(tensorcas.SingleWriterWarning, match="user@host"):
-        plain = tensorcas.Store(f"plain://user:secret@host{folder}")
-        memory.push(plain)
+    plain = tensorcas.Store(f"plain://user:secret@host{folder}")
+    memory.push(plain)
     assert "secret" not in repr(plain)
     assert_same(pickle.loads(pickle.dumps(plain)).load("a"), weights(0))
     assert tensorcas.Store(f"file://{folder}").path == os.fspath(folder)
+    assert tensorcas.Store(f"simplecache::file://{folder}").path == os.fspath(folder)
     assert tensorcas.Store(folder).check(deep=True).ok
 
 
