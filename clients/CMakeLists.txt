@@ -54,6 +54,8 @@ add_library(
 target_link_libraries(tensorcas_clients PUBLIC tensorcas_settings deps::hiredis deps::json
                                                deps::openssl deps::zlib)
 set_target_properties(tensorcas_clients PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 21)
+# GCC 13 takes a vector within a variant for uninitialised.
+target_compile_options(tensorcas_clients PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 # The core moves the bytes, and this is quicker to build.
 if(NOT TENSORCAS_SANITIZE)
   target_compile_options(tensorcas_clients PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -106,6 +106,15 @@ class Exporter {
     const std::optional<Recipe> imported = recipe_of_snapshot();
     const std::optional<Recipe> recipe = options_.key ? std::nullopt : imported;
     const Format format = conversion_for(target, name_, recipe);
+    if (format == Format::kPlain && snapshot_.record().name.text != name_) {
+      // Its weights alone would pass for all of it.
+      const std::string folder = place_of(name_).folder();
+      throw InvalidArgumentError(quote(name_) + " is a folder of snapshots; export " +
+                                 (folder.empty() ? ""
+                                                 : quote(folder.substr(0, folder.size() - 1)) +
+                                                       " if that was imported, or ") +
+                                 "one of them, such as " + quote(snapshot_.record().name.text));
+    }
     if (format == Format::kPlain && !recipe) {
       const std::string reason =
           options_.key ? "a part can only be converted"

@@ -66,8 +66,23 @@ class Importer {
  private:
   using Previous = std::optional<std::string>;
 
+  std::string name_of(const fs::path& path) const {
+    return path == root_ ? name_ : member_name(name_, path.lexically_relative(root_));
+  }
+
+  /// A file in a checkpoint's folder resembles its like in the checkpoint before, not its
+  /// neighbour.
+  Previous parent_of(const fs::path& path, const Previous& previous) const {
+    if (options_.parent) return options_.parent;
+    const std::string name = name_of(path);
+    const RunPlace place = place_of(name);
+    const bool is_in_a_run = place.checkpoint != name || place.step;
+    const Previous in_its_run = is_in_a_run ? store_.parent_for(name) : std::nullopt;
+    return in_its_run ? in_its_run : previous;
+  }
+
   void import_file(const fs::path& path, const Previous& previous) {
-    SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
+    SnapshotBuilder builder(store_, parent_of(path, previous), hooks_);
     const SnapshotBuilder::Added added = add(builder, path, path.filename());
     commit(builder, path, builder.use_all(added));
   }
@@ -142,7 +157,7 @@ class Importer {
   }
 
   void commit_folder(Owner& own, const ModelFolder& model, const Previous& previous) {
-    SnapshotBuilder builder(store_, options_.parent ? options_.parent : previous, hooks_);
+    SnapshotBuilder builder(store_, parent_of(own.folder, previous), hooks_);
     std::map<std::string, SnapshotBuilder::Added> weights;
     for (const std::string& path : own.files) {
       try {
@@ -178,8 +193,7 @@ class Importer {
 
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
     const std::size_t files = builder.recipe().files.size();
-    const std::string name =
-        path == root_ ? name_ : member_name(name_, path.lexically_relative(root_));
+    const std::string name = name_of(path);
     check_replaceable(name, builder.recipe());
     const NameRecord record = builder.commit(name, structure);
     last_address_ = record.address;
@@ -253,7 +267,14 @@ tensorcas::ImportResult tensorcas::import_path(const Store& store, const std::st
   if (name.empty() || !is_utf8(name)) {
     throw InvalidArgumentError(quote(name) + " cannot be a name; give one of UTF-8 text");
   }
-  store.wait(options.hooks);
+  std::exception_ptr earlier_failure;  // It must not keep these files out of the store.
+  try {
+    store.wait(options.hooks);
+  } catch (const Error&) {
+    earlier_failure = std::current_exception();
+  }
   const std::size_t end = std::max<std::size_t>(path.find_last_not_of('/') + 1, 1);
-  return files::Importer(store, path.substr(0, end), name, options).run();
+  ImportResult result = files::Importer(store, path.substr(0, end), name, options).run();
+  if (earlier_failure) std::rethrow_exception(earlier_failure);
+  return result;
 }

@@ -25,7 +25,7 @@ Children items_in(const pickle::Dict& dict) {
   for (const auto& [key, value] : dict.items) {
     if (const auto* number = as<std::int64_t>(key)) children.emplace_back(*number, value);
     if (const auto* text = as<std::string>(key))
-      children.emplace_back(is_utf8(*text) ? *text : escape(*text), value);
+      children.emplace_back(is_utf8(*text) ? *text : escape_for_name(*text), value);
   }
   return children;
 }

@@ -160,7 +160,7 @@ std::optional<Recipe> Recipe::of(Snapshot& snapshot) {
 }
 
 std::string member_name(const std::string& name, const std::string& path) {
-  return name + "/" + escape(path);
+  return name + "/" + escape_for_name(path);
 }
 
 }  // namespace tensorcas::files

@@ -190,7 +190,7 @@ Outline::Outline(Snapshot& snapshot, const KeyPath& key)
       throw NotFoundError(quote(name_) + " has no key " + name_of(key_) +
                           suggest(text_of(part), known));
     }
-    document_.root = found->second;
+    document_.root = pickle::followed(found->second);
   }
 }
 

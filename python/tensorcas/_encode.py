@@ -214,7 +214,9 @@ def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath,
         path, value = pending.pop()
         if id(value) in entry_of:
             yield path, entry_of[id(value)]
-        elif id(value) not in visited:
+            if not getattr(value, "__dict__", None) or not isinstance(value, torch.Tensor):
+                continue  # Otherwise its attributes may be tensors too.
+        if id(value) not in visited:
             visited[id(value)] = value
             children = [
                 ((*path, key_part(key)), child)

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import threading
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
@@ -49,7 +48,7 @@ from ._results import (
 )
 from ._types import Check
 from ._urls import place_of
-from .errors import IncompleteWarning, InvalidArgumentError
+from .errors import IncompleteError, InvalidArgumentError
 
 
 class Store:
@@ -246,7 +245,8 @@ class Store:
         """Store a file or a folder, so that `export` gives it back byte for byte.
 
         Each checkpoint file and model folder within a folder becomes a snapshot of its own, named
-        `name/relative path`. What cannot be imported of a folder gives an IncompleteWarning.
+        `name/relative path`. If something in a folder cannot be imported, the rest still is, and
+        then IncompleteError is raised.
 
         Args:
             parent: A snapshot to store differences from, such as the base model of a fine-tune.
@@ -257,11 +257,11 @@ class Store:
             path_bytes(path), text("name", name), base, bool(overwrite)
         )
         failures = {os.fsdecode(file): os.fsdecode(reason) for file, reason in failed}
+        result = ImportResult(names, failures, *counts)
         if failures:
             file, reason = next(iter(failures.items()))
-            message = f"{len(failures)} not imported, such as {file!r}: {reason}"
-            warnings.warn(message, IncompleteWarning, stacklevel=2)
-        return ImportResult(names, failures, *counts)
+            raise _incomplete(f"{len(failures)} not imported, such as {file!r}: {reason}", result)
+        return result
 
     def export(
         self,
@@ -273,17 +273,18 @@ class Store:
     ) -> ExportResult:
         """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
 
-        The result appears whole or not at all.
+        If the store lacks files of an imported folder, the rest is written, and then
+        IncompleteError is raised.
 
         Args:
             key: Convert only this part, such as "model". Nested keys are joined by "/" or ".".
-            overwrite: Replace a file, or a whole folder.
+            overwrite: Replace the files that the snapshot has too. A folder's other files stay.
         """
         options = bool(overwrite), None if key is None else text("key", key)
         result = ExportResult(*self._core.export(text("name", name), path_bytes(path), *options))
         if result.missing:
-            message = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
-            warnings.warn(message, IncompleteWarning, stacklevel=2)
+            lacking = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
+            raise _incomplete(f"{lacking}; the rest was written", result)
         return result
 
     def diff(self, a: str, b: str) -> Diff:
@@ -438,6 +439,12 @@ StoreLike: TypeAlias = Store | str | os.PathLike[str]
 
 def as_store(store: StoreLike) -> Store:
     return store if isinstance(store, Store) else Store(store)
+
+
+def _incomplete(message: str, result: ImportResult | ExportResult) -> IncompleteError:
+    error = IncompleteError(message)
+    error.result = result
+    return error
 
 
 def _check_result(check: Check) -> CheckResult:

@@ -1,5 +1,7 @@
 """The errors that tensorcas raises. Each message names the cause and the next step."""
 
+from typing import Any
+
 
 class Error(Exception):
     """The base of them all."""
@@ -43,16 +45,18 @@ class IoError(Error, OSError):
     """The operating system refused an operation; `errno` says why."""
 
 
+class IncompleteError(Error):
+    """An import or export of a folder did what it could, and left something out.
+
+    Attributes:
+        result: The ImportResult or ExportResult, which says what.
+    """
+
+    result: Any = None
+
+
 class UnsafeWarning(UserWarning):
     """What was saved will need `weights_only=False` to load."""
-
-
-class IncompleteWarning(UserWarning):
-    """An import or export of a folder left something out. Its result says what."""
-
-
-class SingleWriterWarning(UserWarning):
-    """A URL offers no atomic way to create a file, so only one process may write at a time."""
 
 
 class CacheWarning(UserWarning):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from ._store import StoreLike, as_store
+from .errors import IncompleteError
 
 
 class StoreCheckpoints(TrainerCallback):
@@ -52,9 +54,11 @@ class StoreCheckpoints(TrainerCallback):
         folder = Path(args.output_dir or ".", f"checkpoint-{state.global_step}")
         parent = next(reversed(self._names()), None)
         self._on_disk.discard(folder)
-        result = self.store.import_path(folder, self._prefix + folder.name, parent, overwrite=True)
-        if result.failures:  # It has warned. The folder stays, and the part is no checkpoint.
-            for name in result.names:
+        try:
+            self.store.import_path(folder, self._prefix + folder.name, parent, overwrite=True)
+        except IncompleteError as error:  # The folder stays, and the part is no checkpoint.
+            warnings.warn(f"{folder} stays on disk: {error}", RuntimeWarning, stacklevel=2)
+            for name in error.result.names:
                 self.store.remove(name)
             return
         self._on_disk.add(folder)

@@ -3,6 +3,20 @@
 #include "store/backends/distance.h"
 
 namespace tensorcas {
+namespace {
+
+/// In a folder with the sticky bit, another user's file is left to that user's gc.
+bool remove_unless_anothers(Backend& backend, const std::string& name) {
+  try {
+    backend.remove(name);
+    return true;
+  } catch (const IoError& error) {
+    if (error.code() != EPERM) throw;
+    return false;
+  }
+}
+
+}  // namespace
 
 void Sweeper::select() {
   selection_.reset();
@@ -30,12 +44,7 @@ void Sweeper::remove(const Leftovers& leftovers) {
   ledger_.commit([&] { return for_unknown<DropPack>(leftovers.packs, ledger_); });
   delete_dropped();
   for (const auto& [name, size] : leftovers.files) {
-    try {
-      backend_.remove(name);
-      deleted_bytes_ += size;
-    } catch (const IoError& error) {
-      if (error.code() != EPERM) throw;  // Another user's marker, in a folder with the sticky bit.
-    }
+    if (remove_unless_anothers(backend_, name)) deleted_bytes_ += size;
   }
 }
 
@@ -84,10 +93,15 @@ void Sweeper::delete_dropped() {
     if (known == ledger_.packs().end() || !known->second.is_dropped()) continue;
     dropped.push_back(known->second.ref());
   }
-  in_lanes(backend_, dropped.size(),
-           [&](std::size_t i) { backend_.remove(pack_file(dropped[i].id)); });
-  for (const PackRef& pack : dropped) deleted_bytes_ += pack.size;
-  deleted_packs_ += dropped.size();
+  std::vector<char> is_deleted(dropped.size());
+  in_lanes(backend_, dropped.size(), [&](std::size_t i) {
+    is_deleted[i] = remove_unless_anothers(backend_, pack_file(dropped[i].id)) ? 1 : 0;
+  });
+  for (std::size_t i = 0; i < dropped.size(); ++i) {
+    if (is_deleted[i] == 0) continue;
+    deleted_bytes_ += dropped[i].size;
+    ++deleted_packs_;
+  }
 }
 
 }  // namespace tensorcas

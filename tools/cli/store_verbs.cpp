@@ -82,7 +82,7 @@ void StoreVerbs::add_export() {
   verb.add_option("name", name_, "The snapshot")->required();
   verb.add_option("path", path_, "The file or folder to write")->required();
   verb.add_flag("--overwrite", export_.overwrite,
-                "Replace a file, or a folder with all that it holds");
+                "Replace the files that the snapshot has too; a folder's other files stay");
   verb.add_option("--key", export_.key, "Convert only this part, such as model");
   verb.callback(
       [this] { is_complete_ = export_files(open_store(), name_, path_, export_, style()); });

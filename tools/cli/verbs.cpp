@@ -27,7 +27,8 @@ Store Verbs::open_store_for_import() const {
 std::string Verbs::name_for_import() const {
   if (!name_.empty()) return name_;
   const std::filesystem::path normal = std::filesystem::absolute(path_).lexically_normal();
-  return escape((normal.has_filename() ? normal : normal.parent_path()).filename().native());
+  return escape_for_name(
+      (normal.has_filename() ? normal : normal.parent_path()).filename().native());
 }
 
 }  // namespace tensorcas::cli
