@@ -350,7 +350,7 @@ class Store:
         )
 
     def remove(self, name: str) -> None:
-        """Forget a name, or all of a checkpoint that is only a folder. The bytes stay until `gc`."""
+        """Forget a name, or a checkpoint that is a folder of names. The bytes stay until `gc`."""
         self._core.remove(text("name", name))
 
     def push(

@@ -254,8 +254,9 @@ def test_each_checkpoint_of_a_folder_is_a_snapshot(store, round_trip, runs, tmp_
         store.load("r")
 
     store.remove("r/a/step-9.pt")
-    with pytest.warns(tensorcas.IncompleteWarning):
-        assert store.export("r", tmp_path / "rest").missing == ["r/a/step-9.pt"]
+    with pytest.raises(tensorcas.IncompleteError) as raised:
+        store.export("r", tmp_path / "rest")
+    assert raised.value.result.missing == ["r/a/step-9.pt"]
     assert (tmp_path / "rest/a/step-10.pt").exists()
 
 
@@ -290,8 +291,9 @@ def test_a_folder_is_pushed_exported_and_removed_whole(store, folder, runs, tmp_
 
 def test_a_store_within_the_folder_is_left_out(runs):
     store = tensorcas.Store(runs / "store")
-    with pytest.warns(tensorcas.IncompleteWarning, match="the store itself"):
-        assert store.import_path(runs, "r").files == 9
+    with pytest.raises(tensorcas.IncompleteError, match="the store itself") as raised:
+        store.import_path(runs, "r")
+    assert raised.value.result.files == 9
 
 
 def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
@@ -303,8 +305,9 @@ def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
     (runs / "train.sh").unlink()
     (runs / "a/__init__.py").write_text("changed")
     torch.save(1, runs / "a/step-9.pt")
-    with pytest.warns(tensorcas.IncompleteWarning):
-        failures = store.import_path(runs, "r").failures
+    with pytest.raises(tensorcas.IncompleteError) as raised:
+        store.import_path(runs, "r")
+    failures = raised.value.result.failures
     assert "'link', which this import lacks, and 3 more" in failures[str(runs)]
     assert all("would be lost" in failures[str(path)] for path in (runs, runs / "a/step-9.pt"))
     store.export("r", tmp_path / "out")
@@ -414,7 +417,7 @@ def test_a_folder_outlives_a_second_import_of_its_checkpoints(store, runs, tmp_p
     addresses = []
     for mode in (0o640, 0o600, 0o600):
         (runs / "a/step-9.pt").chmod(mode)
-        with pytest.warns(tensorcas.IncompleteWarning, match="would be lost"):
+        with pytest.raises(tensorcas.IncompleteError, match="would be lost"):
             store.import_path(runs, "r")
         addresses.append(store.info("r/a/step-9.pt").address)
     assert addresses[0] != addresses[1] == addresses[2]
