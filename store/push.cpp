@@ -54,10 +54,7 @@ class SourceOrder {
     if (their_age != ages_.end() && our_age != ages_.end()) {
       return their_age->second < our_age->second;
     }
-    // Only the writers' clocks can tell, and a lower step is a sign that they disagree.
-    return theirs.saved_at_ns > ours.saved_at_ns &&
-           place_of(theirs.name.text).step.value_or(UINT64_MAX) >=
-               place_of(ours.name.text).step.value_or(0);
+    return theirs.saved_at_ns > ours.saved_at_ns;  // Only the writers' clocks can tell.
   }
 
  private:

@@ -19,11 +19,8 @@ std::shared_ptr<Backend> folder_backend(const std::string& folder) {
   return local_backend(folder);
 }
 
-std::vector<NameRecord> members_if_only_a_folder(Catalog& catalog, const std::string& name) {
-  return catalog.query([&](Index& index) {
-    return index.names().find({kSnapshots, name}) ? std::vector<NameRecord>()
-                                                  : members_of(index.names(), name);
-  });
+std::vector<NameRecord> snapshots_of(Catalog& catalog, const std::string& checkpoint) {
+  return catalog.query([&](Index& index) { return snapshots_of(index.names(), checkpoint); });
 }
 
 /// A checkpoint's folder stands for its only snapshot, or for the one file with a model's weights.
@@ -31,16 +28,18 @@ std::string weights_among(std::span<const NameRecord> members, const std::string
   std::vector<std::string> weights;
   std::string listed;
   for (const NameRecord& member : members) {
+    if (member.name.text == folder) return folder;  // It has just been saved.
     const std::string file = member.name.text.substr(folder.size() + 1);
-    if (members.size() == 1 || file.starts_with("model.") || file.starts_with("pytorch_model.") ||
-        file.starts_with("adapter_model.")) {
+    const std::string stem = file.substr(0, file.find('.'));
+    // An optimizer that is alone has lost its model to a crash.
+    if ((members.size() == 1 && !stem.starts_with("opt")) || stem == "model" ||
+        stem == "pytorch_model" || stem == "adapter_model") {
       weights.push_back(member.name.text);
     }
     if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
   }
   if (weights.size() == 1) return weights.front();
-  throw NotFoundError(quote(folder) + " is a checkpoint of several snapshots; name one, such as " +
-                      listed);
+  throw NotFoundError(quote(folder) + " is a folder of snapshots; name one, such as " + listed);
 }
 
 }  // namespace
@@ -124,7 +123,7 @@ void Store::remove(const std::string& name, const std::string& space) const {
   with_reserve(*repository_->backend, [&] {
     catalog.commit([&] {
       std::vector<NameRecord> doomed;
-      if (space == kSnapshots) doomed = members_if_only_a_folder(catalog, name);
+      if (space == kSnapshots) doomed = snapshots_of(catalog, name);
       if (doomed.empty()) doomed.push_back(catalog.resolve({space, name}));
       std::vector<Change> changes;
       for (NameRecord& record : doomed) changes.emplace_back(RemoveName{std::move(record.name)});
@@ -142,7 +141,7 @@ Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
     record = objects.resolve({kSnapshots, name});
   } catch (const NotFoundError&) {
     Catalog catalog(*repository_);
-    const std::vector<NameRecord> members = members_if_only_a_folder(catalog, name);
+    const std::vector<NameRecord> members = snapshots_of(catalog, name);
     if (members.empty()) throw;
     return open(weights_among(members, name), hooks);
   }

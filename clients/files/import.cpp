@@ -22,6 +22,16 @@ struct Owner {
   std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
 };
 
+/// The name with its step in the place of every number that changes, such as a loss before it.
+std::string sorting_name(const fs::path& path) {
+  const RunPlace place = place_of(path.filename().native());
+  if (!place.step) return path.filename();
+  std::string name;
+  for (const char byte : place.run)
+    name += byte == '\0' ? std::to_string(*place.step) : std::string(1, byte);
+  return name;
+}
+
 /// Judges by names, since copying resets times. Each checkpoint then follows the one that it
 /// resembles, and the latest is saved last.
 bool was_saved_earlier(const fs::path& a, const fs::path& b) {
@@ -31,7 +41,9 @@ bool was_saved_earlier(const fs::path& a, const fs::path& b) {
       return stem.starts_with(word) || stem.ends_with(word);
     });
   };
-  return ends_a_run(a) != ends_a_run(b) ? ends_a_run(b) : strverscmp(a.c_str(), b.c_str()) < 0;
+  if (ends_a_run(a) != ends_a_run(b)) return ends_a_run(b);
+  const int order = strverscmp(sorting_name(a).c_str(), sorting_name(b).c_str());
+  return (order != 0 ? order : strverscmp(a.c_str(), b.c_str())) < 0;
 }
 
 class Importer {
@@ -60,6 +72,7 @@ class Importer {
       if (result_.names.empty()) bad.rethrow_with("cannot import " + quote(root_.native()));
       note(root_, bad);
     }
+    restore_order();
     return std::move(result_);
   }
 
@@ -195,12 +208,29 @@ class Importer {
     const std::size_t files = builder.recipe().files.size();
     const std::string name = name_of(path);
     check_replaceable(name, builder.recipe());
+    const std::optional<NameRecord> before = store_.find({kSnapshots, name});
     const NameRecord record = builder.commit(name, structure);
+    const bool kept_its_place = before && before->saved_at_ns == record.saved_at_ns;
+    if (!out_of_order_.empty() || (kept_its_place && has_added_)) out_of_order_.push_back(name);
+    has_added_ = has_added_ || !kept_its_place;
     last_address_ = record.address;
     result_.names.push_back(record.name.text);
     result_.files += files;
     result_.logical_bytes += record.logical_bytes;
     result_.stored_bytes += record.stored_bytes;
+  }
+
+  /// A checkpoint that was imported before has kept its place. But an older one that a prune had
+  /// removed is now behind it, and would pass for the latest.
+  void restore_order() const {
+    if (out_of_order_.empty()) return;
+    store_.begin().commit([&](const FindName& find) {
+      NameChanges changes;
+      for (const std::string& name : out_of_order_) {
+        if (auto record = find({kSnapshots, name})) changes.set.push_back(std::move(*record));
+      }
+      return changes;
+    });
   }
 
   /// Refuses to replace what may be the only copy of a file whose original is gone.
@@ -252,6 +282,8 @@ class Importer {
   Survey before_;
   std::uint64_t total_bytes_ = 0;
   Address last_address_;
+  bool has_added_ = false;
+  std::vector<std::string> out_of_order_;
   ImportResult result_;
 };
 

@@ -15,7 +15,7 @@ struct RunPlace {
   /// The name itself, or a folder above it that is named for a step, such as "run/checkpoint-5".
   std::string checkpoint{};
   /// Equal for checkpoints that lie in one folder, and whose names differ only in their step,
-  /// epoch, score or time. It is not a name.
+  /// epoch, score or time. It has a NUL in the place of each of those.
   std::string run{};
   std::optional<std::uint64_t> step{};
   /// The checkpoint's name has several numbers that could be the step.

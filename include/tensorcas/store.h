@@ -202,7 +202,8 @@ class Store {
   /// damaged, it copies the rest and then throws CorruptError.
   PushResult push(const Store& target, const PushOptions& options = {}) const;
 
-  /// Forgets the name, or all of a checkpoint that is only a folder. The bytes stay until gc().
+  /// Forgets the name, with all that it holds if it is the folder of a checkpoint. The bytes stay
+  /// until gc().
   void remove(const std::string& name, const std::string& space = kSnapshots) const;
   /// Removes, in one commit, the checkpoints that the prefix covers and that no rule keeps. The
   /// rules count within each run, and its newest checkpoint always stays.

@@ -58,8 +58,8 @@ class StoreCheckpoints(TrainerCallback):
             self.store.import_path(folder, self._prefix + folder.name, parent, overwrite=True)
         except IncompleteError as error:  # The folder stays, and the part is no checkpoint.
             warnings.warn(f"{folder} stays on disk: {error}", RuntimeWarning, stacklevel=2)
-            for name in error.result.names:
-                self.store.remove(name)
+            if error.result.names:
+                self.store.remove(self._prefix + folder.name)
             return
         self._on_disk.add(folder)
 
@@ -88,8 +88,7 @@ class StoreCheckpoints(TrainerCallback):
     def _enforce_limit(self, limit: int | None, best: str) -> None:
         doomed = [name for name in self._names()[: -limit if limit else 0] if name != best]
         for name in doomed:
-            for each in (name, *self.store.names(name + "/")):
-                self.store.remove(each)
+            self.store.remove(name)
         if doomed:
             self.store.gc()
 

@@ -83,7 +83,9 @@ std::vector<std::shared_ptr<const AddressSet>> SaveQueue::promises() {
 std::optional<PendingSave> SaveQueue::last(const std::string* name) {
   const std::lock_guard lock(mutex_);
   for (auto job = jobs_.rbegin(); job != jobs_.rend(); ++job) {
-    if (job->outcome->handed_out && (name == nullptr || job->outcome->name == *name)) {
+    const std::string& saving = job->outcome->name;
+    if (job->outcome->handed_out &&
+        (name == nullptr || saving == *name || saving.starts_with(*name + '/'))) {
       return PendingSave(job->outcome);
     }
   }

@@ -53,7 +53,7 @@ class SaveQueue {
   void promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks);
   std::vector<std::shared_ptr<const AddressSet>> promises();
 
-  /// The last pending save, or the last under this name.
+  /// The last pending save, or the last with this name or in a folder of this name.
   std::optional<PendingSave> last(const std::string* name = nullptr);
   /// Returns once last() is done.
   void wait(const Hooks& hooks, const std::string* name = nullptr);

@@ -108,6 +108,11 @@ std::optional<NameRecord> NameIndex::latest_beside(const Name& name) {
   return newest.empty() ? std::nullopt : std::optional(record_at(name.space, newest.front()));
 }
 
+bool NameIndex::is_older(const Name& a, const Name& b) {
+  const std::string rank(as_text(required(table_.get(name_key(a)))));
+  return rank > as_text(required(table_.get(name_key(b))));
+}
+
 bool NameIndex::amend(const NameRecord& record) {
   const auto found = table_.get(name_key(record.name));
   if (!found) return false;

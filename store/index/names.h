@@ -27,6 +27,9 @@ class NameIndex {
   /// The latest name that is the same up to its last '/'.
   std::optional<NameRecord> latest_beside(const Name& name);
 
+  /// Both must exist.
+  bool is_older(const Name& a, const Name& b);
+
   /// `sequence` is higher than any before.
   void set(const NameRecord& record, std::uint64_t sequence);
   /// Replaces the record of a name, which keeps its place. False if it has another time, or none.

@@ -1,6 +1,7 @@
 #include "store/runs/history.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "tensorcas/store.h"
@@ -20,12 +21,23 @@ bool holds_checkpoints(NameIndex names, const std::string& name) {
 }  // namespace
 
 std::optional<std::string> latest_checkpoint(NameIndex names, const std::string& prefix) {
+  std::map<std::string, std::string> placed_by;
+  std::string answer;
   const auto newest = names.latest({kSnapshots, prefix}, [&](const NameRecord& record) {
-    return covers(prefix, record.name.text) && !holds_checkpoints(names, record.name.text);
+    const std::string& name = answer = record.name.text;
+    if (!covers(prefix, name) || holds_checkpoints(names, name)) return false;
+    const std::string checkpoint = place_of(name).checkpoint;
+    if (checkpoint.size() < prefix.size()) return true;
+    const auto [placing, is_new] = placed_by.try_emplace(checkpoint);
+    if (is_new) {
+      const std::vector<NameRecord> snapshots = snapshots_of(names, checkpoint);
+      placing->second = placing_snapshot(snapshots)->name.text;
+    }
+    const bool places_it = placing->second == name;
+    answer = checkpoint;
+    return places_it;
   });
-  if (!newest) return std::nullopt;
-  std::string checkpoint = place_of(newest->name.text).checkpoint;
-  return checkpoint.size() >= prefix.size() ? checkpoint : newest->name.text;
+  return newest ? std::optional(answer) : std::nullopt;
 }
 
 std::optional<NameRecord> default_parent(NameIndex names, const std::string& name) {
@@ -45,26 +57,35 @@ std::optional<NameRecord> default_parent(NameIndex names, const std::string& nam
   return found && (place.step || !member.empty()) ? found : names.latest_beside({kSnapshots, name});
 }
 
-std::vector<NameRecord> members_of(NameIndex names, const std::string& checkpoint) {
-  std::vector<NameRecord> members = names.starting_with({kSnapshots, checkpoint + '/'});
-  const auto belongs = [&](const NameRecord& record) {
-    return place_of(record.name.text).checkpoint == checkpoint;
-  };
-  if (!std::ranges::all_of(members, belongs)) members.clear();
-  return members;
+std::vector<NameRecord> snapshots_of(NameIndex names, const std::string& checkpoint) {
+  std::vector<NameRecord> snapshots = names.starting_with({kSnapshots, checkpoint + '/'});
+  std::erase_if(snapshots, [&](const NameRecord& record) {
+    return place_of(record.name.text).checkpoint != checkpoint;
+  });
+  if (std::optional<NameRecord> own = names.find({kSnapshots, checkpoint})) {
+    const auto is_older = [&](const NameRecord& each) {
+      return names.is_older(each.name, own->name);
+    };
+    snapshots.insert(std::ranges::find_if(snapshots, is_older), std::move(*own));
+  }
+  return snapshots;
 }
 
 std::vector<NameRecord> later_checkpoints(NameIndex names, const std::string& name,
                                           const std::function<bool(const NameRecord&)>& is_later) {
   const RunPlace place = place_of(name);
-  std::set<std::string> seen;
+  std::set<std::string> settled;  // Runs of which the rest is earlier.
+  std::size_t patience = 1024;    // For a run that has nothing here yet.
   std::vector<NameRecord> later;
   names.visit_newest_first({kSnapshots, place.folder()}, [&](const NameRecord& record) {
     const RunPlace other = place_of(record.name.text);
-    if (other.folder() != place.folder() || !seen.insert(other.checkpoint).second) return true;
-    if (other.checkpoint == place.checkpoint || !is_later(record)) return false;
-    later.push_back(record);
-    return true;
+    if (other.folder() != place.folder() || settled.contains(other.run)) return --patience > 0;
+    if (other.checkpoint != place.checkpoint && is_later(record)) {
+      later.push_back(record);
+      return true;
+    }
+    settled.insert(other.run);
+    return other.run != place.run && --patience > 0;
   });
   std::ranges::reverse(later);
   return later;

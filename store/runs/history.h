@@ -1,8 +1,10 @@
 #pragma once
 
-// Questions about the order of a run's checkpoints. A checkpoint stands where the newest of its
-// snapshots does in the order of the log.
+// Questions about the order of a run's checkpoints, which is the order of their names in the log.
+// A snapshot that is added to a checkpoint's folder takes over the folder's time, and the folder
+// stands where the first snapshot with that time does. So adding to it does not make it the latest.
 
+#include <algorithm>
 #include <functional>
 
 #include "store/index/names.h"
@@ -17,11 +19,19 @@ std::optional<std::string> latest_checkpoint(NameIndex names, const std::string&
 /// checkpoint, or else the newest in its folder.
 std::optional<NameRecord> default_parent(NameIndex names, const std::string& name);
 
-/// The snapshots within a checkpoint that is a folder, newest first. None for any other name.
-std::vector<NameRecord> members_of(NameIndex names, const std::string& checkpoint);
+/// The one that gives a checkpoint its place, among its snapshots from the newest to the oldest.
+template <class Records, class Projection = std::identity>
+auto placing_snapshot(const Records& snapshots, Projection record_of = {}) {
+  const std::int64_t time = record_of(snapshots.front()).saved_at_ns;
+  return std::ranges::find(snapshots.rbegin(), snapshots.rend(), time,
+                           [&](const auto& each) { return record_of(each).saved_at_ns; });
+}
 
-/// What to set again after this name, so that it goes into the middle of its folder's history: a
-/// snapshot of each other checkpoint there, back to the first that is not later. Oldest first.
+/// The snapshots of a checkpoint, newest first: one of its own name, and those in its folder.
+std::vector<NameRecord> snapshots_of(NameIndex names, const std::string& checkpoint);
+
+/// What to set again after this name, so that it goes into the middle of its folder's history: the
+/// snapshots there that are later, oldest first.
 std::vector<NameRecord> later_checkpoints(NameIndex names, const std::string& name,
                                           const std::function<bool(const NameRecord&)>& is_later);
 

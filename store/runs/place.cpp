@@ -13,8 +13,14 @@ bool is_one_checkpoint(const Spelling& folder, std::span<const Spelling> below) 
   const bool counts = folder.counts_progress();
   if (!counts && !folder.is_only_a_number() && !folder.has_role()) return false;
   return std::ranges::none_of(below, [&](const Spelling& part) {
-    if (part.step() && part.step() == folder.step() && part.counts_progress()) return false;
-    return counts ? part.counts_progress() : part.has_changing_number() || part.has_role();
+    if (counts && (part.is_deepspeed_tag() || (part.step() && part.step() == folder.step()))) {
+      return false;
+    }
+    if (!counts) return part.has_changing_number() || part.has_role();
+    // A run's name may say how many epochs it has. Small numbers below it are probably parts.
+    constexpr std::uint64_t kFewParts = 16;
+    return part.counts_progress() ||
+           (folder.counts_only_epochs() && (part.has_role() || part.step() > kFewParts));
   });
 }
 
@@ -28,9 +34,9 @@ RunPlace place_of(std::string_view name) {
     parts.emplace_back(name.substr(begin, ends.back() - begin));
   }
   std::size_t last = 0;
-  while (last + 1 < parts.size() &&
-         !is_one_checkpoint(parts[last], std::span(parts).subspan(last + 1))) {
-    ++last;
+  for (; last + 1 < parts.size(); ++last) {
+    if (last > 0 && parts[last - 1].names_a_sweep() && parts[last].is_only_a_number()) continue;
+    if (is_one_checkpoint(parts[last], std::span(parts).subspan(last + 1))) break;
   }
   const Spelling& own = parts[last];
   RunPlace place{.checkpoint = std::string(name.substr(0, ends[last])),

@@ -9,6 +9,7 @@
 #include "store/catalog.h"
 #include "store/format/meta.h"
 #include "store/format/reserve.h"
+#include "store/runs/history.h"
 #include "store/runs/spelling.h"
 #include "tensorcas/runs.h"
 
@@ -29,11 +30,27 @@ struct Checkpoint {
     return std::nullopt;
   }
 
-  std::set<std::string> members() const {
-    std::set<std::string> names;
-    for (const NameRecord* each : snapshots)
-      names.insert(each->name.text.substr(place.checkpoint.size()));
+  std::optional<std::uint64_t> step_in_meta() const {
+    const double step = meta("step").value_or(-1);
+    const bool is_one = step >= 0 && step < 0x1p63 && step == std::floor(step);
+    return is_one ? std::optional(static_cast<std::uint64_t>(step)) : std::nullopt;
+  }
+
+  /// The names of its snapshots without their numbers, which may hold the step again.
+  std::multiset<std::string> members() const {
+    std::multiset<std::string> names;
+    for (const NameRecord* each : snapshots) {
+      std::string name = each->name.text.substr(place.checkpoint.size());
+      std::erase_if(name, [](char byte) { return byte >= '0' && byte <= '9'; });
+      names.insert(std::move(name));
+    }
     return names;
+  }
+
+  /// Its position among the records, which come newest first.
+  const NameRecord* age() const {
+    return *placing_snapshot(
+        snapshots, [](const NameRecord* each) -> auto& { return *each; });
   }
 };
 
@@ -76,28 +93,64 @@ std::map<std::string, Run> runs_in(std::span<const NameRecord> records) {
   return runs;
 }
 
-/// A folder that lacks files of the one before it may still be being written, or have been cut
-/// short by a crash. It stays, and does not count.
-void keep_last(Run& run, std::uint64_t count) {
-  count = std::max<std::uint64_t>(count, 1);
-  if (run.size() > 1 && run[0].snapshots.size() < run[1].snapshots.size() &&
-      std::ranges::includes(run[1].members(), run[0].members())) {
-    count = std::max(count, count + 1);
+/// Names that say nothing, such as hashes, are one run if the prefix names their folder and each
+/// has another step in its meta.
+void join_by_meta(std::map<std::string, Run>& runs, const std::string& prefix) {
+  const std::string folder = prefix.ends_with('/') ? prefix : prefix + '/';
+  std::vector<std::string> keys;
+  std::set<std::uint64_t> steps;
+  for (const auto& [key, run] : runs) {
+    const Checkpoint& only = run.front();
+    if (run.size() > 1 || only.place.folder() != folder || !only.step_in_meta() ||
+        Spelling(std::string_view(only.place.checkpoint).substr(folder.size())).has_role()) {
+      continue;
+    }
+    if (!steps.insert(*only.step_in_meta()).second) return;
+    keys.push_back(key);
   }
-  for (std::size_t i = 0; i < run.size() && i < count; ++i) run[i].is_kept = true;
+  for (const std::string& key : keys)
+    runs[folder + '/'].push_back(runs.extract(key).mapped().front());
+}
+
+/// The newest folders may still be being written, or have been cut short by a crash. So the last
+/// one that has more than they do stays too.
+void keep_last(Run& run, std::uint64_t count) {
+  const auto last = std::span(run).first(std::clamp<std::uint64_t>(count, 1, run.size()));
+  for (Checkpoint& checkpoint : last) checkpoint.is_kept = true;
+  if (last.size() == run.size()) return;
+  const auto fullest = std::ranges::max_element(last, {}, [](const Checkpoint& each) {
+                         return each.snapshots.size();
+                       })->members();
+  Checkpoint* whole = nullptr;
+  for (Checkpoint& older : std::span(run).subspan(last.size())) {
+    if (std::ranges::includes(fullest, older.members())) continue;
+    if (whole == nullptr || older.snapshots.size() > whole->snapshots.size()) whole = &older;
+  }
+  if (whole != nullptr) whole->is_kept = true;
 }
 
 void keep_every(Run& run, std::uint64_t interval) {
   for (Checkpoint& checkpoint : run) {
-    std::optional<std::uint64_t> step = checkpoint.place.step;
-    const double given = checkpoint.meta("step").value_or(-1);
-    if (given >= 0 && given < 0x1p63 && given == std::floor(given)) {
-      step = static_cast<std::uint64_t>(given);
-    } else if (checkpoint.place.step_is_in_doubt && !checkpoint.is_kept) {
+    const auto step = checkpoint.step_in_meta() ? checkpoint.step_in_meta() : checkpoint.place.step;
+    const bool is_in_doubt = !step && checkpoint.place.step_is_in_doubt;
+    checkpoint.is_kept = checkpoint.is_kept || (!is_in_doubt && step.value_or(0) % interval == 0);
+  }
+}
+
+/// Of several numbers in a name, one may be a rank. Only the meta can tell then, and all that have
+/// one step stay or go together.
+void settle_doubts(Run& run) {
+  std::set<std::optional<std::uint64_t>> kept_steps;
+  for (const Checkpoint& checkpoint : run) {
+    if (checkpoint.is_kept) kept_steps.insert(checkpoint.step_in_meta());
+  }
+  for (Checkpoint& checkpoint : run) {
+    if (checkpoint.is_kept || !checkpoint.place.step_is_in_doubt) continue;
+    if (!checkpoint.step_in_meta()) {
       refuse_to_prune("several numbers in " + quote(checkpoint.place.checkpoint) +
                       " could be its step; save the step in its meta, or write it as \"step-100\"");
     }
-    checkpoint.is_kept = checkpoint.is_kept || step.value_or(0) % interval == 0;
+    checkpoint.is_kept = kept_steps.contains(checkpoint.step_in_meta());
   }
 }
 
@@ -143,10 +196,14 @@ PruneResult plan_prune(Catalog& catalog, const std::string& prefix, const PruneO
   std::vector<NameRecord> records = catalog.names(kSnapshots, prefix);
   std::erase_if(records, [&](const NameRecord& each) { return !covers(prefix, each.name.text); });
   std::set<const NameRecord*> doomed;
-  for (auto& [key, run] : runs_in(records)) {
+  std::map<std::string, Run> runs = runs_in(records);
+  join_by_meta(runs, prefix);
+  for (auto& [key, run] : runs) {
+    std::ranges::sort(run, {}, &Checkpoint::age);
     keep_last(run, options.keep_last);
     if (options.keep_every > 0) keep_every(run, options.keep_every);
     if (options.keep_best.count > 0) keep_best(run, options);
+    settle_doubts(run);
     for (const Checkpoint& checkpoint : run) {
       if (!checkpoint.is_kept)
         doomed.insert(checkpoint.snapshots.begin(), checkpoint.snapshots.end());

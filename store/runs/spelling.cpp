@@ -14,7 +14,9 @@ constexpr std::string_view kRoleWords = " best last latest final ";
 /// Their numbers tell apart runs, data types or the parts of one checkpoint.
 constexpr std::string_view kFixedWords =
     " run exp experiment trial seed fold job lr wd bs fp bf int uint float bfloat nf"
-    " rank shard part of tp pp dp mp gpu node worker states ";
+    " rank shard part of tp pp dp mp gpu node worker states consolidated v version ";
+/// The numbered folders within one of these are runs.
+constexpr std::string_view kSweepWords = " multirun sweep seed seeds fold folds trial trials jobs ";
 /// These may stand between a run's name and its step.
 constexpr std::string_view kFillerWords = " global model weights state val train eval ";
 constexpr std::string_view kLowerIsBetter =
@@ -90,7 +92,7 @@ void Spelling::split() {
         for (std::size_t end = 0; number.end + 1 < text_.size(); number.end = end) {
           end = end_of_run(text_, number.end + 1, is_decimal_digit);
           const std::size_t length = end - number.end - 1;
-          if (length != 2 && length != 6) break;
+          if (length != 2 && length != 4 && length != 6) break;
         }
       } else if (text_.substr(number.end).starts_with('.')) {
         const std::size_t end = end_of_run(text_, number.end + 1, is_decimal_digit);
@@ -124,11 +126,13 @@ void Spelling::classify_numbers() {
       number.kind = Kind::kCount;
     } else if (is_whole && is_one_of(kEpochWords, word)) {
       number.kind = Kind::kEpoch;
-    } else if (number.kind == Kind::kFraction && higher_is_better(word)) {
+    } else if ((number.kind == Kind::kFraction && higher_is_better(word)) ||
+               is_one_of(" samples tokens ", word)) {
       number.kind = Kind::kScore;
     } else if ((is_one_of(kFixedWords, word) && (is_attached || !names_a_run)) ||
-               (word == "state" && word_at(i - 2) == "rng") || word_at(i + 1) == "of" ||
-               (has_unit && is_one_of(" b bit e ", word_at(i + 1)))) {
+               (is_attached && !is_one_of(kFillerWords, word)) ||  // As in "resnet50" or ".h5".
+               is_one_of(kRoleWords, word) || (word == "state" && word_at(i - 2) == "rng") ||
+               word_at(i + 1) == "of" || (has_unit && is_one_of(" b m bit e ", word_at(i + 1)))) {
       number.kind = Kind::kFixed;
     }
   }
@@ -141,14 +145,12 @@ void Spelling::find_step() {
     for (Token* token : found) token->changes = true;
     if (candidates.empty()) candidates = found;
   }
-  if (candidates.empty()) {
-    // Any other number may be it, though hardly one that ends a word, as in "gpt2-500".
-    candidates = of_kind(Kind::kNumber);
-    const auto ends_a_word = [&](const Token* token) {
-      return token->begin > 0 && is_letter(text_[token->begin - 1]);
-    };
-    if (!std::ranges::all_of(candidates, ends_a_word)) std::erase_if(candidates, ends_a_word);
-    if (!candidates.empty()) candidates.back()->changes = true;
+  // A free number is the step, or else competes with one that it follows, as in "ckpt_1_500".
+  const bool has_label = !candidates.empty();
+  for (Token* free : of_kind(Kind::kNumber)) {
+    if (has_label && (free == tokens_.data() || !(free - 1)->changes)) continue;
+    candidates.push_back(free);
+    free->changes = true;
   }
   bool follows_step = false;
   for (Token& token : tokens_) {
@@ -183,8 +185,6 @@ std::string_view Spelling::text_of(const Token& token) const {
 }
 
 std::string Spelling::pattern() const {
-  const auto is_word = [](const Token& token) { return token.kind == Kind::kWord; };
-  if (std::ranges::all_of(tokens_, is_word) && !has_role()) return {};
   std::string pattern;
   std::size_t copied = 0;
   for (const Token& token : tokens_) {
@@ -199,6 +199,16 @@ bool Spelling::counts_progress() const {
   return std::ranges::any_of(tokens_, [](const Token& token) {
     return token.kind == Kind::kStep || token.kind == Kind::kCount || token.kind == Kind::kEpoch;
   });
+}
+
+bool Spelling::counts_only_epochs() const {
+  return counts_progress() && std::ranges::none_of(tokens_, [](const Token& token) {
+           return token.kind == Kind::kStep || token.kind == Kind::kCount;
+         });
+}
+
+bool Spelling::names_a_sweep() const {
+  return tokens_.size() == 1 && is_one_of(kSweepWords, tokens_.front().word);
 }
 
 bool Spelling::is_only_a_number() const {
@@ -220,11 +230,10 @@ bool Spelling::run_name_may_end_at(std::size_t offset) const {
     if (token.kind != Kind::kWord) return token.changes;
     const bool is_extension = text_[token.begin - 1] == '.' && token.end == text_.size();
     const auto is_in = [&](std::string_view words) { return is_one_of(words, token.word); };
-    if (is_extension || is_in(kStepWords) || is_in(kCountWords) || is_in(kEpochWords) ||
-        is_in(kRoleWords) || higher_is_better(token.word)) {
-      return true;
+    if (!is_extension && !is_in(kStepWords) && !is_in(kCountWords) && !is_in(kEpochWords) &&
+        !is_in(kRoleWords) && !is_in(kFillerWords) && !higher_is_better(token.word)) {
+      return false;
     }
-    if (!is_in(kFillerWords)) return false;
   }
   return true;
 }

@@ -17,14 +17,19 @@ class Spelling {
   /// `text` has no '/', and must outlive this.
   explicit Spelling(std::string_view text);
 
-  /// The text with a NUL for each number that changes. Empty if it has no number and no role.
+  /// The text with a NUL for each number that changes.
   std::string pattern() const;
   std::optional<std::uint64_t> step() const { return step_; }
   bool step_is_in_doubt() const { return step_is_in_doubt_; }
 
   /// It has a number after a word such as "step" or "checkpoint".
   bool counts_progress() const;
+  bool counts_only_epochs() const;
   bool is_only_a_number() const;
+  /// It is a word such as "seeds" or "multirun".
+  bool names_a_sweep() const;
+  /// DeepSpeed writes such a folder into a checkpoint, with a step of its own counting.
+  bool is_deepspeed_tag() const { return text_.starts_with("global_step"); }
   /// It has a word such as "best" or "last".
   bool has_role() const;
   bool has_changing_number() const;

@@ -78,13 +78,12 @@ NameRecord Draft::commit(NameRecord record, std::span<const Entry> entries) {
     NameChanges changes{{record}};
     check_changes(changes, find);
     if (record.name.space != kSnapshots) return changes;
-    if (const std::optional<NameRecord> before = find(record.name)) {
-      if (has_same_tensors(*before, record, entries)) {
-        changes.set.front().saved_at_ns = record.saved_at_ns = before->saved_at_ns;
-      }
-    } else {
-      std::ranges::move(after_its_checkpoint(record.name.text), std::back_inserter(changes.set));
-    }
+    const std::optional<NameRecord> before = find(record.name);
+    const auto keeps_time_of = !before ? newest_in_its_checkpoint(record.name.text)
+                               : has_same_tensors(*before, record, entries) ? before
+                                                                            : std::nullopt;
+    if (keeps_time_of)
+      changes.set.front().saved_at_ns = record.saved_at_ns = keeps_time_of->saved_at_ns;
     return changes;
   });
   return record;
@@ -106,17 +105,16 @@ bool Draft::has_same_tensors(const NameRecord& before, const NameRecord& now,
       .value_or(false);
 }
 
-/// One more snapshot in a checkpoint's folder must not make that checkpoint the latest.
-std::vector<NameRecord> Draft::after_its_checkpoint(const std::string& name) {
+/// One more snapshot in a checkpoint's folder takes its time: see runs/history.h.
+std::optional<NameRecord> Draft::newest_in_its_checkpoint(const std::string& name) {
   const std::string checkpoint = place_of(name).checkpoint;
   return objects_.catalog().query([&](Index& index) {
     const auto belongs = [&](const NameRecord& each) {
       return place_of(each.name.text).checkpoint == checkpoint;
     };
-    const bool exists = index.names().find({kSnapshots, checkpoint}) ||
-                        index.names().latest({kSnapshots, checkpoint + '/'}, belongs);
-    return exists ? later_checkpoints(index.names(), name, [](const NameRecord&) { return true; })
-                  : std::vector<NameRecord>();
+    const auto member = index.names().latest({kSnapshots, checkpoint + '/'}, belongs);
+    const auto own = index.names().find({kSnapshots, checkpoint});
+    return member && (!own || index.names().is_older(own->name, member->name)) ? member : own;
   });
 }
 

@@ -46,7 +46,7 @@ class Draft {
   ChunkWriter chunk_writer(std::span<const StorageSource> sources);
   bool has_same_tensors(const NameRecord& before, const NameRecord& now,
                         std::span<const Entry> entries);
-  std::vector<NameRecord> after_its_checkpoint(const std::string& name);
+  std::optional<NameRecord> newest_in_its_checkpoint(const std::string& name);
   void require_held(std::span<const Address> addresses, std::string_view what);
   void check_changes(const NameChanges& changes, const FindName& find);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);

@@ -96,10 +96,52 @@ def test_series_in_one_folder_are_counted_apart(store):
     assert store.prune("run/", keep_last=1).removed == [f"run/{kind.format(1)}" for kind in kinds]
 
 
-def test_a_folder_that_was_cut_short_does_not_evict_the_whole_one(store):
+def test_folders_that_were_cut_short_do_not_evict_the_whole_one(store):
     save(store, *(f"run/step-{step}/{part}" for step in (1, 2) for part in ("model", "optimizer")))
-    save(store, "run/step-3/model")
-    assert store.prune("run/", keep_last=1).removed == ["run/step-1/model", "run/step-1/optimizer"]
+    save(store, "run/step-3/model", "run/step-4/optimizer")
+    kept = ["run/step-2/model", "run/step-2/optimizer", "run/step-4/optimizer"]
+    assert store.prune("run/", keep_last=1).kept == kept
+    assert store.load("run/step-2") == store.load("run/step-2/model")
+    with pytest.raises(tensorcas.NotFoundError, match="name one"):
+        store.load("run/step-4")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "teacher student out/ckpt.pt out/ema.pt",
+        "r/model-1/model r/model-1/optim r/model-2/model r/model-2/optim",
+        "resnet18 resnet50 pythia-70m pythia-160m version_0 version_1 best_0.pt best_1.pt",
+        "multirun/0/model.pt multirun/1/model.pt r/seed/1/model r/seed/2/model",
+        "ep10/model_100.pt ep20/model_100.pt bert_epoch3/best bert_epoch5/best",
+        "consolidated.00.pth consolidated.01.pth step100_ema0.999 step100_ema0.9999",
+    ],
+)
+def test_what_is_no_series_is_never_pruned(store, names):
+    save(store, *names.split())
+    assert store.prune("", keep_last=1).removed == []
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "model{}.h5",
+        "ckpt_20260101_103{}",
+        "step={0}00-consumed_samples={0}200.ckpt",
+        "checkpoint-{0}0/global_step{0}/states.pt",
+        "weights.0{0}-0.{0}5.keras",
+    ],
+)
+def test_more_spellings_of_a_series(store, spelling):
+    save(store, spelling.format(1), spelling.format(2))
+    assert store.prune("", keep_last=1).removed == [spelling.format(1)]
+
+
+def test_the_meta_tells_the_step_where_the_name_does_not(store):
+    for step, digest in enumerate(["ffa", "c0de", "bad"]):
+        save(store, f"hashes/{digest}", f"ranks/m_{step}_0", f"ranks/m_{step}_1", step=step)
+    assert store.prune("hashes", keep_last=1).kept == ["hashes/bad"]
+    assert store.prune("ranks", keep_last=1).kept == ["ranks/m_2_0", "ranks/m_2_1"]
 
 
 def test_only_new_tensors_move_a_checkpoint(store, folder):
@@ -119,7 +161,7 @@ def test_a_late_file_does_not_move_its_folder(store):
     save(store, "run/step-1/rank0", "run/step-2/rank0", "run/step-2/rank1", "run/step-1/rank1")
     assert store.latest("run/") == "run/step-2"
     assert sorted(store.prune("run/", keep_last=1).kept) == ["run/step-2/rank0", "run/step-2/rank1"]
-    with pytest.raises(tensorcas.NotFoundError, match=r"several snapshots.*'run/step-2/rank1'"):
+    with pytest.raises(tensorcas.NotFoundError, match=r"folder of snapshots.*'run/step-2/rank1'"):
         store.load("run/step-2")
     store.remove("run/step-2")
     assert store.names() == []
@@ -138,10 +180,20 @@ def test_a_push_keeps_the_order_of_the_source(store, tmp_path):
     assert backup.names() == order
 
 
+def test_another_runs_names_do_not_confuse_a_push(store, tmp_path):
+    backup = tensorcas.Store(tmp_path / "backup")
+    save(store, "b-step5", "a-step100", "a-step200")
+    store.push(backup, "a-step200")
+    save(backup, "c-step1")
+    store.push(backup)
+    assert backup.names() == ["b-step5", "a-step100", "a-step200", "c-step1"]
+
+
 @pytest.mark.parametrize(
     ("names", "meta", "rules", "advice"),
     [
         (["a/3-1000", "a/3-1500"], {}, {"keep_every": 1000}, "save the step in its meta"),
+        (["a/ckpt_0_100", "a/ckpt_1_100"], {}, {"keep_last": 1}, "save the step in its meta"),
         (["a/1", "a/2"], {"score": 1}, {"keep_best": "score"}, "'max'"),
         (["a/1", "a/2"], {"neg_loss": 1}, {"keep_best": "neg_loss"}, "'max'"),
         (["a/1", "a/2"], {"loss": "0.5"}, {"keep_best": "loss"}, "is not a number"),
@@ -203,3 +255,15 @@ def test_an_imported_folder_is_one_checkpoint(imported, folder, tmp_path):
     files = ["model.safetensors", "optimizer.bin", "random_states_0.pkl"]
     assert imported.names() == [*(f"run/checkpoint_3/{file}" for file in files), "run"]
     assert "add -r" in cli("rm", folder, "run/checkpoint_3", status=1)
+
+    imported.import_path(tmp_path / "run", "run")  # The pruned ones come back, and are older.
+    assert imported.latest("run") == "run/checkpoint_3"
+    assert "run/checkpoint_3/model.safetensors" in imported.prune("run", keep_last=1).kept
+
+
+def test_an_import_goes_by_the_step(store, tmp_path):
+    (tmp_path / "run").mkdir()
+    for name in "loss=0.9-step=100.ckpt", "loss=0.3-step=200.ckpt":
+        torch.save(torch.randn(1), tmp_path / "run" / name)
+    store.import_path(tmp_path / "run", "run")
+    assert store.latest("run") == "run/loss=0.3-step=200.ckpt"

@@ -146,14 +146,19 @@ void remove(const Store& store, const std::vector<std::string>& names, const Rem
     if (name.empty()) throw InvalidArgumentError("a name is empty, so nothing was removed");
     const auto below = recursive ? store.list(name + '/', space) : std::vector<NameRecord>();
     for (const NameRecord& record : below) take(record.name.text);
-    if (!recursive && !store.contains(name, space) && !store.list(name + '/', space).empty()) {
+    for (const NameRecord& inner : recursive ? below : store.list(name + '/', space)) {
+      const bool would_go = space == kSnapshots && place_of(inner.name.text).checkpoint == name;
+      if (recursive || (!would_go && store.contains(name, space))) continue;
       throw InvalidArgumentError(quote(name) + " is a folder, so nothing was removed; add -r");
     }
     if (below.empty() || store.contains(name, space))
       take(store.reader().resolve({space, name}).name.text);
   }
   if (!dry_run) {
-    for (const std::string& name : removed) store.remove(name, space);
+    for (const std::string& name : removed) {
+      if (store.contains(name, space))
+        store.remove(name, space);  // It may have gone with a folder.
+    }
   }
   if (style == Style::kJson) return print({{"dry_run", dry_run}, {"removed", removed}});
   print_removed(removed, dry_run);

@@ -37,7 +37,10 @@ def load_inputs(
     for name in given.keys() - set(names):
         raise InvalidArgumentError(f"the trace has no input {name!r}{_core.suggest(name, names)}")
     storages = {
-        memory: torch.UntypedStorage(size, device=device or graph.values[memory].device)
+        # The inputs need not cover it, and the rest must not be this process's old memory.
+        memory: torch.zeros(
+            size, dtype=torch.uint8, device=device or graph.values[memory].device
+        ).untyped_storage()
         for memory, size in graph.core.input_memories().items()
     }
     if store is not None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from .. import _gaps, _memory
+from .._types import Layout
 from ..errors import InvalidArgumentError
 from ._failures import Failure, failure_of
 from ._graph import READ, Op, call_of, is_tensor, overload_of
@@ -73,6 +75,20 @@ def _statement(op: Op) -> str:
     return f"{module}.set_rng_state(v{op.rng_state}.cpu(){where})\n{statement}"
 
 
+def _without_gaps(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """A repro is for sharing, so a column must not bring the rest of its matrix."""
+    layouts: dict[int, list[Layout]] = {}
+    storages = [tensor.untyped_storage() for tensor in tensors]
+    for tensor, storage in zip(tensors, storages, strict=True):
+        layouts.setdefault(storage._cdata, []).append(_memory.layout_of(tensor))
+    distinct = {storage._cdata: storage for storage in storages}
+    clean = {key: _gaps.without_gaps(each, layouts[key]) for key, each in distinct.items()}
+    return [
+        _memory.view(clean[storage._cdata], _memory.layout_of(tensor))
+        for tensor, storage in zip(tensors, storages, strict=True)
+    ]
+
+
 def write_repro(
     trace: Trace, folder: Path, asked: Failure | Callable[[Trace], object] | None
 ) -> Path:
@@ -94,6 +110,8 @@ def write_repro(
     code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure_of(trace, asked).code()
 
     folder.mkdir(parents=True, exist_ok=True)
-    torch.save(list(trace.inputs().values()), tensors)
+    inputs = list(trace.inputs().values())
+    reads_gaps = any("as_strided" in op.name for op in graph.ops)
+    torch.save(inputs if reads_gaps else _without_gaps(inputs), tensors)
     script.write_text(code, encoding="utf-8")
     return script
