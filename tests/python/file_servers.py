@@ -137,8 +137,11 @@ def ftp_server(folder, permissions="elradfmw"):
 
 
 @contextlib.contextmanager
-def sftp_server(folder):
-    """Yields the URL of the folder."""
+def sftp_server(folder, passwords=None):
+    """Yields the URL of the folder, which is also the home whose known_hosts has the server's key.
+
+    Each password that arrives is added to `passwords`.
+    """
     import paramiko
     from paramiko import SFTPAttributes, SFTPServer
 
@@ -175,6 +178,8 @@ def sftp_server(folder):
 
     class Logins(paramiko.ServerInterface):
         def check_auth_password(self, username, password):
+            if passwords is not None:
+                passwords.append(password)
             return paramiko.AUTH_SUCCESSFUL if password == PASSWORD else paramiko.AUTH_FAILED
 
         def check_channel_request(self, kind, chanid):
@@ -187,11 +192,19 @@ def sftp_server(folder):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 transports.append(transport := paramiko.Transport(connection))
                 transport.add_server_key(key)
+                transport.add_server_key(unlisted)
                 transport.set_subsystem_handler("sftp", SFTPServer, Files)
                 transport.start_server(threading.Event(), Logins())
 
-    key, transports = paramiko.ECDSAKey.generate(), []
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    # A client prefers the shorter key, unless it asks for the kind that it knows.
+    key, unlisted = (paramiko.ECDSAKey.generate(bits=bits) for bits in (384, 256))
+    transports = []
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(folder))
+        (folder / ".ssh").mkdir(exist_ok=True)
+        (folder / ".ssh/known_hosts").write_text(
+            f"[127.0.0.1]:{listener.getsockname()[1]} {key.get_name()} {key.get_base64()}\n"
+        )
         threading.Thread(target=serve, daemon=True).start()
         try:
             yield f"sftp://me:{PASSWORD}@127.0.0.1:{listener.getsockname()[1]}"

@@ -43,6 +43,39 @@ def test_a_wrong_password_is_denied_and_not_tried_again(serve, options, tmp_path
     assert denied.value.errno == errno.EACCES
 
 
+@pytest.mark.parametrize("chain", ["", "simplecache::", "zip://store::"])
+@pytest.mark.parametrize(
+    ("lines", "problem"),
+    [
+        ("", "is unknown.*ssh -p"),
+        ("[127.0.0.1]:1 {key}\n#{host} {key}\n@cert-authority * {key}", "is unknown"),
+        ("*,!{host},!127.0.0.1 {key}", "is unknown"),
+        ("{host} ecdsa-sha2-nistp384 AAAA\n127.0.0.1 {key}", "impostor.*ssh-keygen -R"),
+        ("{host} {key}\n@revoked * {key}", "is revoked"),
+    ],
+)
+def test_a_server_with_an_untrusted_key_gets_no_password(tmp_path, chain, lines, problem):
+    with sftp_server(tmp_path, passwords := []) as server:
+        known = tmp_path / ".ssh/known_hosts"
+        host, key = known.read_text().strip().split(" ", 1)
+        known.write_text(lines.format(host=host, key=key))
+        with pytest.raises(tensorcas.IoError, match=problem) as denied:
+            tensorcas.Store(f"{chain}{server}/store", storage_options={"sftp": NO_KEYS})
+    assert (denied.value.errno, passwords) == (errno.EACCES, [])
+
+
+@pytest.mark.parametrize("names", ["{hashed}", "other,[127.0.?.1]:*", "127.0.0.1"])
+def test_known_hosts_is_read_as_ssh_reads_it(tmp_path, names):
+    from paramiko import HostKeys
+
+    with sftp_server(tmp_path) as server:
+        known = (tmp_path / ".ssh/known_hosts").rename(tmp_path / "hosts")
+        host, key = known.read_text().split(" ", 1)
+        known.write_text(f"|1|bad a b\n\n{names.format(hashed=HostKeys.hash_host(host))}\t{key}")
+        options = {**NO_KEYS, "known_hosts": known}
+        assert tensorcas.Store(f"{server}/store", storage_options=options).names() == []
+
+
 def test_a_file_that_ftp_forbids_is_not_taken_for_absent(store, tmp_path):
     store.save("a", 1)
     with ftp_server(tmp_path, "el") as server, pytest.raises(tensorcas.IoError) as denied:

@@ -18,6 +18,7 @@ from ._client import (
 )
 from ._exit import finish_saves_before_exit, outlast_exit
 from ._ftp import FtpClient
+from ._host_keys import checking_host_key
 from ._sftp import SftpClient
 
 _CLIENTS: dict[str, type[Client]] = {
@@ -32,6 +33,8 @@ _CLIENTS: dict[str, type[Client]] = {
     **dict.fromkeys(("git", "github", "libarchive", "reference", "tar", "zip"), ReadingClient),
 }
 """By one of the protocols that a file system's class names. That covers its other spellings."""
+
+_SSH = ("sftp", "ssh")
 
 _MOST_CONNECTIONS = 6
 """FTP and SSH servers turn a host away that opens many more."""
@@ -74,6 +77,30 @@ class UnusableUrlError(Exception):
     """The library is not installed, or does not take the URL or the options."""
 
 
+def _with_ssh_options(links: list[str], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Reach each SSH connection that fsspec would open, also one behind an archive."""
+    from fsspec.utils import infer_storage_options
+
+    def checking(link: str, own: Mapping[str, Any]) -> dict[str, Any]:
+        address = {**infer_storage_options(link), **own}
+        host, port = str(address.get("host", "")), int(address.get("port", 22))
+        return checking_host_key({"timeout": 30, **own}, host, port)
+
+    options = dict(options)
+    for position, link in enumerate(links):
+        if (scheme := scheme_of(link)) in _SSH:
+            own = options.pop(scheme, {})
+            options = (
+                {**options, scheme: checking(link, own)}
+                if position
+                else checking(link, {**own, **options})
+            )
+    for role in ("target", "remote"):
+        if options.get(f"{role}_protocol") in _SSH:
+            options[f"{role}_options"] = checking("", options.get(f"{role}_options") or {})
+    return options
+
+
 def _connect(url: str, options: Mapping[str, Any]) -> Client:
     import fsspec
 
@@ -86,8 +113,7 @@ def _connect(url: str, options: Mapping[str, Any]) -> Client:
         library = fsspec.get_filesystem_class(scheme_of(first))
         protocols = [library.protocol] if isinstance(library.protocol, str) else library.protocol
         kind = next((_CLIENTS[each] for each in protocols if each in _CLIENTS), Client)
-        if kind is SftpClient:
-            options.setdefault("timeout", 30)
+        options = _with_ssh_options([first, *others], options)
         if library.async_impl:  # Some of the others hand on what they do not know, and then fail.
             options["use_listings_cache"] = False
         files, root = fsspec.core.url_to_fs(url, **{**options, "skip_instance_cache": True})

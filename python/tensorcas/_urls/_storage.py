@@ -14,6 +14,7 @@ from ._claims import create_by_agreement
 from ._client import UNFINISHED, Client, unfinished_name
 from ._connections import Connections, UnusableUrlError
 from ._failures import ADVICE, NO_SUCH_HOST, PASSING, code_of
+from ._host_keys import HostKeyError
 
 
 def place_of(
@@ -86,6 +87,9 @@ class Storage:
         except UnusableUrlError as error:
             problem = self._secrets.hidden_in(str(error))
             raise InvalidArgumentError(f"cannot open {self.location!r}: {problem}") from None
+        except HostKeyError as error:
+            problem = self._secrets.hidden_in(str(error))
+            raise IoError(errno.EACCES, f"cannot open {self.location!r}: {problem}") from None
         except Exception as error:
             code = code_of(error)
             if code == NO_SUCH_HOST and self._has_answered:  # Then the name is not misspelt.
