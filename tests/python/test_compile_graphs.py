@@ -281,6 +281,77 @@ def test_standalone_artifacts_are_traded_with_stock_pytorch(
     assert standalone.names(store) == ["a"]
 
 
+def by_parity(x):
+    return (x @ x.T if x.shape[0] % 2 == 0 else x.T @ x,)
+
+
+@pytest.mark.parametrize("aot", [False, True])
+@pytest.mark.parametrize("tracer", ["dynamo", "make_fx", "compiler"])
+def test_a_standalone_graph_refuses_sizes_that_break_its_conditions(
+    store, tmp_path, new_machine, tracer, aot
+):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    function = (lambda x: (by_size(x),)) if tracer == "compiler" else by_parity
+    example, good, bad = torch.ones(10, 3), torch.ones(13, 5)[1:], torch.ones(7, 5)
+    made = []
+
+    def backend(graph, inputs):
+        made.append(standalone.compile(store, "a", graph, inputs, aot=aot))
+        return made[-1]
+
+    for _ in range(2):  # The second finds the graph in the cache.
+        new_machine()
+        if tracer == "dynamo":
+            torch.compile(function, backend=backend, dynamic=True)(example)
+        elif tracer == "make_fx":
+            backend(make_fx(function, tracing_mode="symbolic")(example), [example])
+        else:
+            backend(torch.fx.symbolic_trace(function), [example])
+    form = "binary" if aot else "unpacked"
+    standalone.export(store, "a", tmp_path / "out", format=form)
+    standalone.import_path(store, tmp_path / "out", "b")
+    new_machine()
+    for call in (*made, standalone.load(store, "a"), standalone.load(store, "b")):
+        assert call(*(good.shape if tracer == "dynamo" else ()), good)[0].equal(function(good)[0])
+        with pytest.raises(tensorcas.InvalidArgumentError, match=r"condition .*(% 2|[89] <|> 8)"):
+            call(*(bad.shape if tracer == "dynamo" else ()), bad)
+
+
+@pytest.mark.parametrize("aot", [False, True])
+def test_a_standalone_graph_saved_without_conditions_gets_those_of_its_entry(
+    store, tmp_path, new_machine, aot
+):
+    def backend(graph, inputs):
+        stock = torch._inductor.standalone_compile(graph, inputs, aot=aot)
+        stock.save(path=str(tmp_path / "stock"))
+        return stock
+
+    torch.compile(by_parity, backend=backend, dynamic=True)(torch.ones(10, 3))
+    standalone.import_path(store, tmp_path / "stock", "a")
+    new_machine()
+    assert standalone.load(store, "a")(4, 5, torch.ones(4, 5))[0].shape == (4, 4)
+    with pytest.raises(tensorcas.InvalidArgumentError, match="% 2"):
+        standalone.load(store, "a")(7, 5, torch.ones(7, 5))
+
+
+def test_a_standalone_graph_for_fixed_sizes_refuses_other_numbers(store):
+    graph = torch.fx.symbolic_trace(lambda x, rows: (x[:rows] @ x,))
+    standalone.compile(store, "a", graph, [X, 2], dynamic_shapes="from_example_inputs")
+    assert standalone.load(store, "a")(X, 2)[0].equal(X[:2] @ X)
+    with pytest.raises(tensorcas.InvalidArgumentError, match=r"inputs\[1\] == 2"):
+        standalone.load(store, "a")(X, 3)
+
+
+def test_a_stock_graph_is_saved_only_if_its_sizes_are_fixed(store):
+    graph = torch.fx.symbolic_trace(lambda x: (by_size(x),))
+    stock = torch._inductor.standalone_compile
+    standalone.save(store, "a", stock(graph, [X], dynamic_shapes="from_example_inputs"))
+    with pytest.raises(tensorcas.InvalidArgumentError, match="from_example_inputs"):
+        standalone.save(store, "b", stock(graph, [X], dynamic_shapes="from_graph"))
+    assert standalone.names(store) == ["a"]
+
+
 def test_an_artifact_of_another_build_is_refused(store, monkeypatch):
     from torch._inductor import codecache
 

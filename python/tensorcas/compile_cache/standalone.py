@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .. import _core
 from .._arguments import path_bytes, text
 from .._store import StoreLike, as_store
 from ..errors import FormatError, InvalidArgumentError
-from . import _context, _hooks
+from . import _conditions, _context, _hooks
 
 __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"]
 
@@ -34,34 +35,51 @@ def compile(
 ) -> Callable[..., Any]:
     """Compile as torch._inductor.standalone_compile does, and save the result under the name.
 
-    Its binaries go into the store's compile cache, so that a load runs no compiler.
+    Its binaries go into the store's compile cache, so that a load runs no compiler. The result
+    refuses a call that breaks a condition on sizes that the graph was traced or compiled under.
     """
     from torch._inductor import standalone_compile
 
     store = as_store(store)
     with _hooks.cache_in(store):
-        compiled: Callable[..., Any] = standalone_compile(
-            graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
-        )  # type: ignore[operator,unused-ignore]
+        with _conditions.watching_inputs() as seen:
+            stock = standalone_compile(
+                graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
+            )  # type: ignore[operator,unused-ignore]
+        is_static = dynamic_shapes == "from_example_inputs"
+        compiled = _Checked(
+            stock, name, _conditions.of_graph(graph, example_inputs, seen, is_static)
+        )
         with torch._inductor.config.patch((options or {}).get("config_patches") or {}):
-            save(store, name, compiled)
+            compiled._dtypes = _inputs_of(_save(store, name, compiled).payload)
     return compiled
 
 
 def save(store: StoreLike, name: str, compiled: Any) -> None:
-    """Keep what torch._inductor.standalone_compile has returned, under the same settings."""
+    """Keep what `compile` or torch._inductor.standalone_compile has returned, under the same
+    settings. The latter does not tell its conditions on dynamic sizes, so it must have none."""
+    _save(store, name, compiled)
+
+
+def _save(store: StoreLike, name: str, compiled: Any) -> _core.Standalone:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "artifact")
         compiled.save(path=str(path), format="binary")
         artifact = _core.Standalone.read(path_bytes(path))
+    if not isinstance(compiled, _Checked) and _conditions.has_dynamic_sizes(artifact.payload):
+        raise InvalidArgumentError(
+            "the graph has dynamic sizes, and does not tell which ones it is right for; pass the "
+            f"graph to tensorcas's standalone.compile, or {_conditions.STATIC_ADVICE}"
+        )
     artifact.torch_version = torch.__version__
     if _context.has_cpp_kernels(artifact.payload):
         artifact.vector_bits = _context.vector_bits()
     artifact.save(as_store(store)._core, text("name", name))
+    return artifact
 
 
 def load(store: StoreLike, name: str) -> Callable[..., Any]:
-    """Return the compiled graph. It refuses tensors of other dtypes than it was made for.
+    """Return the compiled graph. It refuses other dtypes and sizes than it was made for.
 
     Raises FormatError if it is from another PyTorch build, or for vectors of another width.
     """
@@ -79,7 +97,14 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
         artifact.write(path_bytes(path), False)
         with serving_only({key: content for _, key, content in graphs}):
             compiled = CompiledArtifact.load(path=str(path), format="binary")
-    return _checking_inputs(compiled, _inputs_of(artifact.payload), name)
+    dtypes, conditions = _inputs_of(artifact.payload), _conditions.kept_in(artifact.payload)
+    if conditions is None and _conditions.has_dynamic_sizes(artifact.payload):
+        entries = (content for kind, _, content in graphs if kind == "aot_autograd")
+        numbers = sorted(position for position, dtype in dtypes.items() if not dtype)
+        conditions = _conditions.recovered(next(entries, artifact.payload), numbers)
+    checked = _Checked(compiled, name, conditions or [])
+    checked._dtypes = dtypes
+    return checked.__call__
 
 
 def import_path(store: StoreLike, path: str | os.PathLike[str], name: str) -> None:
@@ -126,23 +151,41 @@ def _inputs_of(payload: bytes) -> dict[int, str]:
     }
 
 
-def _checking_inputs(
-    compiled: Callable[..., Any], dtypes: dict[int, str], name: str
-) -> Callable[..., Any]:
-    """The graph asserts sizes and strides itself, but would read any dtype as its own."""
+class _Checked:
+    """A CompiledArtifact that refuses the inputs for which it could return a wrong result."""
 
-    def call(*inputs: Any) -> Any:
-        if len(inputs) == len(dtypes):  # Otherwise PyTorch has merged or unpacked some.
+    def __init__(self, compiled: Any, name: str, conditions: Sequence[str]) -> None:
+        self._compiled, self._name, self._conditions = compiled, name, conditions
+        self._first_broken = _conditions.first_broken(conditions)
+        self._dtypes: dict[int, str] = {}
+
+    def __call__(self, *inputs: Any) -> Any:
+        if len(inputs) == len(self._dtypes):  # Otherwise PyTorch has merged or unpacked some.
             for position, each in enumerate(inputs):
-                wanted = dtypes.get(position)
+                wanted = self._dtypes.get(position)
                 if wanted and type(each) in _PLAIN and str(each.dtype) != wanted:
                     raise InvalidArgumentError(
-                        f"input {position} is {each.dtype}, and {name!r} was compiled for "
+                        f"input {position} is {each.dtype}, and {self._name!r} was compiled for "
                         f"{wanted}; convert it, or compile the graph for it"
                     )
-        return compiled(*inputs)
+        is_nested = any(isinstance(each, (list, tuple, dict)) for each in inputs)
+        if broken := self._first_broken(tree_leaves(inputs) if is_nested else inputs):
+            raise InvalidArgumentError(
+                f"{self._name!r} was compiled under the condition {broken}, which this call "
+                "breaks; trace and compile the graph for these inputs"
+            )
+        return self._compiled(*inputs)
 
-    return call
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_compiled"), name)
+
+    def save(self, *, path: str, format: Literal["binary", "unpacked"] = "binary") -> None:
+        self._compiled.save(path=path, format=format)
+        if format == "binary":
+            Path(path).write_bytes(_conditions.attached(Path(path).read_bytes(), self._conditions))
+        else:
+            for file in Path(path).glob("aotautograd/*/*"):
+                file.write_bytes(_conditions.marked(file.read_bytes(), self._conditions))
 
 
 def _claim_if_ours(artifact: _core.Standalone) -> None:

@@ -1,0 +1,239 @@
+"""What a standalone graph takes for granted about its inputs, such as that a size is even.
+
+torch.compile checks such conditions outside the graph, so a standalone artifact has none. Here
+they are Python expressions over `inputs`. They are kept after the end of the graph's pickle, where
+PyTorch does not look, and so they follow it through every export and import.
+"""
+
+import contextlib
+import functools
+import json
+import math
+import pickle
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from .. import _core
+from ..errors import InvalidArgumentError
+from . import _hooks
+
+STATIC_ADVICE = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
+
+_MARK = b"\n# tensorcas conditions: "
+_PLACEHOLDER = re.compile(r"L\['t(\d+)'\]")
+_NEEDLESS = re.compile(r"inputs\[\d+\]\.(stride\(\)\[\d+\]|storage_offset\(\)) == \d+|(\S+) == \2")
+"""The graph asserts fixed strides itself, and takes any offset. The rest are always true."""
+
+_on_inputs: ContextVar[Callable[[list[Any]], None] | None] = ContextVar("on_inputs", default=None)
+
+
+@functools.cache
+def _install() -> None:
+    from torch._functorch import aot_autograd
+
+    with contextlib.suppress(_hooks.MissingHookError):
+
+        @_hooks.hook(aot_autograd, "process_inputs", "flat_args")
+        def _(session: object, original: Any, *rest: Any, **more: Any) -> Any:
+            result = original(*rest, **more)
+            if notify := _on_inputs.get():
+                notify(list(result[0] if isinstance(result, tuple) else result))
+            return result
+
+
+@contextlib.contextmanager
+def watching_inputs() -> Iterator[list[list[Any]]]:
+    """Yield a list that receives the symbolic inputs with which the block compiles its graph."""
+    from ._graphs import serving_only
+
+    seen: list[list[Any]] = []
+
+    def notify(inputs: list[Any]) -> None:
+        if not seen:
+            seen.append(inputs)
+            # A cached graph restores only the conditions on sizes that are inputs themselves.
+            if _symbols(inputs) - _symbols([x for x in inputs if isinstance(x, torch.SymInt)]):
+                stack.enter_context(serving_only({}))
+
+    _install()
+    with contextlib.ExitStack() as stack:
+        stack.callback(_on_inputs.reset, _on_inputs.set(notify))
+        yield seen
+
+
+def of_graph(
+    graph: torch.fx.GraphModule, examples: Sequence[Any], seen: list[list[Any]], is_static: bool
+) -> list[str]:
+    """Collect the conditions of both the tracing that made the graph and its compilation."""
+    examples = tree_leaves(list(examples))
+    if not is_static and (not seen or len(seen[0]) < len(examples)):
+        raise InvalidArgumentError(
+            f"PyTorch {torch.__version__} does not tell which sizes the graph is right for; "
+            + STATIC_ADVICE
+        )
+    fixed = [_example_of(each) for each in examples]
+    compiled = fixed if is_static else seen[0][len(seen[0]) - len(examples) :]
+    traced = tree_leaves(
+        [
+            node.meta.get("example_value", node.meta.get("val"))
+            for node in graph.graph.find_nodes(op="placeholder")
+        ]
+    )
+    values = [*enumerate(compiled)]
+    if len(traced) == len(examples):
+        values += [
+            (at, x) for at, x in enumerate(traced) if isinstance(x, torch.Tensor | torch.SymInt)
+        ]
+
+    conditions = []
+    by_environment: dict[Any, list[tuple[int, Any]]] = {}
+    for at, value in values:
+        if isinstance(value, torch.Tensor):
+            conditions.append(f"inputs[{at}].dim() == {value.dim()}")
+        if sizes := _symbolic_parts(value):
+            by_environment.setdefault(sizes[0].node.shape_env, []).append((at, value))
+        elif isinstance(value, torch.Tensor) and not value.is_nested:
+            conditions.append(f"inputs[{at}].size() == {tuple(value.size())}")
+        elif type(value) in (int, float, bool, str) and value == value:
+            conditions.append(f"inputs[{at}] == {value!r}")
+    for environment, own in by_environment.items():
+        conditions += _guards(environment, own, is_static)
+    conditions = [each for each in dict.fromkeys(conditions) if not _NEEDLESS.fullmatch(each)]
+
+    try:
+        broken = None if any(map(_symbolic_parts, fixed)) else first_broken(conditions)(fixed)
+    except NameError as error:
+        raise InvalidArgumentError(
+            f"a condition on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
+        ) from None
+    if broken:
+        raise InvalidArgumentError(
+            f"the graph was traced under the condition {broken}, which the example inputs break; "
+            "pass the inputs that it was traced with"
+        )
+    return conditions
+
+
+def _guards(environment: Any, values: list[tuple[int, Any]], is_static: bool) -> list[str]:
+    from torch._dynamo.source import LocalSource
+
+    ours, guards = _symbols([value for _, value in values]), []
+    for guard in environment.guards:
+        symbols = environment.simplify(guard.expr).free_symbols
+        if symbols <= ours:
+            guards.append(guard)
+        elif symbols & ours and not is_static:
+            raise InvalidArgumentError(
+                f"the graph relies on {guard.expr}, which its inputs alone do not decide; "
+                + STATIC_ADVICE
+            )
+    try:
+        code = environment.produce_guards(
+            [value for _, value in values],
+            [LocalSource(f"t{index}") for index in range(len(values))],
+            guards=guards,
+            ignore_static=False,
+        )
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"the conditions on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
+        ) from error
+    return [
+        _PLACEHOLDER.sub(lambda found: f"inputs[{values[int(found[1])][0]}]", each) for each in code
+    ]
+
+
+def _symbolic_parts(value: Any) -> list[torch.SymInt]:
+    parts = [value]
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
+        parts = [*value.size(), *value.stride(), value.storage_offset()]
+    return [each for each in parts if isinstance(each, torch.SymInt)]
+
+
+def _symbols(values: Sequence[Any]) -> set[Any]:
+    parts = (part for value in values for part in _symbolic_parts(value))
+    return {symbol for part in parts for symbol in part.node.expr.free_symbols}
+
+
+def _example_of(value: Any) -> Any:
+    """Replace symbolic sizes with the numbers that they stood for, which adds no condition."""
+    parts = _symbolic_parts(value)
+    if not parts or any(each.node.hint is None for each in parts):
+        return value
+    if isinstance(value, torch.SymInt):
+        return value.node.hint
+    size, stride, [offset] = (
+        [_example_of(each) for each in numbers]
+        for numbers in (value.size(), value.stride(), [value.storage_offset()])
+    )
+    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+        return torch.empty(2**56, dtype=torch.uint8, device="meta").as_strided(size, stride, offset)
+
+
+def first_broken(conditions: Sequence[str]) -> Callable[[Sequence[Any]], str | None]:
+    """Return a function of a call's inputs. Like the pickle before them, conditions are code."""
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+    names = {**SYMPY_INTERP, "inf": math.inf}
+    tests = [(each, eval(f"lambda inputs: {each}", names)) for each in conditions]
+
+    def find(inputs: Sequence[Any]) -> str | None:
+        for condition, holds in tests:
+            try:
+                if not holds(inputs):
+                    return condition
+            except (ArithmeticError, AttributeError, IndexError, TypeError):
+                return condition
+        return None
+
+    return find
+
+
+def marked(pickled: bytes, conditions: Sequence[str]) -> bytes:
+    return pickled.partition(_MARK)[0] + _MARK + json.dumps(conditions).encode() + b"\n"
+
+
+def attached(binary: bytes, conditions: Sequence[str]) -> bytes:
+    """Add the conditions to an artifact in PyTorch's binary form."""
+    from torch.utils._appending_byte_serializer import BytesReader, BytesWriter
+
+    reader, writer = BytesReader(binary), BytesWriter()
+    while True:  # The payload is the last field.
+        field = reader.read_bytes()
+        if reader.is_finished():
+            break
+        writer.write_bytes(field)
+    if b"AOTCompiledArtifact" in binary[:64]:
+        writer.write_bytes(marked(field, conditions))
+    else:
+        bundle = _core.Bundle()
+        for kind, key, content in _core.Bundle.parse(field).artifacts():
+            is_graph = kind == "aot_autograd"
+            bundle.add((kind, key, marked(content, conditions) if is_graph else content))
+        writer.write_bytes(bundle.serialize())
+    return writer.to_bytes()
+
+
+def kept_in(payload: bytes) -> list[str] | None:
+    _, mark, rest = payload.rpartition(_MARK)
+    return list(json.loads(rest.partition(b"\n")[0])) if mark else None
+
+
+def recovered(pickled: bytes, numbers: Sequence[int]) -> list[str]:
+    """For a graph that was saved without conditions. Its cache entry has those on the sizes that
+    are inputs themselves, at the positions `numbers`. In a graph from Dynamo, all sizes are."""
+    entry = pickle.loads(pickled)
+    guards = getattr(entry[0] if isinstance(entry, tuple) else entry, "guards_expr", None) or ""
+    if not guards or any(int(each) >= len(numbers) for each in _PLACEHOLDER.findall(guards)):
+        return []
+    return [_PLACEHOLDER.sub(lambda found: f"inputs[{numbers[int(found[1])]}]", guards)]
+
+
+def has_dynamic_sizes(payload: bytes) -> bool:
+    """Inductor's source gives each one a variable."""
+    return re.search(rb"\n +[su]\d+ = (?:arg\d+_1|primals_\d+)", payload) is not None
