@@ -29,7 +29,8 @@ struct Name {
 struct NameRecord {
   Name name{};
   Address address{};
-  std::int64_t saved_at_ns = 0;  ///< Unix time by the writer's clock, when its checkpoint was saved.
+  std::int64_t saved_at_ns =
+      0;  ///< Unix time by the writer's clock, when its checkpoint was saved.
   std::uint64_t logical_bytes = 0;
   std::uint64_t stored_bytes = 0;  ///< What the save added to the store.
   std::string meta = "{}";         ///< A JSON object of at most 64 KiB.
