@@ -113,7 +113,7 @@ TEST_F(Caches, ItNeverSwallowsTheFailureOfACheckpoint) {
   for (int i = 0; i < 2; ++i) cache.put(key(i), {document(i)});
   EXPECT_EQ(value_of(cache, key(1)), document(1));
   EXPECT_THAT(warnings_, IsEmpty());
-  EXPECT_THROW(store_.names(), IoError);
+  EXPECT_THROW(store_.wait(), IoError);
 }
 
 TEST_F(Caches, TheLoserOfARaceLeavesNothing) {
