@@ -9,13 +9,13 @@
 namespace emulation {
 
 struct Counters {
-  std::uint64_t bytes_to_host = 0;
-  std::uint64_t launches = 0;      ///< Of tensorcas's kernels.
-  std::uint64_t kernel_loads = 0;  ///< A kernel is loaded when it is first used on a device.
-  std::uint64_t device_wide_waits = 0;
-  std::uint64_t pin_calls = 0;
-  std::uint64_t pinned_bytes = 0;
-  std::uint64_t peak_device_bytes = 0;  ///< Above what was allocated at the last reset.
+  std::uint64_t bytes_to_host;
+  std::uint64_t launches;      ///< Of tensorcas's kernels.
+  std::uint64_t kernel_loads;  ///< A kernel is loaded when it is first used on a device.
+  std::uint64_t device_wide_waits;
+  std::uint64_t pin_calls;
+  std::uint64_t pinned_bytes;
+  std::uint64_t peak_device_bytes;  ///< Above what was allocated at the last reset.
 };
 
 /// How a device treats tensorcas's kernels. PyTorch's always work.

@@ -63,7 +63,7 @@ struct State {
   std::list<CUstream_st> streams;   ///< All but the default ones.
   std::map<const char*, std::size_t> pinned;
 
-  Counters counters;
+  Counters counters{};
   std::uint64_t baseline_bytes = 0;
   std::uint64_t bytes_to_be_freed = 0;
   std::function<void()> before_kernel;
@@ -101,7 +101,9 @@ template <class Body>
 cudaError_t call(const Body& body) {
   return reliable_call([&]() -> cudaError_t {
     int& countdown = state().calls_until_failure;
-    return countdown > 0 && --countdown == 0 ? cudaErrorMemoryAllocation : body();
+    const bool fails = countdown == 1;
+    if (countdown > 0) --countdown;
+    return fails ? cudaErrorMemoryAllocation : body();
   });
 }
 
