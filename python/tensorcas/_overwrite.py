@@ -32,21 +32,25 @@ def overwrite_all(loader: Loader, pairs: list[tuple[torch.Tensor, Unread | torch
     entangled = _overlapping([target for target, _ in pairs])
 
     reads: list[StorageRead] = []
-    copies = []
+    in_order: list[tuple[torch.Tensor, Unread | torch.Tensor | StorageRead]] = []
     for position, (target, value) in enumerate(pairs):
-        if (
-            not isinstance(value, Unread)
-            or position in entangled
-            or (destination := _destination(target, value.layout)) is None
-        ):
-            copies.append((target, value))
+        if not isinstance(value, Unread) or not (destination := _destination(target, value.layout)):
+            in_order.append((target, value))
         elif destination[1]:
-            reads.append((value.storage, value.layout[4], destination, False))
+            read = value.storage, value.layout[4], destination, False
+            if position in entangled:
+                in_order.append((target, read))
+            else:
+                reads.append(read)
     loader.snapshot.read(reads)
-    for target, value in copies:
-        if isinstance(value, Unread):
-            value = _memory.view(*loader.read([value.entry], Placement("cpu"))[value.entry])
-        _memory.overwrite(target, value)
+    for target, source in in_order:
+        if isinstance(source, tuple):
+            loader.snapshot.read([source])
+        elif isinstance(source, Unread):
+            located = loader.read([source.entry], Placement("cpu"))[source.entry]
+            _memory.overwrite(target, _memory.view(*located))
+        else:
+            _memory.overwrite(target, source)
 
 
 def _overlapping(targets: list[torch.Tensor]) -> set[int]:
