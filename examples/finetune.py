@@ -167,6 +167,7 @@ def main() -> None:
     # Without these, a GPU gives slightly different results in every run, resumed or not.
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torch.use_deterministic_algorithms(True)
+    os.environ["USE_HUB_KERNELS"] = "0"  # On a GPU, transformers would download code to run.
     training = Training(arguments.model, device)
 
     if arguments.resume:
