@@ -85,10 +85,11 @@ def test_a_failure_reaches_the_future_or_else_a_load_or_a_wait(store, folder):
         store.save_async("a", 1).result()
     assert store.names() == []
 
-    concurrent.futures.wait([store.save_async(name, 1) for name in "bc"])
-    with pytest.raises(tensorcas.IoError, match="background save of 'c'"):
-        store.load("c")
+    concurrent.futures.wait([store.save_async("b", 1)])
     with pytest.raises(tensorcas.IoError, match="background save of 'b'"):
+        store.load("b")
+    concurrent.futures.wait([store.save_async("c", 1)])
+    with pytest.raises(tensorcas.IoError, match="background save of 'c'"):
         store.wait()
     store.wait()
 
