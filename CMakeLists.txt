@@ -3,6 +3,7 @@ project(tensorcas VERSION 0.1.0 LANGUAGES NONE)
 
 include(CheckLanguage)
 include(cmake/compiler.cmake)
+include(cmake/layers.cmake)
 include(cmake/libtorch.cmake)
 
 check_language(CUDA)
@@ -81,6 +82,7 @@ target_compile_options(
             "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TENSORCAS_WERROR}>>:-Werror>"
             "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
 
+add_subdirectory(support)
 add_subdirectory(kernels)
 add_subdirectory(store)
 add_subdirectory(clients)

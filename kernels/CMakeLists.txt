@@ -1,6 +1,6 @@
-add_library(tensorcas_cpu_kernels OBJECT cpu/blake3.cpp cpu/blake3_simd.cpp cpu/parallel.cpp
+add_library(tensorcas_cpu_kernels OBJECT cpu/blake3.cpp cpu/blake3_simd.cpp
                                          cpu/planes.cpp cpu/sparse.cpp cpu/tiers.cpp)
-target_link_libraries(tensorcas_cpu_kernels PUBLIC tensorcas_settings deps::highway Threads::Threads)
+target_link_libraries(tensorcas_cpu_kernels PUBLIC tensorcas_support deps::highway)
 # The kernels keep vectors in arrays, which needs their size at compile time.
 target_compile_definitions(
   tensorcas_cpu_kernels

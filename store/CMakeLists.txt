@@ -13,13 +13,6 @@ add_library(
   backends/local_backend.cpp
   backends/object_backend.cpp
   backends/retrier.cpp
-  base/address.cpp
-  base/block_pool.cpp
-  base/checksum.cpp
-  base/fork.cpp
-  base/posix.cpp
-  base/text.cpp
-  base/wire.cpp
   catalog.cpp
   check/checker.cpp
   check/inspection.cpp
@@ -48,9 +41,7 @@ add_library(
   gc/repacking.cpp
   gc/selection.cpp
   gc/sweeper.cpp
-  geometry/boxes.cpp
   geometry/layouts.cpp
-  geometry/tensor.cpp
   hash.cpp
   index/errors.cpp
   index/index.cpp
@@ -113,7 +104,7 @@ else()
   target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings)
 endif()
 
-set(parts tensorcas_cpu_kernels tensorcas_store ${gpu})
+set(parts tensorcas_support tensorcas_cpu_kernels tensorcas_store ${gpu})
 
 # For the project's own programs, which then need no library path.
 add_library(tensorcas_static STATIC)

@@ -7,8 +7,8 @@
 #include <cerrno>
 
 #include "store/backends/distance.h"
-#include "store/base/text.h"
 #include "store/index/errors.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/cpu/parallel.h"
+#include "support/parallel.h"
 #include "tensorcas/address.h"
 #include "tensorcas/buffer.h"
 #include "tensorcas/objects.h"
@@ -59,9 +59,9 @@ void check_buffer(const void* data, std::uint64_t size);
 
 /// Cuts `count` items into runs of at most `max_items` whose sizes add up to at most `max_bytes`.
 template <class SizeOf>
-std::vector<kernels::Range> runs_of(std::size_t count, std::uint64_t max_bytes,
-                                    std::size_t max_items, const SizeOf& size_of) {
-  std::vector<kernels::Range> runs;
+std::vector<IndexRange> runs_of(std::size_t count, std::uint64_t max_bytes, std::size_t max_items,
+                                const SizeOf& size_of) {
+  std::vector<IndexRange> runs;
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {
     bytes += size_of(i);
@@ -75,7 +75,7 @@ std::vector<kernels::Range> runs_of(std::size_t count, std::uint64_t max_bytes,
 }
 
 template <class T>
-std::span<T> slice(std::span<T> items, kernels::Range range) {
+std::span<T> slice(std::span<T> items, IndexRange range) {
   return items.subspan(range.begin, range.end - range.begin);
 }
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "store/base/scratchpad.h"
+#include "support/aligned_buffer.h"
 
 namespace tensorcas {
 namespace {
@@ -44,7 +44,7 @@ class CopyingUpload final : public GpuUpload {
   Device device_;
   Stream stream_;
   const Hooks& hooks_;
-  Scratchpad batch_;
+  AlignedBuffer batch_;
 };
 
 }  // namespace
@@ -68,10 +68,9 @@ std::size_t copy_chunks(const ChunkMap::Place& place, std::span<const ChunkMap::
 void download_by_copying(const ChunkMap::Place& place, std::size_t batch_size, const Hooks& hooks,
                          const ConsumeChunks& consume) {
   const std::span chunks(place.chunks);
-  const Scratchpad memory(batch_size);
-  for (const kernels::Range batch :
-       runs_of(chunks.size(), batch_size, kMaxBatchItems,
-               [&](std::size_t i) { return chunks[i].bytes.size(); })) {
+  const AlignedBuffer memory(batch_size);
+  for (const IndexRange batch : runs_of(chunks.size(), batch_size, kMaxBatchItems,
+                                        [&](std::size_t i) { return chunks[i].bytes.size(); })) {
     std::vector<StagedChunk> staged(batch.end - batch.begin);
     copy_chunks(place, slice(chunks, batch), memory.data(), staged.data(), hooks);
     consume(staged);

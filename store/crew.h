@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kernels/cpu/parallel.h"
-#include "store/base/progress.h"
 #include "store/load/pack_reader.h"
 #include "store/save/object_encoder.h"
+#include "support/parallel.h"
+#include "support/progress.h"
 
 namespace tensorcas {
 
@@ -34,7 +34,7 @@ class Crew {
       }
     };
     const std::unique_ptr<Crew, decltype(close_files)> at_the_end(this);
-    kernels::parallel_ranges(count, kGrain, threads_, [&](kernels::Range range, int worker) {
+    parallel_ranges(count, kGrain, threads_, [&](IndexRange range, int worker) {
       if (!tools_[worker]) tools_[worker].reset(new Tools{PackReader(backend_)});
       for (std::size_t i = range.begin; i < range.end; ++i) {
         progress_.advance(body(i, *tools_[worker]), worker);

@@ -1,10 +1,10 @@
 #include "tensorcas/hash.h"
 
 #include "kernels/cpu/blake3.h"
-#include "store/base/progress.h"
 #include "store/copy_path.h"
 #include "store/format/node_kinds.h"
 #include "store/geometry/layouts.h"
+#include "support/progress.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -13,7 +13,7 @@ namespace {
 void hash_on_host(std::span<const ChunkMap::Chunk> chunks, int threads, Progress& progress) {
   const auto tasks = runs_of(chunks.size(), 8 * kChunkSize, 4096,
                              [&](std::size_t i) { return chunks[i].bytes.size(); });
-  kernels::parallel_for(tasks.size(), threads, [&](std::size_t task, int worker) {
+  parallel_for(tasks.size(), threads, [&](std::size_t task, int worker) {
     std::uint64_t bytes = 0;
     for (const ChunkMap::Chunk& chunk : slice(chunks, tasks[task])) {
       *chunk.address = kernels::blake3(chunk.bytes);

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "store/backends/distance.h"
-#include "store/base/text.h"
 #include "store/format/reserve.h"
 #include "store/repository.h"
 #include "store/save/pack_writer.h"
+#include "support/text.h"
 
 namespace tensorcas {
 

@@ -3,14 +3,14 @@
 
 #include "kernels/cpu/blake3.h"
 #include "store/async/save_queue.h"
-#include "store/base/progress.h"
-#include "store/base/text.h"
 #include "store/chunk_map.h"
 #include "store/format/meta.h"
 #include "store/format/node_format.h"
 #include "store/load/object_reader.h"
 #include "store/runs/history.h"
 #include "store/save/object_writer.h"
+#include "support/progress.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {
@@ -199,15 +199,15 @@ class Courier {
     constexpr std::size_t kObjectsPerTask = 32;
     const auto sources = locate(addresses);
     std::vector<std::uint8_t> is_left(addresses.size());
-    kernels::parallel_ranges(
-        addresses.size(), kObjectsPerTask, target_.options.threads,
-        [&](kernels::Range range, int worker) {
-          const auto claimed = writer.claim(slice(addresses, range), worker);
-          for (std::size_t i = range.begin; i < range.end; ++i) {
-            if (claimed[i - range.begin] == 0) continue;
-            is_left[i] = sources[i] && copy(addresses[i], *sources[i], writer, worker) ? 0 : 1;
-          }
-        });
+    parallel_ranges(addresses.size(), kObjectsPerTask, target_.options.threads,
+                    [&](IndexRange range, int worker) {
+                      const auto claimed = writer.claim(slice(addresses, range), worker);
+                      for (std::size_t i = range.begin; i < range.end; ++i) {
+                        if (claimed[i - range.begin] == 0) continue;
+                        is_left[i] =
+                            sources[i] && copy(addresses[i], *sources[i], writer, worker) ? 0 : 1;
+                      }
+                    });
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       if (is_left[i] == 0) continue;
       writer.write(addresses[i], form, recover(addresses[i], form), {}, 0);

@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cpu/parallel.h"
 #include "store/async/save_queue.h"
 #include "store/backends/distance.h"
-#include "store/base/text.h"
 #include "store/format/config.h"
 #include "store/gpu.h"
+#include "support/parallel.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {
@@ -23,7 +23,7 @@ StoreOptions resolved(StoreOptions options, const Backend& backend) {
     throw InvalidArgumentError(fmt::format("threads is {}; use 1 to {}, or 0 for one for each core",
                                            options.threads, kMaxThreads));
   }
-  if (options.threads == 0) options.threads = std::max(kernels::thread_count(0), lanes_of(backend));
+  if (options.threads == 0) options.threads = std::max(thread_count(0), lanes_of(backend));
   return options;
 }
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "store/base/block_pool.h"
-#include "store/base/fork.h"
 #include "store/index/index_home.h"
+#include "support/block_pool.h"
+#include "support/fork.h"
 #include "tensorcas/backend.h"
 #include "tensorcas/store.h"
 

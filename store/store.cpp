@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "store/async/save_queue.h"
-#include "store/base/text.h"
 #include "store/catalog.h"
 #include "store/format/reserve.h"
 #include "store/runs/history.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

@@ -6,6 +6,7 @@
 #include "clients/cache/host.h"
 #include "clients/cache/item.h"
 #include "clients/files/output.h"
+#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cache {

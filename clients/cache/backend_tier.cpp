@@ -3,6 +3,7 @@
 #include "clients/cache/framing.h"
 #include "clients/cache/item.h"
 #include "clients/cache/tier.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cache {

@@ -2,6 +2,7 @@
 
 #include "clients/cache/framing.h"
 #include "clients/cache/stock.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cache {

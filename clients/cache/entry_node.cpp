@@ -1,7 +1,7 @@
 #include "clients/cache/entry_node.h"
 
-#include "clients/bytes.h"
 #include "clients/cache/records.h"
+#include "support/bytes.h"
 
 namespace tensorcas::cache {
 namespace {

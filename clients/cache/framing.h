@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "clients/bytes.h"
 #include "clients/cache/base64.h"
+#include "support/bytes.h"
 
 namespace tensorcas::cache {
 

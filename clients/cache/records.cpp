@@ -3,10 +3,10 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "clients/bytes.h"
 #include "clients/cache/base64.h"
 #include "clients/cache/item.h"
 #include "clients/cache/percent.h"
+#include "support/bytes.h"
 
 namespace tensorcas::cache {
 namespace {

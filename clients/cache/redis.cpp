@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <mutex>
 
-#include "clients/bytes.h"
 #include "clients/cache/redis_url.h"
+#include "support/bytes.h"
 #include "tensorcas/cache_backend.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"

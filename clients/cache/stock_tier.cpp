@@ -2,10 +2,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "clients/bytes.h"
 #include "clients/cache/base64.h"
 #include "clients/cache/item.h"
 #include "clients/cache/tier.h"
+#include "support/bytes.h"
 
 namespace tensorcas::cache {
 namespace {

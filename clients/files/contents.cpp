@@ -4,6 +4,7 @@
 
 #include "clients/files/zip.h"
 #include "clients/pickle/writer.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 

@@ -5,6 +5,7 @@
 #include "clients/files/output.h"
 #include "clients/files/recipe.h"
 #include "clients/values.h"
+#include "support/posix.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 

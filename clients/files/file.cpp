@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "support/posix.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 

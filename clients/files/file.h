@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "clients/bytes.h"
+#include "support/bytes.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::files {

@@ -5,6 +5,7 @@
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
 #include "clients/files/survey.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 

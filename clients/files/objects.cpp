@@ -5,6 +5,7 @@
 
 #include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

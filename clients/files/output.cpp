@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "clients/files/replacing.h"
+#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

@@ -6,6 +6,7 @@
 #include "clients/files/objects.h"
 #include "clients/pickle/reader.h"
 #include "clients/pickle/writer.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

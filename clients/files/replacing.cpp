@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "clients/files/model_folder.h"
+#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

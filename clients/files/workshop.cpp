@@ -10,6 +10,7 @@
 #include <fstream>
 #include <tuple>
 
+#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "clients/bytes.h"
 #include "clients/pickle/emitter.h"
 #include "clients/pickle/reader.h"
+#include "support/bytes.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 

@@ -5,9 +5,9 @@
 #include <charconv>
 #include <map>
 
-#include "clients/bytes.h"
 #include "clients/pickle/bounds.h"
 #include "clients/pickle/opcodes.h"
+#include "support/bytes.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::pickle {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "clients/bytes.h"
+#include "support/bytes.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 

@@ -6,6 +6,7 @@
 #include "clients/pickle/nesting.h"
 #include "clients/pickle/reader.h"
 #include "clients/torch/keys.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::libtorch {

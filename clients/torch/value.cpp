@@ -3,6 +3,7 @@
 #include <set>
 
 #include "clients/torch/keys.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas::libtorch {

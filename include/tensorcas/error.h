@@ -70,7 +70,4 @@ class IoError : public Error {
   int code_;
 };
 
-/// Throws the IoError for the current errno: "cannot <action> <path>: ...", with advice.
-[[noreturn]] void throw_errno(const char* action, const std::string& path);
-
 }  // namespace tensorcas

@@ -7,7 +7,7 @@
 
 #include "kernels/blake3_spec.h"
 #include "kernels/cpu/blake3_simd.h"
-#include "kernels/cpu/parallel.h"
+#include "support/parallel.h"
 
 namespace tensorcas::kernels {
 namespace {
@@ -101,7 +101,7 @@ Address blake3(ByteSpan input, const Blake3Mode& mode, int threads) {
   }
   constexpr std::size_t kChunksPerTask = 8;
   std::vector<ChainingValue> subtrees(chunk_count(input.size()));
-  parallel_ranges(subtrees.size(), kChunksPerTask, threads, [&](Range range, int /*worker*/) {
+  parallel_ranges(subtrees.size(), kChunksPerTask, threads, [&](IndexRange range, int /*worker*/) {
     for (std::size_t i = range.begin; i < range.end; ++i) {
       const ByteSpan rest = input.subspan(i * kChunkSize);
       subtrees[i] =

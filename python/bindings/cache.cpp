@@ -2,6 +2,7 @@
 
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
+#include "support/text.h"
 #include "tensorcas/bundle.h"
 #include "tensorcas/display.h"
 

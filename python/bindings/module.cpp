@@ -8,6 +8,7 @@
 #include "python/bindings/hooks.h"
 #include "python/bindings/parts.h"
 #include "python/bindings/urls.h"
+#include "support/text.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 #include "tensorcas/gpu.h"

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <optional>
 
-#include "store/base/fork.h"
 #include "store/gpu.h"
+#include "support/fork.h"
 
 namespace tensorcas {
 namespace {

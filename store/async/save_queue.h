@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "store/async/budget.h"
-#include "store/base/fork.h"
+#include "support/fork.h"
 #include "tensorcas/pending_save.h"
 
 namespace tensorcas {

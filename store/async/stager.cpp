@@ -115,7 +115,7 @@ void Stager::stage_copies(const ChunkMap::Place& place) {
     batch->lease = reserve_host(runs.size() * kBlockSize);
     batch->blocks.resize(runs.size());
     batch->chunks.resize(runs.back().end - runs.front().begin);
-    kernels::parallel_for(runs.size(), threads, [&](std::size_t run, int worker) {
+    parallel_for(runs.size(), threads, [&](std::size_t run, int worker) {
       batch->blocks[run] = repository_.staging_blocks.get().acquire();
       StagedChunk* staged = &batch->chunks[runs[run].begin - runs.front().begin];
       progress_.advance(
@@ -139,9 +139,8 @@ std::vector<std::uint8_t> Stager::flag_new(Chunks chunks, AddressSet& chosen) {
     Reliance reliance;
   };
   std::vector<std::optional<Lookup>> lookups(repository_.options.threads);
-  kernels::parallel_ranges(
-      chunks.size(), kLookupBatch, repository_.options.threads,
-      [&](kernels::Range range, int worker) {
+  parallel_ranges(
+      chunks.size(), kLookupBatch, repository_.options.threads, [&](IndexRange range, int worker) {
         std::optional<Lookup>& lookup = lookups[worker];
         if (!lookup) lookup.emplace(repository_, capture_.marker->position());
         const std::vector<Address> addresses = addresses_of(slice(chunks, range));

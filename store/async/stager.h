@@ -2,9 +2,9 @@
 
 #include "store/async/capture.h"
 #include "store/async/save_queue.h"
-#include "store/base/progress.h"
 #include "store/gpu.h"
 #include "store/repository.h"
+#include "support/progress.h"
 
 namespace tensorcas {
 

@@ -3,14 +3,13 @@
 #include <algorithm>
 #include <thread>
 
-#include "kernels/cpu/parallel.h"
+#include "support/parallel.h"
 
 namespace tensorcas {
 
 void in_lanes(const Backend& backend, std::size_t count,
               const std::function<void(std::size_t)>& request) {
-  kernels::parallel_for(count, lanes_of(backend),
-                        [&](std::size_t i, int /*worker*/) { request(i); });
+  parallel_for(count, lanes_of(backend), [&](std::size_t i, int /*worker*/) { request(i); });
 }
 
 bool eventually(std::chrono::milliseconds lag, const std::function<bool()>& look) {

@@ -11,8 +11,8 @@
 #include <cstdio>
 #include <memory>
 
-#include "store/base/posix.h"
-#include "store/base/text.h"
+#include "support/posix.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -10,8 +10,8 @@
 #include <set>
 
 #include "store/backends/folders.h"
-#include "store/base/posix.h"
-#include "store/base/text.h"
+#include "support/posix.h"
+#include "support/text.h"
 #include "tensorcas/backend.h"
 #include "tensorcas/error.h"
 

@@ -2,8 +2,8 @@
 
 #include "store/backends/block_cache.h"
 #include "store/backends/retrier.h"
-#include "store/base/fork.h"
 #include "store/format/pack.h"
+#include "support/fork.h"
 #include "tensorcas/object_storage.h"
 
 namespace tensorcas {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "store/base/posix.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 

@@ -44,8 +44,8 @@ class Encoder {
 
   ZstdEncoder zstd_;
   PlaneEncoder plane_{zstd_};
-  Scratchpad planes_{kChunkSize};
-  Scratchpad out_{kChunkSize + 64};  // Raw planes and their headers.
+  AlignedBuffer planes_{kChunkSize};
+  AlignedBuffer out_{kChunkSize + 64};  // Raw planes and their headers.
 };
 
 /// One for each thread.
@@ -62,8 +62,8 @@ class Decoder {
 
   ZstdDecoder zstd_;
   PlaneDecoder plane_{zstd_};
-  Scratchpad planes_{kChunkSize};
-  Scratchpad out_{kChunkSize};
+  AlignedBuffer planes_{kChunkSize};
+  AlignedBuffer out_{kChunkSize};
 };
 
 }  // namespace tensorcas

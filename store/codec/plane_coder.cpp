@@ -66,7 +66,7 @@ std::byte* PlaneEncoder::encode_sparse(ByteSpan plane, std::byte fill, std::byte
   if (!pairs) return nullptr;
   std::byte* body = out + kPlaneHeaderSize;
   std::byte* end = put_header(fill, *pairs, body);
-  for (const Scratchpad* each : {&exceptions_.gaps, &exceptions_.values}) {
+  for (const AlignedBuffer* each : {&exceptions_.gaps, &exceptions_.values}) {
     const ByteSpan half(each->data(), *pairs);
     end = encode_dense(half, Sample(half), end);
   }

@@ -2,9 +2,9 @@
 
 // One byte plane as it is stored: the coder that suits it, a length, and the coded bytes.
 
-#include "store/base/wire.h"
 #include "store/codec/tiered_code.h"
 #include "store/codec/zstd.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 
@@ -18,8 +18,8 @@ constexpr std::size_t worthwhile_size(std::size_t raw) { return raw - raw / 32 -
 struct Exceptions {
   static constexpr std::size_t kMost = kChunkSize / 4;
 
-  Scratchpad gaps{kMost};
-  Scratchpad values{kMost};
+  AlignedBuffer gaps{kMost};
+  AlignedBuffer values{kMost};
 };
 
 /// One for each thread.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/base/wire.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 namespace {

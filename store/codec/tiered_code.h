@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/cpu/tiers.h"
-#include "store/base/scratchpad.h"
 #include "store/codec/sample.h"
+#include "support/aligned_buffer.h"
 #include "tensorcas/address.h"
 
 namespace tensorcas {
@@ -33,7 +33,7 @@ class TieredCoder {
  private:
   static constexpr std::size_t kRoom = kChunkSize + kernels::kTierSlack;
 
-  std::array<Scratchpad, 2> escaped_{Scratchpad(kRoom), Scratchpad(kRoom)};
+  std::array<AlignedBuffer, 2> escaped_{AlignedBuffer(kRoom), AlignedBuffer(kRoom)};
 };
 
 }  // namespace tensorcas

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "store/base/fork.h"
+#include "support/fork.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -12,8 +12,8 @@
 namespace tensorcas {
 namespace {
 
+using IndexRange;
 using kernels::Extent;
-using kernels::Range;
 using kernels::staged_size;
 using Chunk = ChunkMap::Chunk;
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <mutex>
 
-#include "store/base/posix.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 namespace {
@@ -19,7 +19,7 @@ std::byte* pin_new_memory(std::size_t size) {
   madvise(memory, size, MADV_DONTFORK);  // fork() would copy every pinned page at once.
   advise_huge_pages(bytes);
   constexpr std::size_t kPageSize = 4096;
-  kernels::parallel_ranges(size, 4096 * kPageSize, 0, [&](kernels::Range range, int /*worker*/) {
+  parallel_ranges(size, 4096 * kPageSize, 0, [&](IndexRange range, int /*worker*/) {
     for (std::size_t i = range.begin; i < range.end; i += kPageSize) bytes[i] = {};
   });
   // Where the system refuses to pin it, copies still work. They only make the host wait.

@@ -8,8 +8,8 @@
 #include <random>
 
 #include "kernels/cpu/blake3.h"
-#include "store/base/fork.h"
 #include "store/cuda/queue.h"
+#include "support/fork.h"
 
 namespace tensorcas {
 namespace {

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "kernels/cuda/kernels.h"
-#include "store/base/fork.h"
 #include "store/gpu.h"
+#include "support/fork.h"
 
 namespace tensorcas {
 namespace {

@@ -6,11 +6,11 @@
 #include <cerrno>
 
 #include "store/backends/distance.h"
-#include "store/base/json.h"
-#include "store/base/text.h"
-#include "store/base/wire.h"
 #include "store/format/log.h"
 #include "store/format/reserve.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "support/wire.h"
 #include "tensorcas/address.h"
 #include "tensorcas/error.h"
 
@@ -29,7 +29,7 @@ Json current_config() {
 Bytes config_bytes(const Backend& backend) {
   Json config = current_config();
   if (backend.is_remote()) config["id"] = to_hex(random_id());
-  return WireWriter().raw(as_bytes(config.dump() + "\n")).take();
+  return WireWriter().raw(bytes_of(config.dump() + "\n")).take();
 }
 
 Json read_config(FileReader& file) {

@@ -8,9 +8,9 @@
 
 #include "store/advice.h"
 #include "store/backends/distance.h"
-#include "store/base/checksum.h"
-#include "store/base/text.h"
 #include "store/format/meta.h"
+#include "support/checksum.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {
@@ -148,7 +148,7 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number) {
   file.expect(checksum(covered) == record.checksum, "its checksum fails");
 
   WireReader in(covered, what);
-  in.expect(as_text(in.raw(kLogMagic.size())) == kLogMagic, "it is not a log record");
+  in.expect(text_of(in.raw(kLogMagic.size())) == kLogMagic, "it is not a log record");
   in.expect(in.get<std::uint64_t>() == number, "it is the record of another number");
   in.raw(/*the nonce*/ sizeof(std::uint64_t));
   while (!in.at_end()) {
@@ -189,7 +189,7 @@ std::optional<std::uint64_t> record_number(std::string_view name) {
 
 Bytes encode_record(std::uint64_t number, std::uint64_t nonce, std::span<const Change> changes) {
   WireWriter out;
-  out.raw(as_bytes(kLogMagic)).put(number).put(nonce);
+  out.raw(bytes_of(kLogMagic)).put(number).put(nonce);
   for (const Change& change : changes) {
     WireWriter body;
     const Tag tag = std::visit([&](const auto& each) { return put_body(body, each); }, change);

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "store/base/wire.h"
 #include "store/format/pack.h"
+#include "support/wire.h"
 #include "tensorcas/backend.h"
 #include "tensorcas/objects.h"
 

@@ -10,8 +10,8 @@
 #include <mutex>
 #include <set>
 
-#include "store/base/checksum.h"
-#include "store/base/text.h"
+#include "support/checksum.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {
@@ -29,7 +29,7 @@ std::uint64_t this_host() {
   const auto delay = delay_fork();
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   if (boot.empty() || stat("/proc/self/ns/pid", &pids) != 0) return 0;
-  return checksum(as_bytes(boot), pids.st_ino);
+  return checksum(bytes_of(boot), pids.st_ino);
 }
 
 /// This process's own. A failing disk can keep the file of one that has ended.

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "store/base/json.h"
-#include "store/base/text.h"
+#include "support/json.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

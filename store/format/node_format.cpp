@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "kernels/cpu/blake3.h"
-#include "store/base/text.h"
-#include "store/base/wire.h"
 #include "store/format/limits.h"
+#include "support/text.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 namespace {
@@ -38,7 +38,7 @@ Address fold(std::string_view kind, std::span<const Address> children, ByteSpan 
       parts[i] = fold(kPart, slice(children, i, kChildrenPerObject),
                       slice(payload, i, kPayloadPerObject), emit);
     }
-    return fold(kFolded, parts, as_bytes(kind), emit);
+    return fold(kFolded, parts, bytes_of(kind), emit);
   }
 
   Bytes bytes = WireWriter().text(kind).array(children).sized(payload).take();
@@ -88,7 +88,7 @@ Node parse_node(ByteSpan bytes) {
 }
 
 std::string_view kind_of(const Node& stored) {
-  return stored.kind == kFolded ? as_text(stored.payload) : stored.kind;
+  return stored.kind == kFolded ? text_of(stored.payload) : stored.kind;
 }
 
 Node unfold(Node node, const std::function<std::vector<Node>(std::span<const Address>)>& fetch) {
@@ -97,7 +97,7 @@ Node unfold(Node node, const std::function<std::vector<Node>(std::span<const Add
     if (depth == kMaxDepth || node.children.size() > kMaxParts) {
       throw CorruptError("a node is damaged: it unfolds past the format's limits");
     }
-    Node whole{std::string(as_text(node.payload))};
+    Node whole{std::string(text_of(node.payload))};
     for (const Node& part : fetch(node.children)) {
       if (part.kind != kPart) throw CorruptError("a node is damaged: a part is something else");
       whole.children.insert(whole.children.end(), part.children.begin(), part.children.end());

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include "store/base/text.h"
-#include "store/base/wire.h"
 #include "store/format/limits.h"
-#include "store/geometry/boxes.h"
+#include "support/boxes.h"
+#include "support/text.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "store/base/wire.h"
+#include "support/wire.h"
 #include "tensorcas/node.h"
 #include "tensorcas/snapshot.h"
 

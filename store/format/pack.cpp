@@ -3,8 +3,8 @@
 #include <array>
 #include <cerrno>
 
-#include "store/base/checksum.h"
-#include "store/base/text.h"
+#include "support/checksum.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "store/base/posix.h"
-#include "store/base/wire.h"
 #include "store/codec/codec.h"
+#include "support/posix.h"
+#include "support/wire.h"
 #include "tensorcas/address.h"
 #include "tensorcas/backend.h"
 

@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "store/base/text.h"
 #include "store/format/node_format.h"
 #include "store/load/pack_reader.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

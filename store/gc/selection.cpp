@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "store/base/text.h"
 #include "store/format/node_format.h"
 #include "store/soundness.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

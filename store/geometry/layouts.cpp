@@ -7,8 +7,8 @@
 #include <map>
 #include <numeric>
 
-#include "store/base/text.h"
 #include "store/geometry/gap_eraser.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

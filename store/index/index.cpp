@@ -60,7 +60,7 @@ std::vector<PackEntry> Index::entries_in(const PackId& pack) {
   table_.scan({&Table::kUnlinkedPrefix, 1}, [&](std::string_view key, ByteSpan value) {
     for (const Copy& copy : parse_copies(value)) {
       if (copy.pack != pack) continue;
-      entries.push_back({WireReader(as_bytes(key.substr(1)), kTheIndex).get<Address>(), copy.slot});
+      entries.push_back({WireReader(bytes_of(key.substr(1)), kTheIndex).get<Address>(), copy.slot});
     }
     return true;
   });

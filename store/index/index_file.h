@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "store/base/posix.h"
 #include "store/index/table.h"
+#include "support/posix.h"
 
 struct MDB_env;
 

@@ -11,9 +11,9 @@
 
 #include "kernels/cpu/blake3.h"
 #include "store/backends/folders.h"
-#include "store/base/posix.h"
-#include "store/base/text.h"
-#include "store/base/wire.h"
+#include "support/posix.h"
+#include "support/text.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 namespace {
@@ -42,14 +42,14 @@ fs::path chosen_folder(const std::string& chosen) {
 std::string host_suffix() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);
-  return "-" + to_hex(as_bytes(name.data()));
+  return "-" + to_hex(bytes_of(name.data()));
 }
 
 }  // namespace
 
 IndexHome::IndexHome(const std::string& identity, bool may_use_store, const std::string& chosen)
     : owner_(getpid()) {
-  const std::string own_name = kernels::blake3(as_bytes(identity)).hex();
+  const std::string own_name = kernels::blake3(bytes_of(identity)).hex();
   if (const fs::path folder = chosen_folder(chosen); !folder.empty()) {
     // The user may know better that it is local. If not, at least no two hosts share an index.
     candidates_.push_back(folder /

@@ -13,8 +13,8 @@
 
 #include <optional>
 
-#include "store/base/wire.h"
 #include "store/index/errors.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 
@@ -27,7 +27,7 @@ ByteSpan stored_form(const T& value) {
 
 template <Packed T>
 std::string key_of(char prefix, const T& value) {
-  return prefix + std::string(as_text(stored_form(value)));
+  return prefix + std::string(text_of(stored_form(value)));
 }
 
 inline ByteSpan required(std::optional<ByteSpan> value) {

@@ -14,7 +14,7 @@ constexpr std::size_t kSortedBytes = 256;  // LMDB's keys are short.
 constexpr std::size_t kDeepestFolder = 4;
 
 std::string short_hash(const std::string& text) {
-  return std::string(as_text(stored_form(kernels::blake3(as_bytes(text))).first(16)));
+  return std::string(text_of(stored_form(kernels::blake3(bytes_of(text))).first(16)));
 }
 
 std::string sorted_prefix(const Name& name) {
@@ -55,7 +55,7 @@ std::string list_for(const Name& prefix) {
 std::optional<NameRecord> NameIndex::find(const Name& name) {
   const auto rank = table_.get(name_key(name));
   if (!rank) return std::nullopt;
-  return record_at(name.space, std::string(as_text(*rank)));
+  return record_at(name.space, std::string(text_of(*rank)));
 }
 
 std::vector<NameRecord> NameIndex::all() {
@@ -109,14 +109,14 @@ std::optional<NameRecord> NameIndex::latest_beside(const Name& name) {
 }
 
 bool NameIndex::is_older(const Name& a, const Name& b) {
-  const std::string rank(as_text(required(table_.get(name_key(a)))));
-  return rank > as_text(required(table_.get(name_key(b))));
+  const std::string rank(text_of(required(table_.get(name_key(a)))));
+  return rank > text_of(required(table_.get(name_key(b))));
 }
 
 bool NameIndex::amend(const NameRecord& record) {
   const auto found = table_.get(name_key(record.name));
   if (!found) return false;
-  const std::string rank(as_text(*found));
+  const std::string rank(text_of(*found));
   if (record_at(record.name.space, rank).saved_at_ns != record.saved_at_ns) return false;
   WireWriter value;
   put_name_record(value, record);
@@ -126,11 +126,11 @@ bool NameIndex::amend(const NameRecord& record) {
 
 void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {
   remove(record.name);
-  const std::string rank(as_text(stored_form(__builtin_bswap64(~sequence))));
+  const std::string rank(text_of(stored_form(__builtin_bswap64(~sequence))));
   WireWriter value;
   put_name_record(value, record);
   table_.put(records_list(record.name.space) + rank, value.bytes());
-  table_.put(name_key(record.name), as_bytes(rank));
+  table_.put(name_key(record.name), bytes_of(rank));
   table_.put(series_list(record.name) + rank, {});
   for (const std::string& list : folder_lists(record.name)) table_.put(list + rank, {});
 }
@@ -138,7 +138,7 @@ void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {
 void NameIndex::remove(const Name& name) {
   const auto found = table_.get(name_key(name));
   if (!found) return;
-  const std::string rank(as_text(*found));
+  const std::string rank(text_of(*found));
   table_.erase(records_list(name.space) + rank);
   table_.erase(name_key(name));
   table_.erase(series_list(name) + rank);
@@ -157,7 +157,7 @@ NameIndex::Ranks NameIndex::newest_in(const std::string& list, std::size_t most)
 NameIndex::Ranks NameIndex::matching(const Name& prefix, std::size_t most) {
   Ranks ranks;
   table_.scan(sorted_prefix(prefix), [&](std::string_view /*key*/, ByteSpan rank) {
-    ranks.emplace_back(as_text(rank));
+    ranks.emplace_back(text_of(rank));
     return ranks.size() < most;
   });
   return ranks;

@@ -2,9 +2,9 @@
 
 #include <lmdb.h>
 
-#include "store/base/checksum.h"
-#include "store/base/wire.h"
 #include "store/index/errors.h"
+#include "support/checksum.h"
+#include "support/wire.h"
 
 namespace tensorcas {
 namespace {
@@ -17,7 +17,7 @@ ByteSpan from_lmdb(MDB_val value) {
 bool is_linked(std::string_view key) { return key.front() != Table::kUnlinkedPrefix; }
 
 std::uint64_t entry_checksum(std::string_view key, ByteSpan body) {
-  return checksum(body, checksum(as_bytes(key)));
+  return checksum(body, checksum(bytes_of(key)));
 }
 
 void expect(bool condition) {
@@ -82,7 +82,7 @@ void Table::scan(std::string_view prefix,
 }
 
 std::optional<Table::Entry> Table::seek(int operation, std::string_view key) {
-  MDB_val found = to_lmdb(as_bytes(key));
+  MDB_val found = to_lmdb(bytes_of(key));
   MDB_val data{};
   const int status = mdb_cursor_get(cursor_, &found, &data, static_cast<MDB_cursor_op>(operation));
   if (status == MDB_NOTFOUND) return std::nullopt;
@@ -92,10 +92,10 @@ std::optional<Table::Entry> Table::seek(int operation, std::string_view key) {
   WireReader in(from_lmdb(data), "the index");
   const auto stored_checksum = in.get<std::uint64_t>();
   const ByteSpan body = in.rest();
-  key = as_text(from_lmdb(found));
+  key = text_of(from_lmdb(found));
   expect(entry_checksum(key, body) == stored_checksum);
   WireReader fields(body, "the index");
-  return Entry{key, as_text(fields.sized()), fields.rest()};
+  return Entry{key, text_of(fields.sized()), fields.rest()};
 }
 
 Table::Entry Table::predecessor(std::string_view key, bool inclusive) {
@@ -112,7 +112,7 @@ void Table::write(std::string_view key, std::string_view next, ByteSpan value) {
   Bytes entry = out.put(std::uint64_t{0}).text(next).raw(value).take();
   const std::uint64_t sum = entry_checksum(key, ByteSpan(entry).subspan(sizeof sum));
   std::memcpy(entry.data(), &sum, sizeof sum);
-  MDB_val lmdb_key = to_lmdb(as_bytes(key));
+  MDB_val lmdb_key = to_lmdb(bytes_of(key));
   MDB_val data = to_lmdb(entry);
   check_write(mdb_cursor_put(cursor_, &lmdb_key, &data, 0));
 }

@@ -45,10 +45,10 @@ void Delivery::finish() {
   }
 }
 
-void Delivery::fetch(const Pieces& pieces, kernels::Range range,
+void Delivery::fetch(const Pieces& pieces, IndexRange range,
                      const std::function<std::byte*(std::size_t)>& target_of) {
   std::vector<Address> chunks;
-  std::vector<kernels::Range> runs;
+  std::vector<IndexRange> runs;
   for (std::size_t i = range.begin; i < range.end; ++i) {
     const Piece& piece = pieces.sources[i];
     if (chunks.empty() || chunks.back() != piece.chunk || piece.skip == 0) {
@@ -87,7 +87,7 @@ void Delivery::send_to_gpu(const Pieces& pieces, Device device, Stream stream) {
   std::unique_ptr<GpuUpload> upload = upload_to_gpu(device, stream, batch_size, hooks_);
   if (!upload) upload = upload_by_copying(device, stream, batch_size, hooks_);
   const auto size_of = [&](std::size_t i) { return pieces.destinations[i].size(); };
-  for (const kernels::Range batch :
+  for (const IndexRange batch :
        runs_of(pieces.sources.size(), batch_size, kMaxBatchItems, size_of)) {
     upload->send(slice(std::span(pieces.destinations), batch), [&](auto targets) {
       fetch(pieces, batch, [&](std::size_t i) { return targets[i - batch.begin]; });

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "store/base/progress.h"
 #include "store/format/node_kinds.h"
 #include "store/load/object_reader.h"
+#include "support/progress.h"
 
 namespace tensorcas {
 
@@ -35,7 +35,7 @@ class Delivery {
   };
 
   /// Copies each piece of the range to the host memory that `target_of` gives for it.
-  void fetch(const Pieces& pieces, kernels::Range range,
+  void fetch(const Pieces& pieces, IndexRange range,
              const std::function<std::byte*(std::size_t)>& target_of);
   void send_to_gpu(const Pieces& pieces, Device device, Stream stream);
 

@@ -4,10 +4,10 @@
 #include <map>
 #include <utility>
 
-#include "store/base/scratchpad.h"
-#include "store/base/text.h"
 #include "store/geometry/layouts.h"
 #include "store/gpu.h"
+#include "support/aligned_buffer.h"
+#include "support/text.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas {
@@ -76,7 +76,7 @@ void check_fillable(const TensorToFill& target, const Layout& saved) {
 std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
   if (size == 0) return nullptr;
   if (!device.is_cpu()) return allocate_on_gpu(size, device);
-  const auto memory = std::make_shared<Scratchpad>(size);
+  const auto memory = std::make_shared<AlignedBuffer>(size);
   return {memory, memory->data()};
 }
 
@@ -127,7 +127,7 @@ void Store::load_into(const std::string& name, std::span<const TensorToFill> ten
 
   for (const std::size_t i : restrided) {
     Layout layout = saved[i].layout;
-    const Scratchpad copy(layout.extent());
+    const AlignedBuffer copy(layout.extent());
     const StorageRead read{
         saved[i].storage, std::exchange(layout.offset, 0), {copy.data(), layout.extent()}};
     snapshot.reader().read({&read, 1});

@@ -7,8 +7,8 @@
 
 #include "store/advice.h"
 #include "store/backends/distance.h"
-#include "store/base/text.h"
 #include "store/chunk_map.h"
+#include "support/text.h"
 
 namespace tensorcas {
 
@@ -48,7 +48,7 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   const ReadPlan plan(std::move(jobs), threads, repository_.backend->is_remote());
   const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
   std::vector<std::vector<std::size_t>> failed(threads);
-  kernels::parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
+  parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
     if (task < lookahead) prefetch(plan.hints(task), worker);
     prefetch(plan.hints(task + lookahead), worker);
     for (const Stretch& stretch : plan.reads(task)) {

@@ -17,7 +17,7 @@ ByteSpan PackReader::read(const Copy& copy) {
 ByteSpan PackReader::read_with(decltype(&FileReader::read) read, const PackId& pack,
                                std::uint64_t offset, std::size_t size) {
   if (size > capacity_) {
-    buffer_ = Scratchpad(size);
+    buffer_ = AlignedBuffer(size);
     capacity_ = size;
   }
   FileReader* file = open(pack);

@@ -67,7 +67,7 @@ class PackReader {
 
   Backend& backend_;
   std::size_t capacity_ = kLocalRead;
-  Scratchpad buffer_;
+  AlignedBuffer buffer_;
   Decoder decoder_;
   std::vector<std::pair<PackId, std::unique_ptr<FileReader>>> recent_;
   std::unique_ptr<PackReader> bases_;

@@ -71,7 +71,7 @@ ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
   }
   tasks_ = runs_of(jobs_.size(), std::clamp<std::uint64_t>(share / 2, kChunkSize, kTaskBytes),
                    kTaskObjects, size_of);
-  for (const kernels::Range task : tasks_) sort_by_place(slice(std::span(jobs_), task));
+  for (const IndexRange task : tasks_) sort_by_place(slice(std::span(jobs_), task));
 }
 
 std::span<const ReadJob> ReadPlan::jobs(std::size_t task) const {

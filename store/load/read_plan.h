@@ -2,8 +2,8 @@
 
 // Which objects each thread reads, and which of them with one call.
 
-#include "kernels/cpu/parallel.h"
 #include "store/format/pack.h"
+#include "support/parallel.h"
 
 namespace tensorcas {
 
@@ -14,7 +14,7 @@ struct ReadJob {
 
 /// A range of a pack that holds a run of jobs.
 struct Stretch {
-  kernels::Range jobs;
+  IndexRange jobs;
   PackId pack;
   std::uint64_t offset;
   std::uint64_t size;
@@ -33,7 +33,7 @@ class ReadPlan {
 
  private:
   std::vector<ReadJob> jobs_;
-  std::vector<kernels::Range> tasks_;
+  std::vector<IndexRange> tasks_;
   bool is_remote_;
 };
 

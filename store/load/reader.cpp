@@ -1,11 +1,11 @@
 #include <unordered_map>
 
-#include "store/base/text.h"
 #include "store/chunk_map.h"
 #include "store/format/limits.h"
 #include "store/format/node_format.h"
-#include "store/geometry/boxes.h"
 #include "store/load/delivery.h"
+#include "support/boxes.h"
+#include "support/text.h"
 #include "tensorcas/objects.h"
 
 namespace tensorcas {

@@ -1,11 +1,11 @@
 #include <fmt/core.h>
 
 #include "store/async/save_queue.h"
-#include "store/base/text.h"
 #include "store/format/node_kinds.h"
-#include "store/geometry/boxes.h"
 #include "store/parts/receipt.h"
 #include "store/save/snapshot_writer.h"
+#include "support/boxes.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

@@ -1,12 +1,12 @@
 #include <fmt/core.h>
 
 #include "store/async/background.h"
-#include "store/base/text.h"
 #include "store/format/node_kinds.h"
-#include "store/geometry/boxes.h"
 #include "store/parts/receipt.h"
 #include "store/save/draft.h"
 #include "store/save/parent.h"
+#include "support/boxes.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

@@ -1,7 +1,7 @@
 #include "store/parts/receipt.h"
 
-#include "store/base/checksum.h"
 #include "store/format/node_kinds.h"
+#include "support/checksum.h"
 
 namespace tensorcas {
 namespace {

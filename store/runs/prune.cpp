@@ -5,12 +5,12 @@
 #include <map>
 #include <set>
 
-#include "store/base/text.h"
 #include "store/catalog.h"
 #include "store/format/meta.h"
 #include "store/format/reserve.h"
 #include "store/runs/history.h"
 #include "store/runs/spelling.h"
+#include "support/text.h"
 #include "tensorcas/runs.h"
 
 namespace tensorcas {

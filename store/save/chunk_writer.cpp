@@ -10,7 +10,7 @@ namespace {
 
 /// Runs that fit a core's cache, so that small chunks share a lookup.
 template <class Item>
-std::vector<kernels::Range> cache_sized_runs(std::span<const Item> items) {
+std::vector<IndexRange> cache_sized_runs(std::span<const Item> items) {
   return runs_of(items.size(), kChunkSize, kLookupBatch,
                  [&](std::size_t i) { return items[i].bytes.size(); });
 }
@@ -51,9 +51,9 @@ void ChunkWriter::put(const ChunkMap& map, const FetchBytes& fetch) {
   if (map.places().empty()) return;
   const Chunks chunks = map.places().front().chunks;
   const auto runs = cache_sized_runs(chunks);
-  std::vector<std::optional<Scratchpad>> copies(repository_.options.threads);
-  kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t run, int worker) {
-    std::optional<Scratchpad>& copy = copies[worker];
+  std::vector<std::optional<AlignedBuffer>> copies(repository_.options.threads);
+  parallel_for(runs.size(), repository_.options.threads, [&](std::size_t run, int worker) {
+    std::optional<AlignedBuffer>& copy = copies[worker];
     if (!copy) copy.emplace(kChunkSize);
     std::vector<StagedChunk> staged;
     std::size_t used = 0;
@@ -91,26 +91,26 @@ void ChunkWriter::put(Capture& capture) {
 void ChunkWriter::put_from_host(const ChunkMap::Place& place) {
   const Chunks chunks = place.chunks;
   struct Worker {
-    Scratchpad copy{kChunkSize};
+    AlignedBuffer copy{kChunkSize};
     // A stored chunk is best hashed in place, and a new one copied first. Neighbours tend to agree.
     bool last_was_new = true;
   };
   std::vector<Worker> workers(repository_.options.threads);
   const auto runs = cache_sized_runs(chunks);
   const auto runs_per_task = std::clamp<std::size_t>(runs.size() / workers.size(), 1, 4);
-  kernels::parallel_ranges(runs.size(), runs_per_task, repository_.options.threads,
-                           [&](kernels::Range task, int index) {
-                             Worker& worker = workers[index];
-                             for (const kernels::Range range : slice(std::span(runs), task)) {
-                               const Chunks run = slice(chunks, range);
-                               if (worker.last_was_new || !all_stored(run, index)) {
-                                 std::vector<StagedChunk> staged(run.size());
-                                 copy_chunks(place, run, worker.copy.data(), staged.data(), {});
-                                 worker.last_was_new = put_staged(staged, index);
-                               }
-                               progress_.advance(bytes_in(run), index);
-                             }
-                           });
+  parallel_ranges(runs.size(), runs_per_task, repository_.options.threads,
+                  [&](IndexRange task, int index) {
+                    Worker& worker = workers[index];
+                    for (const IndexRange range : slice(std::span(runs), task)) {
+                      const Chunks run = slice(chunks, range);
+                      if (worker.last_was_new || !all_stored(run, index)) {
+                        std::vector<StagedChunk> staged(run.size());
+                        copy_chunks(place, run, worker.copy.data(), staged.data(), {});
+                        worker.last_was_new = put_staged(staged, index);
+                      }
+                      progress_.advance(bytes_in(run), index);
+                    }
+                  });
 }
 
 bool ChunkWriter::all_stored(Chunks chunks, int worker) {
@@ -164,7 +164,7 @@ std::vector<std::uint8_t> ChunkWriter::missing_once(Chunks chunks) {
 
 void ChunkWriter::put_batch(std::span<const StagedChunk> batch) {
   const auto runs = cache_sized_runs(batch);
-  kernels::parallel_for(runs.size(), repository_.options.threads, [&](std::size_t i, int worker) {
+  parallel_for(runs.size(), repository_.options.threads, [&](std::size_t i, int worker) {
     put_staged(slice(batch, runs[i]), worker);
     progress_.advance(bytes_in(slice(batch, runs[i])), worker);
   });

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "store/async/capture.h"
-#include "store/base/progress.h"
 #include "store/gpu.h"
 #include "store/save/object_writer.h"
+#include "support/progress.h"
 
 namespace tensorcas {
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <chrono>
 
-#include "store/base/text.h"
 #include "store/format/meta.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
 #include "store/format/reserve.h"
 #include "store/runs/history.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {
@@ -61,12 +61,11 @@ std::vector<Address> Draft::put_nodes(std::span<const Node> nodes) {
   constexpr std::size_t kNodesPerTask = 1024;
   check_node_sizes(nodes);
   std::vector<Address> results(nodes.size());
-  kernels::parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
-                           [&](kernels::Range range, int worker) {
-                             put_nodes(slice(nodes, range), slice(std::span(results), range),
-                                       worker);
-                             progress_.advance(0, worker);
-                           });
+  parallel_ranges(nodes.size(), kNodesPerTask, repository_->options.threads,
+                  [&](IndexRange range, int worker) {
+                    put_nodes(slice(nodes, range), slice(std::span(results), range), worker);
+                    progress_.advance(0, worker);
+                  });
   return results;
 }
 

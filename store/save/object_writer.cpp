@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "store/backends/distance.h"
-#include "store/base/text.h"
+#include "support/text.h"
 
 namespace tensorcas {
 namespace {

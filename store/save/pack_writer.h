@@ -5,9 +5,9 @@
 #include <mutex>
 #include <vector>
 
-#include "store/base/block_pool.h"
 #include "store/format/marker.h"
 #include "store/format/pack.h"
+#include "support/block_pool.h"
 
 namespace tensorcas {
 

@@ -32,7 +32,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
       after_.erase("run/3");
     } else if (GetParam() == "repair") {
       const Address lost =
-          save(store, "lost", removed_state(), {.structure = as_bytes("!")}).address;
+          save(store, "lost", removed_state(), {.structure = bytes_of("!")}).address;
       after_["lost+found/" + lost.hex().substr(0, 16)] = removed_state();
       save(store, "run/4", next);
       break_in_every_way(*backend);

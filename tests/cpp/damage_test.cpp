@@ -3,8 +3,8 @@
 #include <random>
 #include <set>
 
-#include "store/base/checksum.h"
 #include "store/format/log.h"
+#include "support/checksum.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -70,7 +70,7 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
 
   bool spells_a_later_version() const {
     return fs::exists(folder_ / "config") &&
-           testing::Value(std::string(as_text(read_file(folder_ / "config"))),
+           testing::Value(std::string(text_of(read_file(folder_ / "config"))),
                           testing::ContainsRegex("\"version\":[2-9]"));
   }
 
@@ -176,7 +176,7 @@ TEST_F(DamagedLog, AGapIsSeenWhenTheIndexHasCaughtUpToIt) {
 
 TEST_F(DamagedLog, ARecordFromANewerVersionIsNotSkippedOrRepaired) {
   WireWriter out;
-  out.raw(as_bytes("tcas.log"))
+  out.raw(bytes_of("tcas.log"))
       .put(std::uint64_t{2})
       .put(std::uint64_t{0})
       .put(std::uint8_t{200})

@@ -1,8 +1,8 @@
 // These values are promises: a change that breaks one splits every existing store's deduplication.
 
-#include "store/base/wire.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
+#include "support/wire.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/b3sum.h"
 #include "tests/cpp/support/fixtures.h"
@@ -66,7 +66,7 @@ TEST_F(Format, ANodeCanFoldTwice) {
   const Address address =
       fold(node, [&](const Address& key, Bytes bytes) { objects[key] = std::move(bytes); });
   const Node top = parse_node(objects.at(address));
-  EXPECT_EQ(as_text(top.payload), "folded");
+  EXPECT_EQ(text_of(top.payload), "folded");
   EXPECT_TRUE(node == unfold(top, [&](std::span<const Address> addresses) {
                 std::vector<Node> parts;
                 for (const Address& part : addresses) parts.push_back(parse_node(objects.at(part)));

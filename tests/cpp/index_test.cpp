@@ -181,11 +181,11 @@ TEST_F(Tables, BehaveLikeAnOrderedMap) {
         table.erase(key);
         model.erase(key);
       } else {
-        table.put(key, as_bytes(model[key] = std::string(generator() % 3000, 'v')));
+        table.put(key, bytes_of(model[key] = std::string(generator() % 3000, 'v')));
       }
       std::map<std::string, std::string> found;
       table.scan(prefix, [&](std::string_view each, ByteSpan value) {
-        return found.emplace(each, as_text(value)).second;
+        return found.emplace(each, text_of(value)).second;
       });
       ASSERT_EQ(found, (std::map(model.lower_bound(prefix), model.lower_bound(prefix + '~'))));
       ASSERT_EQ(table.get(key).has_value(), model.contains(key));
@@ -202,7 +202,7 @@ TEST_F(Tables, OutgrowTheirFirstMap) {
     for (int i = 0; i < 3000; ++i) table.put("k" + std::to_string(i), value);
   });
   reader.read(
-      [&](Table& table) { EXPECT_EQ(as_text(table.get("k2999").value()), as_text(value)); });
+      [&](Table& table) { EXPECT_EQ(text_of(table.get("k2999").value()), text_of(value)); });
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ class Limits : public FolderTest {
     return address;
   }
   Address fold_of(const std::string& kind, const Address& part, std::size_t count) {
-    return forge({"folded", std::vector(count, part), WireWriter().raw(as_bytes(kind)).take()});
+    return forge({"folded", std::vector(count, part), WireWriter().raw(bytes_of(kind)).take()});
   }
 
   /// Runs `body` with the name "bomb" set, and with little memory and processor time.

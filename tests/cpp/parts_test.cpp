@@ -3,7 +3,7 @@
 #include "store/format/log.h"
 #include "store/format/marker.h"
 #include "store/format/node_kinds.h"
-#include "store/geometry/boxes.h"
+#include "support/boxes.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"
 

@@ -25,7 +25,7 @@ class Push : public FolderTest {
 TEST_F(Push, GoesOnWithinASnapshot) {
   State state;
   for (int i = 0; i < 4200; ++i) {
-    const ByteSpan text = as_bytes("chunk");
+    const ByteSpan text = bytes_of("chunk");
     state[std::to_string(i)].assign(text.begin(), text.end());
     state[std::to_string(i)].insert(state[std::to_string(i)].end(),
                                     {std::byte(i), std::byte(i >> 8)});
@@ -83,10 +83,10 @@ TEST_F(Push, DoesNotTakeALostNodeForAChunk) {
 }
 
 TEST_F(Push, RefusesBytesUnderAnotherAddress) {
-  const Address address = blake3(as_bytes("honest"));
+  const Address address = blake3(bytes_of("honest"));
   const Repository forger(source_files_, false, {});
   ObjectWriter writer(forger, Reuse::kTrusted, {});
-  writer.write(address, Form::kChunk, as_bytes("forged"), {}, 0);
+  writer.write(address, Form::kChunk, bytes_of("forged"), {}, 0);
   writer.flush();
   writer.commit("", [&](const FindName&) { return NameChanges{{{{kSnapshots, "a"}, address}}}; });
   EXPECT_THROW(source_.push(target_), CorruptError);

@@ -1,4 +1,4 @@
-#include "store/base/wire.h"
+#include "support/wire.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -62,14 +62,14 @@ TEST_F(Stores, WriteOnlyChunksThatAreNew) {
 TEST_F(Stores, AStoredTensorHasItsDigestAsAddress) {
   const State state = sample_state(1);
   const Store store(folder_);
-  save(store, "a", state, {.meta = R"({"loss":1})", .structure = as_bytes("around")});
+  save(store, "a", state, {.meta = R"({"loss":1})", .structure = bytes_of("around")});
   const SnapshotInfo info = store.info("a");
   ASSERT_EQ(info.entries.size(), state.size());
   for (std::size_t i = 0; i < state.size(); ++i) {
     EXPECT_EQ(info.entries[i].tensor, digest(tensors_of(state)[i].tensor));
   }
   EXPECT_EQ(info.record.meta, R"({"loss":1})");
-  EXPECT_EQ(as_text(store.open("a").structure()), "around");
+  EXPECT_EQ(text_of(store.open("a").structure()), "around");
 }
 
 TEST_F(Stores, KeepNamesInTheOrderOfSaving) {
@@ -147,10 +147,10 @@ TEST_F(Stores, RefuseOtherFoldersUntouched) {
   const auto refused = [&](const char* file, std::string_view content, const char* message) {
     fs::remove_all(folder_);
     fs::create_directory(folder_);
-    write_file(folder_ / file, as_bytes(content));
+    write_file(folder_ / file, bytes_of(content));
     EXPECT_ERROR(Store{folder_}, FormatError, message);
     EXPECT_EQ(std::distance(fs::directory_iterator(folder_), {}), 1);
-    EXPECT_EQ(as_text(read_file(folder_ / file)), content);
+    EXPECT_EQ(text_of(read_file(folder_ / file)), content);
   };
   refused("model.pt", "data", "holds 'model.pt'");
   refused("config", "[core]", "not a tensorcas store");

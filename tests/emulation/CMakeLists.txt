@@ -27,7 +27,7 @@ set_target_properties(tensorcas_emulated_gpu PROPERTIES UNITY_BUILD ON)
 
 add_library(tensorcas_emulated STATIC)
 target_link_libraries(tensorcas_emulated PUBLIC tensorcas_emulated_gpu tensorcas_store
-                                                tensorcas_cpu_kernels stand_in)
+                                                tensorcas_cpu_kernels tensorcas_support stand_in)
 
 if(NOT TENSORCAS_TORCH)
   return()

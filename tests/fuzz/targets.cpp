@@ -12,11 +12,11 @@
 #include "clients/files/contents.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
-#include "store/base/checksum.h"
 #include "store/check/salvage.h"
 #include "store/format/log.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
+#include "support/checksum.h"
 #include "tensorcas/diff.h"
 #include "tensorcas/files.h"
 #include "tensorcas/minify.h"
@@ -52,7 +52,7 @@ void pack(ByteSpan input) {
   const ByteSpan objects = in.sized();
   const ByteSpan table = in.rest();
   WireWriter file;
-  file.raw(objects).raw(table).put(table.size()).put(checksum(table)).raw(as_bytes("tcaspack"));
+  file.raw(objects).raw(table).put(table.size()).put(checksum(table)).raw(bytes_of("tcaspack"));
   guess_rows(file.bytes());
 
   test::MemoryBackend backend;
@@ -89,7 +89,7 @@ void codec(ByteSpan input) {
 /// The changes of a record.
 void log_record(ByteSpan input) {
   WireWriter file;
-  file.raw(as_bytes("tcas.log")).put(std::uint64_t{1}).put(std::uint64_t{0}).raw(input);
+  file.raw(bytes_of("tcas.log")).put(std::uint64_t{1}).put(std::uint64_t{0}).raw(input);
   file.put(checksum(file.bytes()));
   const LogRecord record = parse_record(file.bytes(), 1);
   insist(std::ranges::equal(encode_record(1, 0, record.changes), file.bytes()),
@@ -168,7 +168,7 @@ bool remote(ByteSpan input) {
            cache::to_item({"", "", framed(input)});
          }) ||
          succeeds([&] { cache::parse_stock_value("fx-graph", input); }) ||
-         succeeds([&] { cache::RedisAddress::parse(as_text(input)); });
+         succeeds([&] { cache::RedisAddress::parse(text_of(input)); });
 }
 
 /// A folder in memory, for indexes and exports.

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "support/text.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cli {

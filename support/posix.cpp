@@ -1,4 +1,4 @@
-#include "store/base/posix.h"
+#include "support/posix.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -10,7 +10,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "store/base/text.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "store/base/fork.h"
+#include "support/fork.h"
 #include "tensorcas/buffer.h"
 #include "tensorcas/error.h"
 
@@ -38,6 +38,9 @@ class FileDescriptor {
 
   std::unique_ptr<File> file_;
 };
+
+/// Throws the IoError for the current errno: "cannot <action> <path>: ...", with advice.
+[[noreturn]] void throw_errno(const char* action, const std::string& path);
 
 using RandomId = std::array<std::byte, 16>;
 

@@ -1,6 +1,6 @@
 #include "tensorcas/address.h"
 
-#include "store/base/text.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {

@@ -1,4 +1,4 @@
-#include "store/base/text.h"
+#include "support/text.h"
 
 #include <fmt/core.h>
 

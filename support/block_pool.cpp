@@ -1,11 +1,11 @@
-#include "store/base/block_pool.h"
+#include "support/block_pool.h"
 
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <new>
 
-#include "store/base/posix.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 

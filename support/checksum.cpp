@@ -1,4 +1,4 @@
-#include "store/base/checksum.h"
+#include "support/checksum.h"
 
 #include <xxhash.h>
 #ifdef TENSORCAS_XXH3_DISPATCH

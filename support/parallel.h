@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <functional>
 
-namespace tensorcas::kernels {
+namespace tensorcas {
 
 /// `requested`, or for 0 the number of cores that this process may use, at most 16.
 int thread_count(int requested);
@@ -14,13 +14,13 @@ int thread_count(int requested);
 void parallel_for(std::size_t tasks, int threads,
                   const std::function<void(std::size_t task, int worker)>& body);
 
-struct Range {
+struct IndexRange {
   std::size_t begin;
   std::size_t end;
 };
 
 /// parallel_for over [0, count) in ranges of at most `grain`.
 void parallel_ranges(std::size_t count, std::size_t grain, int threads,
-                     const std::function<void(Range range, int worker)>& body);
+                     const std::function<void(IndexRange range, int worker)>& body);
 
-}  // namespace tensorcas::kernels
+}  // namespace tensorcas

@@ -1,4 +1,4 @@
-#include "store/base/fork.h"
+#include "support/fork.h"
 
 #include <pthread.h>
 

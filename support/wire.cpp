@@ -1,4 +1,4 @@
-#include "store/base/wire.h"
+#include "support/wire.h"
 
 #include <fmt/core.h>
 

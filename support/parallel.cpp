@@ -1,4 +1,4 @@
-#include "kernels/cpu/parallel.h"
+#include "support/parallel.h"
 
 #include <sched.h>
 
@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-namespace tensorcas::kernels {
+namespace tensorcas {
 
 int thread_count(int requested) {
   if (requested > 0) return requested;
@@ -48,10 +48,10 @@ void parallel_for(std::size_t tasks, int threads,
 }
 
 void parallel_ranges(std::size_t count, std::size_t grain, int threads,
-                     const std::function<void(Range, int)>& body) {
+                     const std::function<void(IndexRange, int)>& body) {
   parallel_for((count + grain - 1) / grain, threads, [&](std::size_t task, int worker) {
     body({task * grain, std::min(count, (task + 1) * grain)}, worker);
   });
 }
 
-}  // namespace tensorcas::kernels
+}  // namespace tensorcas

@@ -7,18 +7,13 @@
 #include <string_view>
 #include <type_traits>
 
-#include "tensorcas/buffer.h"
+#include "support/bytes.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {
 
 template <class T>
 concept Packed = std::has_unique_object_representations_v<T> && !std::is_pointer_v<T>;
-
-inline ByteSpan as_bytes(std::string_view text) { return std::as_bytes(std::span(text)); }
-inline std::string_view as_text(ByteSpan bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 class WireWriter {
  public:
@@ -29,7 +24,7 @@ class WireWriter {
   WireWriter& raw(ByteSpan bytes);
   /// A 32-bit length, then the bytes.
   WireWriter& sized(ByteSpan bytes);
-  WireWriter& text(std::string_view text) { return sized(as_bytes(text)); }
+  WireWriter& text(std::string_view text) { return sized(bytes_of(text)); }
   /// A 32-bit count, then the values.
   template <Packed T>
   WireWriter& array(std::span<const T> values) {
@@ -63,7 +58,7 @@ class WireReader {
     return bytes;
   }
   ByteSpan sized() { return raw(get<std::uint32_t>()); }
-  std::string text() { return std::string(as_text(sized())); }
+  std::string text() { return std::string(text_of(sized())); }
   template <Packed T>
   std::vector<T> array() {
     const ByteSpan bytes = raw(get<std::uint32_t>() * sizeof(T));

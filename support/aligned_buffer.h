@@ -7,9 +7,9 @@
 namespace tensorcas {
 
 /// Uninitialised memory of a fixed size, aligned for SIMD.
-class Scratchpad {
+class AlignedBuffer {
  public:
-  explicit Scratchpad(std::size_t size)
+  explicit AlignedBuffer(std::size_t size)
       : memory_(static_cast<std::byte*>(operator new(size, kAlignment))) {}
 
   std::byte* data() const { return memory_.get(); }

@@ -1,11 +1,11 @@
-#include "store/geometry/boxes.h"
+#include "support/boxes.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 
-#include "store/base/checksum.h"
-#include "store/base/posix.h"
+#include "support/checksum.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 namespace {
