@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <algorithm>
 
 #include "store/async/background.h"
 #include "store/format/node_kinds.h"
