@@ -7,7 +7,7 @@
 #include "clients/diff/numbers.h"
 #include "clients/files/objects.h"
 #include "clients/files/recipe.h"
-#include "clients/values.h"
+#include "clients/structure/values.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {

@@ -4,7 +4,7 @@
 #include "clients/files/convert.h"
 #include "clients/files/output.h"
 #include "clients/files/recipe.h"
-#include "clients/values.h"
+#include "clients/structure/values.h"
 #include "support/posix.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"

@@ -7,7 +7,7 @@
 #include "clients/files/contents.h"
 #include "clients/files/convert.h"
 #include "clients/files/objects.h"
-#include "clients/values.h"
+#include "clients/structure/values.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

@@ -7,7 +7,7 @@
 #include "clients/files/objects.h"
 #include "clients/files/zip.h"
 #include "clients/pickle/dump.h"
-#include "clients/values.h"
+#include "clients/structure/values.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

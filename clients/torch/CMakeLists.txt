@@ -6,7 +6,7 @@ endif()
 add_library(
   tensorcas_torch STATIC arguments.cpp generators.cpp gpus.cpp load.cpp load_into.cpp
                          memory.cpp operators.cpp outline.cpp record.cpp replay.cpp save.cpp
-                         schedulers.cpp state_dict.cpp value.cpp $<TARGET_OBJECTS:tensorcas_pickle>)
+                         schedulers.cpp state_dict.cpp value.cpp)
 add_library(tensorcas::torch ALIAS tensorcas_torch)
 # Most of the time to compile it goes to PyTorch's headers, which a unity build reads once.
 set_target_properties(tensorcas_torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON

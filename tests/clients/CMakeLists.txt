@@ -8,8 +8,7 @@ if(NOT TENSORCAS_SANITIZE STREQUAL thread)
                              PRIVATE TENSORCAS_FUZZ_INPUTS="${PROJECT_SOURCE_DIR}/tests/fuzz/inputs")
   set_target_properties(client_tests PROPERTIES UNITY_BUILD ON)
   target_link_libraries(client_tests PRIVATE tensorcas_settings deps::gtest)
-  target_link_libraries(emulated_tests PRIVATE client_tests fuzz_targets tensorcas_clients
-                                               tensorcas_pickle)
+  target_link_libraries(emulated_tests PRIVATE client_tests fuzz_targets ${TENSORCAS_CLIENTS})
 endif()
 
 if(NOT TENSORCAS_TORCH)

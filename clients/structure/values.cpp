@@ -1,4 +1,4 @@
-#include "clients/values.h"
+#include "clients/structure/values.h"
 
 #include <algorithm>
 #include <utility>
