@@ -6,7 +6,6 @@
 #include "clients/cache/host.h"
 #include "clients/cache/item.h"
 #include "clients/files/output.h"
-#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cache {
@@ -32,8 +31,7 @@ Bundle read_unpacked(const fs::path& folder) {
     if (each->is_regular_file(error) && !each->path().filename().native().starts_with('.'))
       paths.insert(*each);
   }
-  errno = error.value();
-  if (error) throw_errno("list", folder);
+  throw_if_failed(error, "list", folder);
 
   Bundle bundle;
   for (const fs::path& path : paths) {

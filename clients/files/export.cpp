@@ -5,7 +5,6 @@
 #include "clients/files/output.h"
 #include "clients/files/recipe.h"
 #include "clients/structure/values.h"
-#include "support/posix.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 
@@ -63,8 +62,7 @@ void make_folder(const fs::path& folder, mode_t access) {
   std::error_code error;
   for (fs::path each = folder; !fs::exists(each, error) && !error; each = each.parent_path())
     missing.push_back(each);
-  errno = error.value();
-  if (error) throw_errno("create the folder", folder);
+  throw_if_failed(error, "create the folder", folder);
   for (; !missing.empty(); missing.pop_back()) {
     if (mkdir(missing.back().c_str(), S_IRWXU | (missing.size() == 1 ? access : 0)) != 0)
       throw_errno("create the folder", missing.back());
@@ -223,8 +221,7 @@ fs::path resolved_target(const std::string& path, const Store& store) {
   }
   const fs::path target =
       fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
-  errno = error.value();
-  if (error) throw_errno("resolve", given);
+  throw_if_failed(error, "resolve", given);
   const std::string ours = target.native() + "/";
   const std::string stores = store.location() + "/";
   if (ours.starts_with(stores) || stores.starts_with(ours)) {

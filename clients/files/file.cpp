@@ -6,9 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "support/posix.h"
-#include "tensorcas/display.h"
-#include "tensorcas/error.h"
+#include "support/text.h"
 
 namespace tensorcas::files {
 namespace {
@@ -25,16 +23,6 @@ mode_t access_to(const fs::path& path) {
   return status.st_mode & kAnyAccess;
 }
 
-void sync_folder(const fs::path& folder) {
-  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return;  // It may be writable and not readable.
-  const bool failed = fsync(fd) != 0 && errno != EINVAL && errno != EOPNOTSUPP;
-  const int code = errno;
-  close(fd);
-  errno = code;
-  if (failed) throw_errno("sync", folder);
-}
-
 bool is_taken(const fs::path& path) {
   std::error_code error;
   return fs::exists(fs::symlink_status(path, error));
@@ -42,34 +30,28 @@ bool is_taken(const fs::path& path) {
 
 File File::open(const fs::path& path) {
   // O_NONBLOCK keeps a named pipe from hanging the call.
-  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path, "open");
+  File file(path, O_RDONLY | O_NONBLOCK, 0, "open");
   if (!S_ISREG(file.opened_.st_mode)) throw FormatError("it is not a regular file");
   return file;
 }
 
 File File::create(const fs::path& path, bool executable, mode_t access) {
-  constexpr int kFlags = O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC;
   const mode_t mode = (S_IRWXU | access) & (executable ? 0777 : 0666);
-  return {::open(path.c_str(), kFlags, mode), path, "create"};
+  return {path, O_WRONLY | O_CREAT | O_EXCL, mode, "create"};
 }
 
 File File::temporary() {
   const char* folder = std::getenv("TMPDIR");
-  std::string path = fs::path(folder != nullptr ? folder : "/var/tmp") / "tensorcas-XXXXXX";
-  const int fd = mkostemp(path.data(), O_CLOEXEC);
-  if (fd >= 0) unlink(path.c_str());
-  return {fd, path, "create"};
+  const std::string name = "tensorcas-" + to_hex(random_id());
+  File file(fs::path(folder != nullptr ? folder : "/var/tmp") / name, O_RDWR | O_CREAT | O_EXCL,
+            S_IRUSR | S_IWUSR, "create");
+  unlink(file.path_.c_str());
+  return file;
 }
 
-File::File(int fd, fs::path path, const char* action) : fd_(fd), path_(std::move(path)) {
-  if (fd_ < 0 || fstat(fd_, &opened_) != 0) throw_errno(action, path_);
-}
-
-File::File(File&& other) noexcept
-    : fd_(std::exchange(other.fd_, -1)), path_(std::move(other.path_)), opened_(other.opened_) {}
-
-File::~File() {
-  if (fd_ >= 0) close(fd_);
+File::File(fs::path path, int flags, mode_t mode, const char* action)
+    : path_(std::move(path)), fd_(path_.c_str(), flags, mode) {
+  if (!fd_ || fstat(fd_.get(), &opened_) != 0) throw_errno(action, path_);
 }
 
 std::int64_t File::modified_ns() const { return nanoseconds(opened_.st_mtim); }
@@ -83,7 +65,7 @@ bool File::has_changed() const {
 
 void File::read(std::uint64_t offset, MutableByteSpan into) const {
   while (!into.empty()) {
-    const ssize_t count = pread(fd_, into.data(), into.size(), static_cast<off_t>(offset));
+    const ssize_t count = pread(fd_.get(), into.data(), into.size(), static_cast<off_t>(offset));
     if (count == 0) throw CutOff();
     if (count < 0 && errno != EINTR) throw_errno("read", path_);
     if (count < 0) continue;
@@ -94,7 +76,7 @@ void File::read(std::uint64_t offset, MutableByteSpan into) const {
 
 Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
   struct stat now {};
-  if (fstat(fd_, &now) != 0) throw_errno("read", path_);
+  if (fstat(fd_.get(), &now) != 0) throw_errno("read", path_);
   const auto end = static_cast<std::uint64_t>(now.st_size);
   if (offset > end || size > end - offset) throw CutOff();
   Bytes bytes(size);
@@ -104,7 +86,7 @@ Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
 
 void File::write(std::uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t count = pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno != EINTR) throw_errno("write", path_);
     if (count < 0) continue;
     bytes = bytes.subspan(count);
@@ -116,14 +98,14 @@ void File::set_modified(std::int64_t unix_ns) const {
   const std::int64_t borrow = unix_ns % kBillion < 0 ? 1 : 0;  // Before 1970.
   const timespec times[] = {{0, UTIME_OMIT},
                             {unix_ns / kBillion - borrow, unix_ns % kBillion + borrow * kBillion}};
-  futimens(fd_, times);  // Some file systems keep no times.
+  futimens(fd_.get(), times);  // Some file systems keep no times.
 }
 
 void File::sync() const {
-  if (fsync(fd_) != 0) throw_errno("sync", path_);
+  if (fsync(fd_.get()) != 0) throw_errno("sync", path_);
   // A mounted bucket uploads when any descriptor of the file is closed, and reports a failure only
   // there. This leaves the destructor's close with nothing to do.
-  const int duplicate = fcntl(fd_, F_DUPFD_CLOEXEC, 0);
+  const int duplicate = fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0);
   if (duplicate < 0 || close(duplicate) != 0) throw_errno("finish writing", path_);
 }
 

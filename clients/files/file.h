@@ -2,10 +2,9 @@
 
 #include <sys/stat.h>
 
-#include <filesystem>
-
 #include "support/bytes.h"
-#include "tensorcas/error.h"
+#include "support/file_system.h"
+#include "support/posix.h"
 
 namespace tensorcas::files {
 
@@ -26,8 +25,6 @@ inline mode_t reaching_into(mode_t access) {
 
 /// Whether anything is there, even a link that leads nowhere.
 bool is_taken(const fs::path& path);
-/// Makes the names in a folder durable.
-void sync_folder(const fs::path& folder);
 
 /// An open regular file. Reading and writing at offsets is thread-safe.
 class File {
@@ -37,10 +34,6 @@ class File {
   static File create(const fs::path& path, bool executable = false, mode_t access = kAnyAccess);
   /// Has no name, and goes when it is closed.
   static File temporary();
-
-  File(File&& other) noexcept;
-  File& operator=(File&&) = delete;
-  ~File();
 
   const fs::path& path() const { return path_; }
   /// As they were when it was opened.
@@ -61,10 +54,10 @@ class File {
   void sync() const;
 
  private:
-  File(int fd, fs::path path, const char* action);
+  File(fs::path path, int flags, mode_t mode, const char* action);
 
-  int fd_;
   fs::path path_;
+  FileDescriptor fd_;
   struct stat opened_ {};
 };
 

@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "clients/files/replacing.h"
-#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

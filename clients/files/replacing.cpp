@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "clients/files/model_folder.h"
-#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
@@ -20,8 +19,7 @@ std::set<std::string> names_in_folder(const fs::path& folder) {
        entry.increment(error)) {
     names.insert(entry->path().filename());
   }
-  errno = error.value();
-  if (error) throw_errno("list", folder);
+  throw_if_failed(error, "list", folder);
   return names;
 }
 

@@ -10,7 +10,6 @@
 #include <fstream>
 #include <tuple>
 
-#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
@@ -61,10 +60,8 @@ bool has_been_idle_for_a_day(const fs::path& folder) {
 bool is_abandoned(const fs::path& folder) {
   const std::string maker = first_word_of(folder / kLockName);
   if (!maker.empty()) {
-    const int lock = open((folder / kLockName).c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW);
-    if (lock < 0) return false;
-    const bool is_free = flock(lock, LOCK_SH | LOCK_NB) == 0;
-    close(lock);
+    const FileDescriptor lock((folder / kLockName).c_str(), O_RDWR | O_NOFOLLOW);
+    const bool is_free = lock && flock(lock.get(), LOCK_SH | LOCK_NB) == 0;
     if (!is_free || maker == kernel_id()) return is_free;
   }
   return has_been_idle_for_a_day(folder);
@@ -93,22 +90,23 @@ Workshop::Workshop(const fs::path& parent) {
   std::string pattern = parent / kWorkshopPattern;
   if (mkdtemp(pattern.data()) == nullptr) throw_errno("write into", parent);
   folder_ = pattern;
-  lock_ = open((folder_ / kLockName).c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (lock_ < 0) {
+  lock_ = FileDescriptor((folder_ / kLockName).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
+  if (!lock_) {
     const int code = errno;
     rmdir(folder_.c_str());
     errno = code;
     throw_errno("write into", parent);
   }
   // Where either call fails the file stays empty, and only its age counts.
-  if (flock(lock_, LOCK_EX | LOCK_NB) == 0) std::ignore = write(lock_, maker.data(), maker.size());
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) == 0)
+    std::ignore = write(lock_.get(), maker.data(), maker.size());
 }
 
 Workshop::~Workshop() {
   std::error_code ignored;
   fs::remove_all(draft(), ignored);
   fs::remove_all(replaced(), ignored);
-  close(lock_);  // NFS cannot remove a folder that holds an open file.
+  lock_ = {};  // NFS cannot remove a folder that holds an open file.
   fs::remove_all(folder_, ignored);
 }
 

@@ -22,7 +22,7 @@ class Workshop {
 
  private:
   fs::path folder_;
-  int lock_ = -1;
+  FileDescriptor lock_;
 };
 
 }  // namespace tensorcas::files

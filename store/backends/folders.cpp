@@ -19,14 +19,6 @@ namespace tensorcas {
 
 namespace fs = std::filesystem;
 
-void sync_folder(const fs::path& folder) {
-  const FileDescriptor fd(folder.c_str(), O_RDONLY | O_DIRECTORY);
-  // Some file systems cannot sync a folder, and a parent of the store may be unreadable.
-  if (!fd && errno == EACCES) return;
-  if (!fd || (fsync(fd.get()) != 0 && errno != EINVAL && errno != EOPNOTSUPP))
-    throw_errno("sync", folder);
-}
-
 void make_folder(const fs::path& folder) {
   int result = mkdir(folder.c_str(), 0777);
   if (result != 0 && errno == ENOENT && folder.has_relative_path()) {

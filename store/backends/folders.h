@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "support/file_system.h"
+
 namespace tensorcas {
 
 inline constexpr std::string_view kUnpublished = ".tmp-";
@@ -13,7 +15,6 @@ inline constexpr std::string_view kUnpublished = ".tmp-";
 /// A new name beside `path`, for its content until that is complete.
 std::filesystem::path unpublished_name(const std::filesystem::path& path);
 
-void sync_folder(const std::filesystem::path& folder);
 /// With its parents.
 void make_folder(const std::filesystem::path& folder);
 /// Within a store. Nobody sees the folder before it has its permissions.
