@@ -3,7 +3,7 @@ tensorcas_layer(clients/pickle ABOVE support)
 tensorcas_layer(clients/structure ABOVE clients/pickle)
 tensorcas_layer(clients/files ABOVE clients/structure USES deps::zlib)
 tensorcas_layer(clients/diff ABOVE clients/files)
-tensorcas_layer(clients/cache ABOVE clients/files USES deps::hiredis deps::openssl)
+tensorcas_layer(clients/cache ABOVE clients/files USES deps::hiredis deps::openssl deps::uriparser)
 tensorcas_layer(clients/capture ABOVE clients/pickle)
 
 # Those need no PyTorch, and are part of the core library.

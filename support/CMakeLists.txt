@@ -1,1 +1,1 @@
-tensorcas_layer(support USES deps::fmt deps::json deps::xxhash Threads::Threads)
+tensorcas_layer(support USES deps::fmt deps::json deps::utfcpp deps::xxhash Threads::Threads)

@@ -1,35 +1,16 @@
 #include "support/text.h"
 
 #include <fmt/core.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
 #include <numeric>
 
 namespace tensorcas {
 namespace {
 
-struct CodePoint {
-  char32_t value = 0;
-  std::size_t length = 0;  // 0 if the bytes are not UTF-8.
-};
-
-CodePoint first_code_point(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<std::size_t>(std::countl_one(lead));
-  if (length == 0) return {lead, 1};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-  char32_t value = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return {};
-    value = value << 6 | (next & 0x3F);
-  }
-  constexpr char32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = value >= 0xD800 && value <= 0xDFFF;
-  if (value < kSmallest[length] || value > 0x10FFFF || surrogate) return {};
-  return {value, length};
-}
+std::string escaped_byte(unsigned char byte) { return fmt::format("\\x{:02x}", byte); }
 
 /// Whether it can reorder the text around it, or break the line.
 bool changes_layout(char32_t value) {
@@ -39,19 +20,20 @@ bool changes_layout(char32_t value) {
 
 std::string with_escapes(std::string_view text, bool is_for_display) {
   std::string out;
-  while (!text.empty()) {
-    const auto [value, length] = first_code_point(text);
-    if (length == 0) {
-      out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    } else if ((value >= 0x80 && value < 0xA0) || (is_for_display && changes_layout(value))) {
-      // Not as the lone byte would be.
-      out += fmt::format("\\u{:04x}", static_cast<unsigned>(value));
-    } else if (value < 0x20 || value == 0x7F) {
-      out += fmt::format("\\x{:02x}", static_cast<unsigned>(value));
-    } else {
-      out += value == '\\' ? "\\\\" : text.substr(0, length);
+  for (const char *next = text.data(), *end = next + text.size(); next != end;) {
+    const char* const invalid = utf8::find_invalid(next, end);
+    while (next != invalid) {
+      const std::uint32_t value = utf8::unchecked::next(next);
+      if ((value >= 0x80 && value < 0xA0) || (is_for_display && changes_layout(value))) {
+        out += fmt::format("\\u{:04x}", value);  // Not as the lone byte would be.
+      } else if (value < 0x20 || value == 0x7F) {
+        out += escaped_byte(value);
+      } else {
+        if (value == '\\') out += '\\';
+        utf8::unchecked::append(value, std::back_inserter(out));
+      }
     }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    if (next != end) out += escaped_byte(*next++);
   }
   return out;
 }
@@ -93,13 +75,17 @@ bool from_hex(std::string_view text, MutableByteSpan bytes) {
   return true;
 }
 
-bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t length = first_code_point(text).length;
-    if (length == 0) return false;
-    text.remove_prefix(length);
+bool is_utf8(std::string_view text) { return utf8::is_valid(text.begin(), text.end()); }
+
+std::string to_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t valid = utf8::find_invalid(bytes.begin(), bytes.end()) - bytes.begin();
+    text += bytes.substr(0, valid);
+    if (valid < bytes.size()) text += escaped_byte(bytes[valid]);
+    bytes.remove_prefix(std::min(valid + 1, bytes.size()));
   }
-  return true;
+  return text;
 }
 
 std::string escape(std::string_view text) { return with_escapes(text, /*is_for_display=*/true); }

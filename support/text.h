@@ -15,6 +15,10 @@ bool from_hex(std::string_view text, MutableByteSpan bytes);
 
 bool is_utf8(std::string_view text);
 
+/// Returns any bytes as valid UTF-8, for a receiver such as Python that takes nothing else. Each
+/// byte that is not part of a character becomes an escape such as \xff, and the rest is unchanged.
+std::string to_utf8(std::string_view bytes);
+
 /// Makes any bytes part of a stored name or key. The format fixes the result, which is that of
 /// escape() except that bidirectional controls and line separators stay as they are.
 std::string escape_for_name(std::string_view text);

@@ -1,39 +1,30 @@
 #pragma once
 
-#include <charconv>
-#include <cstdint>
+// Percent coding, for the parts of a URL and for the names of cache entries.
+
+#include <fmt/core.h>
+#include <uriparser/Uri.h>
+
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace tensorcas::cache {
 
-/// Leaves only printable ASCII, without spaces or slashes.
+/// Returns printable ASCII without spaces or slashes. The result is part of stored names, which
+/// keep most punctuation and have lower-case digits. uriparser's encoder does neither.
 inline std::string percent_encoded(std::string_view text) {
-  constexpr std::string_view kHex = "0123456789abcdef";
   std::string encoded;
   for (const unsigned char each : text) {
-    if (each > ' ' && each <= '~' && each != '%' && each != '/') {
-      encoded += static_cast<char>(each);
-    } else {
-      encoded += {'%', kHex[each >> 4], kHex[each & 15]};
-    }
+    const bool stays = each > ' ' && each <= '~' && each != '%' && each != '/';
+    encoded += stays ? std::string(1, static_cast<char>(each)) : fmt::format("%{:02x}", each);
   }
   return encoded;
 }
 
+/// A '%' without two hexadecimal digits after it stays as it is.
 inline std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (; !text.empty(); text.remove_prefix(1)) {
-    std::uint8_t value = text.front();
-    std::uint8_t code = 0;
-    if (value == '%' && text.size() > 2 &&
-        std::from_chars(&text[1], text.data() + 3, code, 16).ptr == text.data() + 3) {
-      value = code;
-      text.remove_prefix(2);
-    }
-    decoded += static_cast<char>(value);
-  }
+  std::string decoded(text);
+  decoded.resize(uriUnescapeInPlaceA(decoded.data()) - decoded.data());
   return decoded;
 }
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 #include <map>
+#include <utility>
 
 #include "clients/cache/percent.h"
 #include "tensorcas/cache_backend.h"
@@ -42,13 +44,14 @@ std::string in_lower_case(std::string_view text) {
 /// The options after the question mark. As in Python, an empty one is none and the first one wins.
 class UrlQuery {
  public:
-  explicit UrlQuery(std::string text) {
-    std::ranges::replace(text, '+', ' ');
-    for (std::string_view rest = text; !rest.empty();) {
-      std::string_view name = rest;
-      rest = cut_after(name, name.find('&'));
-      const std::string_view value = cut_after(name, name.find('='));
-      if (!value.empty()) values_.emplace(percent_decoded(name), percent_decoded(value));
+  explicit UrlQuery(const std::string& text) {
+    UriQueryListA* first = nullptr;
+    if (uriDissectQueryMallocA(&first, nullptr, text.data(), text.data() + text.size()) !=
+        URI_SUCCESS)
+      throw std::bad_alloc();
+    const std::unique_ptr<UriQueryListA, void (*)(UriQueryListA*)> owner(first, uriFreeQueryListA);
+    for (const UriQueryListA* each = first; each != nullptr; each = each->next) {
+      if (each->value != nullptr && *each->value != '\0') values_.emplace(each->key, each->value);
     }
   }
 

@@ -161,7 +161,7 @@ void Contents::make_opaque(const std::string& reason) {
   structure = pickle::Writer()
                   .begin()
                   .text("opaque")
-                  .text(is_utf8(reason) ? reason : escape(reason))
+                  .text(to_utf8(reason))
                   .end_tuple()
                   .as_persistent_id()
                   .finish();

@@ -2,6 +2,8 @@
 // everything else stays the data that it is.
 #include "clients/files/torch_pickle.h"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -61,13 +63,13 @@ std::vector<std::int64_t> sizes_in(Ref object) {
   return sizes;
 }
 
-Bytes from_latin1(std::string_view utf8) {
+/// Protocol 2 writes bytes as text with one character for each. The reader has checked the text.
+Bytes from_latin1(std::string_view text) {
   Bytes bytes;
-  for (std::size_t i = 0; i < utf8.size(); ++i) {
-    const auto lead = static_cast<unsigned char>(utf8[i]);
-    if (lead >= 0x80 && (lead > 0xC3 || ++i == utf8.size()))
-      throw FormatError("its pickle holds bad bytes");
-    bytes.push_back(static_cast<std::byte>(lead < 0x80 ? lead : lead << 6 | (utf8[i] & 0x3F)));
+  for (const char* next = text.data(); next != text.data() + text.size();) {
+    const std::uint32_t character = utf8::unchecked::next(next);
+    if (character > 0xFF) throw FormatError("its pickle holds bad bytes");
+    bytes.push_back(static_cast<std::byte>(character));
   }
   return bytes;
 }

@@ -1,5 +1,7 @@
 #include "clients/pickle/dump.h"
 
+#include <utf8cpp/utf8.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -144,19 +146,12 @@ class Dumper {
     out_.op(is_short ? kLong1 : kLong4).sized(value.bytes, is_short ? 1 : 4);
   }
 
-  /// Python 2 wrote binary data as text.
-  void write(const std::string& text) {
-    if (has_bytes_ && !is_decodable(text)) return write(copy_of(bytes_of(text)));
-    out_.op(kBinUnicode).sized(bytes_of(text), 4);
-  }
+  void write(const std::string& text) { out_.op(kBinUnicode).sized(bytes_of(text), 4); }
   void write(const Bytes& bytes) {
     if (has_bytes_) return static_cast<void>(out_.op(kBinBytes8).sized(bytes, 8));
     std::string latin1;
-    for (const std::byte each : bytes) {
-      const auto code = std::to_integer<unsigned>(each);
-      if (code >= 0x80) latin1 += static_cast<char>(0xC0 | code >> 6);
-      latin1 += static_cast<char>(code >= 0x80 ? 0x80 | (code & 0x3F) : code);
-    }
+    for (const std::byte each : bytes)
+      utf8::unchecked::append(std::to_integer<unsigned>(each), std::back_inserter(latin1));
     write(Global{"_codecs", "encode"});
     write(latin1);
     write(std::string("latin1"));

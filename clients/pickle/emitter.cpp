@@ -7,23 +7,6 @@
 
 namespace tensorcas::pickle {
 
-bool is_decodable(std::string_view text) {
-  constexpr char32_t kSmallest[] = {0, 0, 0x80, 0x800, 0x10000};
-  for (std::size_t i = 0; i < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[i++]);
-    const int length = std::countl_one(lead);
-    if (length == 0) continue;
-    if (length == 1 || length > 4) return false;
-    char32_t value = lead & (0x7FU >> length);
-    for (int k = 1; k < length; ++k, ++i) {
-      if (i == text.size() || (text[i] & 0xC0) != 0x80) return false;
-      value = value << 6 | (text[i] & 0x3F);
-    }
-    if (value < kSmallest[length] || value > 0x10FFFF) return false;
-  }
-  return true;
-}
-
 Emitter& Emitter::operand(std::uint64_t value, std::size_t width) {
   for (std::size_t i = 0; i < width; ++i) out_.push_back(static_cast<std::byte>(value >> (8 * i)));
   return *this;

@@ -1,15 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 #include "clients/pickle/opcodes.h"
 #include "tensorcas/buffer.h"
 
 namespace tensorcas::pickle {
-
-/// Whether it is UTF-8 by the rules of Python's unpickler, which lets surrogates pass.
-bool is_decodable(std::string_view text);
 
 /// The bytes of one pickle, an opcode at a time.
 class Emitter {

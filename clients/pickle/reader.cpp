@@ -7,6 +7,7 @@
 
 #include "clients/pickle/bounds.h"
 #include "clients/pickle/opcodes.h"
+#include "clients/pickle/unicode.h"
 #include "support/bytes.h"
 #include "tensorcas/error.h"
 
@@ -74,11 +75,11 @@ class Machine {
       case kLong4:           return push_integer(sized(4));
       case kBinFloat:        return push(std::bit_cast<double>(__builtin_bswap64(number(8))));
 
-      case kShortBinString:
-      case kShortBinUnicode: return push(string_of(sized(1)));
-      case kBinString:
-      case kBinUnicode:      return push(string_of(sized(4)));
-      case kBinUnicode8:     return push(string_of(sized(8)));
+      case kShortBinString:  return push_python2_string(sized(1));
+      case kBinString:       return push_python2_string(sized(4));
+      case kShortBinUnicode: return push_text(sized(1));
+      case kBinUnicode:      return push_text(sized(4));
+      case kBinUnicode8:     return push_text(sized(8));
       case kShortBinBytes:   return push(copy_of(sized(1)));
       case kBinBytes:        return push(copy_of(sized(4)));
       case kBinBytes8:       return push(copy_of(sized(8)));
@@ -197,6 +198,17 @@ class Machine {
   void push_integer(ByteSpan bytes) {
     if (bytes.size() > sizeof(std::int64_t)) return push(BigInt{copy_of(bytes)});
     push(to_signed(bytes));
+  }
+
+  void push_text(ByteSpan bytes) {
+    expect(is_decodable(text_of(bytes)), "it holds text that is not UTF-8");
+    push(string_of(bytes));
+  }
+
+  /// Python 2 had one type for text and for binary data, such as the value of a NumPy scalar.
+  /// `torch.load` decodes it as UTF-8, so whatever cannot be decoded that way must be data.
+  void push_python2_string(ByteSpan bytes) {
+    is_decodable(text_of(bytes)) ? push(string_of(bytes)) : push(copy_of(bytes));
   }
 
   /// Protocol 1 writes booleans and large integers as text.

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "clients/pickle/unicode.h"
 #include "support/bytes.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"

@@ -40,8 +40,7 @@ template <>
 struct AsTuple<cache::Listed> {
   using Tuple = std::tuple<std::string, std::string, std::uint64_t, double, std::int64_t>;
   static Tuple to(const cache::Listed& each) {
-    const auto text = [](const std::string& any) { return is_utf8(any) ? any : escape(any); };
-    return {text(each.cache), text(each.key), each.bytes, each.seconds, each.used_at_ns};
+    return {to_utf8(each.cache), to_utf8(each.key), each.bytes, each.seconds, each.used_at_ns};
   }
 };
 
@@ -114,7 +113,7 @@ std::shared_ptr<Cache> open_cache(const Store& store, std::uint64_t max_bytes,
   }
   options.warn = [warn = share(warn)](const std::string& message) {
     const WithGil gil;
-    (*warn)(is_utf8(message) ? message : escape(message));
+    (*warn)(to_utf8(message));
   };
   return make_destroyed_without_gil<Cache>(store, std::move(options));
 }
@@ -123,7 +122,7 @@ bool find_entry(Cache& self, const cache::Key& key, const nb::callable& accept,
                 const std::optional<std::string>& fallback) {
   const auto ask = [&](const cache::Entry& entry) {
     const WithGil gil;
-    return nb::cast<bool>(accept(entry.value, to_bytes(entry.variant)));
+    return nb::cast<bool>(accept(entry.value, to_utf8(entry.variant)));
   };
   return self.get(key, {ask, fallback}).has_value();
 }

@@ -161,7 +161,7 @@ class Cache:
         /,
     ) -> None: ...
     def find(
-        self, key: CacheKey, accept: Callable[[bytes, bytes], bool], fallback_context: str | None, /
+        self, key: CacheKey, accept: Callable[[bytes, str], bool], fallback_context: str | None, /
     ) -> bool: ...
     def put(
         self,

@@ -165,13 +165,13 @@ class Cache:
         """
         found = []
 
-        def consider(data: bytes, variant: bytes) -> bool:
+        def consider(data: bytes, variant: str) -> bool:
             try:
                 value = serializer.decode(data)
             except Exception as error:
                 self._core.count_error(cache, f"an entry does not decode: {error!r}")
                 return False
-            if accept is None or accept(value, variant.decode(errors="replace")):
+            if accept is None or accept(value, variant):
                 found.append(value)
             return bool(found)
 

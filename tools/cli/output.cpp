@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 #include <fmt/format.h>
 #include <unistd.h>
+#include <utf8cpp/utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -49,7 +50,7 @@ Hooks ProgressLine::hooks() {
 
 void print_table(const Rows& rows, const std::string& alignment) {
   const auto width_of = [](const std::string& cell) -> std::size_t {
-    return std::count_if(cell.begin(), cell.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
+    return utf8::distance(cell.begin(), cell.end());
   };
   std::vector<std::size_t> widths(alignment.size());
   for (const auto& row : rows) {

@@ -1,5 +1,6 @@
 """What a URL names, and how to show it without its secrets."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -61,12 +62,7 @@ class Secrets:
         spellings = {
             each
             for secret in secrets
-            for each in (
-                secret,
-                unquote(secret),
-                quote(secret, errors="replace"),
-                repr(secret)[1:-1],
-            )
+            for each in (secret, unquote(secret), quote(os.fsencode(secret)), repr(secret)[1:-1])
         }
         pieces = {piece for each in spellings for piece in re.split(r"[/?#@:&\[\]]", each)}
         patterns = [
