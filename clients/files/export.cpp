@@ -132,7 +132,10 @@ class Exporter {
                           quote(result_.missing.front()) + "; export to a new folder");
     }
     output.publish();
-    return std::move(result_);
+    if (result_.missing.empty()) return std::move(result_);
+    throw IncompleteError(std::to_string(result_.missing.size()) + " not in the store, such as " +
+                              quote(result_.missing.front()) + "; the rest was written",
+                          result_);
   }
 
  private:

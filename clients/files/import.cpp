@@ -309,5 +309,9 @@ tensorcas::ImportResult tensorcas::import_path(const Store& store, const std::st
   const std::size_t end = std::max<std::size_t>(path.find_last_not_of('/') + 1, 1);
   ImportResult result = files::Importer(store, path.substr(0, end), name, options).run();
   if (earlier_failure) std::rethrow_exception(earlier_failure);
-  return result;
+  if (result.failures.empty()) return result;
+  const auto& [file, reason] = result.failures.front();
+  throw IncompleteError(std::to_string(result.failures.size()) + " not imported, such as " +
+                            quote(file) + ": " + reason,
+                        result);
 }

@@ -9,6 +9,32 @@
 
 namespace tensorcas {
 
+/// An import or an export has left something out, and has done all the rest. `Result` is
+/// ImportResult or ExportResult.
+template <class Result>
+class IncompleteError : public Error {
+ public:
+  IncompleteError(const std::string& message, Result result)
+      : Error(message), result_(std::move(result)) {}
+
+  /// What was done, and what was not.
+  const Result& result() const { return result_; }
+
+ private:
+  Result result_;
+};
+
+/// Calls a function that imports or exports, and returns its result in place of an IncompleteError.
+/// It is for a caller that reports `failures` or `missing` itself.
+template <class Function, class Result = std::invoke_result_t<Function>>
+Result even_if_incomplete(const Function& function) {
+  try {
+    return function();
+  } catch (const IncompleteError<Result>& error) {
+    return error.result();
+  }
+}
+
 struct ImportOptions {
   /// A snapshot to encode deltas against, such as the base model of a fine-tune. Without one, each
   /// checkpoint of a folder has the one before it.
@@ -25,7 +51,7 @@ struct ImportResult {
   };
   /// The snapshots that were made. A folder's own comes last.
   std::vector<std::string> names{};
-  /// What a folder holds that is not in the store. Check this before deleting the folder.
+  /// What a folder holds that is not in the store. It is empty except in an IncompleteError.
   std::vector<Failure> failures{};
   std::uint64_t files = 0;
   std::uint64_t logical_bytes = 0;  ///< Of the files.
@@ -35,7 +61,8 @@ struct ImportResult {
 /// Stores a file or a folder under `name`. Each checkpoint file and each
 /// model folder within a folder becomes a snapshot of its own, named `name/relative path`.
 ///
-/// A bad file, or a bad model folder with nothing else in it, is an error and changes nothing.
+/// A bad file, or a bad model folder with nothing else in it, is an error and changes nothing. If
+/// only part of a folder is bad, the rest is stored and IncompleteError<ImportResult> is thrown.
 ImportResult import_path(const Store& store, const std::string& path, const std::string& name,
                          const ImportOptions& options = {});
 
@@ -50,13 +77,15 @@ struct ExportOptions {
 struct ExportResult {
   std::uint64_t files = 0;
   std::uint64_t bytes = 0;
-  /// The parts of an imported folder that failed then, or have been removed or replaced since.
+  /// The parts of an imported folder that failed then, or have been removed or replaced since. It
+  /// is empty except in an IncompleteError.
   std::vector<std::string> missing{};
 };
 
 /// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin
 /// or .ckpt, and the snapshot is not such a file already, it is converted. Nothing appears until
-/// all of it is written, and an error leaves the target as it was.
+/// all of it is written, and an error leaves the target as it was. The exception is a folder of
+/// which the store lacks a part: the rest is written, and IncompleteError<ExportResult> is thrown.
 ExportResult export_path(const Store& store, const std::string& name, const std::string& path,
                          const ExportOptions& options = {});
 

@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP cache.cpp capture.cpp errors.cpp hooks.cpp
                     module.cpp parts.cpp urls.cpp)
 set_target_properties(_core PROPERTIES UNITY_BUILD ON)
-target_link_libraries(_core PRIVATE tensorcas_commands)
+target_link_libraries(_core PRIVATE tensorcas_tools_cli)
 # PyTorch brings its own CUDA runtime and may bring other copies of our libraries.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 if(SKBUILD)

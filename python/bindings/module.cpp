@@ -104,7 +104,9 @@ PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t k
 nb::tuple import_files(const Store& store, const nb::bytes& path, const std::string& name,
                        const std::optional<std::string>& parent, bool overwrite) {
   const ImportResult result = without_gil([&, source = from_bytes(path)] {
-    return import_path(store, source, name, {parent, overwrite, python_hooks()});
+    return even_if_incomplete([&] {
+      return import_path(store, source, name, {parent, overwrite, python_hooks()});
+    });
   });
   nb::list failures;
   for (const auto& [file, reason] : result.failures)
@@ -116,7 +118,9 @@ nb::tuple import_files(const Store& store, const nb::bytes& path, const std::str
 nb::tuple export_files(const Store& store, const std::string& name, const nb::bytes& path,
                        bool overwrite, const std::optional<std::string>& key) {
   const ExportResult result = without_gil([&, target = from_bytes(path)] {
-    return export_path(store, name, target, {overwrite, python_hooks(), key});
+    return even_if_incomplete([&] {
+      return export_path(store, name, target, {overwrite, python_hooks(), key});
+    });
   });
   return nb::make_tuple(result.files, result.bytes, result.missing);
 }

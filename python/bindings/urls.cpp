@@ -91,8 +91,8 @@ int command_line(const std::vector<nb::bytes>& words, const nb::bytes& python,
   const auto open_url = [&](const std::string& url, const StoreOptions& options) {
     return call_python([&] { return nb::cast<Store>(open(to_bytes(url), options.create)); });
   };
-  const cli::Host host{open_url, from_bytes(python)};
-  return without_gil([&] { return run(std::move(arguments), host); });
+  const cli::Environment environment{open_url, from_bytes(python)};
+  return without_gil([&] { return run(std::move(arguments), environment); });
 }
 
 }  // namespace

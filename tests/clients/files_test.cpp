@@ -67,11 +67,31 @@ TEST_P(Files, OneThatAppearsDuringAnImportIsNeverReplacedByTheExport) {
   backend->set_hook([&](const std::string& operation, const std::string& name) {
     if (operation == "touch" && name.starts_with("busy")) write_file(late, random_bytes(9, 2));
   });
-  EXPECT_EQ(import_path(store, run, "run").failures.at(0).path, late);
+  EXPECT_EQ(even_if_incomplete([&] { return import_path(store, run, "run"); }).failures.at(0).path,
+            late);
   backend->set_hook({});
   EXPECT_ERROR(export_path(store, "run", run, {.overwrite = true}), NotFoundError,
                "was not replaced");
   EXPECT_TRUE(fs::exists(late));
+}
+
+TEST_P(Files, AnImportOrExportThatLeavesOneOutThrowsAfterDoingTheRest) {
+  const fs::path run = root_ / "run";
+  const fs::path empty = run / file_.filename();
+  fs::create_directory(run);
+  write_file(run / "notes", random_bytes(100, 1));
+  write_file(empty, Bytes());
+  try {
+    import_path(store_, run, "run");
+    ADD_FAILURE() << "the import did not throw";
+  } catch (const IncompleteError<ImportResult>& error) {
+    EXPECT_THAT(error.what(), HasSubstr("1 not imported"));
+    EXPECT_EQ(error.result().failures.at(0).path, empty);
+    EXPECT_EQ(error.result().names, std::vector<std::string>{"run"});
+  }
+  EXPECT_ERROR(export_path(store_, "run", copy_), IncompleteError<ExportResult>,
+               "1 not in the store");
+  EXPECT_EQ(read_file(copy_ / "notes"), random_bytes(100, 1));
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, Files, testing::Values(".pt", ".safetensors"));

@@ -1,15 +1,10 @@
-# The Python module has the commands too, and runs those that name a URL.
-add_library(
-  tensorcas_commands OBJECT cache.cpp cache_verbs.cpp commands.cpp diff.cpp doctor_verb.cpp
-                            files.cpp health.cpp host.cpp output.cpp run.cpp store_verbs.cpp
-                            traces.cpp verbs.cpp deferred_stop.cpp)
-target_link_libraries(tensorcas_commands PUBLIC tensorcas_static deps::cli11 deps::fmt deps::json)
-target_compile_options(tensorcas_commands PRIVATE -O1)
-target_compile_definitions(tensorcas_commands PRIVATE TENSORCAS_VERSION="${PROJECT_VERSION}")
-set_target_properties(tensorcas_commands PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# The Python module links this layer too, and runs the commands that name a URL.
+tensorcas_layer(tools/cli ABOVE support USES tensorcas_static deps::cli11)
+target_compile_definitions(tensorcas_tools_cli PRIVATE TENSORCAS_VERSION="${PROJECT_VERSION}")
 
-add_executable(tensorcas_cli main.cpp)
-target_link_libraries(tensorcas_cli PRIVATE tensorcas_commands)
+add_executable(tensorcas_cli program/main.cpp)
+tensorcas_allow_includes(tools/cli/program tools/cli)
+target_link_libraries(tensorcas_cli PRIVATE tensorcas_tools_cli)
 set_target_properties(tensorcas_cli PROPERTIES OUTPUT_NAME tensorcas)
 
 if(SKBUILD)

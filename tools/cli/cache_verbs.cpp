@@ -1,66 +1,206 @@
-#include "tools/cli/cache_verbs.h"
+// The verbs of `tensorcas cache STORE`.
+#include <algorithm>
+
+#include "tensorcas/bundle.h"
+#include "tools/cli/verb.h"
 
 namespace tensorcas::cli {
+namespace {
 
-CacheVerbs::CacheVerbs(CLI::App& app, const Host& host)
-    : Verbs(host), group_(*app.add_subcommand("cache", "Look after the compile cache")) {
-  add_store_argument(group_);
-  add_json_flag(group_);
-  group_.require_subcommand(1)->footer("Example: tensorcas cache STORE stats");
-  add_reports();
-  add_transfers();
-  add_removals();
+using cache::Cache;
+using cache::Listed;
+
+void print_bundle(const Verb& verb, const char* done, const cache::Bundle& bundle) {
+  std::map<std::string, std::vector<std::string>> keys;
+  for (const cache::Artifact& artifact : bundle.artifacts())
+    keys[artifact.type].push_back(artifact.key);
+  if (verb.wants_json()) return print_json({{"artifacts", keys}});
+  for (const auto& [type, some] : keys)
+    fmt::print("{} {} of type {}\n", done, some.size(), escape(type));
+  if (keys.empty()) fmt::print("{} an empty bundle\n", done);
 }
 
-CLI::App& CacheVerbs::add(const char* name, const char* description, std::function<void()> action) {
-  CLI::App& verb = *group_.add_subcommand(name, description)->callback(std::move(action));
-  add_json_flag(verb);
-  verb.footer(std::string("The store comes first: tensorcas cache STORE ") + name);
+void print_standalone(const Verb& verb, const char* done, const std::string& name) {
+  verb.wants_json() ? print_json({{"standalone", name}})
+                    : fmt::print("{} {}\n", done, escape(name));
+}
+
+Verb& add_cache_verb(Verb& group, const std::string& name, const char* description) {
+  Verb& verb =
+      group.add_verb(name, description, "The store comes first: tensorcas cache STORE " + name);
+  verb.add_json_flag();
   return verb;
 }
 
-void CacheVerbs::add_reports() {
-  add("stats", "Show entries, hits, misses and time saved",
-      [this] { cache_stats(open_store(), style()); });
-
-  CLI::App& ls = add("ls", "List entries, least recently used first",
-                     [this] { cache_list(open_store(), name_, style()); });
-  ls.add_option("cache", name_, "Only those of this cache, such as fx-graph");
-
-  CLI::App& why = add("why", "Say why a key had missed before its entry was made",
-                      [this] { cache_why(open_store(), name_, style()); });
-  why.add_option("key", name_, "The start of a key; by default that of the last graph");
-}
-
-void CacheVerbs::add_transfers() {
-  CLI::App& in = add("import", "Store a bundle or a standalone artifact of PyTorch's", [this] {
-    cache_import(open_store_for_import(), path_, name_for_import(), style());
+void add_cache_stats(Verb& group) {
+  Verb& verb = add_cache_verb(group, "stats", "Show entries, hits, misses and time saved");
+  verb.action([&] {
+    Json all = Json::object();
+    Rows rows = {{"CACHE", "ENTRIES", "SIZE", "HITS", "REMOTE", "MISSES", "PUTS", "ERRORS", "READ",
+                  "WRITTEN", "SAVED"}};
+    for (const auto& [name, stats] : Cache(verb.open_store()).stats()) {
+      const auto& [hits, remote_hits, misses, puts, errors, hit_bytes, put_bytes, saved] =
+          stats.counters;
+      all[name] = {{"entries", stats.entries},   {"bytes", stats.bytes},   {"hits", hits},
+                   {"remote_hits", remote_hits}, {"misses", misses},       {"puts", puts},
+                   {"errors", errors},           {"hit_bytes", hit_bytes}, {"put_bytes", put_bytes},
+                   {"seconds_saved", saved}};
+      auto& row = rows.emplace_back(
+          std::vector{escape(name), std::to_string(stats.entries), format_size(stats.bytes)});
+      for (const std::uint64_t count : {hits, remote_hits, misses, puts, errors})
+        row.push_back(std::to_string(count));
+      row.insert(row.end(),
+                 {format_size(hit_bytes), format_size(put_bytes), fmt::format("{:.1f} s", saved)});
+    }
+    verb.wants_json() ? print_json(all) : print_table(rows, "lrrrrrrrrrr");
   });
-  in.add_option("path", path_, "The file, or an unpacked artifact's folder")->required();
-  in.add_option("--name", name_, "For a standalone artifact; by default the last part of the path");
-
-  CLI::App& out = add("export", "Write a bundle for PyTorch, or a standalone artifact",
-                      [this] { cache_export(open_store(), path_, export_, style()); });
-  out.add_option("path", path_, "The file or folder to write")->required();
-  CLI::Option* name = out.add_option("--name", export_.name, "The standalone artifact");
-  out.add_flag("--unpacked", export_.unpacked, "Add its files to a folder")->needs(name);
-  out.add_flag("--all", export_.everything, "Every entry, for another tensorcas cache")
-      ->excludes(name);
-  out.add_flag("--overwrite", export_.overwrite, "Replace a file");
 }
 
-void CacheVerbs::add_removals() {
-  CLI::App& evict = add("evict", "Remove the least recently used entries",
-                        [this] { cache_evict(open_store(), max_bytes_, dry_run_, style()); });
-  evict.add_option("--max-size", max_bytes_, "What may stay, such as 2G; 0 for nothing")
-      ->transform(CLI::AsSizeValue(false))
-      ->required();
-  add_dry_run_flag(evict);
+void add_cache_ls(Verb& group) {
+  Verb& verb = add_cache_verb(group, "ls", "List entries, least recently used first");
+  const auto& cache = verb.option("cache", "Only those of this cache, such as fx-graph");
+  verb.action([&] {
+    const Store store = verb.open_store();
+    std::vector<Listed> entries = Cache(store).list(cache);
+    if (cache.empty() || cache == "standalone") {
+      for (const NameRecord& record : store.list("", cache::kStandalones)) {
+        entries.push_back({"standalone", record.name.text, "", record.logical_bytes, 0,
+                           record.saved_at_ns, record.saved_at_ns});
+      }
+    }
+    Json all = Json::array();
+    Rows rows = {{"CACHE", "KEY", "SIZE", "TOOK", "USED"}};
+    for (const Listed& each : entries) {
+      all.push_back({{"cache", each.cache},
+                     {"key", each.key},
+                     {"id", each.id},
+                     {"bytes", each.bytes},
+                     {"seconds", each.seconds},
+                     {"made_at", format_time(each.made_at_ns)},
+                     {"used_at", format_time(each.used_at_ns)}});
+      rows.push_back({escape(each.cache), escape(each.key), format_size(each.bytes),
+                      fmt::format("{:.1f} s", each.seconds), format_time(each.used_at_ns)});
+    }
+    verb.wants_json() ? print_json(all) : print_table(rows, "llrrl");
+  });
+}
 
-  CLI::App& rm = add("rm", "Forget a standalone artifact",
-                     [this] { cache_remove(open_store(), name_, dry_run_, style()); });
-  rm.add_option("name", name_, "The artifact")->required();
-  add_dry_run_flag(rm);
+void add_cache_why(Verb& group) {
+  Verb& verb = add_cache_verb(group, "why", "Say why a key had missed before its entry was made");
+  const auto& key = verb.option("key", "The start of a key; by default that of the last graph");
+  verb.action([&] {
+    Cache cache(verb.open_store());
+    std::vector<Listed> entries = cache.list(key.empty() ? "fx-graph" : "");
+    std::erase_if(entries, [&](const Listed& each) { return !each.key.starts_with(key); });
+    const auto last = std::ranges::max_element(entries, {}, &Listed::made_at_ns);
+    const auto item = entries.empty() ? std::nullopt : cache.read(*last);
+    if (!item) {
+      throw NotFoundError(
+          (key.empty() ? "the cache has no graph" : "no key starts with " + quote(key)) +
+          "; a miss can be explained once its result is stored");
+    }
+    const cache::Explanation why = cache.explain(item->key, item->entry.details, last->made_at_ns);
+    if (!verb.wants_json()) return fmt::print("{}", why.text(item->key));
+    print_json({{"cache", last->cache},
+                {"key", last->key},
+                {"nearest", why.nearest ? Json(why.nearest->key) : Json()},
+                {"had", why.had},
+                {"wanted", why.wanted}});
+  });
+}
+
+void add_cache_import(Verb& group) {
+  Verb& verb =
+      add_cache_verb(group, "import", "Store a bundle or a standalone artifact of PyTorch's");
+  const auto& path = verb.argument("path", "The file, or an unpacked artifact's folder");
+  const auto& given_name =
+      verb.option("--name", "For a standalone artifact; by default the last part of the path");
+  verb.action([&] {
+    const Store store = verb.open_store_to_import(path);
+    const std::string name = name_for_import(given_name, path);
+    try {
+      if (cache::is_standalone(path)) {
+        save_standalone(store, name, cache::read_standalone(path));
+        return print_standalone(verb, "imported", name);
+      }
+      const auto bundle = cache::Bundle::parse(cache::read_blob(path));
+      Cache cache(store, {.max_bytes = UINT64_MAX});
+      import_bundle(cache, bundle);
+      print_bundle(verb, "imported", bundle);
+    } catch (Error& error) {
+      error.add_context("cannot import " + quote(path));
+      throw;
+    }
+  });
+}
+
+void add_cache_export(Verb& group) {
+  Verb& verb =
+      add_cache_verb(group, "export", "Write a bundle for PyTorch, or a standalone artifact");
+  const auto& path = verb.argument("path", "The file or folder to write");
+  const auto& name = verb.option("--name", "The standalone artifact");
+  const bool& unpacked = verb.flag("--unpacked", "Add its files to a folder");
+  const bool& everything = verb.flag("--all", "Every entry, for another tensorcas cache");
+  const bool& overwrite = verb.flag("--overwrite", "Replace a file");
+  verb.parser().get_option("--unpacked")->needs("--name");
+  verb.parser().get_option("--all")->excludes("--name");
+  verb.action([&] {
+    const Store store = verb.open_store();
+    if (!name.empty()) {
+      const cache::Standalone artifact = cache::load_standalone(store, name);
+      unpacked ? write_unpacked(artifact, path)
+               : cache::write_blob(artifact.serialize(), path, overwrite);
+      return print_standalone(verb, "exported", name);
+    }
+    Cache cache(store);
+    const cache::Bundle bundle =
+        export_bundle(cache, everything ? cache::BundleFor::kTensorcas : cache::BundleFor::kStock);
+    cache::write_blob(bundle.serialize(), path, overwrite);
+    print_bundle(verb, "exported", bundle);
+  });
+}
+
+void add_cache_evict(Verb& group) {
+  Verb& verb = add_cache_verb(group, "evict", "Remove the least recently used entries");
+  const auto& max_bytes =
+      verb.argument<std::uint64_t>("--max-size", "What may stay, such as 2G; 0 for nothing");
+  verb.parser().get_option("--max-size")->transform(CLI::AsSizeValue(false));
+  const bool& dry_run = verb.dry_run_flag();
+  verb.action([&] {
+    const auto [entries, bytes, freed_bytes] = Cache(verb.open_store()).evict(max_bytes, dry_run);
+    if (verb.wants_json())
+      return print_json({{"dry_run", dry_run},
+                         {"entries", entries},
+                         {"bytes", bytes},
+                         {"freed_bytes", freed_bytes}});
+    fmt::print("{} {} entries of {}\n", dry_run ? "would evict" : "evicted", entries,
+               format_size(bytes));
+    if (dry_run || entries == 0) return;
+    fmt::print("{}\n", freed_bytes > 0 ? "freed " + format_size(freed_bytes) + " of disk"
+                                       : "run tensorcas gc to free their space");
+  });
+}
+
+void add_cache_rm(Verb& group) {
+  Verb& verb = add_cache_verb(group, "rm", "Forget a standalone artifact");
+  const auto& name = verb.argument("name", "The artifact");
+  const bool& dry_run = verb.dry_run_flag();
+  verb.action([&] {
+    const Store store = verb.open_store();
+    dry_run ? void(store.reader().resolve({cache::kStandalones, name}))
+            : store.remove(name, cache::kStandalones);
+    print_standalone(verb, dry_run ? "would remove" : "removed", name);
+  });
+}
+
+}  // namespace
+
+void add_cache_verbs(Verb& program) {
+  Verb& group = program.add_store_verb("cache", "Look after the compile cache", "STORE stats");
+  group.parser().require_subcommand(1);
+  for (const auto add : {add_cache_stats, add_cache_ls, add_cache_why, add_cache_import,
+                         add_cache_export, add_cache_evict, add_cache_rm})
+    add(group);
 }
 
 }  // namespace tensorcas::cli

@@ -1,12 +1,15 @@
 #pragma once
 
+// Lets a command clean up before a signal ends the process, so that an export leaves no temporary
+// files behind. Only one DeferredStop may exist at a time.
+
 #include <array>
 #include <csignal>
 
 namespace tensorcas::cli {
 
-/// Lets a command clean up when it is told to stop. While this lives, SIGINT, SIGTERM and SIGHUP
-/// only make check() throw; its destructor then raises the signal again. A second one acts at once.
+/// While this exists, SIGINT, SIGTERM and SIGHUP only make check() throw. The destructor then
+/// raises the signal again. A second signal acts at once.
 class DeferredStop {
  public:
   DeferredStop();

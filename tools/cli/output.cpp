@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <array>
 
-#include "tensorcas/display.h"
-
 namespace tensorcas::cli {
 
 std::string format_key(const KeyPath& key) {
@@ -27,6 +25,22 @@ std::string format_size(std::uint64_t bytes) {
 
 std::string format_time(std::int64_t unix_ns) {
   return fmt::format("{:%FT%T}Z", fmt::gmtime(static_cast<std::time_t>(unix_ns / 1'000'000'000)));
+}
+
+std::string format_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+Json key_to_json(const KeyPath& key) {
+  Json parts = Json::array();
+  for (const auto& part : key) std::visit([&](const auto& each) { parts.push_back(each); }, part);
+  return parts;
+}
+
+Json keys_to_json(const std::vector<KeyPath>& keys) {
+  Json all = Json::array();
+  for (const KeyPath& key : keys) all.push_back(key_to_json(key));
+  return all;
 }
 
 ProgressLine::~ProgressLine() {

@@ -1,14 +1,19 @@
 #pragma once
 
-#include <chrono>
-#include <cstdint>
-#include <string>
-#include <vector>
+// How the verbs show things: as tables for people, or as JSON for programs. Nothing that is
+// formatted here holds a control character, so names from a store cannot disturb a terminal.
+// Callers must escape() the cells of a table.
 
-#include "tensorcas/tensor.h"
+#include <fmt/core.h>
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "tensorcas/display.h"
 
 namespace tensorcas::cli {
 
+using Json = nlohmann::ordered_json;
 using Rows = std::vector<std::vector<std::string>>;
 
 std::string format_key(const KeyPath& key);
@@ -17,6 +22,12 @@ std::string format_key(const KeyPath& key);
 std::string format_size(std::uint64_t bytes);
 /// "2026-12-25T10:33:00Z"
 std::string format_time(std::int64_t unix_ns);
+
+/// In ASCII. An `indent` of -1 keeps it on one line.
+std::string format_json(const Json& value, int indent = -1);
+inline void print_json(const Json& value) { fmt::print("{}\n", format_json(value, 2)); }
+Json key_to_json(const KeyPath& key);
+Json keys_to_json(const std::vector<KeyPath>& keys);
 
 /// Shows progress if the standard error is a terminal, and erases it in the end.
 class ProgressLine {

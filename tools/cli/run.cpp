@@ -1,13 +1,12 @@
 #include "tools/cli/run.h"
 
-#include <CLI/CLI.hpp>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <iostream>
 
-#include "tools/cli/cache_verbs.h"
-#include "tools/cli/doctor_verb.h"
-#include "tools/cli/store_verbs.h"
+#include "tools/cli/verb.h"
 
 namespace tensorcas::cli {
 namespace {
@@ -29,16 +28,21 @@ std::string describe_wrong_usage(const CLI::App* app, const CLI::Error& error) {
          "\nThe verbs are " + verbs + ". Each has --help.\n";
 }
 
-int parse_and_run(std::vector<std::string> arguments, const Host& host) {
+int parse_and_run(std::vector<std::string> arguments, const Environment& environment) {
   CLI::App app("Keep checkpoints in a tensorcas store.", "tensorcas");
   app.set_version_flag("--version", TENSORCAS_VERSION);
   app.require_subcommand(1);
   app.failure_message(describe_wrong_usage);
   app.footer("Exit status: 0 for success, 1 for a failure or damage, 2 for wrong usage.");
 
-  StoreVerbs store_verbs(app, host);
-  CacheVerbs cache_verbs(app, host);
-  DoctorVerb doctor_verb(app, host);
+  Verb::SharedState state{environment};
+  Verb program(app, state);
+  add_file_verbs(program);
+  add_inspection_verbs(program);
+  add_maintenance_verbs(program);
+  add_health_verbs(program);
+  add_cache_verbs(program);
+  add_doctor_verb(program);
 
   if (!arguments.empty() && arguments.front() == "help") {
     arguments.erase(arguments.begin());
@@ -51,14 +55,26 @@ int parse_and_run(std::vector<std::string> arguments, const Host& host) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
   if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write the output");
-  return store_verbs.is_complete() ? 0 : kFailure;
+  return state.has_failed ? kFailure : 0;
 }
 
 }  // namespace
 
-int run(std::vector<std::string> arguments, const Host& host) {
+void Environment::exec_python(const std::string& module, std::vector<std::string> arguments) const {
+  // -P keeps the working folder's files from being imported.
+  arguments.insert(arguments.begin(), {python, "-P", "-m", module});
+  std::vector<char*> words;
+  words.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+  execvp(words.front(), words.data());
+  throw IoError(errno,
+                "cannot run " + quote(python) + "; this command needs a Python that has tensorcas");
+}
+
+int run(std::vector<std::string> arguments, const Environment& environment) {
   try {
-    return parse_and_run(std::move(arguments), host);
+    return parse_and_run(std::move(arguments), environment);
   } catch (const std::exception& error) {
     std::fflush(stdout);
     std::cerr << "tensorcas: " << error.what() << '\n';

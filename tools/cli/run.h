@@ -1,5 +1,8 @@
 #pragma once
 
+// The entry point of the command line. Both the `tensorcas` program and `python -m tensorcas` call
+// it. Only Python can open a store at a URL, so the program hands such commands over to Python.
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -8,20 +11,18 @@
 
 namespace tensorcas::cli {
 
-/// What differs between the program and the Python module, which runs the same commands on URLs.
-struct Host {
+/// What differs between the program and the Python module.
+struct Environment {
   std::function<Store(const std::string& url, const StoreOptions&)> open_url;
   std::string python;  ///< An interpreter that has tensorcas.
 
-  Store open(const std::string& location, bool create) const {
-    const StoreOptions options{.create = create};
-    return is_url(location) ? open_url(location, options) : Store(location, options);
-  }
   /// Replaces this process with Python running the module.
-  [[noreturn]] void become(const std::string& module, std::vector<std::string> arguments) const;
+  [[noreturn]] void exec_python(const std::string& module,
+                                std::vector<std::string> arguments) const;
 };
 
-/// `arguments` leave out the program's name. Returns the exit status.
-int run(std::vector<std::string> arguments, const Host& host);
+/// Runs one command, prints any error, and returns the exit status. `arguments` leave out the
+/// program's name.
+int run(std::vector<std::string> arguments, const Environment& environment);
 
 }  // namespace tensorcas::cli

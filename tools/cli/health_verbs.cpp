@@ -1,7 +1,5 @@
-#include "tensorcas/display.h"
-#include "tools/cli/commands.h"
-#include "tools/cli/json.h"
-#include "tools/cli/output.h"
+// check and repair.
+#include "tools/cli/verb.h"
 
 namespace tensorcas::cli {
 namespace {
@@ -50,28 +48,42 @@ void print_check(const CheckResult& result, bool deep) {
   if (!result.advice.empty()) fmt::print("{}\n", result.advice);
 }
 
-}  // namespace
-
-bool check(const Store& store, bool deep, Style style) {
-  const CheckResult result = store.check({deep, ProgressLine().hooks()});
-  style == Style::kJson ? print(check_to_json(result)) : print_check(result, deep);
-  return result.ok;
+void add_check(Verb& program) {
+  Verb& verb = program.add_store_verb("check", "Look for damage, and name what it hurts",
+                                      "checkpoints --deep");
+  const bool& deep = verb.flag("--deep", "Read every byte, and recompute every address");
+  verb.action([&] {
+    const CheckResult result = verb.open_store().check({deep, ProgressLine().hooks()});
+    verb.fail_if(!result.ok);
+    verb.wants_json() ? print_json(check_to_json(result)) : print_check(result, deep);
+  });
 }
 
-bool repair(const Store& store, bool dry_run, Style style) {
-  const auto [actions, found, left] = store.repair({dry_run, ProgressLine().hooks()});
-  if (style == Style::kJson) {
-    print({{"dry_run", dry_run},
-           {"actions", actions},
-           {"found", found},
-           {"check", check_to_json(left)}});
-    return left.ok;
-  }
-  for (const std::string& action : actions)
-    fmt::print("{} {}\n", dry_run ? "would" : "done:", action);
-  if (actions.empty()) fmt::print("nothing to repair\n");
-  print_check(left, /*deep=*/true);
-  return left.ok;
+void add_repair(Verb& program) {
+  Verb& verb =
+      program.add_store_verb("repair", "Mend what can be mended, deleting nothing", "checkpoints");
+  const bool& dry_run = verb.dry_run_flag();
+  verb.action([&] {
+    const auto [actions, found, left] = verb.open_store().repair({dry_run, ProgressLine().hooks()});
+    verb.fail_if(!left.ok);
+    if (verb.wants_json()) {
+      return print_json({{"dry_run", dry_run},
+                         {"actions", actions},
+                         {"found", found},
+                         {"check", check_to_json(left)}});
+    }
+    for (const std::string& action : actions)
+      fmt::print("{} {}\n", dry_run ? "would" : "done:", action);
+    if (actions.empty()) fmt::print("nothing to repair\n");
+    print_check(left, /*deep=*/true);
+  });
+}
+
+}  // namespace
+
+void add_health_verbs(Verb& program) {
+  add_check(program);
+  add_repair(program);
 }
 
 }  // namespace tensorcas::cli

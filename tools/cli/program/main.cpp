@@ -8,9 +8,11 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): run() c
   std::error_code error;
   const fs::path sibling = fs::read_symlink("/proc/self/exe", error).parent_path() / "python";
 
-  tensorcas::cli::Host host{.open_url = {},
-                            .python = fs::exists(sibling, error) ? sibling : "python3"};
+  tensorcas::cli::Environment environment{
+      .open_url = {}, .python = fs::exists(sibling, error) ? sibling : "python3"};
   // No command changes anything before it has opened its stores, so it can start again.
-  host.open_url = [&](auto&&...) -> tensorcas::Store { host.become("tensorcas", arguments); };
-  return run(arguments, host);
+  environment.open_url = [&](auto&&...) -> tensorcas::Store {
+    environment.exec_python("tensorcas", arguments);
+  };
+  return run(arguments, environment);
 }
