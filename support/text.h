@@ -1,5 +1,8 @@
 #pragma once
 
+// Helpers for text: hexadecimal digits, UTF-8, and the wording of error messages. They take any
+// bytes, and throw no Error. utfcpp does the decoding.
+
 #include <string>
 #include <string_view>
 #include <vector>

@@ -2,10 +2,10 @@
 // holds one graph.
 #include <algorithm>
 
+#include "clients/cache/cpu.h"
 #include "clients/cache/framing.h"
-#include "clients/cache/host.h"
 #include "clients/cache/item.h"
-#include "clients/files/output.h"
+#include "clients/files/atomic_output.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::cache {
@@ -66,8 +66,8 @@ Bytes read_blob(const std::string& path) {
 void write_blob(ByteSpan blob, const std::string& path, bool overwrite) {
   if (path.empty() || path.find('\0') != std::string::npos)
     throw InvalidArgumentError(quote(path) + " does not name a file to write");
-  files::Output output(fs::absolute(path), /*is_folder=*/false, overwrite);
-  const files::File file = files::File::create(output.draft());
+  files::AtomicOutput output(fs::absolute(path), /*is_folder=*/false, overwrite);
+  const files::File file = files::File::create(output.temp_path());
   file.write(0, blob);
   file.sync();
   output.publish();

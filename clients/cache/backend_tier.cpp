@@ -15,9 +15,9 @@ class BackendTier final : public Tier {
 
   std::string location() const override { return backend_->location(); }
 
-  void search(const Key& key, const Offer& offer, const Complain& complain) override {
-    for (Item& item : variants_of(key, complain)) {
-      if (offer(std::move(item.entry))) return;
+  void search(const Key& key, const VisitEntry& visit, const ReportDamage& report) override {
+    for (Item& item : variants_of(key, report)) {
+      if (visit(std::move(item.entry))) return;
     }
   }
 
@@ -44,7 +44,7 @@ class BackendTier final : public Tier {
     return "tensorcas:1:" + escape_for_name(key.cache) + ":" + blake3(all).hex();
   }
 
-  std::vector<Item> variants_of(const Key& key, const Complain& complain) const {
+  std::vector<Item> variants_of(const Key& key, const ReportDamage& report) const {
     const std::optional<Bytes> value = backend_->get(key_text(key));
     if (!value) return {};
     try {
@@ -53,7 +53,7 @@ class BackendTier final : public Tier {
         return items;
       throw CorruptError("it belongs to another key");
     } catch (const Error& error) {
-      complain("the value of " + escape(key_text(key)) + " is unusable: " + error.what());
+      report("the value of " + escape(key_text(key)) + " is unusable: " + error.what());
       return {};
     }
   }

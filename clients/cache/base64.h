@@ -1,5 +1,8 @@
 #pragma once
 
+// Base64 with padding and without line breaks, as PyTorch's caches write it. OpenSSL does the
+// coding, and so the text must be shorter than 2 GiB.
+
 #include <string>
 #include <string_view>
 

@@ -42,21 +42,21 @@ class Cache::Impl {
   std::optional<Entry> get(const Key& key, const GetOptions& options) {
     check_key(key);
     std::optional<Entry> found;
-    const Offer offer = [&](Entry entry) {
+    const VisitEntry visit = [&](Entry entry) {
       if (!options.accept || options.accept(entry)) found = std::move(entry);
       return found.has_value();
     };
     const Puts waiting = pending();
     for (const auto& put : waiting | std::views::reverse) {
-      if (put->item.key == key && offer(put->item.entry)) break;
+      if (put->item.key == key && visit(put->item.entry)) break;
     }
-    if (!found) search(local_, key, offer);
+    if (!found) search(local_, key, visit);
     if (!found && options.fallback_context)
-      search(local_, {key.cache, key.text, *options.fallback_context}, offer);
+      search(local_, {key.cache, key.text, *options.fallback_context}, visit);
 
     const bool is_local = found.has_value();
     for (const auto& tier : remotes_) {
-      if (!found) search(*tier, key, offer);
+      if (!found) search(*tier, key, visit);
     }
     if (found && !is_local)
       enqueue({{key, *found}, /*replace=*/true, /*is_from_remote=*/true}, /*defer=*/true);
@@ -147,11 +147,11 @@ class Cache::Impl {
     add(unsaved_[cache], more);
   }
 
-  void search(Tier& tier, const Key& key, const Offer& offer) {
-    const Complain complain = [&](const std::string& problem) {
+  void search(Tier& tier, const Key& key, const VisitEntry& visit) {
+    const ReportDamage report = [&](const std::string& problem) {
       count_error(key.cache, tier.location(), problem);
     };
-    attempt(tier, {key.cache}, [&] { tier.search(key, offer, complain); });
+    attempt(tier, {key.cache}, [&] { tier.search(key, visit, report); });
   }
 
   /// A failure counts against each of the caches.

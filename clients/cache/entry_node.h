@@ -1,5 +1,8 @@
-// An entry as objects of the store.
 #pragma once
+
+// Stores a cache entry as objects, and reads it back. An entry is one node with three storages: the
+// value, the context and the details. Reading checks every byte, and throws CorruptError for
+// damage.
 
 #include "tensorcas/cache.h"
 

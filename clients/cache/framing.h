@@ -1,6 +1,7 @@
-// The framing of PyTorch's bundles: a CRC-32 of the rest, then fields. Numbers are big-endian,
-// bytes follow their length, and text is in base64.
 #pragma once
+
+// Reads and writes frames, the encoding of PyTorch's bundles. A frame is a CRC-32 of the rest, and
+// then fields. Numbers are big-endian, bytes follow their length, and text is in base64.
 
 #include <string>
 #include <string_view>

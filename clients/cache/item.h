@@ -1,5 +1,8 @@
 #pragma once
 
+// An item is a cache entry together with its key. These functions check keys, and convert items to
+// and from the forms in which they leave a store.
+
 #include "clients/cache/stock.h"
 #include "tensorcas/bundle.h"
 

@@ -48,11 +48,11 @@ Name name_of(const Listed& listed) {
   return {kEntries, prefix_of(listed.cache, listed.key) + listed.id};
 }
 
-NameRecord entry_record(const Item& item, const Address& node, const Sketch& sketch) {
+NameRecord entry_record(const Item& item, const Address& node, const MinHash& min_hash) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   const Json meta = {{"made_at_ns", now.count()},
                      {"seconds", item.entry.seconds},
-                     {"sketch", to_base64(std::as_bytes(std::span(sketch)))}};
+                     {"sketch", to_base64(std::as_bytes(std::span(min_hash)))}};
   return {.name = name_of(item),
           .address = node,
           .logical_bytes = item.entry.value.size(),
@@ -73,12 +73,12 @@ Listed listing_of(const NameRecord& record) {
           record.saved_at_ns};
 }
 
-Sketch sketch_in(const NameRecord& record) {
+MinHash min_hash_in(const NameRecord& record) {
   const Json text = Json::parse(record.meta).value("sketch", Json());
   const Bytes bytes = from_base64(text.is_string() ? text.get<std::string>() : "");
-  Sketch sketch{};
-  if (bytes.size() == sketch.size()) std::memcpy(sketch.data(), bytes.data(), bytes.size());
-  return sketch;
+  MinHash min_hash{};
+  if (bytes.size() == min_hash.size()) std::memcpy(min_hash.data(), bytes.data(), bytes.size());
+  return min_hash;
 }
 
 NameRecord counters_record(const std::string& cache, const Counters& counters,

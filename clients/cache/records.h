@@ -1,7 +1,9 @@
-// How entries and counters appear among a store's names. docs/format.md describes it.
 #pragma once
 
-#include "clients/cache/sketch.h"
+// Maps cache entries and counters to the store's names and their meta, and back. A listing
+// therefore needs no stored object. docs/format.md describes the names.
+
+#include "clients/cache/min_hash.h"
 #include "tensorcas/cache.h"
 
 namespace tensorcas::cache {
@@ -17,9 +19,9 @@ std::string prefix_of(const Key& key);
 Name name_of(const Item& item);
 Name name_of(const Listed& listed);
 
-NameRecord entry_record(const Item& item, const Address& node, const Sketch& sketch);
+NameRecord entry_record(const Item& item, const Address& node, const MinHash& min_hash);
 Listed listing_of(const NameRecord& record);
-Sketch sketch_in(const NameRecord& record);
+MinHash min_hash_in(const NameRecord& record);
 
 NameRecord counters_record(const std::string& cache, const Counters& counters, const Address& node);
 Counters counters_in(const NameRecord& record);

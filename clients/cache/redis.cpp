@@ -43,7 +43,7 @@ class Connection {
     std::vector<char> buffer(std::size_t{64} << 10);
     void* reply = nullptr;
     while (reply == nullptr) {
-      const std::size_t size = tls_ ? tls_->read(buffer, wire()) : receive_some(buffer);
+      const std::size_t size = tls_ ? tls_->read(buffer, transport()) : receive_some(buffer);
       if (redisReaderFeed(context_->reader, buffer.data(), size) != REDIS_OK ||
           redisReaderGetReply(context_->reader, &reply) != REDIS_OK) {
         throw IoError(EPROTO, "it does not speak Redis's protocol");
@@ -66,10 +66,10 @@ class Connection {
     if (size < 0) throw std::bad_alloc();
     const std::unique_ptr<char, void (*)(char*)> owner(command, redisFreeCommand);
     const std::string_view bytes(command, size);
-    tls_ ? tls_->write(bytes, wire()) : send_all(bytes);
+    tls_ ? tls_->write(bytes, transport()) : send_all(bytes);
   }
 
-  TlsSession::Wire wire() {
+  TlsSession::Transport transport() {
     return {[this](std::string_view bytes) { send_all(bytes); },
             [this](std::span<char> into) { return receive_some(into); }};
   }

@@ -1,5 +1,10 @@
 #pragma once
 
+// Reads a Redis URL as redis-py's from_url() does, so that PyTorch's settings work unchanged.
+// uriparser splits the query and decodes escapes. The URL is cut into its parts here, because
+// uriparser keeps to RFC 3986 and would refuse what redis-py takes, such as an '@' in a user's
+// name.
+
 #include <chrono>
 #include <optional>
 #include <string>
@@ -8,7 +13,6 @@
 
 namespace tensorcas::cache {
 
-/// What a Redis URL says, read as redis-py's from_url() reads it.
 struct RedisAddress {
   std::string host{};
   int port = 6379;

@@ -1,5 +1,7 @@
-// What stock PyTorch calls the caches that it has too.
 #pragma once
+
+// "Stock" means PyTorch as it comes, without tensorcas. This table says what it calls each of the
+// caches that both have, so that the two can exchange bundles and share a Redis server.
 
 #include <string_view>
 

@@ -17,10 +17,10 @@ class StockTier final : public Tier {
 
   std::string location() const override { return backend_->location(); }
 
-  void search(const Key& key, const Offer& offer, const Complain& /*complain*/) override {
+  void search(const Key& key, const VisitEntry& visit, const ReportDamage& /*report*/) override {
     const auto text = stock_key(key);
     if (!reads_ || !text) return;
-    if (const auto value = backend_->get(*text)) offer(parse_stock_value(key.cache, *value));
+    if (const auto value = backend_->get(*text)) visit(parse_stock_value(key.cache, *value));
   }
 
   void put(const Puts& puts) override {

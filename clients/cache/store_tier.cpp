@@ -10,24 +10,24 @@ namespace tensorcas::cache {
 namespace {
 
 /// Another writer has stored an entry that this one was about to.
-struct Beaten : std::exception {};
+struct LostRace : std::exception {};
 
 /// A cache's recent entries, to choose the bases of deltas from.
-class Models {
+class DeltaBases {
  public:
-  Models(const Store& store, const std::string& cache) : store_(store) {
-    constexpr std::size_t kMostModels = 1000;
+  DeltaBases(const Store& store, const std::string& cache) : store_(store) {
+    constexpr std::size_t kMostBases = 1000;
     const std::vector<NameRecord> records = store.list(prefix_of(cache), kEntries);
-    for (const NameRecord& record : records | std::views::reverse | std::views::take(kMostModels)) {
-      models_.emplace_back(sketch_in(record), record.address);
+    for (const NameRecord& record : records | std::views::reverse | std::views::take(kMostBases)) {
+      bases_.emplace_back(min_hash_in(record), record.address);
     }
   }
 
-  bool empty() const { return models_.empty(); }
+  bool empty() const { return bases_.empty(); }
 
-  std::optional<Node> most_like(const Sketch& sketch) const {
+  std::optional<Node> most_similar(const MinHash& min_hash) const {
     const auto best = std::ranges::max_element(
-        models_, {}, [&](const auto& each) { return likeness(each.first, sketch); });
+        bases_, {}, [&](const auto& each) { return similarity(each.first, min_hash); });
     try {
       return empty() ? std::nullopt : std::optional(store_.reader().node(best->second));
     } catch (const CorruptError&) {
@@ -37,12 +37,12 @@ class Models {
 
  private:
   const Store& store_;
-  std::vector<std::pair<Sketch, Address>> models_;
+  std::vector<std::pair<MinHash, Address>> bases_;
 };
 
 }  // namespace
 
-void StoreTier::search(const Key& key, const Offer& offer, const Complain& complain) {
+void StoreTier::search(const Key& key, const VisitEntry& visit, const ReportDamage& report) {
   const std::vector<NameRecord> records = store_.list(prefix_of(key), kEntries);
   for (const NameRecord& record : records | std::views::reverse) {
     std::optional<Item> item;
@@ -50,11 +50,11 @@ void StoreTier::search(const Key& key, const Offer& offer, const Complain& compl
       Reader reader = store_.reader();
       item = read_entry(reader, record.name, Parts::kValue);
     } catch (const CorruptError& error) {
-      complain(error.what());
+      report(error.what());
       const std::lock_guard lock(mutex_);
       damaged_[record.name.text] = record.saved_at_ns;
     }
-    if (!item || !offer(std::move(item->entry))) continue;
+    if (!item || !visit(std::move(item->entry))) continue;
     const std::lock_guard lock(mutex_);
     std::erase(used_, record.name.text);
     used_.push_back(record.name.text);
@@ -76,7 +76,7 @@ void StoreTier::commit(const Puts& puts, const Counts& counts) {
   if (bytes > max_bytes_) evict(max_bytes_ - max_bytes_ / 10, false);
 }
 
-bool StoreTier::is_settled(const Put& put, const std::optional<NameRecord>& stored) {
+bool StoreTier::is_redundant(const Put& put, const std::optional<NameRecord>& stored) {
   const std::lock_guard lock(mutex_);
   return stored && !put.replace && !damaged_.contains(stored->name.text);
 }
@@ -89,22 +89,22 @@ Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
   if (puts.empty() && counts.empty() && used.empty()) return {};
 
   Transaction transaction = store_.begin({}, Reuse::kVerified);
-  std::map<std::string, Models> models;
+  std::map<std::string, DeltaBases> bases;
   std::vector<std::pair<const Put*, NameRecord>> written;
   Puts later;
   for (const auto& put : puts) {
     const Name name = name_of(put->item);
-    if (is_settled(*put, store_.find(name))) continue;
+    if (is_redundant(*put, store_.find(name))) continue;
     const auto [cache, is_first] =
-        models.try_emplace(put->item.key.cache, store_, put->item.key.cache);
+        bases.try_emplace(put->item.key.cache, store_, put->item.key.cache);
     // A base must be committed already, so a cache's first entry goes ahead of the others.
     if (cache->second.empty() && !is_first) {
       later.push_back(put);
       continue;
     }
-    const Sketch sketch = sketch_of(put->item.entry.value);
-    const Address node = put_entry(transaction, put->item, cache->second.most_like(sketch));
-    written.emplace_back(put.get(), entry_record(put->item, node, sketch));
+    const MinHash min_hash = min_hash_of(put->item.entry.value);
+    const Address node = put_entry(transaction, put->item, cache->second.most_similar(min_hash));
+    written.emplace_back(put.get(), entry_record(put->item, node, min_hash));
   }
   const bool is_last = later.empty();
   const Address nothing =
@@ -122,7 +122,7 @@ Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
         if (auto record = find({kEntries, name})) changes.set.push_back(std::move(*record));
       }
       for (const auto& [put, record] : written) {
-        if (is_settled(*put, find(record.name))) throw Beaten();
+        if (is_redundant(*put, find(record.name))) throw LostRace();
         changes.set.push_back(record);
       }
       for (auto [cache, total] : is_last ? counts : Counts()) {
@@ -132,7 +132,7 @@ Puts StoreTier::commit_some(const Puts& puts, const Counts& counts) {
       }
       return changes;
     });
-  } catch (const Beaten&) {
+  } catch (const LostRace&) {
     return puts;
   }
   lock.lock();

@@ -1,5 +1,9 @@
 #pragma once
 
+// The tier that keeps entries in a store. Every cache has one, and a remote store is another. It
+// stores each entry as a delta against a similar one, and evicts the least recently used past a
+// size. Several processes may share the store.
+
 #include <mutex>
 
 #include "clients/cache/tier.h"
@@ -15,7 +19,7 @@ class StoreTier final : public Tier {
 
   const Store& store() const { return store_; }
   std::string location() const override { return store_.location(); }
-  void search(const Key& key, const Offer& offer, const Complain& complain) override;
+  void search(const Key& key, const VisitEntry& visit, const ReportDamage& report) override;
   void put(const Puts& puts) override { commit(puts, {}); }
 
   /// Also marks the entries that search() found as just used, removes those that it found damaged,
@@ -25,7 +29,7 @@ class StoreTier final : public Tier {
 
  private:
   /// Whether a stored entry makes the put needless.
-  bool is_settled(const Put& put, const std::optional<NameRecord>& stored);
+  bool is_redundant(const Put& put, const std::optional<NameRecord>& stored);
   /// Returns the puts that are still to do.
   Puts commit_some(const Puts& puts, const Counts& counts);
 

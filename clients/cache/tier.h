@@ -1,5 +1,9 @@
 #pragma once
 
+// A tier is one place where a cache keeps entries. A lookup asks the local store first, and then
+// the remote tiers in turn. Every tier is thread-safe, and throws an Error when it fails as a
+// whole. Cache turns that into a miss.
+
 #include "tensorcas/cache.h"
 
 namespace tensorcas::cache {
@@ -12,16 +16,16 @@ struct Put {
 using Puts = std::vector<std::shared_ptr<const Put>>;
 
 /// Takes an entry, and returns whether the search is over.
-using Offer = std::function<bool(Entry)>;
-using Complain = std::function<void(const std::string& problem)>;
+using VisitEntry = std::function<bool(Entry)>;
+/// Takes the reason why an entry was skipped.
+using ReportDamage = std::function<void(const std::string& problem)>;
 
-/// One place for entries. Thread-safe. It throws an Error when it fails as a whole.
 class Tier {
  public:
   virtual ~Tier() = default;
   virtual std::string location() const = 0;
-  /// Offers the key's sound variants, last used first, and complains of damaged ones.
-  virtual void search(const Key& key, const Offer& offer, const Complain& complain) = 0;
+  /// Visits the key's variants, last used first, and reports the damaged ones instead.
+  virtual void search(const Key& key, const VisitEntry& visit, const ReportDamage& report) = 0;
   virtual void put(const Puts& puts) = 0;
 };
 

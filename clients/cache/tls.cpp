@@ -156,19 +156,20 @@ TlsSession::TlsSession(const std::string& host, const TlsOptions& options)
   }
 }
 
-void TlsSession::write(std::string_view bytes, const Wire& wire) {
+void TlsSession::write(std::string_view bytes, const Transport& transport) {
   while (!bytes.empty()) {
     const auto size = static_cast<int>(std::min(bytes.size(), kTlsRecordSize));
-    bytes.remove_prefix(drive([&] { return SSL_write(session_.get(), bytes.data(), size); }, wire));
+    bytes.remove_prefix(
+        drive([&] { return SSL_write(session_.get(), bytes.data(), size); }, transport));
   }
 }
 
-std::size_t TlsSession::read(std::span<char> into, const Wire& wire) {
+std::size_t TlsSession::read(std::span<char> into, const Transport& transport) {
   const auto size = static_cast<int>(std::min(into.size(), kTlsRecordSize));
-  return drive([&] { return SSL_read(session_.get(), into.data(), size); }, wire);
+  return drive([&] { return SSL_read(session_.get(), into.data(), size); }, transport);
 }
 
-std::size_t TlsSession::drive(const std::function<int()>& step, const Wire& wire) {
+std::size_t TlsSession::drive(const std::function<int()>& step, const Transport& transport) {
   SSL* session = session_.get();
   std::array<char, 2 * kTlsRecordSize> buffer{};
   while (true) {
@@ -177,10 +178,10 @@ std::size_t TlsSession::drive(const std::function<int()>& step, const Wire& wire
     if (moved <= 0 && SSL_get_error(session, moved) != SSL_ERROR_WANT_READ) break;
     for (int size = 0;
          (size = BIO_read(SSL_get_wbio(session), buffer.data(), buffer.size())) > 0;) {
-      wire.send(std::string_view(buffer.data(), size));
+      transport.send(std::string_view(buffer.data(), size));
     }
     if (moved > 0) return moved;
-    const auto size = static_cast<int>(wire.receive(buffer));
+    const auto size = static_cast<int>(transport.receive(buffer));
     if (BIO_write(SSL_get_rbio(session), buffer.data(), size) != size) throw std::bad_alloc();
   }
   const auto verdict = SSL_get_verify_result(session);

@@ -1,5 +1,9 @@
 #pragma once
 
+// An import must tell two kinds of error apart. A problem with one of the files is noted, and the
+// import goes on with the others. A problem with the store ends it. Both may be an IoError, so the
+// first kind travels in a BadInput, which never leaves import_path().
+
 #include <exception>
 #include <utility>
 
@@ -7,7 +11,6 @@
 
 namespace tensorcas::files {
 
-/// A problem with what is being imported, as opposed to one with the store.
 struct BadInput : std::exception {
   explicit BadInput(std::exception_ptr error) : cause(std::move(error)) {}
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "clients/files/atomic_output.h"
 #include "clients/files/convert.h"
-#include "clients/files/output.h"
 #include "clients/files/recipe.h"
 #include "clients/structure/values.h"
 #include "tensorcas/display.h"
@@ -13,10 +13,10 @@ namespace {
 
 /// Writes the file in windows, each filled by one read of the store.
 void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
-             const Advance& advance) {
+             const OnWritten& on_written) {
   const File file = File::create(path, recipe.is_executable, recipe.access);
   const std::vector<Gap> gaps = gaps_of(recipe);
-  auto piece = recipe.pieces.begin();
+  auto segment = recipe.segments.begin();
   auto gap = gaps.begin();
   Bytes window(std::min(recipe.size, Values::kWindow));
   Bytes glue(window.size());
@@ -32,7 +32,7 @@ void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
       }
     };
     std::vector<StorageRead> reads;
-    clip(piece, recipe.pieces.end(),
+    clip(segment, recipe.segments.end(),
          [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
            reads.push_back({each.storage, skip, {into.data(), into.size()}});
          });
@@ -50,7 +50,7 @@ void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
       std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
 
     file.write(begin, ByteSpan(window).first(end - begin));
-    advance(end - begin);
+    on_written(end - begin);
   }
   file.set_modified(recipe.modified_ns);
   file.sync();
@@ -95,10 +95,22 @@ Format conversion_for(const fs::path& path, const std::string& name,
                                                                             : wanted;
 }
 
+/// The name of an imported checkpoint folder means its weights to a conversion, as it does to a
+/// load, and otherwise all its files.
+Snapshot open_for_export(const Store& store, const std::string& name, const fs::path& target,
+                         const ExportOptions& options) {
+  Snapshot weights = store.open(name);
+  if (options.key || weights.record().name.text == name || !store.contains(name)) return weights;
+  Snapshot folder = open_exactly(store, name);
+  const bool is_conversion = conversion_for(target, name, Recipe::of(folder)) != Format::kPlain;
+  return std::move(is_conversion ? weights : folder);
+}
+
 class Exporter {
  public:
-  Exporter(const Store& store, const std::string& name, const ExportOptions& options)
-      : store_(store), name_(name), options_(options), snapshot_(store.open(name)) {}
+  Exporter(const Store& store, const std::string& name, Snapshot snapshot,
+           const ExportOptions& options)
+      : store_(store), name_(name), options_(options), snapshot_(std::move(snapshot)) {}
 
   ExportResult run(const fs::path& target) && {
     total_ = snapshot_.record().logical_bytes;
@@ -120,11 +132,11 @@ class Exporter {
                        : quote(name_) + " was not imported, so it has no files to give back";
       throw InvalidArgumentError(reason + "; end the path in .safetensors or .pt");
     }
-    Output output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
+    AtomicOutput output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
     if (format == Format::kPlain) {
-      write_with_members(*recipe, output.draft());
+      write_with_members(*recipe, output.temp_path());
     } else {
-      convert(format, output.draft(), imported ? access_to_checkpoints(*imported) : kAnyAccess);
+      convert(format, output.temp_path(), imported ? access_to_checkpoints(*imported) : kAnyAccess);
     }
     std::error_code error;
     if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
@@ -154,8 +166,8 @@ class Exporter {
     try {
       pickle::Document structure = structure_of(snapshot_, options_.key);
       result_.bytes = format == Format::kTorch
-                          ? write_torch(snapshot_, std::move(structure), file, advance_)
-                          : write_safetensors(snapshot_, structure, file, advance_);
+                          ? write_torch(snapshot_, std::move(structure), file, on_written_)
+                          : write_safetensors(snapshot_, structure, file, on_written_);
     } catch (FormatError& error) {
       error.add_context("cannot convert " + quote(name_));
       throw;
@@ -178,7 +190,7 @@ class Exporter {
     for (const auto& [member, address] : recipe.members) {
       const std::string name = member_name(name_, member);
       std::optional<Snapshot> snapshot;
-      if (sizes.contains(name)) snapshot.emplace(store_.open(name));
+      if (sizes.contains(name)) snapshot.emplace(open_exactly(store_, name));
       const std::optional<Recipe> own = snapshot ? Recipe::of(*snapshot) : std::nullopt;
       if (own && (snapshot->record().address == address ||
                   std::ranges::count(own->replaces, address) != 0)) {
@@ -195,7 +207,7 @@ class Exporter {
     for (const std::string& folder : recipe.folders)
       make_folder(path / folder, recipe.access_to_folder(folder));
     for (const FileRecipe& file : recipe.files) {
-      rebuild(file, reader, recipe.is_folder ? path / file.path : path, advance_);
+      rebuild(file, reader, recipe.is_folder ? path / file.path : path, on_written_);
       ++result_.files;
       result_.bytes += file.size;
     }
@@ -208,7 +220,7 @@ class Exporter {
   ExportResult result_;
   std::uint64_t done_ = 0;
   std::uint64_t total_ = 0;
-  Advance advance_ = [this](std::uint64_t bytes) {
+  OnWritten on_written_ = [this](std::uint64_t bytes) {
     done_ += bytes;
     if (options_.hooks.progress) options_.hooks.progress(done_, std::max(done_, total_));
   };
@@ -242,5 +254,8 @@ tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::st
                                                const ExportOptions& options) {
   const bool has_spare_slash = name.size() > 1 && name.ends_with('/') && !store.contains(name);
   const std::string found = name.substr(0, name.size() - (has_spare_slash ? 1 : 0));
-  return files::Exporter(store, found, options).run(files::resolved_target(path, store));
+  const std::filesystem::path target = files::resolved_target(path, store);
+  return files::Exporter(store, found, files::open_for_export(store, found, target, options),
+                         options)
+      .run(target);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// The user's own files, as import and export read and write them, and their permissions. A failure
+// of the operating system throws an IoError that names the path.
+
 #include <sys/stat.h>
 
 #include "support/bytes.h"

@@ -2,9 +2,9 @@
 #include <cstring>
 
 #include "clients/files/bad_input.h"
+#include "clients/files/folder_scan.h"
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
-#include "clients/files/survey.h"
 #include "support/text.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
@@ -13,7 +13,7 @@ namespace tensorcas::files {
 namespace {
 
 /// The files and folders of a snapshot that is not committed yet, relative to its own folder.
-struct Owner {
+struct PendingFolder {
   fs::path folder;
   std::vector<std::string> files{};
   std::vector<std::string> folders{};
@@ -33,8 +33,8 @@ std::string sorting_name(const fs::path& path) {
   return name;
 }
 
-/// Judges by names, since copying resets times. Each checkpoint then follows the one that it
-/// resembles, and the latest is saved last.
+/// Each checkpoint then follows the one that it resembles, and the latest is saved last. File times
+/// play no part: an old step that was copied or downloaded last looks exactly like a rollback.
 bool was_saved_earlier(const fs::path& a, const fs::path& b) {
   const auto ends_a_run = [](const fs::path& path) {
     const std::string stem = path.stem();
@@ -66,8 +66,8 @@ class Importer {
         import_file(root_, std::nullopt);
         return std::move(result_);
       }
-      before_ = survey(root_, store_);
-      for (const auto& [path, stamp] : before_) total_bytes_ += stamp.size;
+      before_ = scan_folder(root_, store_);
+      for (const auto& [path, version] : before_) total_bytes_ += version.size;
       import_folder(root_, nullptr, std::nullopt);
     } catch (const BadInput& bad) {
       if (result_.names.empty()) bad.rethrow_with("cannot import " + quote(root_.native()));
@@ -97,12 +97,12 @@ class Importer {
 
   void import_file(const fs::path& path, const Previous& previous) {
     SnapshotBuilder builder(store_, parent_of(path, previous), hooks_);
-    const SnapshotBuilder::Added added = add(builder, path, path.filename());
+    const SnapshotBuilder::Added added = builder.add(path, path.filename());
     commit(builder, path, builder.use_all(added));
   }
 
   /// Returns whether the folder became a snapshot. If not, `outer` has taken its plain files.
-  bool import_folder(const fs::path& folder, Owner* outer, const Previous& previous) {
+  bool import_folder(const fs::path& folder, PendingFolder* outer, const Previous& previous) {
     std::vector<fs::directory_entry> entries;
     std::set<std::string> file_names;
     reading_input([&] {
@@ -122,8 +122,8 @@ class Importer {
       refusal = bad;
     }
     const bool keeps_its_files = model || refusal;
-    Owner own{folder};
-    Owner& owner = keeps_its_files || outer == nullptr ? own : *outer;
+    PendingFolder own{folder};
+    PendingFolder& owner = keeps_its_files || outer == nullptr ? own : *outer;
     owner.folder_access[&owner == outer ? owner.relative(folder) : ""] =
         reading_input([&] { return access_to(folder); });
     if (&owner == outer) owner.folders.push_back(owner.relative(folder));
@@ -138,7 +138,7 @@ class Importer {
     return true;
   }
 
-  void import_entries(std::span<const fs::directory_entry> entries, Owner& owner,
+  void import_entries(std::span<const fs::directory_entry> entries, PendingFolder& owner,
                       bool keeps_its_files) {
     Previous previous;
     for (const fs::directory_entry& entry : entries) {
@@ -170,12 +170,12 @@ class Importer {
     }
   }
 
-  void commit_folder(Owner& own, const ModelFolder& model, const Previous& previous) {
+  void commit_folder(PendingFolder& own, const ModelFolder& model, const Previous& previous) {
     SnapshotBuilder builder(store_, parent_of(own.folder, previous), hooks_);
     std::map<std::string, SnapshotBuilder::Added> weights;
     for (const std::string& path : own.files) {
       try {
-        SnapshotBuilder::Added added = add(builder, own.folder / path, path);
+        SnapshotBuilder::Added added = builder.add(own.folder / path, path);
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
       } catch (const BadInput& bad) {
         if (model.weight_files.contains(path)) {
@@ -197,20 +197,11 @@ class Importer {
     commit(builder, own.folder, builder.use_weights(model.weight_map, weights));
   }
 
-  static SnapshotBuilder::Added add(SnapshotBuilder& builder, const fs::path& path,
-                                    const std::string& as) {
-    const File file = reading_input([&] { return File::open(path); });
-    auto outcome = builder.add(file, reading_input([&] { return inspect(file); }), as);
-    if (const auto* problem = std::get_if<std::string>(&outcome)) refuse_input(*problem);
-    return std::get<SnapshotBuilder::Added>(std::move(outcome));
-  }
-
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
     const std::size_t files = builder.recipe().files.size();
     const std::string name = name_of(path);
-    check_replaceable(name, builder.recipe());
     const std::optional<NameRecord> before = store_.find({kSnapshots, name});
-    const NameRecord record = builder.commit(name, structure);
+    const NameRecord record = builder.commit(name, structure, options_.overwrite);
     const bool kept_its_place = before && before->saved_at_ns == record.saved_at_ns;
     if (!out_of_order_.empty() || (kept_its_place && has_added_)) out_of_order_.push_back(name);
     has_added_ = has_added_ || !kept_its_place;
@@ -234,41 +225,20 @@ class Importer {
     });
   }
 
-  /// Refuses to replace what may be the only copy of a file whose original is gone.
-  void check_replaceable(const std::string& name, const Recipe& recipe) const {
-    if (options_.overwrite || !store_.contains(name)) return;
-    std::string loss = "something else";
-    try {
-      Snapshot snapshot = store_.open(name);
-      if (const std::optional<Recipe> old = Recipe::of(snapshot)) {
-        const auto [gone, changed] = recipe.losses_from(*old);
-        if (gone.empty() && changed.empty()) return;
-        const std::size_t others = gone.size() + changed.size() - 1;
-        loss = gone.empty() ? "another version of " + quote(changed.front())
-                            : quote(gone.front()) + ", which this import lacks";
-        if (others > 0) loss += ", and " + std::to_string(others) + " more";
-      }
-    } catch (const CorruptError&) {
-      return;  // It can give no file back, and importing again is how it heals.
-    }
-    throw BadInput(std::make_exception_ptr(InvalidArgumentError(
-        "the snapshot " + quote(name) + " holds " + loss +
-        "; that would be lost, so choose another name, or " + kHowToOverwrite)));
-  }
-
   void note(const fs::path& path, const BadInput& bad) {
     result_.failures.push_back({path, bad.reason()});
   }
 
   /// A file that the store lacks becomes a failed member, so that no export replaces it unawares.
-  void note_changes(Owner& root, const Recipe& recipe) {
+  void note_changes(PendingFolder& root, const Recipe& recipe) {
     std::set<std::string> failed;
     for (const auto& [path, reason] : result_.failures) failed.insert(path);
     std::set<std::string> stored;
     for (const FileRecipe& file : recipe.files) stored.insert(file.path);
-    for (const auto& [path, stamp] : survey(root_, store_)) {
+    for (const auto& [path, version] : scan_folder(root_, store_)) {
       const auto earlier = before_.find(path);
-      if ((earlier != before_.end() && earlier->second == stamp) || failed.contains(path)) continue;
+      if ((earlier != before_.end() && earlier->second == version) || failed.contains(path))
+        continue;
       result_.failures.push_back(
           {path, "it was written during the import; import it when it is finished"});
       if (!stored.contains(root.relative(path))) root.members.try_emplace(root.relative(path));
@@ -280,7 +250,7 @@ class Importer {
   const std::string& name_;
   const ImportOptions& options_;
   Hooks hooks_;
-  Survey before_;
+  FileVersions before_;
   std::uint64_t total_bytes_ = 0;
   Address last_address_;
   bool has_added_ = false;

@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 6> kWeightNames = {"model.safetensors",
                                                           "adapter_model.bin"};
 
 /// A file that loading can start from: all the weights, or the index of their shards.
-struct ModelStart {
+struct EntryPoint {
   std::string variant;
   std::size_t rank;  ///< In kWeightNames, or past its end for an index with another name.
   bool is_index;
@@ -52,7 +52,7 @@ std::optional<std::pair<std::string, std::size_t>> shard_series_of(const std::st
   return std::pair(name.substr(0, of - kDigits) + "*" + name.substr(of), std::stoul(count));
 }
 
-std::optional<ModelStart> model_start_in(const std::string& name) {
+std::optional<EntryPoint> entry_point_in(const std::string& name) {
   for (const std::string suffix : {".safetensors", ".bin"}) {
     const std::size_t at = name.rfind(suffix);
     if (at == std::string::npos) continue;
@@ -62,11 +62,11 @@ std::optional<ModelStart> model_start_in(const std::string& name) {
       const std::size_t dot = name.find('.');
       const std::size_t rank = rank_of_weights(name.substr(0, dot) + suffix);
       if (rank == kWeightNames.size() || shard_series_of(name)) return {};
-      return ModelStart{dot < at ? name.substr(dot + 1, at - dot - 1) : "", rank, false, name};
+      return EntryPoint{dot < at ? name.substr(dot + 1, at - dot - 1) : "", rank, false, name};
     }
     auto variant = rest == ".index.json" ? "" : text_between(rest, ".index.", ".json");
     if (!variant) variant = text_between(rest, ".", ".index.json");  // As older diffusers wrote.
-    if (variant) return ModelStart{*variant, rank_of_weights(weights), true, name};
+    if (variant) return EntryPoint{*variant, rank_of_weights(weights), true, name};
   }
   return {};
 }
@@ -125,7 +125,7 @@ std::optional<ModelFolder> sharded(const fs::path& folder, const std::string& in
 }  // namespace
 
 std::optional<std::string> model_variant_of(const std::string& name) {
-  const std::optional<ModelStart> start = model_start_in(name);
+  const std::optional<EntryPoint> start = entry_point_in(name);
   if (!start || start->rank == kWeightNames.size()) return std::nullopt;
   return start->variant;
 }
@@ -134,14 +134,14 @@ std::optional<ModelFolder> ModelFolder::in(const fs::path& folder,
                                            const std::set<std::string>& names) {
   const bool has_config = names.contains("config.json") || names.contains("adapter_config.json") ||
                           names.contains("trainer_state.json");
-  std::vector<ModelStart> starts;
+  std::vector<EntryPoint> starts;
   for (const std::string& name : names) {
-    if (auto start = model_start_in(name); start && (start->is_index || has_config))
+    if (auto start = entry_point_in(name); start && (start->is_index || has_config))
       starts.push_back(std::move(*start));
   }
-  std::ranges::sort(starts, {}, &ModelStart::order);
+  std::ranges::sort(starts, {}, &EntryPoint::order);
   std::map<std::string, ModelFolder> variants;
-  for (const ModelStart& start : starts) {
+  for (const EntryPoint& start : starts) {
     auto model = start.is_index ? sharded(folder, start.name, names) : ModelFolder{{start.name}};
     if (model) variants.try_emplace(start.variant, std::move(*model));
   }

@@ -1,5 +1,9 @@
 #pragma once
 
+// Recognises the folders that transformers, diffusers, PEFT and torch.distributed.checkpoint write.
+// The files of such a folder belong together, so it is imported as one snapshot, or refused as a
+// whole.
+
 #include <map>
 #include <optional>
 #include <set>

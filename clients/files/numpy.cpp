@@ -51,8 +51,8 @@ std::optional<DType> dtype_for(std::string_view code) {
 }
 
 /// Adds the array that `whole` holds. Returns its persistent id, or null if it has no plain dtype.
-Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& contents,
-              Maker& make) {
+Ref add_array(const File& file, const Segment& whole, KeyPath key, ParsedFile& parsed,
+              Builder& make) {
   const Bytes start = file.read(whole.offset, std::min<std::uint64_t>(whole.size, 12));
   const std::size_t width = number_at(start, 6, 1) == 1 ? 2 : 4;
   const std::uint64_t data = 8 + width + number_at(start, 8, width);
@@ -76,46 +76,45 @@ Ref add_array(const File& file, const Segment& whole, KeyPath key, Contents& con
   }
   if (layout.extent() > whole.size - data) throw CutOff();
 
-  const std::size_t entry = contents.tensors.size();
-  contents.segments.push_back(
+  const std::size_t entry = parsed.tensors.size();
+  parsed.segments.push_back(
       {whole.offset + data, layout.extent(), *dtype, to_string(key), whole.is_inflated});
-  contents.tensors.push_back({std::move(key), std::move(layout), entry});
+  parsed.tensors.push_back({std::move(key), std::move(layout), entry});
   const Ref numpy_dtype = make.call(make.global("numpy", "dtype"), {make(std::string(code))});
   return make.persistent(make.tuple({make("array"), make(entry), numpy_dtype}));
 }
 
-void set_structure(Contents& contents, Ref root) {
+void set_structure(ParsedFile& parsed, Ref root) {
   if (root == nullptr)
-    return contents.make_opaque("it holds records or Python objects, for numpy.load");
-  contents.structure = pickle::dump(root, 4, [](Ref object) { return object; });
+    return parsed.make_opaque("it holds records or Python objects, for numpy.load");
+  parsed.structure = pickle::dump(root, 4, [](Ref object) { return object; });
 }
 
 }  // namespace
 
-Contents read_npy(const File& file) {
-  Contents contents{Format::kNumpy};
+ParsedFile read_npy(const File& file) {
+  ParsedFile parsed{Format::kNumpy};
   pickle::Document document;
-  Maker make(document);
-  set_structure(contents, add_array(file, {0, file.size()}, {}, contents, make));
-  return contents;
+  Builder make(document);
+  set_structure(parsed, add_array(file, {0, file.size()}, {}, parsed, make));
+  return parsed;
 }
 
-Contents read_npz(Zip& zip) {
-  Contents contents{Format::kNumpy};
+ParsedFile read_npz(ZipReader& zip) {
+  ParsedFile parsed{Format::kNumpy};
   pickle::Document document;
-  Maker make(document);
+  Builder make(document);
   pickle::Dict arrays;
   bool are_plain = true;
   for (const auto& [name, entry] : zip.entries()) {
     const std::string key = name.substr(0, name.rfind('.'));
     const Segment whole = zip.locate(name);
-    arrays.items.emplace_back(make(key),
-                              add_array(zip.file_of(whole), whole, {key}, contents, make));
+    arrays.items.emplace_back(make(key), add_array(zip.file_of(whole), whole, {key}, parsed, make));
     are_plain = are_plain && arrays.items.back().second != nullptr;
   }
-  contents.inflated = zip.inflated();
-  set_structure(contents, are_plain ? make(std::move(arrays)) : nullptr);
-  return contents;
+  parsed.inflated = zip.inflated();
+  set_structure(parsed, are_plain ? make(std::move(arrays)) : nullptr);
+  return parsed;
 }
 
 }  // namespace tensorcas::files

@@ -4,17 +4,17 @@
 #include <optional>
 
 #include "clients/pickle/access.h"
-#include "clients/pickle/maker.h"
+#include "clients/pickle/builder.h"
 #include "tensorcas/snapshot.h"
 
 namespace tensorcas::files {
 
 using pickle::as;
+using pickle::Builder;
 using pickle::callee_of;
 using pickle::count_in;
 using pickle::elements_of;
 using pickle::followed;
-using pickle::Maker;
 using pickle::must_be;
 using pickle::Ref;
 

@@ -58,13 +58,13 @@ Recipe parse_recipe(const Node& node) {
                                              {},
                                              next_child()});
     std::uint64_t end = 0;
-    for (const Ref piece : elements_of(fields[5])) {
-      const std::vector<Ref>& cut = elements_of(piece, 3);
-      const auto& added = file.pieces.emplace_back(
-          FileRecipe::Piece{count_in(cut[0]), count_in(cut[1]),
-                            std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
+    for (const Ref segment : elements_of(fields[5])) {
+      const std::vector<Ref>& cut = elements_of(segment, 3);
+      const auto& added = file.segments.emplace_back(
+          FileRecipe::StoredSegment{count_in(cut[0]), count_in(cut[1]),
+                                    std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
       if (added.offset < std::exchange(end, added.offset + added.size) || end > file.size) {
-        throw FormatError("its pieces overlap");
+        throw FormatError("its segments overlap");
       }
     }
   }
@@ -82,9 +82,9 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
     if (offset > end)
       gaps.push_back({end, offset - end, std::exchange(in_glue, in_glue + offset - end)});
   };
-  for (const FileRecipe::Piece& piece : file.pieces) {
-    fill_up_to(piece.offset);
-    end = piece.offset + piece.size;
+  for (const FileRecipe::StoredSegment& segment : file.segments) {
+    fill_up_to(segment.offset);
+    end = segment.offset + segment.size;
   }
   fill_up_to(file.size);
   return gaps;
@@ -98,7 +98,7 @@ Recipe::Losses Recipe::losses_from(const Recipe& other) const {
     const auto ours = by_path.find(other.is_folder ? theirs.path : "");
     if (ours == by_path.end()) {
       losses.gone.push_back(theirs.path);
-    } else if (ours->second->glue != theirs.glue || ours->second->pieces != theirs.pieces) {
+    } else if (ours->second->glue != theirs.glue || ours->second->segments != theirs.segments) {
       losses.changed.push_back(theirs.path);
     }
   }
@@ -126,12 +126,12 @@ Node Recipe::node() const {
     out.begin().bytes(bytes_of(file.path)).integer(static_cast<std::int64_t>(file.format));
     put_size(file.size);
     out.integer(file.modified_ns).boolean(file.is_executable).begin();
-    for (const FileRecipe::Piece& piece : file.pieces) {
-      node.children.push_back(piece.storage);
+    for (const FileRecipe::StoredSegment& segment : file.segments) {
+      node.children.push_back(segment.storage);
       out.begin();
-      put_size(piece.offset);
-      put_size(piece.size);
-      out.bytes(bytes_of(piece.label)).end_tuple();
+      put_size(segment.offset);
+      put_size(segment.size);
+      out.bytes(bytes_of(segment.label)).end_tuple();
     }
     out.end_list().integer(file.access).end_tuple();
   }
@@ -158,6 +158,12 @@ std::optional<Recipe> Recipe::of(Snapshot& snapshot) {
     }
   }
   return std::nullopt;
+}
+
+Snapshot open_exactly(const Store& store, const std::string& name) {
+  Reader reader = store.reader();
+  NameRecord record = reader.resolve({kSnapshots, name});
+  return {std::move(reader), std::move(record)};
 }
 
 std::string member_name(const std::string& name, const std::string& path) {

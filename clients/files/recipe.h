@@ -1,23 +1,27 @@
-// How to put imported files together again. It is a node that their snapshot has attached.
 #pragma once
+
+// A recipe says how to put imported files together again, byte for byte. Each file is cut into
+// segments, which hold its tensors and are shared with other snapshots, and the glue, which is all
+// its other bytes. The recipe is a node that is attached to the import's snapshot. docs/format.md
+// describes its encoding.
 
 #include <map>
 #include <optional>
 
-#include "clients/files/contents.h"
-#include "tensorcas/snapshot.h"
+#include "clients/files/parsed_file.h"
+#include "tensorcas/store.h"
 
 namespace tensorcas::files {
 
 struct FileRecipe {
-  struct Piece {
+  struct StoredSegment {
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
     std::string label{};
     Address storage{};
 
     /// Whether they are the same bytes in the same place. Labels may differ between releases.
-    friend bool operator==(const Piece& a, const Piece& b) {
+    friend bool operator==(const StoredSegment& a, const StoredSegment& b) {
       return a.offset == b.offset && a.size == b.size && a.storage == b.storage;
     }
   };
@@ -29,12 +33,12 @@ struct FileRecipe {
   bool is_executable = false;
   mode_t access = kAnyAccess;
   /// In order, and none is empty.
-  std::vector<Piece> pieces{};
-  /// A storage with all the bytes around the pieces, end to end.
+  std::vector<StoredSegment> segments{};
+  /// A storage with all the bytes around the segments, end to end.
   Address glue{};
 };
 
-/// The glue of a file with these pieces, as ranges of the file.
+/// A range of a file that lies between its segments, and where its bytes are in the glue.
 struct Gap {
   std::uint64_t offset;
   std::uint64_t size;
@@ -68,6 +72,10 @@ struct Recipe {
   /// Nothing if the snapshot was not imported. No path of the result leaves its folder.
   static std::optional<Recipe> of(Snapshot& snapshot);
 };
+
+/// Opens the snapshot of this very name, where Store::open() may choose the weights within a
+/// folder.
+Snapshot open_exactly(const Store& store, const std::string& name);
 
 /// The snapshot for a path within the folder that was imported as `name`.
 std::string member_name(const std::string& name, const std::string& path);

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "clients/files/contents.h"
 #include "clients/files/convert.h"
 #include "clients/files/objects.h"
+#include "clients/files/parsed_file.h"
 #include "clients/structure/values.h"
 #include "tensorcas/display.h"
 
@@ -85,11 +85,11 @@ void collect_tensors(Ref object, const std::string& key, std::size_t entries, Na
 
 }  // namespace
 
-Contents read_safetensors(const File& file) {
+ParsedFile read_safetensors(const File& file) {
   const std::uint64_t header_size = number_at(file.read(0, 8), 0, 8);
   if (header_size > file.size() - 8) throw CutOff();
   const Json header = parse_json(file, 8, header_size);
-  Contents contents{Format::kSafetensors};
+  ParsedFile parsed{Format::kSafetensors};
   std::string unloadable;
   for (const auto& [key, value] : header.items()) {
     if (key == kMetadataKey) continue;
@@ -103,7 +103,7 @@ Contents read_safetensors(const File& file) {
       const auto name = value.at("dtype").get<std::string>();
       const DTypeNames* names = find_dtype(&DTypeNames::safetensors, name);
       const DType dtype = names != nullptr ? names->dtype() : DType{};
-      contents.segments.push_back({8 + header_size + begin, end - begin, dtype, key});
+      parsed.segments.push_back({8 + header_size + begin, end - begin, dtype, key});
       if (names == nullptr) {
         unloadable = "it has the unknown dtype " + quote(name);
         continue;
@@ -116,15 +116,15 @@ Contents read_safetensors(const File& file) {
         continue;
       }
       if (is_paired(dtype) && !shape.empty()) shape.back() /= 2;
-      contents.tensors.push_back(
-          {{key}, Layout::contiguous(dtype, std::move(shape)), contents.segments.size() - 1});
-      if (contents.tensors.back().layout.extent() != end - begin) refuse();
+      parsed.tensors.push_back(
+          {{key}, Layout::contiguous(dtype, std::move(shape)), parsed.segments.size() - 1});
+      if (parsed.tensors.back().layout.extent() != end - begin) refuse();
     } catch (const Json::exception&) {
       refuse();
     }
   }
-  if (!unloadable.empty()) contents.make_opaque(unloadable);
-  return contents;
+  if (!unloadable.empty()) parsed.make_opaque(unloadable);
+  return parsed;
 }
 
 std::optional<std::map<std::string, std::string>> read_weight_map(const File& file) {
@@ -138,7 +138,7 @@ std::optional<std::map<std::string, std::string>> read_weight_map(const File& fi
 }
 
 std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
-                                const File& file, const Advance& advance) {
+                                const File& file, const OnWritten& on_written) {
   Named named;
   collect_tensors(structure.root, "", snapshot.entries().size(), named);
   std::vector<std::size_t> entries;
@@ -179,7 +179,7 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& stru
   for (const auto& [key, tensor] : tensors) {
     Values(snapshot.reader(), tensor).for_each_window([&](ByteSpan bytes) {
       file.write(std::exchange(offset, offset + bytes.size()), bytes);
-      advance(bytes.size());
+      on_written(bytes.size());
     });
   }
   return offset;

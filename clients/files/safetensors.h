@@ -1,5 +1,9 @@
 #pragma once
 
+// Reads the index of a sharded model, such as model.safetensors.index.json. It is declared apart
+// from model_folder.h so that all the JSON of this client is parsed in one file, under the same
+// limits.
+
 #include <map>
 #include <optional>
 

@@ -4,6 +4,9 @@
 #include <mutex>
 #include <utility>
 
+#include "clients/files/bad_input.h"
+#include "tensorcas/display.h"
+
 namespace tensorcas::files {
 namespace {
 
@@ -17,7 +20,8 @@ std::unordered_map<std::string, Address> storages_by_label(const Store& store,
     storages.emplace(to_string(snapshot.entries()[i].key), tensors[i].storage);
   const Recipe recipe = Recipe::of(snapshot).value_or(Recipe{});
   for (const FileRecipe& file : recipe.files) {
-    for (const FileRecipe::Piece& piece : file.pieces) storages.emplace(piece.label, piece.storage);
+    for (const FileRecipe::StoredSegment& segment : file.segments)
+      storages.emplace(segment.label, segment.storage);
   }
   return storages;
 }
@@ -46,12 +50,12 @@ SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::st
   }
 }
 
-std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const File& file,
-                                                                       Contents contents,
-                                                                       const std::string& path) {
-  const std::vector<Segment>& segments = contents.segments;
+SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& source, const std::string& path) {
+  const File file = reading_input([&] { return File::open(source); });
+  ParsedFile parsed = reading_input([&] { return parse_file(file); });
+  const std::vector<Segment>& segments = parsed.segments;
   FileRecipe recipe{
-      path, contents.format, file.size(), file.modified_ns(), file.is_executable(), file.access()};
+      path, parsed.format, file.size(), file.modified_ns(), file.is_executable(), file.access()};
   std::vector<StorageSource> sources;
   std::vector<std::size_t> in_place;
   for (const Segment& segment : segments) {
@@ -62,18 +66,18 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
   }
   std::ranges::sort(in_place, {}, [&](std::size_t i) { return segments[i].offset; });
   for (const std::size_t i : in_place)
-    recipe.pieces.push_back({segments[i].offset, segments[i].size, segments[i].label});
+    recipe.segments.push_back({segments[i].offset, segments[i].size, segments[i].label});
   const std::vector<Gap> gaps = gaps_of(recipe);
   sources.push_back({{nullptr, gaps.empty() ? 0 : gaps.back().in_glue + gaps.back().size}});
 
   // An exception would end the transaction, and with it the files that were added before.
   std::mutex mutex;
   std::string problem;
-  const auto fetch = [&](std::size_t source, std::uint64_t offset, MutableByteSpan into) {
+  const auto fetch = [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
     try {
-      if (source == segments.size()) return read_glue(file, gaps, offset, into);
-      const Segment& segment = segments[source];
-      (segment.is_inflated ? *contents.inflated : file).read(segment.offset + offset, into);
+      if (index == segments.size()) return read_glue(file, gaps, offset, into);
+      const Segment& segment = segments[index];
+      (segment.is_inflated ? *parsed.inflated : file).read(segment.offset + offset, into);
     } catch (const Error& error) {
       std::ranges::fill(into, std::byte{0});
       const std::lock_guard lock(mutex);
@@ -82,33 +86,33 @@ std::variant<SnapshotBuilder::Added, std::string> SnapshotBuilder::add(const Fil
   };
   std::vector<Address> storages = transaction_.put_storages(sources, fetch);
   if (file.has_changed())
-    return "it changed while it was being read; import it when it is finished";
-  if (!problem.empty()) return problem;
+    refuse_input("it changed while it was being read; import it when it is finished");
+  if (!problem.empty()) refuse_input(problem);
 
   recipe.glue = storages.back();
   for (std::size_t i = 0; i < in_place.size(); ++i)
-    recipe.pieces[i].storage = storages[in_place[i]];
+    recipe.segments[i].storage = storages[in_place[i]];
   recipe_.files.push_back(std::move(recipe));
-  contents.inflated.reset();
+  parsed.inflated.reset();
   const std::uint32_t first_group = std::exchange(groups_, groups_ + segments.size());
-  return Added{std::move(contents), std::move(storages), first_group};
+  return Added{std::move(parsed), std::move(storages), first_group};
 }
 
 Bytes SnapshotBuilder::use_all(const Added& added) {
-  for (const FileTensor& tensor : added.contents.tensors) use(added, tensor);
-  return added.contents.structure;
+  for (const FileTensor& tensor : added.parsed.tensors) use(added, tensor);
+  return added.parsed.structure;
 }
 
 Bytes SnapshotBuilder::use_weights(const std::map<std::string, std::string>& weight_map,
                                    const std::map<std::string, Added>& weights) {
-  Contents nothing;
+  ParsedFile nothing;
   nothing.make_opaque("it is a folder with no model of its own");
   if (weights.empty()) return nothing.structure;
   if (weight_map.empty()) return use_all(weights.begin()->second);
   std::vector<std::pair<const Added*, const FileTensor*>> mapped;
   std::map<std::string, std::string> homes = weight_map;  // It may have left some out.
   for (const auto& [shard, added] : weights) {
-    for (const FileTensor& tensor : added.contents.tensors) {
+    for (const FileTensor& tensor : added.parsed.tensors) {
       if (tensor.key.size() == 1 && !tensor.has_state &&
           homes.emplace(to_string(tensor.key), shard).first->second == shard)
         mapped.emplace_back(&added, &tensor);
@@ -130,29 +134,39 @@ void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
   tensors_.push_back({tensor.layout, added.storages[tensor.segment]});
 }
 
-std::vector<Address> SnapshotBuilder::covered_by_recipe(const std::string& name) const {
+std::vector<Address> SnapshotBuilder::check_replacement(const std::string& name,
+                                                        bool overwrite) const {
   if (!store_.contains(name)) return {};
+  std::string loss = "something else";
   try {
-    Snapshot snapshot = store_.open(name);
-    std::optional<Recipe> old = Recipe::of(snapshot);
-    if (!old || old->is_folder != recipe_.is_folder) return {};
-    const auto [gone, changed] = recipe_.losses_from(*old);
-    if (!gone.empty() || !changed.empty()) return {};
-    old->replaces.push_back(snapshot.record().address);
-    return std::move(old->replaces);
+    Snapshot snapshot = open_exactly(store_, name);
+    if (std::optional<Recipe> old = Recipe::of(snapshot)) {
+      const auto [gone, changed] = recipe_.losses_from(*old);
+      const std::size_t count = gone.size() + changed.size();
+      old->replaces.push_back(snapshot.record().address);
+      if (count == 0)
+        return old->is_folder == recipe_.is_folder ? old->replaces : std::vector<Address>();
+      loss = gone.empty() ? "another version of " + quote(changed.front())
+                          : quote(gone.front()) + ", which this import lacks";
+      if (count > 1) loss += ", and " + std::to_string(count - 1) + " more";
+    }
   } catch (const CorruptError&) {
-    return {};  // Importing again is how it heals.
+    return {};  // It can give no file back, and importing again is how it heals.
   }
+  if (overwrite) return {};
+  throw BadInput(std::make_exception_ptr(
+      InvalidArgumentError("the snapshot " + quote(name) + " holds " + loss +
+                           "; that would be lost, so choose another name, or " + kHowToOverwrite)));
 }
 
-NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure) {
+NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure, bool overwrite) {
   const auto put = [&] {
     const Address recipe = transaction_.put_node(recipe_.node());
     return put_snapshot(transaction_, structure, entries_, tensors_, {&recipe, 1});
   };
   // The same files get another address when their times or permissions change, or when a newer
   // release reads more of them. If nothing has changed, the address stays.
-  const std::vector<Address> covered = covered_by_recipe(name);
+  const std::vector<Address> covered = check_replacement(name, overwrite);
   if (!covered.empty()) recipe_.replaces.assign(covered.begin(), covered.end() - 1);
   NameRecord record{{kSnapshots, name}, put()};
   if (!covered.empty() && record.address != covered.back()) {

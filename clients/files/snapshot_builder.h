@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns one file, or the files of one folder, into one snapshot with a recipe. Add the files,
+// choose whose tensors a load is to give, and commit. The store has no new name before the commit.
+
 #include <unordered_map>
 
 #include "clients/files/recipe.h"
@@ -7,22 +10,20 @@
 
 namespace tensorcas::files {
 
-/// Turns one file, or the files of one folder, into one snapshot.
 class SnapshotBuilder {
  public:
-  /// What add() put.
+  /// A file whose bytes are in the store.
   struct Added {
-    Contents contents;
+    ParsedFile parsed;
     std::vector<Address> storages;  ///< One for each segment.
-    std::uint32_t first_group = 0;
+    std::uint32_t first_group = 0;  ///< The alias group of the first segment.
   };
 
   SnapshotBuilder(const Store& store, const std::optional<std::string>& parent, const Hooks& hooks);
 
-  /// Streams the file into the store. Returns the problem if it could not be read or has changed;
-  /// it is then no part of the snapshot. Only a failure of the store, or of a hook, throws.
-  std::variant<Added, std::string> add(const File& file, Contents contents,
-                                       const std::string& path);
+  /// Streams the file at `source` into the store, under `path` in the recipe. Throws BadInput if it
+  /// is damaged, cannot be read or changes meanwhile. The builder can then go on without it.
+  Added add(const fs::path& source, const std::string& path);
 
   /// These two make tensors of added files the snapshot's entries, and return its structure.
   Bytes use_all(const Added& added);
@@ -31,13 +32,16 @@ class SnapshotBuilder {
                     const std::map<std::string, Added>& weights);
 
   Recipe& recipe() { return recipe_; }
-  NameRecord commit(const std::string& name, ByteSpan structure);
+  /// Unless `overwrite` is set, throws BadInput rather than replace a snapshot that holds anything
+  /// else. That may be the only copy of a file whose original is gone.
+  NameRecord commit(const std::string& name, ByteSpan structure, bool overwrite);
 
  private:
   void use(const Added& added, const FileTensor& tensor);
 
-  /// The snapshot of this name, after those that it replaces, if the recipe has all its files.
-  std::vector<Address> covered_by_recipe(const std::string& name) const;
+  /// If the recipe has all the files of the snapshot that it replaces, returns the addresses of
+  /// that one's predecessors and then its own.
+  std::vector<Address> check_replacement(const std::string& name, bool overwrite) const;
 
   const Store& store_;
   Transaction transaction_;

@@ -28,10 +28,10 @@ pickle::Document read_pickle_at(const File& file, std::uint64_t& offset) {
 }
 
 /// For a file that is whole as far as can be told, but whose pickle is beyond the reader.
-Contents unread(const Error& error) {
-  Contents contents{Format::kTorch};
-  contents.make_opaque(error.what());
-  return contents;
+ParsedFile unread(const Error& error) {
+  ParsedFile parsed{Format::kTorch};
+  parsed.make_opaque(error.what());
+  return parsed;
 }
 
 /// Returns the offset of what follows the magic number.
@@ -44,7 +44,7 @@ std::uint64_t skip_magic(const File& file) {
 
 }  // namespace
 
-Contents read_torch_zip(Zip& zip, const std::string& folder) {
+ParsedFile read_torch_zip(ZipReader& zip, const std::string& folder) {
   std::unordered_map<std::string, Segment> parts;
   for (const auto& [name, entry] : zip.entries()) parts[name] = zip.locate(name);
 
@@ -61,26 +61,26 @@ Contents read_torch_zip(Zip& zip, const std::string& folder) {
     return unread(error);
   }
 
-  Contents contents{.format = Format::kTorch, .inflated = zip.inflated()};
+  ParsedFile parsed{.format = Format::kTorch, .inflated = zip.inflated()};
   for (const SavedStorage& storage : storages) {
     const auto part = parts.find(folder + "data/" + storage.key);
     if (part == parts.end() || part->second.size < storage.size) {
       throw FormatError("it is damaged: the storage " + quote(storage.key) +
                         " is missing or short");
     }
-    contents.segments.emplace_back(part->second).dtype = storage.dtype;
+    parsed.segments.emplace_back(part->second).dtype = storage.dtype;
   }
-  translate(document, storages, contents);
+  translate(document, storages, parsed);
   if (parts.contains(folder + "constants.pkl")) {
-    contents.make_opaque("it is a TorchScript archive, for torch.jit.load");
+    parsed.make_opaque("it is a TorchScript archive, for torch.jit.load");
   } else if (parts[folder + "byteorder"].size == 3 &&
              text_of(zip.read(folder + "byteorder")) == "big") {
-    contents.make_opaque("it was saved on a big-endian machine");
+    parsed.make_opaque("it was saved on a big-endian machine");
   }
-  return contents;
+  return parsed;
 }
 
-Contents read_legacy_torch(const File& file) {
+ParsedFile read_legacy_torch(const File& file) {
   std::uint64_t offset = skip_magic(file);
   pickle::Document document;
   pickle::Document keys;
@@ -100,7 +100,7 @@ Contents read_legacy_torch(const File& file) {
   }
 
   // Each storage follows, in the order of the keys: a count of elements, and the elements.
-  Contents contents{Format::kTorch, std::vector<Segment>(storages.size())};
+  ParsedFile parsed{Format::kTorch, std::vector<Segment>(storages.size())};
   std::unordered_map<std::string, std::size_t> unplaced;
   for (const SavedStorage& storage : storages) unplaced.emplace(storage.key, unplaced.size());
   for (const Ref key : elements_of(keys.root)) {
@@ -110,12 +110,12 @@ Contents read_legacy_torch(const File& file) {
         number_at(file.read(offset, 8), 0, 8) != storage->size / storage->dtype.size) {
       throw FormatError("it is damaged: its storages are not those that its pickle describes");
     }
-    contents.segments[found.mapped()] = {offset + 8, storage->size, storage->dtype};
+    parsed.segments[found.mapped()] = {offset + 8, storage->size, storage->dtype};
     offset += 8 + storage->size;
   }
   if (!unplaced.empty()) throw CutOff();
-  translate(document, storages, contents);
-  return contents;
+  translate(document, storages, parsed);
+  return parsed;
 }
 
 }  // namespace tensorcas::files

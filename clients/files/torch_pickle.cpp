@@ -105,15 +105,15 @@ struct TensorCall {
 
 class Translator {
  public:
-  Translator(pickle::Document& document, std::span<const SavedStorage> storages, Contents& contents)
-      : make_(document), contents_(contents) {
+  Translator(pickle::Document& document, std::span<const SavedStorage> storages, ParsedFile& parsed)
+      : make_(document), parsed_(parsed) {
     for (const SavedStorage& storage : storages) segments_.emplace(storage.key, segments_.size());
   }
 
   void run(Ref root) {
     KeyPath path;
     name_tensors(root, path);
-    contents_.structure = pickle::dump(root, 4, [&](Ref object) { return substitute(object); });
+    parsed_.structure = pickle::dump(root, 4, [&](Ref object) { return substitute(object); });
   }
 
  private:
@@ -171,7 +171,7 @@ class Translator {
     }
 
     const Ref entry = add_entry(key, std::move(layout), id);
-    contents_.tensors.back().has_state = call.state != nullptr;
+    parsed_.tensors.back().has_state = call.state != nullptr;
     const bool requires_grad = arguments.size() > 4 && must_be<bool>(arguments[4]);
     const auto state = [&] { return call.state != nullptr ? call.state : make_.none(); };
     Ref pid = entry;
@@ -186,12 +186,12 @@ class Translator {
 
   Ref add_entry(const KeyPath& key, Layout layout, const StorageId& id) {
     const std::size_t index = segments_.at(id.storage.key);
-    if (Segment& segment = contents_.segments[index]; segment.label.empty()) {
+    if (Segment& segment = parsed_.segments[index]; segment.label.empty()) {
       segment.label = to_string(key);
       segment.dtype = layout.dtype;
     }
-    contents_.tensors.push_back({key, std::move(layout), index, id.device});
-    return make_(contents_.tensors.size() - 1);
+    parsed_.tensors.push_back({key, std::move(layout), index, id.device});
+    return make_(parsed_.tensors.size() - 1);
   }
 
   /// What Python 3 would have written with protocol 4.
@@ -220,8 +220,8 @@ class Translator {
     return make_(std::move(call));
   }
 
-  Maker make_;
-  Contents& contents_;
+  Builder make_;
+  ParsedFile& parsed_;
   std::unordered_map<std::string, std::size_t> segments_;
   std::unordered_map<Ref, Ref> ids_;
   std::unordered_set<Ref> visited_;
@@ -249,13 +249,13 @@ std::vector<SavedStorage> storages_in(const pickle::Document& document) {
 }
 
 void translate(pickle::Document& document, std::span<const SavedStorage> storages,
-               Contents& contents) {
+               ParsedFile& parsed) {
   try {
-    Translator(document, storages, contents).run(document.root);
+    Translator(document, storages, parsed).run(document.root);
   } catch (const FormatError& error) {
-    contents.make_opaque(error.what());
+    parsed.make_opaque(error.what());
   } catch (const LimitError& error) {
-    contents.make_opaque(error.what());
+    parsed.make_opaque(error.what());
   }
 }
 

@@ -1,6 +1,10 @@
 #pragma once
 
-#include "clients/files/contents.h"
+// Translates the pickle of `torch.save` into the structure of a snapshot. Both of PyTorch's
+// containers, the zip archive and the legacy file, hold the same kind of pickle. Nothing in it is
+// executed.
+
+#include "clients/files/parsed_file.h"
 #include "clients/pickle/document.h"
 
 namespace tensorcas::files {
@@ -18,9 +22,9 @@ std::string storage_key_in(pickle::Ref object);
 /// Every storage that the pickle refers to, once, in the order of first use.
 std::vector<SavedStorage> storages_in(const pickle::Document& document);
 
-/// Fills in the tensors and the structure, or makes the contents opaque. Their segments are those
+/// Fills in the tensors and the structure, or makes the file opaque. Its segments are those
 /// of `storages`, in order.
 void translate(pickle::Document& document, std::span<const SavedStorage> storages,
-               Contents& contents);
+               ParsedFile& parsed);
 
 }  // namespace tensorcas::files

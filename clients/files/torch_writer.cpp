@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <set>
 
-#include "clients/files/contents.h"
 #include "clients/files/convert.h"
 #include "clients/files/objects.h"
+#include "clients/files/parsed_file.h"
 #include "clients/files/zip.h"
 #include "clients/pickle/dump.h"
 #include "clients/structure/values.h"
@@ -157,7 +157,7 @@ class TorchPickler {
 
   Snapshot& snapshot_;
   pickle::Document document_;
-  Maker make_;
+  Builder make_;
   std::vector<Region> regions_;
   std::vector<Place> places_;
   std::map<const Region*, Storage> storages_;
@@ -168,7 +168,7 @@ class TorchPickler {
 }  // namespace
 
 std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const File& file,
-                          const Advance& advance) {
+                          const OnWritten& on_written) {
   TorchPickler pickler(snapshot, std::move(structure));
   ZipWriter zip(file);
   zip.add("archive/data.pkl", pickler.pickle());
@@ -180,7 +180,7 @@ std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const 
     zip.begin_entry("archive/data/" + std::to_string(key));
     Values(snapshot.reader(), {layout, region.storage}).for_each_window([&](ByteSpan bytes) {
       zip.append(bytes);
-      advance(bytes.size());
+      on_written(bytes.size());
     });
   }
   zip.add("archive/version", bytes_of("3\n"));

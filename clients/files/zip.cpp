@@ -67,7 +67,7 @@ Bytes read_directory(const File& file) {
   throw CutOff();
 }
 
-void apply_zip64_field(ByteSpan extra, Zip::Entry& entry) {
+void apply_zip64_field(ByteSpan extra, ZipReader::Entry& entry) {
   for (std::uint64_t at = 0; at + 4 <= extra.size(); at += 4 + number_at(extra, at + 2, 2)) {
     if (number_at(extra, at, 2) != 1) continue;
     std::uint64_t next = at + 4;
@@ -85,7 +85,7 @@ void append_fields(Bytes& out, Fields fields) {
 }
 
 /// The part that the local and the central header share, from the version needed on.
-void append_description(Bytes& out, const std::string& name, const Zip::Entry& entry,
+void append_description(Bytes& out, const std::string& name, const ZipReader::Entry& entry,
                         std::size_t extra_size) {
   constexpr std::uint64_t kFirstOfJanuary1980 = 0x21;
   append_fields(out,
@@ -93,7 +93,7 @@ void append_description(Bytes& out, const std::string& name, const Zip::Entry& e
   append_fields(out, {{kInZip64Field, 4}, {kInZip64Field, 4}, {name.size(), 2}, {extra_size, 2}});
 }
 
-Bytes local_header(const std::string& name, const Zip::Entry& entry) {
+Bytes local_header(const std::string& name, const ZipReader::Entry& entry) {
   const std::uint64_t padding = (0 - (entry.header + kLocalHeaderSize + name.size() + 24)) % 64;
   Bytes out;
   append_number(out, kLocalHeader, 4);
@@ -107,7 +107,7 @@ Bytes local_header(const std::string& name, const Zip::Entry& entry) {
 
 }  // namespace
 
-Zip::Zip(const File& file) : file_(file) {
+ZipReader::ZipReader(const File& file) : file_(file) {
   const Bytes directory = read_directory(file);
   for (ByteSpan rest = directory; !rest.empty();) {
     expect_zip(rest.size() >= 46 && number_at(rest, 0, 4) == kCentralHeader);
@@ -124,7 +124,7 @@ Zip::Zip(const File& file) : file_(file) {
   }
 }
 
-Segment Zip::locate(const std::string& name) {
+Segment ZipReader::locate(const std::string& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw FormatError("it is damaged: it lacks the part " + quote(name));
   const Entry& entry = found->second;
@@ -150,12 +150,12 @@ Segment Zip::locate(const std::string& name) {
   return segment;
 }
 
-Bytes Zip::read(const std::string& name) {
+Bytes ZipReader::read(const std::string& name) {
   const Segment segment = locate(name);
   return file_of(segment).read(segment.offset, segment.size);
 }
 
-Segment Zip::inflate_entry(const Entry& entry, std::uint64_t offset) {
+Segment ZipReader::inflate_entry(const Entry& entry, std::uint64_t offset) {
   if (!inflated_) inflated_ = std::make_shared<File>(File::temporary());
   z_stream stream{};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
@@ -184,11 +184,11 @@ Segment Zip::inflate_entry(const Entry& entry, std::uint64_t offset) {
 }
 
 void ZipWriter::begin_entry(const std::string& name) {
-  size_ += local_header(name, entries_.emplace_back(name, Zip::Entry{size_}).second).size();
+  size_ += local_header(name, entries_.emplace_back(name, ZipReader::Entry{size_}).second).size();
 }
 
 void ZipWriter::append(ByteSpan bytes) {
-  Zip::Entry& entry = entries_.back().second;
+  ZipReader::Entry& entry = entries_.back().second;
   entry.crc = crc_after(entry.crc, bytes);
   entry.size += bytes.size();
   file_.write(std::exchange(size_, size_ + bytes.size()), bytes);

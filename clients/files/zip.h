@@ -1,13 +1,23 @@
 #pragma once
 
+// The zip container of `torch.save` and .npz files. zlib inflates entries and computes their CRCs.
+// The headers are read and written here, because no packaged library does what is needed:
+//
+// An import needs the offset of each entry's bytes, to cut the file there, and libzip does not tell
+// it. minizip does, but the release in Debian 12 misreads Zip64 sizes, which every entry of 4 GiB
+// or more has.
+//
+// An export must align entries, so that `torch.load` can map them. That takes the offset too, and
+// the same minizip writes a wrong count for more than 65,535 entries.
+
 #include <map>
 
-#include "clients/files/contents.h"
+#include "clients/files/parsed_file.h"
 
 namespace tensorcas::files {
 
-/// Reads a zip archive. The file must outlive it.
-class Zip {
+/// Reads a zip archive. The file must outlive it. Damage throws FormatError or CorruptError.
+class ZipReader {
  public:
   struct Entry {
     std::uint64_t header = 0;  ///< The offset of its local header.
@@ -17,7 +27,7 @@ class Zip {
     std::uint16_t method = 0;
   };
 
-  explicit Zip(const File& file);
+  explicit ZipReader(const File& file);
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
   /// Where an entry's bytes are, after checking their CRC. A compressed one is inflated first.
@@ -54,7 +64,7 @@ class ZipWriter {
  private:
   const File& file_;
   std::uint64_t size_ = 0;
-  std::vector<std::pair<std::string, Zip::Entry>> entries_;
+  std::vector<std::pair<std::string, ZipReader::Entry>> entries_;
 };
 
 }  // namespace tensorcas::files

@@ -1,5 +1,7 @@
-// Taking apart the objects of a pickle that may hold anything.
 #pragma once
+
+// Takes apart the objects of a pickle that may hold anything. Each function checks what it assumes,
+// so a surprise in a file is a FormatError and never a crash.
 
 #include "clients/pickle/document.h"
 #include "tensorcas/error.h"

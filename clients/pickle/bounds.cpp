@@ -10,7 +10,7 @@ namespace tensorcas::pickle {
 namespace {
 
 /// What an object holds directly.
-struct Contents {
+struct DirectParts {
   std::vector<Ref*> children{};
   std::uint64_t bytes = 0;
 
@@ -40,29 +40,29 @@ struct Contents {
   }
 };
 
-class Survey {
+class TreeMeasurer {
  public:
-  Survey(Document& document, TreeSize limit) : document_(document), limit_(limit) {}
+  TreeMeasurer(Document& document, TreeSize limit) : document_(document), limit_(limit) {}
 
   TreeSize measure(Ref& object, std::size_t level) {
     check({.depth = level});
     if (as<Cycle>(object) != nullptr) return {};
     const auto [found, is_new] = sizes_.try_emplace(object);
     std::optional<TreeSize>& size = found->second;
-    if (is_new) size = measure_contents(object, level);
+    if (is_new) size = measure_parts(object, level);
     if (size) return *size;
     object = document_.add(Cycle{object});
     return {};
   }
 
  private:
-  TreeSize measure_contents(Ref object, std::size_t level) {
+  TreeSize measure_parts(Ref object, std::size_t level) {
     auto& data = const_cast<Object*>(object)->data;  // The document is ours to change.
     if (auto* persistent = std::get_if<PersistentId>(&data)) keep_id_whole(*persistent);
-    Contents contents;
-    std::visit(contents, data);
-    TreeSize size{.weight = 1 + contents.bytes};
-    for (Ref* child : contents.children) {
+    DirectParts parts;
+    std::visit(parts, data);
+    TreeSize size{.weight = 1 + parts.bytes};
+    for (Ref* child : parts.children) {
       const TreeSize part = measure(*child, level + 1);
       size = {std::max(size.depth, part.depth + 1), size.weight + part.weight};
       check(size);
@@ -100,7 +100,7 @@ class Survey {
 }  // namespace
 
 void bound(Document& document, TreeSize limit) {
-  Survey(document, limit).measure(document.root, 1);
+  TreeMeasurer(document, limit).measure(document.root, 1);
 }
 
 }  // namespace tensorcas::pickle

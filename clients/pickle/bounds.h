@@ -1,5 +1,9 @@
 #pragma once
 
+// Makes a document safe to walk by plain recursion. A small pickle can describe a cycle, a very
+// deep tree, or one that doubles at each level through sharing. read() calls this on all that it
+// returns.
+
 #include "clients/pickle/document.h"
 
 namespace tensorcas::pickle {

@@ -1,6 +1,8 @@
 #pragma once
 
-// A pickle as inert data. What Python would import or call is only recorded.
+// A Document is a pickle as inert data: a graph of objects, with a root. Whatever Python would
+// import or call is only recorded, so nothing is ever executed. reader.h makes one from bytes, and
+// dump.h turns it back.
 
 #include <cstdint>
 #include <forward_list>

@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns the objects of a Document back into a pickle. The caller may replace objects on the way,
+// which is how tensors move between a checkpoint file and a snapshot.
+
 #include <functional>
 
 #include "clients/pickle/document.h"

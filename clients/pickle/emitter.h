@@ -1,5 +1,8 @@
 #pragma once
 
+// The lowest level of writing a pickle, which dump() and Writer share. It encodes opcodes and their
+// operands, and does not check that they make sense together.
+
 #include <cstdint>
 
 #include "clients/pickle/opcodes.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+// A snapshot that was saved without a structure, such as a safetensors file, has only keys. This
+// builds the nested dicts that those keys imply, so that readers can treat all snapshots alike.
+
 #include <span>
 
 #include "clients/pickle/document.h"

@@ -1,5 +1,7 @@
 #pragma once
 
+// The instructions of pickle's stack machine. The reader refuses any that is not listed here.
+
 #include <cstdint>
 
 namespace tensorcas::pickle {

@@ -30,9 +30,9 @@ std::int64_t to_signed(ByteSpan bytes) {
 }
 
 /// Pickle's stack machine, with records in place of imports and calls.
-class Machine {
+class Unpickler {
  public:
-  explicit Machine(ByteSpan input) : input_(input) {}
+  explicit Unpickler(ByteSpan input) : input_(input) {}
 
   Document run() && {
     Opcode previous = Opcode::kProto;
@@ -304,7 +304,7 @@ class Machine {
 Document read(ByteSpan input) {
   constexpr std::uint64_t kFreeWeight = 1 << 22;
   constexpr std::uint64_t kWeightPerByte = 64;
-  Document document = Machine(input).run();
+  Document document = Unpickler(input).run();
   bound(document, {kMaxDepth, kFreeWeight + kWeightPerByte * input.size()});
   return document;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+// Parses a pickle into a Document. It is safe for input from strangers, and needs no Python.
+
 #include "clients/pickle/document.h"
 #include "tensorcas/error.h"
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Writes plain data as a pickle in one pass, without building a Document. It keeps no sharing
+// between objects; dump() does.
+
 #include <cstdint>
 #include <string_view>
 

@@ -1,7 +1,11 @@
 #pragma once
 
-// PyTorch's portable forms of compiled code, read and written without PyTorch. Nothing in them is
-// executed here. A parser throws FormatError, or CorruptError if the checksum fails.
+// Reads and writes PyTorch's two portable forms of compiled code, without PyTorch. A bundle holds
+// the cache entries of a whole program, and a standalone artifact holds one graph. "Stock" means
+// PyTorch as it comes, without tensorcas.
+//
+// Nothing in them is executed here. A parser throws FormatError, or CorruptError if the checksum
+// fails.
 
 #include <set>
 #include <string>

@@ -1,7 +1,10 @@
 #pragma once
 
-// A cache of artifacts in a store, beside any snapshots. Its entries may be code: whoever can write
-// to a cache can run code on its readers.
+// A cache of values under keys, such as compiled graphs. It lives in a store, beside any snapshots,
+// and may have a remote store or server behind it. A hit returns exactly the bytes that were put,
+// and a failure costs only a miss.
+//
+// Entries may be code, so whoever can write to a cache can run code on its readers.
 
 #include <functional>
 #include <map>

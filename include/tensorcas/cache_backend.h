@@ -1,5 +1,8 @@
 #pragma once
 
+// Lets machines share a cache through a server. Use redis_backend(), or implement Backend for
+// another kind of server, and pass it as Options::remote of cache.h.
+
 #include <chrono>
 #include <memory>
 #include <optional>

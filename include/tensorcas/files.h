@@ -1,5 +1,8 @@
-// Checkpoint files, in and out of a store. Nothing in a file is ever executed.
 #pragma once
+
+// Imports checkpoint files into a store, and exports them again byte for byte. The tensors in a
+// file are stored like those of a save, so they are deduplicated and can be loaded. Nothing in a
+// file is ever executed. docs/files.md lists the formats.
 
 #include <optional>
 #include <string>

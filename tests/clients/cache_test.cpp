@@ -6,6 +6,7 @@
 
 #include "clients/cache/framing.h"
 #include "clients/cache/redis_url.h"
+#include "support/text.h"
 #include "tensorcas/bundle.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -267,6 +268,24 @@ TEST(Bundles, RefuseKeysThatLeaveTheFolder) {
   }
 }
 
+TEST(Base64, HasTheVectorsOfItsStandardAndRefusesOtherText) {
+  for (const auto& [plain, coded] : std::map<std::string, std::string>{
+           {"", ""}, {"f", "Zg=="}, {"fo", "Zm8="}, {"foobar", "Zm9vYmFy"}}) {
+    EXPECT_EQ(cache::to_base64(bytes_of(plain)), coded);
+    EXPECT_EQ(string_of(cache::from_base64(coded)), plain);
+  }
+  for (const char* text : {"Z", "Z===", "====", "Zg==Zg==", "Z=g=", "Zm9*", "    Zm9v", "Zm9v\n"})
+    EXPECT_THROW(cache::from_base64(text), FormatError) << text;
+}
+
+TEST(Text, KeepsItsCharactersAndEscapesOtherBytes) {
+  const std::string bytes = "é\\\n\xc2\x85\xe2\x80\xa8\xed\xa0\x80\xc0\xaf\xe2\x82";
+  const std::string invalid = R"(\xed\xa0\x80\xc0\xaf\xe2\x82)";
+  EXPECT_EQ(to_utf8(bytes), "é\\\n\xc2\x85\xe2\x80\xa8" + invalid);
+  EXPECT_EQ(escape_for_name(bytes), "é\\\\\\x0a\\u0085\xe2\x80\xa8" + invalid);
+  EXPECT_EQ(escape(bytes), "é\\\\\\x0a\\u0085\\u2028" + invalid);
+}
+
 TEST(RedisUrls, AreReadAsRedisPyReadsThemAndNeverShowAPassword) {
   const auto full = cache::RedisAddress::parse("redis://me:p%40ss@[::1]:7000/2");
   EXPECT_EQ(std::tie(full.user, full.password, full.host, full.port, full.database),
@@ -274,6 +293,8 @@ TEST(RedisUrls, AreReadAsRedisPyReadsThemAndNeverShowAPassword) {
   const auto local = cache::RedisAddress::parse("unix://:secret@/run/a.sock?db=3");
   EXPECT_EQ(std::tuple(local.display(), local.password, local.database),
             std::tuple("unix:///run/a.sock", "secret", 3));
+  const auto loose = cache::RedisAddress::parse("redis://:1+^%%41%4@a?&=x&db&username=a+b=%2B%z");
+  EXPECT_EQ(std::tie(loose.password, loose.user), std::tuple("1+^%A%4", "a b=+%z"));
   EXPECT_EQ(cache::RedisAddress::parse("redis://127.0.0.1").port, 6379);
   EXPECT_EQ(cache::RedisAddress::parse("REDISS://:secret@").display(), "rediss://localhost:6379");
   for (const char* url : {"redis://:secret@a?ssl_ca_certs=b", "http://:secret@a",

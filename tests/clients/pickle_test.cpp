@@ -4,6 +4,7 @@
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
 #include "clients/pickle/writer.h"
+#include "support/bytes.h"
 #include "tensorcas/display.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -208,6 +209,15 @@ TEST(Pickles, AreWrittenOnlyWithTextThatPythonCanDecode) {
   for (const char* text : {"\x80", "\xc3", "\xc3(", "\xc0\xaf", "\xf4\x90\x80\x80", "\xff"}) {
     EXPECT_THROW(Writer().text(text), InvalidArgumentError) << escape(text);
   }
+}
+
+TEST(Pickles, HoldOnlyTextThatPythonCanDecode) {
+  const auto read_text = [](std::string_view pickled) { return read(bytes_of(pickled)); };
+  EXPECT_EQ(*as<std::string>(read_text("\x8c\x04z\xed\xb2\x80.").root), "z\xed\xb2\x80");
+  EXPECT_THROW(read_text("\x8c\x02\xed\xb2."), CorruptError);
+  // A string of Python 2 is text if it can be.
+  EXPECT_EQ(*as<std::string>(read_text("U\x02\xc3\xa9.").root), "é");
+  EXPECT_EQ(*as<Bytes>(read_text("U\x01\xe9.").root), Bytes{std::byte{0xe9}});
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "clients/cache/item.h"
 #include "clients/cache/redis_url.h"
 #include "clients/cache/tier.h"
-#include "clients/files/contents.h"
+#include "clients/files/parsed_file.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
 #include "store/check/salvage.h"
@@ -123,9 +123,9 @@ void checkpoint(ByteSpan input) {
   insist(ftruncate(memory, 0) == 0 &&
              pwrite(memory, input.data(), input.size(), 0) == std::ssize(input),
          "the input is written");
-  const files::Contents contents =
-      files::inspect(files::File::open("/proc/self/fd/" + std::to_string(memory)));
-  if (!contents.structure.empty()) pickle::read(contents.structure);
+  const files::ParsedFile parsed =
+      files::parse_file(files::File::open("/proc/self/fd/" + std::to_string(memory)));
+  if (!parsed.structure.empty()) pickle::read(parsed.structure);
 }
 
 /// PyTorch's framing, with the CRC that no fuzzer could guess.
@@ -172,9 +172,9 @@ bool remote(ByteSpan input) {
 }
 
 /// A folder in memory, for indexes and exports.
-class Workshop {
+class ScratchFolder {
  public:
-  Workshop() {
+  ScratchFolder() {
     std::string pattern =
         fs::path(fs::exists("/dev/shm") ? "/dev/shm" : fs::temp_directory_path()) /
         "tensorcas-fuzz-XXXXXX";
@@ -182,9 +182,9 @@ class Workshop {
     folder = pattern;
     setenv("XDG_CACHE_HOME", (folder / "cache").c_str(), 1);
   }
-  Workshop(const Workshop&) = delete;
-  Workshop& operator=(const Workshop&) = delete;
-  ~Workshop() {
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
     std::error_code ignored;
     fs::remove_all(folder, ignored);
   }
@@ -213,7 +213,7 @@ void forge(const Store& store, ByteSpan input) {
 
 /// A stranger's store, whose checksums are right and whose nodes may say anything.
 void stranger(ByteSpan input) {
-  const Workshop workshop;
+  const ScratchFolder scratch;
   const Store store(std::make_shared<test::MemoryBackend>(), {.threads = 1});
   forge(store, input);
   store.check({.deep = true});
@@ -229,13 +229,13 @@ void stranger(ByteSpan input) {
   if (is_large) return;  // That is slow, and no fault.
   succeeds([&] { store.load("a"); });
   succeeds([&] { diff(store, "a", "a"); });
-  const fs::path target = workshop.folder / "1/2/3";
+  const fs::path target = scratch.folder / "1/2/3";
   for (const char* name : {"out", "out.pt", "out.safetensors"}) {
     succeeds([&] { export_path(store, "a", target / name); });
     fs::remove_all(target / name);
   }
-  fs::remove_all(workshop.folder / "cache");
-  for (const fs::path& left : fs::recursive_directory_iterator(workshop.folder)) {
+  fs::remove_all(scratch.folder / "cache");
+  for (const fs::path& left : fs::recursive_directory_iterator(scratch.folder)) {
     insist(target.native().starts_with(left.native()), "an export stays within its target");
   }
 }

@@ -163,9 +163,9 @@ def test_a_running_export_is_left_alone(store, start_export, target, tmp_path, i
         try:
             os.waitpid(process.pid, os.WUNTRACED)
             store.export("a", tmp_path / "other")
-            (workshop,) = litter(tmp_path)
+            (temp_folder,) = litter(tmp_path)
             if is_removed:
-                shutil.rmtree(workshop)
+                shutil.rmtree(temp_folder)
         finally:
             process.send_signal(signal.SIGCONT)
         process.stderr.read()

@@ -1,5 +1,10 @@
-// What is in a file. The readers throw FormatError or CorruptError with a message that begins "it".
 #pragma once
+
+// Finds the tensors in a checkpoint file, without executing anything in it or holding its tensors
+// in memory. To add a format, write a read_*() function, and call it from parse_file().
+//
+// A damaged file throws FormatError or CorruptError. The message begins with "it", so that the
+// caller can put the path before it.
 
 #include <memory>
 
@@ -8,17 +13,18 @@
 
 namespace tensorcas::files {
 
-/// Bytes that become one storage.
+/// A range of a file that becomes one storage.
 struct Segment {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
   DType dtype{};
   /// Pairs it with a segment or a tensor of the parent.
   std::string label{};
-  /// If so, the offset is in Contents::inflated, and the file holds a compressed form.
+  /// If so, the offset is in ParsedFile::inflated, and the file holds a compressed form.
   bool is_inflated = false;
 };
 
+/// A tensor that lies in one of the segments.
 struct FileTensor {
   KeyPath key{};
   Layout layout{};
@@ -28,31 +34,34 @@ struct FileTensor {
   bool has_state = false;
 };
 
+/// Recipes store these numbers.
 enum class Format : std::uint8_t { kPlain, kSafetensors, kTorch, kNumpy };
 
-struct Contents {
+struct ParsedFile {
   Format format = Format::kPlain;
   std::vector<Segment> segments{};
   std::vector<FileTensor> tensors{};
+  /// The pickle of what surrounds the tensors. Empty for a plain dict of them.
   Bytes structure{};
+  /// A temporary file with the zip entries that were compressed, if there were any.
   std::shared_ptr<File> inflated{};
 
-  /// Keeps the segments, for a file that can be exported but not loaded.
+  /// Marks a file that can be exported but not loaded. A load will fail with this reason.
   void make_opaque(const std::string& reason);
 };
 
 /// Recognises a file by its content, and checks it as far as its format allows.
-Contents inspect(const File& file);
-/// Whether inspect() would find more than plain bytes, or damage. It reads little.
+ParsedFile parse_file(const File& file);
+/// Whether parse_file() would find more than plain bytes, or damage. It reads little.
 bool may_be_checkpoint(const File& file);
 
-Contents read_safetensors(const File& file);
-Contents read_npy(const File& file);
-Contents read_legacy_torch(const File& file);
+ParsedFile read_safetensors(const File& file);
+ParsedFile read_npy(const File& file);
+ParsedFile read_legacy_torch(const File& file);
 
-class Zip;
-Contents read_npz(Zip& zip);
-Contents read_torch_zip(Zip& zip, const std::string& folder);
+class ZipReader;
+ParsedFile read_npz(ZipReader& zip);
+ParsedFile read_torch_zip(ZipReader& zip, const std::string& folder);
 
 /// One row for each dtype that some file format has a name for.
 struct DTypeNames {

@@ -1,9 +1,9 @@
-#include "clients/files/survey.h"
+#include "clients/files/folder_scan.h"
 
 namespace tensorcas::files {
 
-Survey survey(const fs::path& folder, const Store& store) {
-  Survey files;
+FileVersions scan_folder(const fs::path& folder, const Store& store) {
+  FileVersions files;
   std::error_code error;
   fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied,
                                          error);

@@ -1,4 +1,4 @@
-#include "clients/cache/host.h"
+#include "clients/cache/cpu.h"
 
 #include <cstdlib>
 #include <fstream>

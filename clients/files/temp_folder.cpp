@@ -1,6 +1,7 @@
-// A workshop's maker holds a lock on a file in it, and writes the id of its kernel there. Locks may
-// not reach other machines, so a workshop of another kernel counts as abandoned only by its age.
-#include "clients/files/workshop.h"
+// The owner of a temporary folder holds a lock on a file in it, and writes the id of its kernel
+// there. Locks may not reach other machines, so a folder of another kernel counts as abandoned only
+// by its age.
+#include "clients/files/temp_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -15,9 +16,9 @@
 namespace tensorcas::files {
 namespace {
 
-constexpr std::string_view kWorkshopPattern = ".tensorcas-XXXXXX";
+constexpr std::string_view kTempPattern = ".tensorcas-XXXXXX";
 constexpr const char* kLockName = "lock";
-constexpr const char* kDraftName = "new";
+constexpr const char* kOutputName = "new";
 constexpr const char* kReplacedName = "old";
 
 std::string first_word_of(const fs::path& path) {
@@ -29,18 +30,18 @@ std::string first_word_of(const fs::path& path) {
 std::string kernel_id() { return first_word_of("/proc/sys/kernel/random/boot_id"); }
 
 /// Anything that differs from what this user's exports make is someone's own, whatever its name.
-bool is_own_workshop(const fs::path& path) {
+bool is_own_temp_folder(const fs::path& path) {
   const std::string name = path.filename();
   struct stat status {};
-  if (name.size() != kWorkshopPattern.size() ||
-      !name.starts_with(kWorkshopPattern.substr(0, kWorkshopPattern.find('X'))) ||
+  if (name.size() != kTempPattern.size() ||
+      !name.starts_with(kTempPattern.substr(0, kTempPattern.find('X'))) ||
       lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
     return false;
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const fs::path part = entry.path().filename();
     const bool is_lock = part == kLockName && entry.is_regular_file();
-    if (!is_lock && part != kDraftName && part != kReplacedName) return false;
+    if (!is_lock && part != kOutputName && part != kReplacedName) return false;
   }
   return true;
 }
@@ -58,36 +59,36 @@ bool has_been_idle_for_a_day(const fs::path& folder) {
 }
 
 bool is_abandoned(const fs::path& folder) {
-  const std::string maker = first_word_of(folder / kLockName);
-  if (!maker.empty()) {
+  const std::string owner = first_word_of(folder / kLockName);
+  if (!owner.empty()) {
     const FileDescriptor lock((folder / kLockName).c_str(), O_RDWR | O_NOFOLLOW);
     const bool is_free = lock && flock(lock.get(), LOCK_SH | LOCK_NB) == 0;
-    if (!is_free || maker == kernel_id()) return is_free;
+    if (!is_free || owner == kernel_id()) return is_free;
   }
   return has_been_idle_for_a_day(folder);
 }
 
-void remove_abandoned_workshops(const fs::path& parent) {
+void remove_abandoned_folders(const fs::path& parent) {
   std::error_code error;
   for (fs::directory_iterator entry(parent, error); !error && entry != fs::end(entry);
        entry.increment(error)) {
     try {
-      if (!is_own_workshop(*entry) || !is_abandoned(*entry)) continue;
-      // The lock goes first, so that a maker that was only asleep sees the loss.
+      if (!is_own_temp_folder(*entry) || !is_abandoned(*entry)) continue;
+      // The lock goes first, so that a owner that was only asleep sees the loss.
       fs::remove(entry->path() / kLockName);
       fs::remove_all(*entry);
     } catch (const fs::filesystem_error&) {
-      continue;  // Its maker, or another export, is removing it too.
+      continue;  // Its owner, or another export, is removing it too.
     }
   }
 }
 
 }  // namespace
 
-Workshop::Workshop(const fs::path& parent) {
-  remove_abandoned_workshops(parent);
-  const std::string maker = kernel_id();
-  std::string pattern = parent / kWorkshopPattern;
+TempFolder::TempFolder(const fs::path& parent) {
+  remove_abandoned_folders(parent);
+  const std::string owner = kernel_id();
+  std::string pattern = parent / kTempPattern;
   if (mkdtemp(pattern.data()) == nullptr) throw_errno("write into", parent);
   folder_ = pattern;
   lock_ = FileDescriptor((folder_ / kLockName).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
@@ -99,21 +100,21 @@ Workshop::Workshop(const fs::path& parent) {
   }
   // Where either call fails the file stays empty, and only its age counts.
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) == 0)
-    std::ignore = write(lock_.get(), maker.data(), maker.size());
+    std::ignore = write(lock_.get(), owner.data(), owner.size());
 }
 
-Workshop::~Workshop() {
+TempFolder::~TempFolder() {
   std::error_code ignored;
-  fs::remove_all(draft(), ignored);
+  fs::remove_all(output(), ignored);
   fs::remove_all(replaced(), ignored);
   lock_ = {};  // NFS cannot remove a folder that holds an open file.
   fs::remove_all(folder_, ignored);
 }
 
-fs::path Workshop::draft() const { return folder_ / kDraftName; }
-fs::path Workshop::replaced() const { return folder_ / kReplacedName; }
+fs::path TempFolder::output() const { return folder_ / kOutputName; }
+fs::path TempFolder::replaced() const { return folder_ / kReplacedName; }
 
-void Workshop::check_intact() const {
+void TempFolder::check_intact() const {
   if (is_taken(folder_ / kLockName)) return;
   throw IoError(ENOENT, quote(folder_.native()) + " was removed while it was in use; export again");
 }

@@ -1,4 +1,4 @@
-#include "clients/files/contents.h"
+#include "clients/files/parsed_file.h"
 
 #include <algorithm>
 
@@ -43,7 +43,16 @@ constexpr DTypeNames kDTypes[] = {
     {"quint2x4", 1, nullptr, "QUInt2x4Storage"},
 };
 
-enum class Look { kPlain, kSafetensors, kZip, kLegacyTorch, kNpy, kLfsPointer, kEmpty, kWebPage };
+enum class FileKind {
+  kPlain,
+  kSafetensors,
+  kZip,
+  kLegacyTorch,
+  kNpy,
+  kLfsPointer,
+  kEmpty,
+  kWebPage
+};
 
 bool has_checkpoint_name(const fs::path& path) {
   std::string suffix = path.extension();
@@ -54,43 +63,43 @@ bool has_checkpoint_name(const fs::path& path) {
   return std::ranges::count(kSuffixes, suffix) != 0;
 }
 
-Look look_at(const File& file) {
+FileKind detect_kind(const File& file) {
   const Bytes bytes = file.read(0, std::min<std::uint64_t>(file.size(), 256));
   const std::string_view head = text_of(bytes);
   if (head.size() > 9 && head[8] == '{' && number_at(bytes, 4, 4) == 0 &&
       "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
-    return Look::kSafetensors;
+    return FileKind::kSafetensors;
   }
   // A shard of DCP only begins like an archive: it is many, end to end.
-  if (file.path().extension() == ".distcp" && head.starts_with("PK")) return Look::kPlain;
-  if (head.starts_with("PK\x03\x04")) return Look::kZip;
-  if (head.starts_with("\x93NUMPY")) return Look::kNpy;
-  if (head.starts_with("version https://git-lfs")) return Look::kLfsPointer;
+  if (file.path().extension() == ".distcp" && head.starts_with("PK")) return FileKind::kPlain;
+  if (head.starts_with("PK\x03\x04")) return FileKind::kZip;
+  if (head.starts_with("\x93NUMPY")) return FileKind::kNpy;
+  if (head.starts_with("version https://git-lfs")) return FileKind::kLfsPointer;
   // PyTorch's magic number, pickled in binary or in decimal.
   const bool is_pickled =
       head.starts_with('\x80') &&
       head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
-  if (is_pickled || head.starts_with("L119547037146038801333356")) return Look::kLegacyTorch;
+  if (is_pickled || head.starts_with("L119547037146038801333356")) return FileKind::kLegacyTorch;
 
   // A folder may well hold empty files and web pages, but not under these names.
-  if (!has_checkpoint_name(file.path())) return Look::kPlain;
-  if (head.empty()) return Look::kEmpty;
+  if (!has_checkpoint_name(file.path())) return FileKind::kPlain;
+  if (head.empty()) return FileKind::kEmpty;
   const std::string_view text =
       head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
   for (const auto start : {"<!DOCTYPE"sv, "<!doctype"sv, "<html"sv, "<HTML"sv, "<?xml"sv}) {
-    if (text.starts_with(start)) return Look::kWebPage;
+    if (text.starts_with(start)) return FileKind::kWebPage;
   }
-  return Look::kPlain;
+  return FileKind::kPlain;
 }
 
-Contents plain() {
-  Contents contents;
-  contents.make_opaque("it is not a checkpoint in a known format");
-  return contents;
+ParsedFile plain() {
+  ParsedFile parsed;
+  parsed.make_opaque("it is not a checkpoint in a known format");
+  return parsed;
 }
 
-Contents read_zip(const File& file) {
-  Zip zip(file);
+ParsedFile read_zip(const File& file) {
+  ZipReader zip(file);
   const auto& entries = zip.entries();
   for (const auto& [name, entry] : entries) {
     const std::string folder = name.substr(0, name.find('/') + 1);
@@ -103,32 +112,32 @@ Contents read_zip(const File& file) {
   return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
 }
 
-Contents read_any(const File& file) {
-  switch (look_at(file)) {
-    case Look::kSafetensors:
+ParsedFile read_any(const File& file) {
+  switch (detect_kind(file)) {
+    case FileKind::kSafetensors:
       return read_safetensors(file);
-    case Look::kZip:
+    case FileKind::kZip:
       return read_zip(file);
-    case Look::kLegacyTorch:
+    case FileKind::kLegacyTorch:
       return read_legacy_torch(file);
-    case Look::kNpy:
+    case FileKind::kNpy:
       return read_npy(file);
-    case Look::kLfsPointer:
+    case FileKind::kLfsPointer:
       throw FormatError("it is a git-lfs pointer, not the file itself; run git lfs pull");
-    case Look::kEmpty:
+    case FileKind::kEmpty:
       throw FormatError("it is empty, so its save or download failed; get it again");
-    case Look::kWebPage:
+    case FileKind::kWebPage:
       throw FormatError(
           "it is an HTML or XML web page, such as a login or error page; download the file again");
-    case Look::kPlain:
+    case FileKind::kPlain:
       break;
   }
   return plain();
 }
 
-void check_bounds(const File& file, const Contents& contents) {
+void check_bounds(const File& file, const ParsedFile& parsed) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
-  for (const auto& [offset, size, dtype, label, is_inflated] : contents.segments) {
+  for (const auto& [offset, size, dtype, label, is_inflated] : parsed.segments) {
     if (is_inflated || size == 0) continue;
     if (offset > file.size() || size > file.size() - offset) throw CutOff();
     ranges.emplace_back(offset, offset + size);
@@ -138,8 +147,8 @@ void check_bounds(const File& file, const Contents& contents) {
     if (ranges[i].first < ranges[i - 1].second)
       throw FormatError("it is damaged: two tensors overlap");
   }
-  for (const auto& [key, layout, segment, device, has_state] : contents.tensors) {
-    const std::uint64_t size = contents.segments[segment].size;
+  for (const auto& [key, layout, segment, device, has_state] : parsed.tensors) {
+    const std::uint64_t size = parsed.segments[segment].size;
     if (layout.extent() > 0 && (layout.offset > size || layout.extent() > size - layout.offset)) {
       throw FormatError("it is damaged: " + quote(to_string(key)) + " reaches past its bytes");
     }
@@ -156,7 +165,7 @@ void check_bounds(const File& file, const Contents& contents) {
 
 }  // namespace
 
-void Contents::make_opaque(const std::string& reason) {
+void ParsedFile::make_opaque(const std::string& reason) {
   tensors.clear();
   structure = pickle::Writer()
                   .begin()
@@ -167,13 +176,13 @@ void Contents::make_opaque(const std::string& reason) {
                   .finish();
 }
 
-Contents inspect(const File& file) {
-  Contents contents = read_any(file);
-  check_bounds(file, contents);
-  return contents;
+ParsedFile parse_file(const File& file) {
+  ParsedFile parsed = read_any(file);
+  check_bounds(file, parsed);
+  return parsed;
 }
 
-bool may_be_checkpoint(const File& file) { return look_at(file) != Look::kPlain; }
+bool may_be_checkpoint(const File& file) { return detect_kind(file) != FileKind::kPlain; }
 
 const DTypeNames* find_dtype(const char* DTypeNames::*column, std::string_view name) {
   for (const DTypeNames& row : kDTypes) {

@@ -1,13 +1,15 @@
 #pragma once
 
+// Adds objects to a Document, for code that makes or rewrites a pickle before it calls dump(). Each
+// call returns the new object, which lives as long as the document.
+
 #include "clients/pickle/document.h"
 
 namespace tensorcas::pickle {
 
-/// Adds objects to a document.
-class Maker {
+class Builder {
  public:
-  explicit Maker(Document& document) : document_(document) {}
+  explicit Builder(Document& document) : document_(document) {}
 
   template <class T>
   Ref operator()(T data) {
