@@ -4,7 +4,6 @@
 #include <map>
 
 #include "store/format/node_kinds.h"
-#include "tensorcas/error.h"
 
 namespace tensorcas {
 namespace {
@@ -69,13 +68,6 @@ std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks) {
   addresses.reserve(chunks.size());
   for (const ChunkMap::Chunk& chunk : chunks) addresses.push_back(*chunk.address);
   return addresses;
-}
-
-void check_buffer(const void* data, std::uint64_t size) {
-  if (data == nullptr && size > 0) {
-    throw InvalidArgumentError("a buffer of " + std::to_string(size) +
-                               " bytes has a null pointer; allocate it first");
-  }
 }
 
 }  // namespace tensorcas

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "support/layouts.h"
 #include "support/parallel.h"
 #include "tensorcas/address.h"
 #include "tensorcas/buffer.h"
@@ -53,30 +54,5 @@ class ChunkMap {
 };
 
 std::vector<Address> addresses_of(std::span<const ChunkMap::Chunk> chunks);
-
-/// Throws InvalidArgumentError for a null pointer with a size.
-void check_buffer(const void* data, std::uint64_t size);
-
-/// Cuts `count` items into runs of at most `max_items` whose sizes add up to at most `max_bytes`.
-template <class SizeOf>
-std::vector<IndexRange> runs_of(std::size_t count, std::uint64_t max_bytes, std::size_t max_items,
-                                const SizeOf& size_of) {
-  std::vector<IndexRange> runs;
-  std::uint64_t bytes = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    bytes += size_of(i);
-    if (runs.empty() || bytes > max_bytes || i - runs.back().begin == max_items) {
-      runs.push_back({i, i});
-      bytes = size_of(i);
-    }
-    ++runs.back().end;
-  }
-  return runs;
-}
-
-template <class T>
-std::span<T> slice(std::span<T> items, IndexRange range) {
-  return items.subspan(range.begin, range.end - range.begin);
-}
 
 }  // namespace tensorcas

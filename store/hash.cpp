@@ -3,7 +3,7 @@
 #include "kernels/cpu/blake3.h"
 #include "store/copy_path.h"
 #include "store/format/node_kinds.h"
-#include "store/geometry/layouts.h"
+#include "support/layouts.h"
 #include "support/progress.h"
 #include "tensorcas/display.h"
 

@@ -5,8 +5,8 @@
 #include <memory>
 #include <new>
 
-#include "store/geometry/reach.h"
 #include "store/gpu.h"
+#include "support/reach.h"
 
 namespace tensorcas {
 

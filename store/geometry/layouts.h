@@ -6,23 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "support/layouts.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas {
-
-/// Throws InvalidArgumentError unless the tensor lies within `storage_size` bytes.
-void check_bounds(const KeyPath& key, const Layout& layout, std::uint64_t storage_size);
-
-struct ByteRange {
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-
-  std::uint64_t end() const { return offset + size; }
-};
-
-/// Returns the part of their common storage that the tensors reach, and counts their offsets from
-/// its start instead. It starts early if that keeps the widest element aligned.
-ByteRange trim(std::span<Layout* const> layouts);
 
 /// Tensors sorted into groups that share memory.
 struct AliasGroups {

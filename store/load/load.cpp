@@ -4,9 +4,9 @@
 #include <map>
 #include <utility>
 
-#include "store/geometry/layouts.h"
 #include "store/gpu.h"
 #include "support/aligned_buffer.h"
+#include "support/layouts.h"
 #include "support/text.h"
 #include "tensorcas/store.h"
 

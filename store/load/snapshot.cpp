@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "store/format/node_kinds.h"
-#include "store/geometry/layouts.h"
+#include "support/layouts.h"
 
 namespace tensorcas {
 

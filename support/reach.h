@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "store/geometry/layouts.h"
+#include "support/layouts.h"
 
 namespace tensorcas {
 
