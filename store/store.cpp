@@ -24,22 +24,23 @@ std::vector<NameRecord> snapshots_of(Catalog& catalog, const std::string& checkp
 }
 
 /// A checkpoint's folder stands for its only snapshot, or for the one file with a model's weights.
-std::string weights_among(std::span<const NameRecord> members, const std::string& folder) {
+/// An import of the folder itself leaves a snapshot under its name, which does not count.
+std::optional<std::string> weights_among(std::vector<NameRecord> members,
+                                         const std::string& folder) {
+  const bool has_own =
+      std::erase_if(members, [&](auto& each) { return each.name.text == folder; }) > 0;
   std::vector<std::string> weights;
-  std::string listed;
   for (const NameRecord& member : members) {
-    if (member.name.text == folder) return folder;  // It has just been saved.
     const std::string file = member.name.text.substr(folder.size() + 1);
     const std::string stem = file.substr(0, file.find('.'));
-    // An optimizer that is alone has lost its model to a crash.
-    if ((members.size() == 1 && !stem.starts_with("opt")) || stem == "model" ||
-        stem == "pytorch_model" || stem == "adapter_model") {
+    // An optimizer that is alone has lost its model to a crash. An import may hold weights that
+    // cannot be loaded, and a subfolder such as "ema" must not pass for those.
+    const bool is_alone =
+        members.size() == 1 && !stem.starts_with("opt") && !(has_own && stem == file);
+    if (is_alone || stem == "model" || stem == "pytorch_model" || stem == "adapter_model")
       weights.push_back(member.name.text);
-    }
-    if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
   }
-  if (weights.size() == 1) return weights.front();
-  throw NotFoundError(quote(folder) + " is a folder of snapshots; name one, such as " + listed);
+  return weights.size() == 1 ? std::optional(weights.front()) : std::nullopt;
 }
 
 }  // namespace
@@ -143,9 +144,22 @@ Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
     Catalog catalog(*repository_);
     const std::vector<NameRecord> members = snapshots_of(catalog, name);
     if (members.empty()) throw;
-    return open(weights_among(members, name), hooks);
+    if (const auto weights = weights_among(members, name)) return open(*weights, hooks);
+    std::string listed;
+    for (const NameRecord& member : members) {
+      if (member.name.text == name) return open(name, hooks);  // It has just been saved.
+      if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
+    }
+    throw NotFoundError(quote(name) + " is a folder of snapshots; name one, such as " + listed);
   }
-  return {std::move(objects), std::move(record)};
+  Snapshot snapshot(std::move(objects), std::move(record));
+  if (snapshot.entries().empty() &&
+      !snapshot.attachments().empty()) {  // An import with no tensors.
+    Catalog catalog(*repository_);
+    if (const auto weights = weights_among(snapshots_of(catalog, name), name))
+      return open(*weights, hooks);
+  }
+  return snapshot;
 }
 
 }  // namespace tensorcas

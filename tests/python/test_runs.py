@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 
 import pytest
@@ -267,3 +268,47 @@ def test_an_import_goes_by_the_step(store, tmp_path):
         torch.save(torch.randn(1), tmp_path / "run" / name)
     store.import_path(tmp_path / "run", "run")
     assert store.latest("run") == "run/loss=0.3-step=200.ckpt"
+
+
+def test_a_checkpoint_folder_that_is_imported_alone_stands_for_its_weights(imported, tmp_path):
+    source = tmp_path / "run/checkpoint_1"
+    (source / "notes.txt").write_text("a file of the folder's own snapshot")
+    (source / "model.safetensors").chmod(0o600)
+    for _ in range(2):  # Importing it again replaces nothing.
+        imported.import_path(source, "solo/checkpoint_1")
+    weights = imported.load("solo/checkpoint_1/model.safetensors")["w"]
+    assert torch.equal(imported.load(imported.latest("solo"))["w"], weights)
+    assert imported.diff("solo/checkpoint_1", "run/checkpoint_1").unchanged == 1
+
+    assert imported.export("solo/checkpoint_1", tmp_path / "back").files == 4
+    imported.export("solo/checkpoint_1", tmp_path / "weights.pt")
+    assert torch.equal(torch.load(tmp_path / "weights.pt")["w"], weights)
+    assert (tmp_path / "weights.pt").stat().st_mode & 0o077 == 0
+
+    backup = tensorcas.Store(tmp_path / "backup")
+    imported.push(backup, "solo/checkpoint_1/")
+    assert backup.export("solo/checkpoint_1", tmp_path / "pushed").files == 4
+
+
+def test_a_subfolder_does_not_pass_for_weights_that_cannot_be_loaded(store, tmp_path):
+    (tmp_path / "step-5/ema").mkdir(parents=True)
+    for name in ".metadata", "__0_0.distcp", "ema/config.json":
+        (tmp_path / "step-5" / name).write_text("{}")
+    save_file({"w": torch.ones(1)}, tmp_path / "step-5/ema/model.safetensors")
+    store.import_path(tmp_path / "step-5", "step-5")
+    with pytest.raises(tensorcas.FormatError, match="no model of its own"):
+        store.load("step-5")
+
+
+def test_file_times_do_not_make_an_old_step_the_latest_but_importing_it_anew_does(store, tmp_path):
+    (tmp_path / "run").mkdir()
+    for hour, step in enumerate((500, 1000, 600)):  # A rollback, or a copy from a backup.
+        torch.save(torch.randn(1), tmp_path / f"run/step-{step}.pt")
+        os.utime(tmp_path / f"run/step-{step}.pt", (0, 1_700_000_000 + 3600 * hour))
+    store.import_path(tmp_path / "run", "run")
+    assert store.latest("run") == "run/step-1000.pt"
+
+    store.remove("run/step-600.pt")
+    store.import_path(tmp_path / "run/step-600.pt", "run/step-600.pt")
+    assert store.latest("run") == "run/step-600.pt"
+    assert store.export("run", tmp_path / "back").files == 3
