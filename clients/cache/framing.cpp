@@ -1,10 +1,9 @@
 #include "clients/cache/framing.h"
 
+#include <endian.h>
 #include <zlib.h>
 
 #include <utility>
-
-#include "tensorcas/error.h"
 
 namespace tensorcas::cache {
 namespace {
@@ -13,29 +12,20 @@ std::uint32_t crc_of(ByteSpan bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-void put_big_endian(std::uint64_t value, MutableByteSpan into) {
-  for (auto each = into.rbegin(); each != into.rend(); ++each, value >>= 8)
-    *each = static_cast<std::byte>(value);
-}
-
 }  // namespace
 
 FrameWriter& FrameWriter::number(std::uint64_t value) {
-  out_.resize(out_.size() + sizeof value);
-  put_big_endian(value, MutableByteSpan(out_).last(sizeof value));
+  out_.put(htobe64(value));
   return *this;
 }
 
 FrameWriter& FrameWriter::bytes(ByteSpan value) {
-  number(value.size());
-  out_.insert(out_.end(), value.begin(), value.end());
+  number(value.size()).out_.raw(value);
   return *this;
 }
 
 Bytes FrameWriter::finish() {
-  const MutableByteSpan crc = MutableByteSpan(out_).first(sizeof(std::uint32_t));
-  put_big_endian(crc_of(ByteSpan(out_).subspan(crc.size())), crc);
-  return std::move(out_);
+  return WireWriter().put(htobe32(crc_of(out_.bytes()))).raw(out_.bytes()).take();
 }
 
 FrameReader::FrameReader(ByteSpan frame) : rest_(frame) {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "clients/cache/base64.h"
-#include "support/bytes.h"
+#include "support/wire.h"
 
 namespace tensorcas::cache {
 
@@ -19,7 +19,7 @@ class FrameWriter {
   Bytes finish();
 
  private:
-  Bytes out_ = Bytes(sizeof(std::uint32_t));
+  WireWriter out_;
 };
 
 /// Never reads or allocates past its input.

@@ -12,15 +12,8 @@
 namespace tensorcas::files {
 
 struct BadInput : std::exception {
-  explicit BadInput(std::exception_ptr error) : cause(std::move(error)) {}
-
-  std::string reason() const {
-    try {
-      std::rethrow_exception(cause);
-    } catch (const Error& error) {
-      return error.what();
-    }
-  }
+  BadInput(std::exception_ptr error, std::string what)
+      : cause(std::move(error)), reason(std::move(what)) {}
 
   [[noreturn]] void rethrow_with(const std::string& context) const {
     try {
@@ -32,7 +25,15 @@ struct BadInput : std::exception {
   }
 
   std::exception_ptr cause;  ///< An Error.
+  std::string reason;        ///< Its message.
 };
+
+/// Throws a BadInput with an error that is made from the arguments.
+template <class Kind = FormatError, class... Arguments>
+[[noreturn]] void refuse_input(const Arguments&... arguments) {
+  const Kind error(arguments...);
+  throw BadInput(std::make_exception_ptr(error), error.what());
+}
 
 /// Makes a BadInput of whatever goes wrong in `read`.
 template <class Read>
@@ -40,17 +41,12 @@ auto reading_input(const Read& read) {
   try {
     return read();
   } catch (const InvalidArgumentError& error) {
-    throw BadInput(
-        std::make_exception_ptr(FormatError(std::string("it is damaged: ") + error.what())));
-  } catch (const Error&) {
-    throw BadInput(std::current_exception());
+    refuse_input(std::string("it is damaged: ") + error.what());
+  } catch (const Error& error) {
+    throw BadInput(std::current_exception(), error.what());
   } catch (const fs::filesystem_error& error) {
-    throw BadInput(std::make_exception_ptr(IoError(error.code().value(), error.code().message())));
+    refuse_input<IoError>(error.code().value(), error.code().message());
   }
-}
-
-[[noreturn]] inline void refuse_input(const std::string& reason) {
-  throw BadInput(std::make_exception_ptr(FormatError(reason)));
 }
 
 }  // namespace tensorcas::files

@@ -15,7 +15,17 @@ constexpr std::int64_t kBillion = 1'000'000'000;
 
 std::int64_t nanoseconds(const timespec& time) { return time.tv_sec * kBillion + time.tv_nsec; }
 
+FileVersion version_in(const struct stat& status) {
+  return {status.st_size, status.st_ino, nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
 }  // namespace
+
+std::optional<FileVersion> version_at(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return version_in(status);
+}
 
 mode_t access_to(const fs::path& path) {
   struct stat status {};
@@ -56,12 +66,7 @@ File::File(fs::path path, int flags, mode_t mode, const char* action)
 
 std::int64_t File::modified_ns() const { return nanoseconds(opened_.st_mtim); }
 
-bool File::has_changed() const {
-  struct stat now {};
-  return stat(path_.c_str(), &now) != 0 || now.st_ino != opened_.st_ino ||
-         now.st_size != opened_.st_size || nanoseconds(now.st_mtim) != modified_ns() ||
-         nanoseconds(now.st_ctim) != nanoseconds(opened_.st_ctim);
-}
+bool File::has_changed() const { return version_at(path_) != version_in(opened_); }
 
 void File::read(std::uint64_t offset, MutableByteSpan into) const {
   while (!into.empty()) {
@@ -114,10 +119,6 @@ std::uint64_t number_at(ByteSpan bytes, std::uint64_t offset, std::size_t width)
   std::uint64_t value = 0;
   std::memcpy(&value, bytes.data() + offset, width);
   return value;
-}
-
-void append_number(Bytes& bytes, std::uint64_t value, std::size_t width) {
-  for (std::size_t i = 0; i < width; ++i) bytes.push_back(static_cast<std::byte>(value >> (8 * i)));
 }
 
 }  // namespace tensorcas::files

@@ -5,6 +5,9 @@
 
 #include <sys/stat.h>
 
+#include <optional>
+#include <tuple>
+
 #include "support/bytes.h"
 #include "support/file_system.h"
 #include "support/posix.h"
@@ -28,6 +31,11 @@ inline mode_t reaching_into(mode_t access) {
 
 /// Whether anything is there, even a link that leads nowhere.
 bool is_taken(const fs::path& path);
+
+/// A file's size, inode, and times of modification and of change. They differ after any write.
+using FileVersion = std::tuple<std::uint64_t, ino_t, std::int64_t, std::int64_t>;
+/// Nothing unless the path leads to a regular file.
+std::optional<FileVersion> version_at(const fs::path& path);
 
 /// An open regular file. Reading and writing at offsets is thread-safe.
 class File {
@@ -66,7 +74,6 @@ class File {
 
 /// Little-endian, of at most 8 bytes. Throws FormatError if they are not all there.
 std::uint64_t number_at(ByteSpan bytes, std::uint64_t offset, std::size_t width);
-void append_number(Bytes& bytes, std::uint64_t value, std::size_t width);
 
 class CutOff : public FormatError {
  public:

@@ -2,7 +2,6 @@
 #include <cstring>
 
 #include "clients/files/bad_input.h"
-#include "clients/files/folder_scan.h"
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
 #include "support/text.h"
@@ -22,6 +21,26 @@ struct PendingFolder {
 
   std::string relative(const fs::path& path) const { return path.lexically_relative(folder); }
 };
+
+bool is_the_store(const fs::path& path, const Store& store) {
+  std::error_code error;
+  return fs::equivalent(path, store.location(), error);
+}
+
+/// The regular files at any depth, but for the store's and those out of reach. Comparing two scans
+/// shows which files were written during an import.
+std::map<std::string, FileVersion> scan_folder(const fs::path& folder, const Store& store) {
+  std::map<std::string, FileVersion> files;
+  std::error_code error;
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied,
+                                         error);
+  for (; !error && entry != fs::end(entry); entry.increment(error)) {
+    const std::optional<FileVersion> version = version_at(*entry);
+    if (version) files[entry->path()] = *version;
+    if (!version && is_the_store(*entry, store)) entry.disable_recursion_pending();
+  }
+  return files;
+}
 
 /// The name with its step in the place of every number that changes, such as a loss before it.
 std::string sorting_name(const fs::path& path) {
@@ -67,7 +86,7 @@ class Importer {
         return std::move(result_);
       }
       before_ = scan_folder(root_, store_);
-      for (const auto& [path, version] : before_) total_bytes_ += version.size;
+      for (const auto& [path, version] : before_) total_bytes_ += std::get<0>(version);
       import_folder(root_, nullptr, std::nullopt);
     } catch (const BadInput& bad) {
       if (result_.names.empty()) bad.rethrow_with("cannot import " + quote(root_.native()));
@@ -226,7 +245,7 @@ class Importer {
   }
 
   void note(const fs::path& path, const BadInput& bad) {
-    result_.failures.push_back({path, bad.reason()});
+    result_.failures.push_back({path, bad.reason});
   }
 
   /// A file that the store lacks becomes a failed member, so that no export replaces it unawares.
@@ -250,7 +269,7 @@ class Importer {
   const std::string& name_;
   const ImportOptions& options_;
   Hooks hooks_;
-  FileVersions before_;
+  std::map<std::string, FileVersion> before_;
   std::uint64_t total_bytes_ = 0;
   Address last_address_;
   bool has_added_ = false;

@@ -4,7 +4,7 @@
 #include <array>
 #include <tuple>
 
-#include "clients/files/safetensors.h"
+#include "clients/files/parsed_file.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {

@@ -43,17 +43,6 @@ constexpr DTypeNames kDTypes[] = {
     {"quint2x4", 1, nullptr, "QUInt2x4Storage"},
 };
 
-enum class FileKind {
-  kPlain,
-  kSafetensors,
-  kZip,
-  kLegacyTorch,
-  kNpy,
-  kLfsPointer,
-  kEmpty,
-  kWebPage
-};
-
 bool has_checkpoint_name(const fs::path& path) {
   std::string suffix = path.extension();
   for (char& letter : suffix)
@@ -61,35 +50,6 @@ bool has_checkpoint_name(const fs::path& path) {
   constexpr std::array kSuffixes = {".safetensors"sv, ".pt"sv,  ".pth"sv, ".bin"sv,
                                     ".ckpt"sv,        ".npy"sv, ".npz"sv};
   return std::ranges::count(kSuffixes, suffix) != 0;
-}
-
-FileKind detect_kind(const File& file) {
-  const Bytes bytes = file.read(0, std::min<std::uint64_t>(file.size(), 256));
-  const std::string_view head = text_of(bytes);
-  if (head.size() > 9 && head[8] == '{' && number_at(bytes, 4, 4) == 0 &&
-      "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
-    return FileKind::kSafetensors;
-  }
-  // A shard of DCP only begins like an archive: it is many, end to end.
-  if (file.path().extension() == ".distcp" && head.starts_with("PK")) return FileKind::kPlain;
-  if (head.starts_with("PK\x03\x04")) return FileKind::kZip;
-  if (head.starts_with("\x93NUMPY")) return FileKind::kNpy;
-  if (head.starts_with("version https://git-lfs")) return FileKind::kLfsPointer;
-  // PyTorch's magic number, pickled in binary or in decimal.
-  const bool is_pickled =
-      head.starts_with('\x80') &&
-      head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
-  if (is_pickled || head.starts_with("L119547037146038801333356")) return FileKind::kLegacyTorch;
-
-  // A folder may well hold empty files and web pages, but not under these names.
-  if (!has_checkpoint_name(file.path())) return FileKind::kPlain;
-  if (head.empty()) return FileKind::kEmpty;
-  const std::string_view text =
-      head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
-  for (const auto start : {"<!DOCTYPE"sv, "<!doctype"sv, "<html"sv, "<HTML"sv, "<?xml"sv}) {
-    if (text.starts_with(start)) return FileKind::kWebPage;
-  }
-  return FileKind::kPlain;
 }
 
 ParsedFile plain() {
@@ -112,27 +72,39 @@ ParsedFile read_zip(const File& file) {
   return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
 }
 
-ParsedFile read_any(const File& file) {
-  switch (detect_kind(file)) {
-    case FileKind::kSafetensors:
-      return read_safetensors(file);
-    case FileKind::kZip:
-      return read_zip(file);
-    case FileKind::kLegacyTorch:
-      return read_legacy_torch(file);
-    case FileKind::kNpy:
-      return read_npy(file);
-    case FileKind::kLfsPointer:
-      throw FormatError("it is a git-lfs pointer, not the file itself; run git lfs pull");
-    case FileKind::kEmpty:
-      throw FormatError("it is empty, so its save or download failed; get it again");
-    case FileKind::kWebPage:
+using ReadFormat = ParsedFile (*)(const File&);
+
+/// Goes by the first bytes. Null for a file that is no checkpoint.
+ReadFormat reader_for(const File& file) {
+  const Bytes bytes = file.read(0, std::min<std::uint64_t>(file.size(), 256));
+  const std::string_view head = text_of(bytes);
+  if (head.size() > 9 && head[8] == '{' && number_at(bytes, 4, 4) == 0 &&
+      "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
+    return read_safetensors;
+  }
+  // A shard of DCP only begins like an archive: it is many, end to end.
+  if (file.path().extension() == ".distcp" && head.starts_with("PK")) return nullptr;
+  if (head.starts_with("PK\x03\x04")) return read_zip;
+  if (head.starts_with("\x93NUMPY")) return read_npy;
+  if (head.starts_with("version https://git-lfs"))
+    throw FormatError("it is a git-lfs pointer, not the file itself; run git lfs pull");
+  // PyTorch's magic number, pickled in binary or in decimal.
+  const bool is_pickled =
+      head.starts_with('\x80') &&
+      head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
+  if (is_pickled || head.starts_with("L119547037146038801333356")) return read_legacy_torch;
+
+  // A folder may well hold empty files and web pages, but not under these names.
+  if (!has_checkpoint_name(file.path())) return nullptr;
+  if (head.empty()) throw FormatError("it is empty, so its save or download failed; get it again");
+  const std::string_view text =
+      head.substr(std::min(head.size(), head.find_first_not_of("\xEF\xBB\xBF \t\r\n")));
+  for (const auto start : {"<!DOCTYPE"sv, "<!doctype"sv, "<html"sv, "<HTML"sv, "<?xml"sv}) {
+    if (text.starts_with(start))
       throw FormatError(
           "it is an HTML or XML web page, such as a login or error page; download the file again");
-    case FileKind::kPlain:
-      break;
   }
-  return plain();
+  return nullptr;
 }
 
 void check_bounds(const File& file, const ParsedFile& parsed) {
@@ -177,12 +149,13 @@ void ParsedFile::make_opaque(const std::string& reason) {
 }
 
 ParsedFile parse_file(const File& file) {
-  ParsedFile parsed = read_any(file);
+  const ReadFormat read = reader_for(file);
+  ParsedFile parsed = read != nullptr ? read(file) : plain();
   check_bounds(file, parsed);
   return parsed;
 }
 
-bool may_be_checkpoint(const File& file) { return detect_kind(file) != FileKind::kPlain; }
+bool may_be_checkpoint(const File& file) { return reader_for(file) != nullptr; }
 
 const DTypeNames* find_dtype(const char* DTypeNames::*column, std::string_view name) {
   for (const DTypeNames& row : kDTypes) {

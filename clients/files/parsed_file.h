@@ -1,12 +1,14 @@
 #pragma once
 
 // Finds the tensors in a checkpoint file, without executing anything in it or holding its tensors
-// in memory. To add a format, write a read_*() function, and call it from parse_file().
+// in memory. To add a format, write a read_*() function, and let reader_for() choose it.
 //
 // A damaged file throws FormatError or CorruptError. The message begins with "it", so that the
 // caller can put the path before it.
 
+#include <map>
 #include <memory>
+#include <optional>
 
 #include "clients/files/file.h"
 #include "tensorcas/tensor.h"
@@ -52,12 +54,17 @@ struct ParsedFile {
 
 /// Recognises a file by its content, and checks it as far as its format allows.
 ParsedFile parse_file(const File& file);
-/// Whether parse_file() would find more than plain bytes, or damage. It reads little.
+/// Whether parse_file() would find more than plain bytes. It reads only the start, and throws if
+/// that shows a failed download.
 bool may_be_checkpoint(const File& file);
 
 ParsedFile read_safetensors(const File& file);
 ParsedFile read_npy(const File& file);
 ParsedFile read_legacy_torch(const File& file);
+
+/// Reads the index of a sharded model, which maps each key to its file. Nothing if the file is JSON
+/// of another kind.
+std::optional<std::map<std::string, std::string>> read_weight_map(const File& file);
 
 class ZipReader;
 ParsedFile read_npz(ZipReader& zip);

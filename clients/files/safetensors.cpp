@@ -1,6 +1,4 @@
 // The safetensors format and the index of a sharded model: all the JSON that this client meets.
-#include "clients/files/safetensors.h"
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -170,9 +168,8 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& stru
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
-  Bytes length;
-  append_number(length, text.size(), 8);
-  file.write(0, length);
+  const std::uint64_t length = text.size();
+  file.write(0, std::as_bytes(std::span(&length, 1)));
   file.write(8, bytes_of(text));
 
   std::uint64_t offset = 8 + text.size();

@@ -154,9 +154,9 @@ std::vector<Address> SnapshotBuilder::check_replacement(const std::string& name,
     return {};  // It can give no file back, and importing again is how it heals.
   }
   if (overwrite) return {};
-  throw BadInput(std::make_exception_ptr(
-      InvalidArgumentError("the snapshot " + quote(name) + " holds " + loss +
-                           "; that would be lost, so choose another name, or " + kHowToOverwrite)));
+  refuse_input<InvalidArgumentError>("the snapshot " + quote(name) + " holds " + loss +
+                                     "; that would be lost, so choose another name, or " +
+                                     kHowToOverwrite);
 }
 
 NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure, bool overwrite) {

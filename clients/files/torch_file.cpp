@@ -27,13 +27,6 @@ pickle::Document read_pickle_at(const File& file, std::uint64_t& offset) {
   }
 }
 
-/// For a file that is whole as far as can be told, but whose pickle is beyond the reader.
-ParsedFile unread(const Error& error) {
-  ParsedFile parsed{Format::kTorch};
-  parsed.make_opaque(error.what());
-  return parsed;
-}
-
 /// Returns the offset of what follows the magic number.
 std::uint64_t skip_magic(const File& file) {
   const Bytes head = file.read(0, std::min<std::uint64_t>(file.size(), 32));
@@ -50,18 +43,15 @@ ParsedFile read_torch_zip(ZipReader& zip, const std::string& folder) {
 
   pickle::Document document;
   std::vector<SavedStorage> storages;
-  try {
+  ParsedFile parsed{.format = Format::kTorch, .inflated = zip.inflated()};
+  const auto read = [&] {
     if (parts.at(folder + "data.pkl").size > kLargestPickle)
       throw LimitError("its pickle has more than 1 GiB");
     document = pickle::read(zip.read(folder + "data.pkl"));
     storages = storages_in(document);
-  } catch (const FormatError& error) {
-    return unread(error);
-  } catch (const LimitError& error) {
-    return unread(error);
-  }
+  };
+  if (!read_or_make_opaque(parsed, read)) return parsed;
 
-  ParsedFile parsed{.format = Format::kTorch, .inflated = zip.inflated()};
   for (const SavedStorage& storage : storages) {
     const auto part = parts.find(folder + "data/" + storage.key);
     if (part == parts.end() || part->second.size < storage.size) {
@@ -85,22 +75,18 @@ ParsedFile read_legacy_torch(const File& file) {
   pickle::Document document;
   pickle::Document keys;
   std::vector<SavedStorage> storages;
-  try {
+  ParsedFile parsed{Format::kTorch};
+  const auto read = [&] {
     read_pickle_at(file, offset);  // The version.
     read_pickle_at(file, offset);  // The sizes of C's types.
     document = read_pickle_at(file, offset);
     keys = read_pickle_at(file, offset);
     storages = storages_in(document);
-  } catch (const CutOff&) {
-    throw;
-  } catch (const FormatError& error) {
-    return unread(error);
-  } catch (const LimitError& error) {
-    return unread(error);
-  }
+  };
+  if (!read_or_make_opaque(parsed, read)) return parsed;
 
   // Each storage follows, in the order of the keys: a count of elements, and the elements.
-  ParsedFile parsed{Format::kTorch, std::vector<Segment>(storages.size())};
+  parsed.segments.resize(storages.size());
   std::unordered_map<std::string, std::size_t> unplaced;
   for (const SavedStorage& storage : storages) unplaced.emplace(storage.key, unplaced.size());
   for (const Ref key : elements_of(keys.root)) {

@@ -250,13 +250,21 @@ std::vector<SavedStorage> storages_in(const pickle::Document& document) {
 
 void translate(pickle::Document& document, std::span<const SavedStorage> storages,
                ParsedFile& parsed) {
+  read_or_make_opaque(parsed, [&] { Translator(document, storages, parsed).run(document.root); });
+}
+
+bool read_or_make_opaque(ParsedFile& parsed, const std::function<void()>& read) {
   try {
-    Translator(document, storages, parsed).run(document.root);
+    read();
+    return true;
+  } catch (const CutOff&) {
+    throw;
   } catch (const FormatError& error) {
     parsed.make_opaque(error.what());
   } catch (const LimitError& error) {
     parsed.make_opaque(error.what());
   }
+  return false;
 }
 
 }  // namespace tensorcas::files

@@ -4,6 +4,8 @@
 // containers, the zip archive and the legacy file, hold the same kind of pickle. Nothing in it is
 // executed.
 
+#include <functional>
+
 #include "clients/files/parsed_file.h"
 #include "clients/pickle/document.h"
 
@@ -15,6 +17,10 @@ struct SavedStorage {
   DType dtype;
   std::uint64_t size;
 };
+
+/// Calls `read`. If the pickle is beyond the reader, the file may still be whole: this then makes
+/// it opaque, and returns false.
+bool read_or_make_opaque(ParsedFile& parsed, const std::function<void()>& read);
 
 /// Old files have numbers for keys.
 std::string storage_key_in(pickle::Ref object);

@@ -78,10 +78,12 @@ void apply_zip64_field(ByteSpan extra, ZipReader::Entry& entry) {
   }
 }
 
+/// Numbers with their widths in bytes. They are little-endian, as this machine is.
 using Fields = std::initializer_list<std::pair<std::uint64_t, std::size_t>>;
 
 void append_fields(Bytes& out, Fields fields) {
-  for (const auto& [value, width] : fields) append_number(out, value, width);
+  for (const auto& [value, width] : fields)
+    std::ranges::copy(std::as_bytes(std::span(&value, 1)).first(width), std::back_inserter(out));
 }
 
 /// The part that the local and the central header share, from the version needed on.
@@ -96,7 +98,7 @@ void append_description(Bytes& out, const std::string& name, const ZipReader::En
 Bytes local_header(const std::string& name, const ZipReader::Entry& entry) {
   const std::uint64_t padding = (0 - (entry.header + kLocalHeaderSize + name.size() + 24)) % 64;
   Bytes out;
-  append_number(out, kLocalHeader, 4);
+  append_fields(out, {{kLocalHeader, 4}});
   append_description(out, name, entry, 24 + padding);
   std::ranges::copy(bytes_of(name), std::back_inserter(out));
   append_fields(out,

@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "clients/pickle/emitter.h"
 #include "clients/pickle/reader.h"
+#include "clients/pickle/writer.h"
 #include "support/bytes.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
@@ -37,11 +37,11 @@ class Dumper {
     Ref object;
   };
 
-  Emitter& put(Ref reference) {
+  Writer& put(Ref reference) {
     const Ref original = followed(reference);
     if (as<None>(original)) return out_.op(kNone);
     if (const auto* flag = as<bool>(original)) return out_.boolean(*flag);
-    if (const auto* integer = as<std::int64_t>(original)) return out_.integer(*integer);
+    if (const auto* integer = as<std::int64_t>(original)) return out_.wide_integer(*integer);
     const Ref object = memo_.contains(original) ? original : substitute_(original);
     if (const auto known = memo_.find(object); known != memo_.end()) return recall(known->second);
     // Substitutes nest deeper than what they replace.
@@ -54,7 +54,7 @@ class Dumper {
     return out_;
   }
 
-  Emitter& recall(std::size_t slot) { return out_.op(kLongBinGet).operand(slot, 4); }
+  Writer& recall(std::size_t slot) { return out_.op(kLongBinGet).operand(slot, 4); }
   bool may_recur(Identity self) const {
     return self.original->may_be_shared || self.original == root_;
   }
@@ -140,7 +140,7 @@ class Dumper {
   void write(None /*none*/) { out_.op(kNone); }
   void write(bool value) { out_.boolean(value); }
   void write(double value) { out_.number(value); }
-  void write(std::int64_t value) { out_.integer(value); }
+  void write(std::int64_t value) { out_.wide_integer(value); }
   void write(const BigInt& value) {
     const bool is_short = value.bytes.size() < 256;
     out_.op(is_short ? kLong1 : kLong4).sized(value.bytes, is_short ? 1 : 4);
@@ -178,7 +178,7 @@ class Dumper {
     }
     out_.op(kSetItems);
   }
-  Emitter& put_marked(const std::vector<Ref>& objects) {
+  Writer& put_marked(const std::vector<Ref>& objects) {
     out_.op(kMark);
     for (const Ref object : objects) put(object);
     return out_;
@@ -192,7 +192,7 @@ class Dumper {
   Ref root_ = nullptr;
   std::size_t slots_ = 0;
   std::size_t depth_ = 0;
-  Emitter out_;
+  Writer out_;
 };
 
 }  // namespace

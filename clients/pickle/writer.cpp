@@ -1,5 +1,6 @@
 #include "clients/pickle/writer.h"
 
+#include <bit>
 #include <utility>
 
 #include "clients/pickle/unicode.h"
@@ -9,41 +10,47 @@
 
 namespace tensorcas::pickle {
 
-Writer& Writer::boolean(bool value) {
-  out_.boolean(value);
-  return *this;
+Writer& Writer::integer(std::int64_t value) {
+  return std::in_range<std::uint8_t>(value) ? op(Opcode::kBinInt1).operand(value, 1)
+                                            : wide_integer(value);
 }
 
-Writer& Writer::integer(std::int64_t value) {
-  std::in_range<std::uint8_t>(value) ? out_.op(Opcode::kBinInt1).operand(value, 1)
-                                     : out_.integer(value);
-  return *this;
+Writer& Writer::wide_integer(std::int64_t value) {
+  if (std::in_range<std::int32_t>(value)) return op(Opcode::kBinInt).operand(value, 4);
+  return op(Opcode::kLong1).operand(8, 1).operand(value, 8);
 }
 
 Writer& Writer::number(double value) {
-  out_.number(value);
-  return *this;
+  return op(Opcode::kBinFloat).operand(__builtin_bswap64(std::bit_cast<std::uint64_t>(value)), 8);
 }
 
 Writer& Writer::text(std::string_view value) {
   if (!is_decodable(value)) {
     throw InvalidArgumentError("the text " + quote(value) + " is not UTF-8");
   }
-  return put_sized(Opcode::kShortBinUnicode, Opcode::kBinUnicode8, bytes_of(value));
+  return value.size() < 256 ? op(Opcode::kShortBinUnicode).sized(bytes_of(value), 1)
+                            : op(Opcode::kBinUnicode8).sized(bytes_of(value), 8);
 }
 
 Writer& Writer::bytes(ByteSpan value) {
-  return put_sized(Opcode::kShortBinBytes, Opcode::kBinBytes8, value);
+  return value.size() < 256 ? op(Opcode::kShortBinBytes).sized(value, 1)
+                            : op(Opcode::kBinBytes8).sized(value, 8);
 }
 
-Writer& Writer::put(Opcode opcode) {
-  out_.op(opcode);
+Writer& Writer::operand(std::uint64_t value, std::size_t width) {
+  for (std::size_t i = 0; i < width; ++i) out_.push_back(static_cast<std::byte>(value >> (8 * i)));
   return *this;
 }
 
-Writer& Writer::put_sized(Opcode if_short, Opcode if_long, ByteSpan data) {
-  const bool is_short = std::in_range<std::uint8_t>(data.size());
-  out_.op(is_short ? if_short : if_long).sized(data, is_short ? 1 : 8);
+Writer& Writer::sized(ByteSpan bytes, std::size_t width) {
+  if (width < 8 && bytes.size() >> (8 * width) != 0) {
+    throw LimitError("it holds a value of 4 GiB or more that is not a tensor");
+  }
+  return operand(bytes.size(), width).raw(bytes);
+}
+
+Writer& Writer::raw(ByteSpan bytes) {
+  out_.insert(out_.end(), bytes.begin(), bytes.end());
   return *this;
 }
 
