@@ -102,6 +102,16 @@ bool is_utf8(std::string_view text) {
   return true;
 }
 
+std::string decode_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const std::size_t length = first_code_point(bytes).length;
+    length > 0 ? text.append(bytes, 0, length) : text.append(escape(bytes.substr(0, 1)));
+    bytes.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return text;
+}
+
 std::string escape(std::string_view text) { return with_escapes(text, /*is_for_display=*/true); }
 
 std::string escape_for_name(std::string_view text) {

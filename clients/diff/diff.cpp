@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "clients/diff/numbers.h"
-#include "clients/files/objects.h"
 #include "clients/files/recipe.h"
+#include "clients/structure/structure.h"
 #include "clients/structure/values.h"
 #include "tensorcas/display.h"
 
@@ -113,11 +113,10 @@ void check_comparable(Snapshot& older, Snapshot& newer) {
     if (!snapshot->entries().empty() || !files::Recipe::of(*snapshot)) continue;
     has_bare_import = true;
     try {
-      files::structure_of(*snapshot);
-    } catch (const FormatError& error) {
-      throw FormatError(
-          "cannot compare " + quote(snapshot->record().name.text) + ", because " + error.what() +
-          "; name a snapshot that can be loaded, or export both and compare the files");
+      const structure::Structure loadable(*snapshot);
+    } catch (FormatError& error) {
+      error.add_context("cannot compare " + quote(snapshot->record().name.text));
+      throw;
     }
   }
   if (has_bare_import && older.entries().empty() && newer.entries().empty() &&

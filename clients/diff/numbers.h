@@ -1,3 +1,4 @@
+// Decodes stored elements as numbers, so that diff can measure differences without PyTorch.
 #pragma once
 
 #include "tensorcas/tensor.h"

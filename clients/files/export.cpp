@@ -151,7 +151,8 @@ class Exporter {
   void convert(Format format, const fs::path& path, mode_t access) {
     const File file = File::create(path, /*executable=*/false, access);
     try {
-      pickle::Document structure = structure_of(snapshot_, options_.key);
+      const KeyPath key = options_.key ? KeyPath{*options_.key} : KeyPath{};
+      pickle::Document structure = structure::Structure(snapshot_, {&key, 1}).into_document(key);
       result_.bytes = format == Format::kTorch
                           ? write_torch(snapshot_, std::move(structure), file, advance_)
                           : write_safetensors(snapshot_, structure, file, advance_);

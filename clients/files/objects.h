@@ -1,11 +1,10 @@
-// The pickled objects around the tensors of a checkpoint or a snapshot.
+// The names with which the readers and writers of checkpoint files take pickles apart and make
+// them.
 #pragma once
-
-#include <optional>
 
 #include "clients/pickle/access.h"
 #include "clients/pickle/maker.h"
-#include "tensorcas/snapshot.h"
+#include "clients/structure/structure.h"
 
 namespace tensorcas::files {
 
@@ -17,29 +16,10 @@ using pickle::followed;
 using pickle::Maker;
 using pickle::must_be;
 using pickle::Ref;
-
-/// How `torch.save` makes a tensor that has a class or attributes of its own.
-inline constexpr std::string_view kRebuildSubclass = "torch._tensor._rebuild_from_type_v2";
-inline constexpr std::string_view kRebuildOldSubclass = "torch._tensor._rebuild_from_type";
-inline constexpr std::string_view kRebuildWithState = "torch._utils._rebuild_parameter_with_state";
-
-using Children = std::vector<std::pair<KeyPath::value_type, Ref>>;
-
-/// The items of a dict, list or tuple, or the items or attributes of an instance or a tensor, with
-/// their keys. It follows a Cycle, so a walk must check for those itself.
-Children children_of(Ref object);
-
-/// The attributes of a tensor, in a file's pickle or a snapshot's. Null if there is no such part.
-Ref tensor_state_of(Ref object);
-
-/// The entry that a persistent id of a snapshot's structure stands for, if any, and its kind.
-struct Reference {
-  std::string kind;
-  std::size_t entry;
-};
-std::optional<Reference> reference_in(Ref object, std::size_t entries);
-
-/// A snapshot's structure, with the part at `key` as its root. Throws FormatError if it is opaque.
-pickle::Document structure_of(Snapshot& snapshot, const std::optional<std::string>& key = {});
+using structure::children_of;
+using structure::kRebuildWithState;
+using structure::Reference;
+using structure::reference_in;
+using structure::tensor_state_of;
 
 }  // namespace tensorcas::files

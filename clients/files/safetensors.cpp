@@ -53,14 +53,14 @@ bool is_paired(const DType& dtype) { return dtype.name == "float4_e2m1fn_x2"; }
 
 using Named = std::map<std::string, std::size_t>;
 
-void collect_tensors(Ref object, const std::string& key, std::size_t entries, Named& named) {
+void collect_tensors(Ref object, const std::string& key, Named& named) {
   const auto refuse = [&](const std::string& problem) {
     throw FormatError(
         (key.empty() ? "it " : "its " + quote(key) + " ") + problem +
         ", which safetensors cannot hold; export it as .pt, or only a part with --key "
         "(key=)");
   };
-  if (const auto reference = reference_in(object, entries)) {
+  if (const auto reference = reference_in(object)) {
     if (reference->kind == "storage") refuse("is a storage");
     const Ref state = tensor_state_of(object);
     if (state != nullptr && !children_of(state).empty()) refuse("is a tensor with attributes");
@@ -76,10 +76,10 @@ void collect_tensors(Ref object, const std::string& key, std::size_t entries, Na
   const auto children = children_of(object);
   if (dict == nullptr && (children.empty() || as<pickle::Call>(object) != nullptr))
     refuse("is not a dense tensor");
-  if (dict != nullptr && dict->items.size() != children.size())
+  if (!std::ranges::all_of(children, &structure::Child::has_plain_key))
     refuse("has a key that is not text");
-  for (const auto& [part, child] : children) {
-    collect_tensors(child, (key.empty() ? "" : key + ".") + to_string({part}), entries, named);
+  for (const auto& [part, child, pickled_part] : children) {
+    collect_tensors(child, (key.empty() ? "" : key + ".") + to_string({part}), named);
   }
 }
 
@@ -140,7 +140,7 @@ std::optional<std::map<std::string, std::string>> read_weight_map(const File& fi
 std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
                                 const File& file, const Advance& advance) {
   Named named;
-  collect_tensors(structure.root, "", snapshot.entries().size(), named);
+  collect_tensors(structure.root, "", named);
   std::vector<std::size_t> entries;
   for (const auto& [key, entry] : named) entries.push_back(entry);
   std::vector<std::pair<const std::string*, StoredTensor>> tensors;

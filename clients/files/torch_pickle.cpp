@@ -119,10 +119,11 @@ class Translator {
     const Ref object = followed(reference);
     add_tensor(object, path);
     if (path.size() >= pickle::kMaxDepth || !visited_.insert(object).second) return;
-    for (const auto& [key, child] : children_of(modernised(object))) {
-      if (as<std::int64_t>(child) != nullptr || as<double>(child) != nullptr) continue;
-      path.push_back(key);
-      name_tensors(child, path);
+    for (const structure::Child& child : children_of(modernised(object))) {
+      if (!child.has_plain_key()) continue;
+      if (as<std::int64_t>(child.value) != nullptr || as<double>(child.value) != nullptr) continue;
+      path.push_back(child.key);
+      name_tensors(child.value, path);
       path.pop_back();
     }
   }
@@ -162,7 +163,7 @@ class Translator {
     }
     layout.offset = id.offset + StorageId::bytes_in(arguments[1], layout.dtype);
     if (arguments.size() > (has_dtype ? 7U : 6U)) {
-      for (const auto& [flag, value] : children_of(arguments.back())) {
+      for (const auto& [flag, value, pickled_flag] : children_of(arguments.back())) {
         if (flag == KeyPath::value_type("conj")) layout.conjugated = must_be<bool>(value);
         if (flag == KeyPath::value_type("neg")) layout.negated = must_be<bool>(value);
       }

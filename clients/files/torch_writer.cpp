@@ -46,7 +46,7 @@ class TorchPickler {
   Ref substitute(Ref object) {
     const auto* persistent = as<pickle::PersistentId>(object);
     if (persistent == nullptr || own_.contains(object)) return object;
-    const auto reference = reference_in(object, places_.size());
+    const auto reference = reference_in(object);
     if (!reference) {
       const std::vector<Ref>& id = elements_of(persistent->id, 3);
       return make_.global(must_be<std::string>(id[1]), must_be<std::string>(id[2]));

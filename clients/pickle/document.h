@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <forward_list>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -107,6 +108,8 @@ class Document {
 
   Ref root = nullptr;
   std::size_t size = 0;  ///< Of the pickle that it was read from.
+  /// The objects that a call changes after they are made. Data cannot say how.
+  std::set<Ref> altered;
 
  private:
   std::forward_list<Object> objects_;

@@ -28,6 +28,11 @@ std::int64_t to_signed(ByteSpan bytes) {
   return static_cast<std::int64_t>(to_unsigned(bytes) << unused) >> unused;
 }
 
+[[noreturn]] void refuse(const std::string& what) {
+  throw FormatError("a pickle uses " + what + ", which cannot be read; write it again with a " +
+                    "protocol from 1 to 5, without extension codes or out-of-band buffers");
+}
+
 /// Pickle's stack machine, with records in place of imports and calls.
 class Machine {
  public:
@@ -176,12 +181,16 @@ class Machine {
   /// An object whose arguments lead back to it is made twice. Pickle then drops the second and
   /// recalls the first. Any other dropped call changes some object, and data cannot say how.
   void drop_repeated_call() {
-    const Ref callee = std::get<Call>(pop()->data).callee;
-    if (const Opcode next = next_opcode(); next == Opcode::kBinGet || next == Opcode::kLongBinGet) {
-      step(next);
-      if (const auto* first = as<Call>(top()); first != nullptr && first->callee == callee) return;
+    const Call& dropped = std::get<Call>(pop()->data);
+    const auto next = static_cast<Opcode>(
+        to_unsigned(input_.subspan(position_, position_ < input_.size() ? 1 : 0)));
+    if (next == Opcode::kBinGet || next == Opcode::kLongBinGet) {
+      step(next_opcode());
+      if (const auto* first = as<Call>(top()); first != nullptr && first->callee == dropped.callee)
+        return;
     }
-    refuse("a call for its effect");
+    const std::vector<Ref>& arguments = as<Tuple>(dropped.arguments)->elements;
+    document_.altered.insert(arguments.empty() ? nullptr : arguments.front());
   }
 
   void remember(std::uint64_t slot) { memo_[slot] = top(); }
@@ -274,11 +283,6 @@ class Machine {
                        otherwise);
   }
 
-  [[noreturn]] static void refuse(const std::string& what) {
-    throw FormatError("a pickle uses " + what + ", which cannot be read; write it again with a " +
-                      "protocol from 1 to 5, without extension codes or out-of-band buffers");
-  }
-
   ByteSpan input_;
   std::size_t position_ = 0;
   Document document_;
@@ -289,11 +293,18 @@ class Machine {
 
 }  // namespace
 
-Document read(ByteSpan input) {
+Document parse(ByteSpan input) { return Machine(input).run(); }
+
+void limit(Document& document) {
   constexpr std::uint64_t kFreeWeight = 1 << 22;
   constexpr std::uint64_t kWeightPerByte = 64;
-  Document document = Machine(input).run();
-  bound(document, {kMaxDepth, kFreeWeight + kWeightPerByte * input.size()});
+  if (!document.altered.empty()) refuse("a call for its effect");
+  bound(document, {kMaxDepth, kFreeWeight + kWeightPerByte * document.size});
+}
+
+Document read(ByteSpan input) {
+  Document document = parse(input);
+  limit(document);
   return document;
 }
 

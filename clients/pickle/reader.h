@@ -23,4 +23,9 @@ class EndsEarly : public CorruptError {
 /// protocols, extension codes and out-of-band buffers.
 Document read(ByteSpan input);
 
+/// The two halves of read(). The result of parse() may have any depth, uncut cycles and altered
+/// objects. limit() makes the promises above for what the root reaches, or throws.
+Document parse(ByteSpan input);
+void limit(Document& document);
+
 }  // namespace tensorcas::pickle

@@ -1,3 +1,5 @@
+// Reads the values of a stored tensor in row-major order, whatever its strides, for the clients
+// that convert or compare tensors without PyTorch.
 #pragma once
 
 #include "tensorcas/snapshot.h"

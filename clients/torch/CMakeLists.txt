@@ -5,7 +5,7 @@ endif()
 
 add_library(
   tensorcas_torch STATIC arguments.cpp generators.cpp gpus.cpp load.cpp load_into.cpp
-                         memory.cpp operators.cpp outline.cpp record.cpp replay.cpp save.cpp
+                         memory.cpp operators.cpp record.cpp replay.cpp save.cpp
                          schedulers.cpp state_dict.cpp value.cpp)
 add_library(tensorcas::torch ALIAS tensorcas_torch)
 # Most of the time to compile it goes to PyTorch's headers, which a unity build reads once.

@@ -1,3 +1,4 @@
+// Reads the state of a random number generator, safely beside other threads that draw from it.
 #pragma once
 
 #include <ATen/core/Generator.h>

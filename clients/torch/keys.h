@@ -1,6 +1,5 @@
+// Spells keys for messages. name_of() quotes and escapes its result, so that it is safe to print.
 #pragma once
-
-// Keys in messages.
 
 #include "tensorcas/display.h"
 #include "tensorcas/torch_value.h"

@@ -1,143 +1,85 @@
-// Overwrites the tensors of a module. Every check comes before the first write.
+// Overwrites the tensors of a module, from a snapshot or from a state dict, by a LoadPlan.
 
+#include "clients/structure/load_plan.h"
+#include "clients/structure/structure.h"
 #include "clients/torch/keys.h"
 #include "clients/torch/memory.h"
-#include "clients/torch/outline.h"
 
 namespace tensorcas::libtorch {
 namespace {
 
-/// An item of a saved state dict. It has a layout if it is a dense tensor.
-struct Saved {
-  Key key{};
-  std::optional<Layout> layout{};
+using structure::Batch;
+using structure::Source;
+
+/// The saved side of a load, with one element for each item of the state dict.
+struct SavedItems {
+  std::vector<Key> keys{};
+  std::vector<std::optional<Source>> sources{};  ///< Nothing for what is no dense tensor.
 };
 
-struct Match {
-  /// Each tensor of the module that is to be overwritten, and the position of its saved item.
-  std::vector<std::pair<Value, std::size_t>> pairs{};
-  LoadIntoResult keys{};
+structure::Target target_of(const at::Tensor& tensor) {
+  if (obstacle(tensor) != nullptr) return {};
+  return {layout_of(tensor), mutable_buffer_of(tensor.storage()), is_reachable(tensor.device())};
+}
+
+/// A plan for one module. Making it checks everything, and writes nothing.
+struct ModulePlan {
+  /// `saved_at` is where the state dict lies in a snapshot's structure, or else null.
+  ModulePlan(const torch::nn::Module& module, const SavedItems& saved, const std::string& origin,
+             bool strict, pickle::Ref saved_at) {
+    structure::LoadPlan plan(origin, {.strict = strict});
+    const Value state = state_dict(module);
+    std::vector<Key> wanted;
+    for (const auto& [key, item] : state.dict()) wanted.push_back(key);
+    const auto matches = plan.match({}, wanted, saved.keys);
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      const at::Tensor& tensor = state.dict()[i].second.tensor();
+      const std::optional<std::size_t> position = matches[i];
+      if (!position) {
+        plan.add_missing({wanted[i]}, target_of(tensor));
+        continue;
+      }
+      const std::size_t number = plan.add_target({wanted[i]}, target_of(tensor));
+      targets.push_back(tensor);
+      positions.push_back(*position);
+      if (const char* problem = obstacle(tensor)) {
+        plan.add_problem({wanted[i]}, problem);
+      } else if (const std::optional<Source>& source = saved.sources[*position]) {
+        plan.set_source(number, *source);
+      } else {
+        plan.add_problem({wanted[i]}, "was not saved as a dense tensor");
+      }
+    }
+    if (targets.empty()) {
+      plan.check(saved_at != nullptr ? structure::advice_for_other_keys(wanted, saved_at)
+                                     : "compare its keys with those of state_dict(module)");
+    }
+    batches = plan.batches();
+    keys = {plan.missing_keys(), plan.unexpected_keys()};
+  }
+
+  std::vector<at::Tensor> targets;
+  std::vector<std::size_t> positions;  ///< Of each target's saved item.
+  std::vector<Batch> batches;
+  LoadIntoResult keys;
 };
 
-/// Empty if the saved tensor can overwrite the target.
-std::string misfit(const at::Tensor& target, const std::optional<Layout>& saved) {
-  if (const char* problem = obstacle(target)) return problem;
-  if (!saved) return "was not saved as a dense tensor";
-  const Layout ours = layout_of(target);
-  if (ours.dtype != saved->dtype || ours.shape != saved->shape) {
-    return "is " + describe(ours) + ", but was saved as " + describe(*saved);
+SavedItems items_at(pickle::Ref state, Snapshot& snapshot) {
+  SavedItems saved;
+  std::vector<std::size_t> entries;
+  for (const structure::Child& child : structure::parts_of(state)) {
+    saved.keys.push_back(child.key);
+    const auto reference = structure::reference_in(child.value);
+    const bool is_tensor = reference && reference->is_tensor();
+    saved.sources.push_back(is_tensor ? std::optional(Source{}) : std::nullopt);
+    if (is_tensor) entries.push_back(reference->entry);
   }
-  for (std::size_t d = 0; d < ours.shape.size(); ++d) {
-    if (ours.shape[d] > 1 && ours.strides[d] == 0 && saved->strides[d] != 0) {
-      return "is expanded, so its elements share memory";
-    }
+  const std::vector<StoredTensor> stored = snapshot.tensors(entries);
+  auto next = stored.begin();
+  for (std::optional<Source>& source : saved.sources) {
+    if (source) source = {next->layout, next++->storage};
   }
-  return "";
-}
-
-[[noreturn]] void refuse(const std::string& source, const std::vector<std::string>& problems,
-                         const std::string& advice) {
-  constexpr std::size_t kMostShown = 8;
-  std::string message = source + " does not fit the module, so nothing was written" + advice + ":";
-  for (std::size_t i = 0; i < std::min(problems.size(), kMostShown); ++i) {
-    message += "\n  " + problems[i];
-  }
-  if (problems.size() > kMostShown) {
-    message += "\n  and " + std::to_string(problems.size() - kMostShown) + " more";
-  }
-  throw InvalidArgumentError(message);
-}
-
-bool is_same_view(const at::Tensor& a, const at::Tensor& b) {
-  return a.has_storage() && b.has_storage() && a.is_alias_of(b) && a.dtype() == b.dtype() &&
-         a.storage_offset() == b.storage_offset() && a.sizes() == b.sizes() &&
-         a.strides() == b.strides();
-}
-
-Match match(const torch::nn::Module& module, const std::vector<Saved>& saved, bool strict,
-            const std::string& source) {
-  std::map<Key, std::size_t> unclaimed;
-  for (std::size_t i = 0; i < saved.size(); ++i) unclaimed[saved[i].key] = i;
-
-  Match result;
-  std::vector<std::string> problems;
-  Dict absent;
-  const Value targets = state_dict(module);
-  for (const auto& [key, target] : targets.dict()) {
-    const auto claimed = unclaimed.extract(key);
-    if (claimed.empty()) {
-      absent.emplace_back(key, target);
-      continue;
-    }
-    const std::string problem = misfit(target.tensor(), saved[claimed.mapped()].layout);
-    if (!problem.empty()) problems.push_back(quote(text_of(key)) + " " + problem);
-    result.pairs.emplace_back(target, claimed.mapped());
-  }
-  if (result.pairs.empty() && !absent.empty()) {
-    refuse(source, {"none of its keys was saved, such as " + quote(text_of(absent.front().first))},
-           "");
-  }
-  for (const auto& [key, target] : absent) {
-    const auto is_tied = [&, &tensor = target.tensor()](const auto& pair) {
-      return is_same_view(tensor, pair.first.tensor());
-    };
-    if (std::ranges::none_of(result.pairs, is_tied))
-      result.keys.missing_keys.push_back(text_of(key));
-  }
-  for (const Saved& item : saved) {
-    if (unclaimed.contains(item.key)) result.keys.unexpected_keys.push_back(text_of(item.key));
-  }
-
-  const std::size_t misfits = problems.size();
-  if (strict) {
-    for (const auto& key : result.keys.unexpected_keys) {
-      problems.push_back(quote(key) + " is not in the module");
-    }
-    for (const auto& key : result.keys.missing_keys) {
-      problems.push_back(quote(key) + " was not saved");
-    }
-  }
-  if (problems.empty()) return result;
-  refuse(source, problems, problems.size() > misfits ? " (strict = false allows other keys)" : "");
-}
-
-/// Whether each tensor's memory meets that of another, so that the order of writing matters. Of
-/// tensors that are the same view, only the last should be passed.
-std::vector<bool> overlapping(const std::vector<at::Tensor>& tensors) {
-  using Place = std::pair<std::string, std::uintptr_t>;
-  std::vector<std::pair<Place, std::size_t>> starts;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (tensors[i].numel() == 0) continue;
-    const auto address = reinterpret_cast<std::uintptr_t>(tensors[i].const_data_ptr());
-    starts.push_back({{tensors[i].device().str(), address}, i});
-  }
-  std::ranges::sort(starts);
-  std::vector<bool> found(tensors.size());
-  Place end;
-  std::size_t furthest = 0;
-  for (const auto& [start, i] : starts) {
-    if (start < end) found[i] = found[furthest] = true;
-    if (const Place own{start.first, start.second + layout_of(tensors[i]).extent()}; own > end) {
-      end = own;
-      furthest = i;
-    }
-  }
-  return found;
-}
-
-/// Drops each pair whose tensor a later pair overwrites, as happens with tied weights.
-void keep_last_of_tied(std::vector<std::pair<Value, std::size_t>>& pairs) {
-  std::map<const void*, std::vector<at::Tensor>> later;
-  std::vector<std::pair<Value, std::size_t>> kept;
-  for (auto pair = pairs.rbegin(); pair != pairs.rend(); ++pair) {
-    const at::Tensor& tensor = pair->first.tensor();
-    std::vector<at::Tensor>& rivals = later[tensor.const_data_ptr()];
-    const auto is_tied = [&](const at::Tensor& rival) { return is_same_view(tensor, rival); };
-    if (std::ranges::any_of(rivals, is_tied)) continue;
-    rivals.push_back(tensor);
-    kept.push_back(*pair);
-  }
-  pairs.assign(kept.rbegin(), kept.rend());
+  return saved;
 }
 
 }  // namespace
@@ -145,64 +87,39 @@ void keep_last_of_tied(std::vector<std::pair<Value, std::size_t>>& pairs) {
 LoadIntoResult load_into(const Store& store, const std::string& name, torch::nn::Module& module,
                          const LoadIntoOptions& options) {
   Snapshot snapshot = store.open(name, with_torch_hooks(options.hooks));
-  const auto members = Outline(snapshot, options.key).members();
-  std::vector<std::size_t> entries;
-  for (const auto& [key, id] : members) {
-    if (id) entries.push_back(id->entry);
+  structure::Structure whole(snapshot);
+  const pickle::Ref state = whole.at(options.key);
+  if (structure::dict_in(state) == nullptr) {
+    throw InvalidArgumentError(name_of(options.key) + " of " + quote(name) +
+                               " is not a dict; set `key` to where the state dict is");
   }
-  const std::vector<StoredTensor> found = snapshot.tensors(entries);
+  const ModulePlan plan(module, items_at(state, snapshot), quote(name), options.strict, state);
 
-  std::vector<Saved> saved;
-  std::vector<const StoredTensor*> stored;
-  const StoredTensor* next = found.data();
-  for (const auto& [key, id] : members) {
-    saved.push_back({key, id ? std::optional(next->layout) : std::nullopt});
-    stored.push_back(id ? next++ : nullptr);
+  for (const at::Tensor& target : plan.targets) bump_version(target);
+  await_copies(plan.targets);
+  for (const Batch& batch : plan.batches) {
+    const Allocation scratch(batch.scratch_bytes, c10::kCPU);
+    batch.read(snapshot.reader(), static_cast<std::byte*>(scratch.buffer().data));
+    for (const auto& [number, layout] : batch.copies)
+      overwrite(plan.targets[number], scratch.view(layout.value()));
   }
-  auto [pairs, keys] = match(module, saved, options.strict, quote(name));
-  for (const auto& [target, position] : pairs) bump_version(target.tensor());
-  keep_last_of_tied(pairs);
-
-  std::vector<at::Tensor> targets;
-  for (const auto& [target, position] : pairs) targets.push_back(target.tensor());
-  await_copies(targets);
-
-  const std::vector<bool> is_entangled = overlapping(targets);
-  std::vector<StorageRead> reads;
-  std::vector<std::pair<at::Tensor, const StoredTensor*>> copied;
-  for (std::size_t i = 0; i < pairs.size(); ++i) {
-    const StoredTensor* source = stored[pairs[i].second];
-    if (source->layout.extent() == 0) continue;
-    const std::optional<MutableBuffer> into = destination(targets[i], source->layout);
-    if (into && !is_entangled[i]) {
-      reads.push_back({source->storage, source->layout.offset, *into});
-    } else {
-      copied.emplace_back(targets[i], source);
-    }
-  }
-  snapshot.reader().read(reads);
-
-  for (const auto& [target, source] : copied) {
-    Layout layout = source->layout;
-    const Allocation copy(layout.extent(), c10::kCPU);
-    const StorageRead read{source->storage, std::exchange(layout.offset, 0), copy.buffer()};
-    snapshot.reader().read({&read, 1});
-    overwrite(target, copy.view(layout));
-  }
-  return keys;
+  return plan.keys;
 }
 
 LoadIntoResult load_state_dict(torch::nn::Module& module, const Value& state, bool strict) {
-  std::vector<Saved> saved;
+  SavedItems saved;
   for (const auto& [key, item] : state.dict()) {
     const bool is_dense = item.kind() == Value::Kind::kTensor && obstacle(item.tensor()) == nullptr;
-    saved.push_back({key, is_dense ? std::optional(layout_of(item.tensor())) : std::nullopt});
+    saved.keys.push_back(key);
+    saved.sources.push_back(is_dense ? std::optional(Source{layout_of(item.tensor())})
+                                     : std::nullopt);
   }
-  const auto [pairs, keys] = match(module, saved, strict, "the state dict");
-  for (const auto& [target, position] : pairs) {
-    overwrite(target.tensor(), state.dict()[position].second.tensor());
+  const ModulePlan plan(module, saved, "the state dict", strict, nullptr);
+  for (const Batch& batch : plan.batches) {
+    for (const auto& [number, layout] : batch.copies)
+      overwrite(plan.targets[number], state.dict()[plan.positions[number]].second.tensor());
   }
-  return keys;
+  return plan.keys;
 }
 
 }  // namespace tensorcas::libtorch

@@ -72,6 +72,10 @@ ConstBuffer buffer_of(const c10::Storage& storage) {
   return buffer_on(storage.device(), storage.data(), storage.nbytes());
 }
 
+MutableBuffer mutable_buffer_of(const c10::Storage& storage) {
+  return buffer_on(storage.device(), storage.mutable_data(), storage.nbytes());
+}
+
 std::string digest_of(const at::Tensor& tensor) {
   await_copies({&tensor, 1});
   const at::Tensor plain = tensor.resolve_conj().resolve_neg().contiguous();
@@ -132,11 +136,6 @@ at::Tensor Allocation::view(const Layout& layout, bool requires_grad) const {
   tensor._set_neg(layout.negated);
   if (requires_grad) tensor.requires_grad_();
   return tensor;
-}
-
-std::optional<MutableBuffer> destination(const at::Tensor& target, const Layout& saved) {
-  if (!is_reachable(target.device()) || !layout_of(target).has_same_bytes_as(saved)) return {};
-  return buffer_on(target.device(), target.mutable_data_ptr(), saved.extent());
 }
 
 void bump_version(const at::Tensor& tensor) {

@@ -1,7 +1,6 @@
+// Converts between PyTorch's tensors and the core's pointers and layouts. It copies no element,
+// except on a device whose memory has no addresses, where whole storages go through the host.
 #pragma once
-
-// Between PyTorch's tensors and the core's pointers and layouts. On a device whose memory has no
-// addresses, whole storages go through the host.
 
 #include <map>
 
@@ -58,8 +57,8 @@ class Allocation {
 
 // Loading in place.
 
-/// The target's memory, if the saved bytes can go straight into it.
-std::optional<MutableBuffer> destination(const at::Tensor& target, const Layout& saved);
+/// On a device that is not reachable, the address only tells the storage apart from others.
+MutableBuffer mutable_buffer_of(const c10::Storage& storage);
 /// Tells autograd that the tensor was written to behind its back.
 void bump_version(const at::Tensor& tensor);
 /// Where the target is expanded, the source must be too.

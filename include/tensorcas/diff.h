@@ -1,3 +1,5 @@
+// Compares the tensors of two snapshots: which were added, removed or changed, and by how much. It
+// changes nothing, and executes nothing that a snapshot holds.
 #pragma once
 
 #include <optional>

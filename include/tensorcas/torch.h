@@ -23,7 +23,8 @@ class ReduceLROnPlateauScheduler;
 namespace tensorcas::libtorch {
 
 struct LoadOptions {
-  /// Load only this part of the snapshot: {"optimizer"}. The rest may hold any Python object.
+  /// Load only this part of the snapshot: {"optimizer", "state", 0} or {"optimizer/state/0"}, as in
+  /// Python. The rest may hold any Python object.
   KeyPath key{};
   /// Where the tensors go. By default each returns to the device that it was saved from.
   std::optional<c10::Device> device{};

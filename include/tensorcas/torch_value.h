@@ -1,3 +1,5 @@
+// The values that a libtorch program saves and loads: tensors and plain data in nested dicts, lists
+// and tuples. Each has a counterpart in Python, so both languages read what the other wrote.
 #pragma once
 
 #include <ATen/core/Tensor.h>

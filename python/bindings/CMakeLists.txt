@@ -3,9 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP cache.cpp capture.cpp errors.cpp hooks.cpp
-                    module.cpp parts.cpp urls.cpp)
-set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${sources})
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE tensorcas_commands)
 # PyTorch brings its own CUDA runtime and may bring other copies of our libraries.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)

@@ -1,66 +1,33 @@
-#include "python/bindings/cache.h"
+#include "python/bindings/module.h"
 
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 #include "support/text.h"
 #include "tensorcas/bundle.h"
-#include "tensorcas/display.h"
-
-namespace nb = nanobind;
 
 namespace tensorcas::python {
+namespace {
 
-template <>
-struct AsTuple<cache::Key> {
-  using Tuple = std::tuple<std::string, std::string, std::string>;
-  static cache::Key from(std::string name, std::string text, std::string context) {
-    return {std::move(name), std::move(text), std::move(context)};
-  }
-};
+nb::object datetime_of(std::int64_t unix_ns) {
+  const nb::module_ datetime = nb::module_::import_("datetime");
+  return datetime.attr("datetime")
+      .attr("fromtimestamp")(static_cast<double>(unix_ns) / 1e9, datetime.attr("UTC"));
+}
 
-template <>
-struct AsTuple<cache::Counters> {
-  using Count = std::uint64_t;
-  using Tuple = std::tuple<Count, Count, Count, Count, Count, Count, Count, double>;
-  static Tuple to(const cache::Counters& each) {
-    return {each.hits,   each.remote_hits, each.misses,    each.puts,
-            each.errors, each.hit_bytes,   each.put_bytes, each.seconds_saved};
-  }
-};
+}  // namespace
 
-template <>
-struct AsTuple<cache::Stats> {
-  using Tuple = std::tuple<std::uint64_t, std::uint64_t, cache::Counters>;
-  static Tuple to(const cache::Stats& stats) {
-    return {stats.entries, stats.bytes, stats.counters};
-  }
-};
-
-template <>
-struct AsTuple<cache::Listed> {
-  using Tuple = std::tuple<std::string, std::string, std::uint64_t, double, std::int64_t>;
-  static Tuple to(const cache::Listed& each) {
-    const auto text = [](const std::string& any) { return is_utf8(any) ? any : escape(any); };
-    return {text(each.cache), text(each.key), each.bytes, each.seconds, each.used_at_ns};
-  }
-};
-
-template <>
-struct AsTuple<cache::EvictResult> {
-  using Tuple = std::tuple<std::uint64_t, std::uint64_t, std::uint64_t>;
-  static Tuple to(const cache::EvictResult& result) {
-    return {result.entries, result.bytes, result.freed_bytes};
-  }
-};
-
-template <>
-struct AsTuple<cache::Artifact> {
-  using Tuple = std::tuple<std::string, std::string, Bytes>;
-  static cache::Artifact from(std::string type, std::string key, Bytes content) {
-    return {std::move(type), std::move(key), std::move(content)};
-  }
-  static Tuple to(const cache::Artifact& each) { return {each.type, each.key, each.content}; }
-};
+TENSORCAS_DATACLASS(cache::Counters, _cache_results, Counters, FIELD(hits), FIELD(remote_hits),
+                    FIELD(misses), FIELD(puts), FIELD(errors), FIELD(hit_bytes), FIELD(put_bytes),
+                    FIELD(seconds_saved));
+TENSORCAS_DATACLASS(cache::Stats, _cache_results, Stats, FIELD(entries), FIELD(bytes),
+                    FIELD(counters));
+TENSORCAS_DATACLASS(cache::Listed, _cache_results, Entry, "cache"_a = decode_utf8(it.cache),
+                    "key"_a = decode_utf8(it.key), FIELD(bytes), FIELD(seconds),
+                    "used_at"_a = datetime_of(it.used_at_ns));
+TENSORCAS_DATACLASS(cache::EvictResult, _cache_results, EvictResult, FIELD(entries), FIELD(bytes),
+                    FIELD(freed_bytes));
+TENSORCAS_DATACLASS(cache::Artifact, _cache_results, Artifact, FIELD(type), FIELD(key),
+                    FIELD(content));
 
 namespace {
 
@@ -102,7 +69,7 @@ class PythonBackend final : public cache::Backend {
 
 std::shared_ptr<Cache> open_cache(const Store& store, std::uint64_t max_bytes,
                                   const nb::object& remote, bool reads_stock, bool writes_stock,
-                                  const nb::callable& warn) {
+                                  const nb::typed<nb::callable, void(std::string)>& warn) {
   cache::Options options{.reads_stock = reads_stock, .writes_stock = writes_stock};
   if (max_bytes != 0) options.max_bytes = max_bytes;
   if (nb::isinstance<Store>(remote)) {
@@ -114,12 +81,13 @@ std::shared_ptr<Cache> open_cache(const Store& store, std::uint64_t max_bytes,
   }
   options.warn = [warn = share(warn)](const std::string& message) {
     const WithGil gil;
-    (*warn)(is_utf8(message) ? message : escape(message));
+    (*warn)(decode_utf8(message));
   };
   return make_destroyed_without_gil<Cache>(store, std::move(options));
 }
 
-bool find_entry(Cache& self, const cache::Key& key, const nb::callable& accept,
+bool find_entry(Cache& self, const cache::Key& key,
+                const nb::typed<nb::callable, bool(Bytes, Bytes)>& accept,
                 const std::optional<std::string>& fallback) {
   const auto ask = [&](const cache::Entry& entry) {
     const WithGil gil;
@@ -139,7 +107,10 @@ void bind_bundle(nb::module_& module) {
       .def(nb::init<>())
       .def_static("parse", [](const Bytes& blob) { return Bundle::parse(blob); })
       .def("serialize", &Bundle::serialize)
-      .def("add", &Bundle::add)
+      .def("add",
+           [](Bundle& self, std::string type, std::string key, Bytes content) {
+             self.add({std::move(type), std::move(key), std::move(content)});
+           })
       .def("merge", &Bundle::merge)
       .def("artifacts", &Bundle::artifacts);
 }
@@ -184,10 +155,12 @@ void bind_cache(nb::module_& module) {
   bind_standalone(module);
   module.def("host_context", cache::host_context);
   module.def("redis_url_from_environment", cache::redis_url_from_environment);
+  nb::class_<cache::Key>(module, "CacheKey")
+      .def(nb::init<std::string, std::string, std::string>(), "cache"_a, "key"_a, "context"_a);
   nb::class_<Cache>(module, "Cache")
-      .def(nb::new_(&open_cache), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-           nb::arg())
-      .def("find", find_entry, nb::arg(), nb::arg(), nb::arg().none(), NoGil())
+      .def(nb::new_(&open_cache), "store"_a, "max_bytes"_a, "remote"_a.none(), "reads_stock"_a,
+           "writes_stock"_a, "warn"_a)
+      .def("find", find_entry, "key"_a, "accept"_a, "fallback_context"_a.none(), NoGil())
       .def("put", put_entry, NoGil())
       .def("flush", &Cache::flush, NoGil())
       .def("count_error", &Cache::count_error, NoGil())

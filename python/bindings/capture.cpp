@@ -1,4 +1,4 @@
-#include "python/bindings/capture.h"
+#include "python/bindings/module.h"
 
 #include <nanobind/stl/function.h>
 
@@ -8,38 +8,12 @@
 #include "tensorcas/minify.h"
 #include "tensorcas/recorder.h"
 
-namespace nb = nanobind;
-
 namespace tensorcas::python {
 
-template <>
-struct AsTuple<capture::Seen> {
-  using Tuple = std::tuple<std::uintptr_t, Layout, ConstBuffer>;
-  static capture::Seen from(std::uintptr_t identity, Layout layout, ConstBuffer storage) {
-    return {identity, std::move(layout), storage};
-  }
-};
-
-template <>
-struct AsTuple<capture::Sighting> {
-  using Tuple = std::tuple<std::optional<std::size_t>, capture::ValueId, bool>;
-  static capture::Sighting from(std::optional<std::size_t> op, capture::ValueId value,
-                                bool has_nan) {
-    return {op, value, has_nan};
-  }
-};
-
-template <>
-struct AsTuple<capture::Source> {
-  using Cuts = std::vector<std::tuple<std::uint32_t, std::int64_t, std::int64_t>>;
-  using Tuple = std::tuple<capture::ValueId, std::size_t, Cuts, int>;
-  static Tuple to(const capture::Source& source) {
-    Cuts cuts;
-    for (const auto& [dimension, start, length] : source.cuts)
-      cuts.emplace_back(dimension, start, length);
-    return {source.value, source.before_op, cuts, static_cast<int>(source.fill)};
-  }
-};
+TENSORCAS_DATACLASS(capture::Source::Cut, _candidates, Cut, FIELD(dimension), FIELD(start),
+                    FIELD(length));
+TENSORCAS_DATACLASS(capture::Source, _candidates, Source, FIELD(value), FIELD(before_op),
+                    FIELD(cuts), "fill"_a = static_cast<int>(it.fill));
 
 namespace {
 
@@ -47,17 +21,9 @@ using capture::Candidate;
 using capture::Recorder;
 using capture::Trace;
 
-Trace minify_with(
-    const Trace& trace,
-    const std::function<std::optional<Trace>(Trace, std::vector<capture::Source>)>& attempt,
-    std::optional<std::size_t> suspect) {
-  return minify(
-      trace,
-      [&](const Candidate& candidate) { return attempt(candidate.trace, candidate.sources); },
-      suspect);
-}
-
 void bind_recorder(nb::module_& module) {
+  nb::class_<capture::Seen>(module, "Seen")
+      .def(nb::init<std::uintptr_t, Layout, ConstBuffer>(), "identity"_a, "layout"_a, "storage"_a);
   nb::class_<Recorder>(module, "Recorder")
       .def(nb::new_([](const Store& store, bool keeps_data, const std::string& default_dtype) {
         auto recorder = without_gil([&] {
@@ -87,11 +53,19 @@ void bind_recorder(nb::module_& module) {
 
 void bind_capture(nb::module_& module) {
   bind_recorder(module);
+  nb::class_<capture::Sighting>(module, "Sighting")
+      .def(nb::init<std::optional<std::size_t>, capture::ValueId, bool>(), "op"_a.none(), "value"_a,
+           "has_nan"_a)
+      .def_ro("op", &capture::Sighting::op)
+      .def_ro("has_nan", &capture::Sighting::has_nan);
+  nb::class_<Candidate>(module, "Candidate")
+      .def_ro("trace", &Candidate::trace)
+      .def_ro("sources", &Candidate::sources);
   nb::class_<Trace>(module, "Trace")
       .def_static("decode", [](const Bytes& bytes) { return Trace::decode(bytes); })
       .def_static("load", capture::load, NoGil())
       .def_static(
-          "list",
+          "records",
           [](const Store& store, const std::string& prefix) {
             return store.list(prefix, capture::kTraces);
           },
@@ -104,7 +78,9 @@ void bind_capture(nb::module_& module) {
       .def(
           "read_inputs",
           [](const Trace& self, const Store& store,
-             const std::map<capture::ValueId, MutableBuffer>& memories) {
+             const std::map<capture::ValueId, ConstBuffer>& buffers) {
+            std::map<capture::ValueId, MutableBuffer> memories;
+            for (const auto& [memory, buffer] : buffers) memories[memory] = writable(buffer);
             read_inputs(store, self, memories, python_hooks());
           },
           NoGil())
@@ -114,13 +90,9 @@ void bind_capture(nb::module_& module) {
       .def("dot", &Trace::dot)
       .def("describe", [](const Trace& self, std::size_t op) { return describe(self.ops.at(op)); })
       .def("check_replayable", capture::check_replayable)
-      .def("keep_ops",
-           [](const Trace& self, const std::vector<bool>& kept) {
-             Candidate candidate = keep_ops(self, kept);
-             return std::tuple(std::move(candidate.trace), std::move(candidate.sources));
-           })
+      .def("keep_ops", capture::keep_ops)
       .def("blame", capture::blame)
-      .def("minify", minify_with, nb::arg(), nb::arg().none());
+      .def("minify", capture::minify, "attempt"_a, "suspect"_a.none());
 }
 
 }  // namespace tensorcas::python

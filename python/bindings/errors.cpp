@@ -1,10 +1,8 @@
-#include "python/bindings/errors.h"
+#include "python/bindings/module.h"
 
-#include <nanobind/nanobind.h>
-
+#include "python/bindings/casters.h"
+#include "support/text.h"
 #include "tensorcas/error.h"
-
-namespace nb = nanobind;
 
 namespace tensorcas::python {
 namespace {
@@ -12,10 +10,7 @@ namespace {
 template <class... Leading>
 void raise(const char* name, const Error& error, Leading... leading) {
   const nb::object type = nb::module_::import_("tensorcas.errors").attr(name);
-  const std::string_view text = error.what();
-  const nb::object message = nb::steal(
-      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
-  PyErr_SetObject(type.ptr(), type(leading..., message).ptr());
+  PyErr_SetObject(type.ptr(), type(leading..., decode_utf8(error.what())).ptr());
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -44,6 +39,6 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
-void register_errors() { nb::register_exception_translator(translate); }
+void bind_errors() { nb::register_exception_translator(translate); }
 
 }  // namespace tensorcas::python

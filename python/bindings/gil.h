@@ -1,3 +1,5 @@
+// Guards that release and take the GIL, and that are safe while Python exits.
+//
 // Once Python is exiting, it ends any other thread that asks for the GIL, by unwinding its stack.
 // Through a destructor, that aborts the process before its pending saves are done. These guards
 // put such a thread to sleep for good instead.

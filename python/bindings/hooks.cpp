@@ -5,8 +5,6 @@
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 
-namespace nb = nanobind;
-
 namespace tensorcas::python {
 namespace {
 

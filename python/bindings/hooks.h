@@ -1,3 +1,5 @@
+// Lets the core call back into Python during a long operation, from a thread that has released the
+// GIL.
 #pragma once
 
 #include "tensorcas/buffer.h"

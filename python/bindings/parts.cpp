@@ -1,26 +1,18 @@
-#include "python/bindings/parts.h"
+#include "python/bindings/module.h"
 
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 
-namespace nb = nanobind;
-
 namespace tensorcas::python {
-
-template <>
-struct AsTuple<ShardToSave> {
-  using Tuple =
-      std::tuple<KeyPath, std::string, std::uint32_t, std::vector<std::int64_t>, Box, ConstBuffer>;
-  static ShardToSave from(KeyPath key, std::string dtype, std::uint32_t size,
-                          std::vector<std::int64_t> shape, Box box, ConstBuffer values) {
-    // Whichever GPU a rank had means nothing to a process that loads the whole.
-    return {std::move(key), {std::move(dtype), size}, std::move(shape), std::move(box), values,
-            "cpu"};
-  }
-};
-
 namespace {
+
+void make_shard(ShardToSave* self, KeyPath key, const Layout& layout,
+                std::vector<std::int64_t> shape, Box box, ConstBuffer values) {
+  // Whichever GPU a rank had means nothing to a process that loads the whole.
+  new (self)
+      ShardToSave{std::move(key), layout.dtype, std::move(shape), std::move(box), values, "cpu"};
+}
 
 std::shared_ptr<Part> make_part(const Store& store, const std::string& name,
                                 const std::vector<ShardToSave>& shards,
@@ -43,9 +35,11 @@ SaveResult join_parts(const Store& store, const std::string& name,
 }  // namespace
 
 void bind_parts(nb::module_& module) {
+  nb::class_<ShardToSave>(module, "ShardToSave")
+      .def("__init__", make_shard, "key"_a, "layout"_a, "whole_shape"_a, "box"_a, "values"_a);
   nb::class_<Part>(module, "Part")
-      .def(nb::new_(&make_part), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-           nb::arg())
+      .def(nb::new_(&make_part), "store"_a, "name"_a, "shards"_a, "parent"_a.none(), "verify"_a,
+           "staged"_a)
       .def(
           "keep_only",
           [](Part& self, const std::vector<std::size_t>& shards) { self.keep_only(shards); },

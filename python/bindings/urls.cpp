@@ -5,8 +5,6 @@
 #include "tensorcas/object_storage.h"
 #include "tools/cli/run.h"
 
-namespace nb = nanobind;
-
 namespace tensorcas::python {
 namespace {
 
@@ -84,7 +82,7 @@ class PythonStorage final : public ObjectStorage {
 };
 
 int command_line(const std::vector<nb::bytes>& words, const nb::bytes& python,
-                 const nb::callable& open) {
+                 const nb::typed<nb::callable, Store(Bytes, bool)>& open) {
   std::vector<std::string> arguments;
   arguments.reserve(words.size());
   for (const nb::bytes& word : words) arguments.push_back(from_bytes(word));

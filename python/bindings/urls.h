@@ -1,3 +1,5 @@
+// Lets the core and the command line reach a store at a URL through Python's fsspec. Any thread may
+// use the backend, which takes the GIL for each request.
 #pragma once
 
 #include <nanobind/nanobind.h>

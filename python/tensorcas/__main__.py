@@ -8,7 +8,7 @@ from . import _core, _urls
 
 
 def _open_url(url: bytes, create: bool) -> _core.Store:
-    return _core.Store(_urls.place_of(url), create, False, True, 0, 0, 0, b"")
+    return _core.Store(_urls.place_of(url), create)
 
 
 if __name__ == "__main__":

@@ -95,9 +95,17 @@ def trusted_by_user() -> dict[str, object]:
     return {name: value for value, name in pairs}
 
 
-def refused(names: Iterable[str]) -> list[str]:
-    allowed = {*_defaults(), *_TORCH_NAMES, *trusted_by_user()}
-    return [name for name in names if name not in allowed]
+def refusal(names: Iterable[str]) -> str | None:
+    """Say which of these names are not allowed, if any, in words that follow a snapshot's name."""
+    refused = sorted(set(names).difference(_defaults(), _TORCH_NAMES, trusted_by_user()))
+    if not refused:
+        return None
+    more = f" and {len(refused) - 5} more" if refused[5:] else ""
+    return (
+        f"holds {', '.join(map(repr, refused[:5]))}{more}, which a load refuses by default because "
+        "that could run code; if you trust the snapshot, load it with weights_only=False, or allow "
+        "these with torch.serialization.add_safe_globals"
+    )
 
 
 def find(name: str, trusted: dict[str, object]) -> object | None:

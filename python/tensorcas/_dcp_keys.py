@@ -1,6 +1,7 @@
 """Gives back to a state dict what torch.distributed.checkpoint takes from it.
 
 DCP turns every key into text and leaves out empty dicts, before a storage writer sees the state.
+Our writer saves integer keys as integers all the same, but other snapshots may hold them as text.
 Given such keys, an optimizer drops its moments and a scheduler its milestones, and neither says so.
 The state that the target has now shows what the keys were.
 """
@@ -13,7 +14,7 @@ from typing import Any
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
-def original_keys(saved: Collection[object], wanted: Collection[object]) -> dict[Any, object]:
+def _original_keys(saved: Collection[object], wanted: Collection[object]) -> dict[Any, object]:
     """Map each saved key that is only the text of a wanted key to that key."""
     if not all(type(key) is str for key in saved):
         return {}
@@ -56,12 +57,11 @@ def _restored(saved: object, current: object, seen: dict[int, tuple[object, obje
     elif type(saved) is dict:  # DCP leaves no other kind.
         guide = current if isinstance(current, Mapping) else {}
         _mend_optimizer(saved, guide)
-        names = _integer_keys(saved, guide) | original_keys(saved, guide)
-        _rename(saved, names)
+        _rename(saved, _integer_keys(saved, guide) | _original_keys(saved, guide))
         for key, child in saved.items():
             if isinstance(child, dict | list):
                 saved[key] = _restored(child, guide.get(key), seen)
-        if names and isinstance(guide, Counter):
+        if isinstance(guide, Counter):
             seen[id(saved)] = saved, Counter(saved)
     return seen[id(saved)][1]
 
@@ -71,7 +71,7 @@ def _mend_optimizer(saved: dict[Any, Any], guide: Mapping[Any, object]) -> None:
     if keys := _parameter_keys(saved):
         state = saved.setdefault("state", {}) if "state" in guide else saved.get("state")
         if type(state) is dict:
-            _rename(state, original_keys(state, keys))
+            _rename(state, _original_keys(state, keys))
 
 
 def _parameter_keys(state: object) -> dict[object, None]:

@@ -1,3 +1,5 @@
+"""Hashes the values of a tensor or a storage, without a store."""
+
 import torch
 
 from . import _core, _gpus, _memory

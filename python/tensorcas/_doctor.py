@@ -36,12 +36,13 @@ def versions() -> dict[str, str]:
     def dotted(version: int) -> str:
         return f"{version // 1000}.{version % 1000 // 10}"
 
-    runtime, driver, architectures = _core.cuda_build()
+    build = _core.cuda_build()
+    runtime, driver = build.runtime_version, build.driver_version
     found = {
         "tensorcas": __version__,
         "Python": platform.python_version(),
         "PyTorch": torch.__version__,
-        "built with CUDA": f"{dotted(runtime)}, for {architectures}" if runtime else "no",
+        "built with CUDA": f"{dotted(runtime)}, for {build.architectures}" if runtime else "no",
     }
     if runtime:
         found["NVIDIA driver"] = f"for CUDA {dotted(driver)}" if driver else "none"

@@ -6,6 +6,7 @@ docs/format.md lists the persistent ids that stand for the tensors in the pickle
 import io
 import pickle
 import types
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,11 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from . import _gaps, _gpus, _memory
-from ._types import Buffer, KeyPath, Layout, TensorToSave
-from .errors import InvalidArgumentError
+from . import _allowed, _core, _gaps, _gpus, _memory
+from ._bulk import collector_paused
+from ._core import Buffer, Layout, TensorToSave
+from ._keys import KeyPath, entry_step
+from .errors import InvalidArgumentError, UnsafeWarning
 
-PROTOCOL = 4
+_PROTOCOL = 4
 _SMALLEST_ARRAY_ENTRY = 4096
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3)
@@ -40,6 +43,15 @@ class Stored:
     entry: int
 
 
+def encode_checked(name: str, obj: object, first_entry: int = 0) -> Encoded:
+    """Encode the object, and warn now if a load will refuse it."""
+    with collector_paused():
+        encoded = encode(obj, first_entry)
+    if refusal := _allowed.refusal(_core.globals_in(encoded.structure)):
+        warnings.warn(f"{name!r} {refusal}", UnsafeWarning, stacklevel=3)
+    return encoded
+
+
 def encode(root: object, first_entry: int = 0) -> Encoded:
     """`first_entry` is that of the first of `tensors`. Those before it are Stored."""
     stream = io.BytesIO()
@@ -53,22 +65,22 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
     _gpus.await_copies(pickler.on_host)
     pickler.clear_hidden_gaps()
 
-    tensors: list[TensorToSave] = [((), *source) for source in pickler.sources]
+    tensors = pickler.sources
     named = set()
     for key, index in _paths(root, pickler.entry_of):
         if index in named:
-            tensors.append((key, *pickler.sources[index]))
+            tensors.append(tensors[index].with_key(key))
         else:
-            tensors[index] = (key, *pickler.sources[index])
+            tensors[index] = tensors[index].with_key(key)
             named.add(index)
     return Encoded(stream.getvalue(), tensors, pickler.owners, pickler.on_gpus)
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, first_entry: int) -> None:
-        super().__init__(stream, PROTOCOL)
+        super().__init__(stream, _PROTOCOL)
         self._first_entry = first_entry
-        self.sources: list[tuple[Layout, Buffer, str]] = []
+        self.sources: list[TensorToSave] = []
         self.entry_of: dict[int, int] = {}
         self.owners: list[object] = []
         self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
@@ -89,8 +101,7 @@ class _Pickler(pickle.Pickler):
             if clean.device.type != "cpu":
                 self.on_gpus.append(clean)
             for position in users:
-                layout, _, device = self.sources[position]
-                self.sources[position] = layout, _memory.buffer_of(clean), device
+                self.sources[position].set_storage(_memory.buffer_of(clean))
 
     def persistent_id(self, value: Any) -> object:
         if type(value) in _ATOMS:
@@ -134,7 +145,7 @@ class _Pickler(pickle.Pickler):
         if type(tensor) is torch.Tensor and not tensor.__dict__ and not requires_grad:
             found = index
         else:
-            match tensor.__reduce_ex__(PROTOCOL):
+            match tensor.__reduce_ex__(_PROTOCOL):
                 case (torch._utils._rebuild_parameter, _):
                     found = ("parameter", index, requires_grad, None)
                 case (torch._utils._rebuild_parameter_with_state, (*_, state)):
@@ -181,8 +192,8 @@ class _Pickler(pickle.Pickler):
         dtype, size = array.dtype, array.itemsize
         name = dtype.name if dtype.kind in "biufc" and dtype.isnative else f"void{8 * size}"
         strides = [max(stride // size, 0) for stride in array.strides]
-        layout = (name, size, array.shape, strides, 0, False, False)
-        self.sources.append((layout, (array.ctypes.data, array.nbytes, -1, 0), "cpu"))
+        layout = Layout(name, size, array.shape, strides)
+        self.sources.append(TensorToSave(layout, Buffer(array.ctypes.data, array.nbytes), "cpu"))
         return "array", index, dtype
 
     def _add(
@@ -203,13 +214,13 @@ class _Pickler(pickle.Pickler):
                 self._host_copies[storage._cdata] = storage.cpu()
             storage = self._host_copies[storage._cdata]
             self.owners.append(storage)
-        self.sources.append((layout, _memory.buffer_of(storage), str(device)))
+        self.sources.append(TensorToSave(layout, _memory.buffer_of(storage), str(device)))
 
 
 def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath, int]]:
     """Yield the path to each entry that containers and attributes lead to."""
     visited = {}
-    pending: list[tuple[tuple[str | int, ...], object]] = [((), root)] if entry_of else []
+    pending: list[tuple[KeyPath, object]] = [((), root)] if entry_of else []
     while pending:
         path, value = pending.pop()
         if id(value) in entry_of:
@@ -219,7 +230,7 @@ def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath,
         if id(value) not in visited:
             visited[id(value)] = value
             children = [
-                ((*path, key_part(key)), child)
+                ((*path, entry_step(key)), child)
                 for key, child in _children(value)
                 if type(child) not in _ATOMS
             ]
@@ -235,10 +246,3 @@ def _children(value: object) -> Iterable[tuple[object, object]]:
         return ()
     attributes = getattr(value, "__dict__", None)
     return attributes.items() if isinstance(attributes, dict) else ()
-
-
-def key_part(key: object) -> str | int:
-    if type(key) is int and -(2**63) <= key < 2**63:
-        return key
-    text = key if type(key) is str else str(key)
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

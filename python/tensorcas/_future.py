@@ -43,7 +43,7 @@ class SaveFuture(Future[SaveResult]):
     def _settle(self) -> None:
         with contextlib.suppress(InvalidStateError):  # Another thread was quicker.
             try:
-                result = SaveResult(*self._pending.peek())
+                result = self._pending.peek()
             except Exception as error:
                 self.set_exception(error)
             else:

@@ -8,15 +8,20 @@ from collections.abc import Iterable
 
 import torch
 
-from . import _core, _memory
-from ._types import Layout
+from . import _memory
+from ._core import Layout
 
-_PACKED = (torch.quint4x2, torch.quint2x4)  # Their strides do not say where their bytes are.
+_ELEMENTS_PER_BYTE = {torch.quint4x2: 2, torch.quint2x4: 4}
 
 
 def hidden_layouts(tensor: torch.Tensor) -> list[Layout] | None:
     """Say where the elements lie, if the tensor's pickle will hold its whole storage."""
-    if tensor.is_quantized and tensor.dtype not in _PACKED:
+    if per_byte := _ELEMENTS_PER_BYTE.get(tensor.dtype):
+        # PyTorch reads these packed and in a row, whatever their strides, from an offset in bytes.
+        offset = int(tensor.storage_offset())
+        size = min(-(-tensor.numel() // per_byte), tensor.untyped_storage().nbytes() - offset)
+        return [Layout("uint8", 1, [max(size, 0)], [1], offset)]
+    if tensor.is_quantized:
         return [_memory.layout_of(tensor)]
     if tensor.is_nested and tensor.layout is torch.strided and not tensor.is_meta:
         return [_memory.layout_of(part) for part in tensor.detach().unbind()]
@@ -27,19 +32,19 @@ def without_gaps(storage: torch.UntypedStorage, layouts: list[Layout]) -> torch.
     """Return the storage, or a copy of it with zeros wherever the layouts have no element."""
     if _dense_bytes(layouts) == storage.nbytes():
         return storage
-    clean = torch.zeros(storage.nbytes(), dtype=torch.uint8, device=storage.device)
-    source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-    for _, size, shape, strides, offset, *_ in layouts:
-        counts = [n if stride else min(n, 1) for n, stride in zip(shape, strides, strict=True)]
-        place = [*counts, size], [*(stride * size for stride in strides), 1], offset
-        clean.as_strided(*place).copy_(source.as_strided(*place))
-    return clean.untyped_storage()
+    clean = torch.zeros(
+        storage.nbytes(), dtype=torch.uint8, device=storage.device
+    ).untyped_storage()
+    for layout in map(_memory.in_bytes, layouts):
+        if layout.extent():
+            _memory.overwrite(_memory.view(clean, layout), _memory.view(storage, layout))
+    return clean
 
 
 def _dense_bytes(layouts: Iterable[Layout]) -> int:
     """Return how far from the storage's start the dense ones reach without a break."""
     end = 0
-    for layout in sorted(layouts, key=lambda layout: layout[4]):
-        if layout[4] <= end and _core.same_bytes(layout, layout):
-            end = max(end, layout[4] + _core.extent(layout))
+    for layout in sorted(layouts, key=lambda layout: layout.offset):
+        if layout.offset <= end and layout.is_dense():
+            end = max(end, layout.offset + layout.extent())
     return end

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from . import _core
-from ._types import Buffer
+from ._core import Buffer
 from .errors import DeviceError, InvalidArgumentError
 
 _HOST = torch.device("cpu")
@@ -48,7 +48,7 @@ def await_copies(values: Iterable[torch.Tensor | torch.UntypedStorage]) -> None:
         for index in gpus:
             device = torch.device("cuda", index)
             if not _core.try_wait_for_stream(_nothing_on(device)):
-                _refuse_a_capture(device)
+                _refuse_during_cuda_graph(device)
                 torch.cuda.current_stream(device).synchronize()
             if threading.current_thread() is threading.main_thread():
                 torch.cuda.synchronize(device)
@@ -85,7 +85,7 @@ def copy(to: int, source: int, nbytes: int, ordinal: int, to_device: bool) -> No
     """Called by the core for a GPU on which its kernels cannot run."""
     accelerator: Any = torch.accelerator.current_accelerator()
     device = torch.device(accelerator.type, ordinal if ordinal >= 0 else -2 - ordinal)
-    _refuse_a_capture(device)
+    _refuse_during_cuda_graph(device)
     if device not in _warned_about and (reason := why_no_kernels(device)):
         _warned_about.add(device)
         warnings.warn(
@@ -105,7 +105,7 @@ def why_no_kernels(device: torch.device) -> str:
 
 
 def _nothing_on(device: torch.device) -> Buffer:
-    return 0, 0, ordinal_of(device), stream_of(device)
+    return Buffer(0, 0, ordinal_of(device), stream_of(device))
 
 
 def _bytes_at(pointer: int, nbytes: int, device: torch.device) -> torch.Tensor:
@@ -113,7 +113,7 @@ def _bytes_at(pointer: int, nbytes: int, device: torch.device) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=device).set_(storage)
 
 
-def _refuse_a_capture(device: torch.device) -> None:
+def _refuse_during_cuda_graph(device: torch.device) -> None:
     if device.type != "cuda":
         return
     with torch.cuda.device(device):

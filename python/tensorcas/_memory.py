@@ -1,17 +1,17 @@
-"""Between PyTorch's tensors and the pointers and layouts that the core works on."""
+"""Converts between PyTorch's tensors and the pointers and layouts that the core works on."""
 
 import torch
 
-from . import _core, _gpus
-from ._types import Buffer, Layout
+from . import _gpus
+from ._core import Buffer, Layout
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
-_DTYPE_NAMES = {
+DTYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.")
     for dtype in vars(torch).values()
     if isinstance(dtype, torch.dtype)
 }
-_DTYPES = {name: dtype for dtype, name in _DTYPE_NAMES.items()}
+_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -29,14 +29,14 @@ def has_values(tensor: torch.Tensor) -> bool:
     if torch.nn.parameter.is_lazy(tensor) or not is_dense(tensor):
         return False
     layout = layout_of(tensor)
-    extent = _core.extent(layout)
-    return not extent or layout[4] + extent <= tensor.untyped_storage().nbytes()
+    extent = layout.extent()
+    return not extent or layout.offset + extent <= tensor.untyped_storage().nbytes()
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:
     size = tensor.element_size()
-    return (
-        _DTYPE_NAMES[tensor.dtype],
+    return Layout(
+        DTYPE_NAMES[tensor.dtype],
         size,
         tensor.shape,
         tensor.stride(),
@@ -49,11 +49,11 @@ def layout_of(tensor: torch.Tensor) -> Layout:
 def flat_layout(nbytes: int, dtype: torch.dtype) -> Layout:
     if nbytes % dtype.itemsize:
         dtype = torch.uint8
-    return _DTYPE_NAMES[dtype], dtype.itemsize, (nbytes // dtype.itemsize,), (1,), 0, False, False
+    return Layout(DTYPE_NAMES[dtype], dtype.itemsize, (nbytes // dtype.itemsize,), (1,))
 
 
 def dtype_of(layout: Layout) -> torch.dtype:
-    name, size = layout[:2]
+    name, size = layout.dtype, layout.itemsize
     dtype = _DTYPES.get(name)
     if dtype is None or dtype.itemsize != size:
         raise FormatError(
@@ -71,45 +71,49 @@ def is_reachable(device: torch.device) -> bool:
 def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     device = storage.device
     if device.type == "cpu":
-        return storage.data_ptr(), storage.nbytes(), -1, 0
-    return storage.data_ptr(), storage.nbytes(), _gpus.ordinal_of(device), _gpus.stream_of(device)
+        return Buffer(storage.data_ptr(), storage.nbytes())
+    return Buffer(
+        storage.data_ptr(), storage.nbytes(), _gpus.ordinal_of(device), _gpus.stream_of(device)
+    )
 
 
 def extent_of(tensor: torch.Tensor) -> Buffer:
     """Return the memory from a dense tensor's first element to the end of its last."""
-    layout = layout_of(tensor)
-    pointer, size, ordinal, stream = buffer_of(tensor.untyped_storage())
-    extent = _core.extent(layout)
-    if extent and layout[4] + extent > size:
+    if not has_values(tensor):
         raise InvalidArgumentError(
             f"a tensor of shape {list(tensor.shape)} reaches past its storage; was that freed?"
         )
-    return pointer + layout[4], extent, ordinal, stream
+    layout = layout_of(tensor)
+    return buffer_of(tensor.untyped_storage()).part(layout.offset, layout.extent())
 
 
 def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
-    name, size, shape, strides, offset, conjugated, negated = layout
+    name, size, offset = layout.dtype, layout.itemsize, layout.offset
     if name.startswith(("qint", "quint")):
         raise CorruptError(f"the snapshot is damaged: it has a {name} tensor without a scale")
     if offset % size:
         storage, offset = storage[offset:], 0
     tensor = torch.empty(0, dtype=dtype_of(layout), device=storage.device)
-    tensor.set_(storage, offset // size, shape, strides)
-    if conjugated:
+    tensor.set_(storage, offset // size, layout.shape, layout.strides)
+    if layout.conjugated:
         torch._C._set_conj(tensor, True)
-    if negated:
+    if layout.negated:
         torch._C._set_neg(tensor, True)
     return tensor
 
 
 def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
     """Give elements that no plain tensor can hold as bytes, in one more dimension."""
-    _, size, shape, strides, offset, *_ = layout
     try:
         return view(storage, layout)
     except (CorruptError, FormatError):
-        steps = [stride * size for stride in strides]
-        return view(storage, ("uint8", 1, [*shape, size], [*steps, 1], offset, False, False))
+        return view(storage, in_bytes(layout))
+
+
+def in_bytes(layout: Layout) -> Layout:
+    """Return the layout of the elements' bytes, which make one more dimension."""
+    steps = [stride * layout.itemsize for stride in layout.strides]
+    return Layout("uint8", 1, [*layout.shape, layout.itemsize], [*steps, 1], layout.offset)
 
 
 def broadcast_dimensions(tensor: torch.Tensor) -> list[int]:

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ._outline import Reference, children
+from . import _memory
+from ._core import Node
 from ._results import LoadIntoResult
-from ._targets import has_extra_state, view_of
+from ._targets import has_extra_state
 
 _METHODS = ("state_dict", "_save_to_state_dict", "load_state_dict")
 _NormBase = nn.modules.batchnorm._NormBase
@@ -17,32 +18,33 @@ _InstanceNorm = nn.modules.instancenorm._InstanceNorm
 _WEIGHT_NORM_HOOK = "torch.nn.utils.parametrizations", "_weight_norm_compat_hook"
 
 
-def is_dense_node(node: object) -> bool:
-    return isinstance(node, Reference) and node.kind in ("tensor", "parameter")
-
-
-def only_copies(module: nn.Module, saved: object) -> bool:
-    """Whether its load_state_dict would do nothing with this node of an outline but copy each
+def only_copies(module: nn.Module, saved: Node) -> bool:
+    """Whether its load_state_dict would do nothing with this saved state but copy each
     tensor into the one that state_dict() has under the same key."""
     if torch.__future__.get_swap_module_params_on_conversion():
         return False
-    items = children(saved)
+    items = saved.children()
     return all(_is_ordinary(part, prefix, items) for prefix, part in _parts(module)) and all(
         type(tensor) in (torch.Tensor, nn.Parameter)
-        and (key not in items or is_dense_node(items[key]))
+        and (key not in items or items[key].tensor_entry() is not None)
         for key, tensor in own_tensors(module).items()
     )
 
 
-def optional_keys(module: nn.Module, saved: object) -> set[str]:
+def optional_keys(module: nn.Module, saved: Node) -> set[str]:
     """Return the counters that norm layers keep as they are if an older state lacks them."""
-    metadata = children(getattr(saved, "_metadata", None))
+    metadata = saved.attributes().get("_metadata")
+    versions = {
+        key: version.integer()
+        for key, node in (metadata.children() if metadata else {}).items()
+        if (version := node.children().get("version"))
+    }
     return {
         f"{prefix}num_batches_tracked"
         for prefix, part in _parts(module)
         if isinstance(part, _NormBase)
         and part.track_running_stats
-        and children(metadata.get(prefix[:-1])).get("version") in (None, 0, 1)
+        and versions.get(prefix[:-1]) in (None, 0, 1)
     }
 
 
@@ -51,8 +53,7 @@ def own_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
     return {
         prefix + name: tensor
         for prefix, part in _parts(module)
-        for name, tensor in (*part._parameters.items(), *part._buffers.items())
-        if tensor is not None and name not in part._non_persistent_buffers_set
+        for name, tensor in _direct_tensors(part).items()
     }
 
 
@@ -60,6 +61,20 @@ def devices_for(module: nn.Module, saved_on: set[str]) -> dict[str, str]:
     """Return a map_location that keeps the state off GPUs on which the module has nothing."""
     used = [str(each.device) for each in own_tensors(module).values() if not each.is_meta]
     return dict.fromkeys(saved_on - {"cpu", *used}, used[0] if used else "cpu")
+
+
+def check_state(module: nn.Module, state: object, strict: bool) -> None:
+    """Raise ValueError if load_state_dict is certain to refuse the state, before it can write.
+
+    That is known for each part that PyTorch's own code loads, unless loading code above it may
+    change the state on the way there.
+    """
+    is_overridden = _method(module, "load_state_dict") is not nn.Module.load_state_dict
+    if isinstance(state, Mapping) and not is_overridden:
+        # A hook that runs afterwards may strike keys off the lists.
+        strict &= not any(part._load_state_dict_post_hooks for _, part in _parts(module))
+        if problems := list(_problems(module, "", _with_tied_keys(module, state), strict)):
+            raise ValueError("; ".join(problems[:8]) + ("; and more" if problems[8:] else ""))
 
 
 def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
@@ -78,7 +93,7 @@ def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
 
 
 def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[str, object]:
-    views = {key: view_of(tensor) for key, tensor in own_tensors(module).items()}
+    views = {key: _view_of(tensor) for key, tensor in own_tensors(module).items()}
     values = {view: state[key] for key, view in views.items() if view and key in state}
     tied = {key: values[view] for key, view in views.items() if view in values and key not in state}
     if not tied:
@@ -88,6 +103,46 @@ def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[s
     return whole
 
 
+def _view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
+    """Equal for tied weights. None if it has no plain memory."""
+    if nn.parameter.is_lazy(tensor) or not _memory.is_dense(tensor) or not tensor.numel():
+        return None
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _problems(
+    part: nn.Module, prefix: str, state: Mapping[Any, object], strict: bool
+) -> Iterator[str]:
+    state = {key: each for key, each in state.items() if str(key).startswith(prefix)}
+    if _has_loading_code(part, prefix, state):
+        return
+    tensors = _direct_tensors(part)
+    for name, tensor in tensors.items():
+        value = state.get(key := prefix + name)
+        if strict and key not in state and name != "num_batches_tracked":
+            yield f"{key!r} was not saved"
+        elif isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(tensor):
+            if tensor.shape != value.shape and (tensor.dim() or value.shape != (1,)):
+                yield f"{key!r} is {list(tensor.shape)}, but was saved as {list(value.shape)}"
+    if has_extra_state(part):
+        return  # Setting it may rebuild the children.
+    if strict:
+        known = {*tensors, *part._modules.keys()}
+        unknown = (key for key in state if str(key)[len(prefix) :].partition(".")[0] not in known)
+        yield from (f"{key!r} is not in the target" for key in unknown)
+    for name, child in part._modules.items():
+        if child is not None:
+            yield from _problems(child, f"{prefix}{name}.", state, strict)
+
+
+def _direct_tensors(part: nn.Module) -> dict[str, torch.Tensor]:
+    return {
+        name: tensor
+        for name, tensor in (*part._parameters.items(), *part._buffers.items())
+        if tensor is not None and name not in part._non_persistent_buffers_set
+    }
+
+
 def _parts(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
     yield prefix, module
     for name, child in module._modules.items():
@@ -95,21 +150,26 @@ def _parts(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module
             yield from _parts(child, f"{prefix}{name}.")
 
 
-def _is_ordinary(part: nn.Module, prefix: str, saved: Mapping[Any, object]) -> bool:
+def _has_loading_code(part: nn.Module, prefix: str, saved: Mapping[Any, object]) -> bool:
     """Of PyTorch's own loading code, some acts only on keys from older releases."""
     loader = _method(part, "_load_from_state_dict")
     if loader is _InstanceNorm._load_from_state_dict:
         if not part.track_running_stats and _has_key(saved, f"{prefix}running_"):
-            return False
+            return True
     elif loader not in (nn.Module._load_from_state_dict, _NormBase._load_from_state_dict):
-        return False
+        return True
     for wrapped in part._load_state_dict_pre_hooks.values():
         hook = getattr(wrapped, "hook", wrapped)
         name = getattr(hook, "__module__", None), getattr(hook, "__name__", None)
         if name != _WEIGHT_NORM_HOOK or _has_key(saved, prefix, "_g"):
-            return False
+            return True
+    return False
+
+
+def _is_ordinary(part: nn.Module, prefix: str, saved: Mapping[Any, object]) -> bool:
     return (
-        all(_method(part, name) is getattr(nn.Module, name) for name in _METHODS)
+        not _has_loading_code(part, prefix, saved)
+        and all(_method(part, name) is getattr(nn.Module, name) for name in _METHODS)
         and not (part._state_dict_pre_hooks or part._state_dict_hooks)
         and not (part._load_state_dict_post_hooks or has_extra_state(part))
         # PyTorch passes over the keys of a child that was set to None.

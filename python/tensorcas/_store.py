@@ -1,3 +1,5 @@
+"""The Store class. Each method checks its arguments, and hands the work to the core."""
+
 import contextlib
 import functools
 import json
@@ -22,19 +24,17 @@ from ._arguments import (
     text,
 )
 from ._bulk import MANY_TENSORS, collector_paused
+from ._encode import encode_checked
 from ._future import future_of
-from ._load import Loader, encode_checked
+from ._keys import Key, key_path
+from ._load import Loader
 from ._load_into import load_into
-from ._outline import Key
 from ._placement import MapLocation
 from ._results import (
-    ChangedTensor,
     CheckResult,
-    Damage,
     Diff,
     ExportResult,
     GcResult,
-    Hurt,
     ImportResult,
     LoadIntoResult,
     PruneResult,
@@ -46,7 +46,6 @@ from ._results import (
     Stats,
     TensorInfo,
 )
-from ._types import Check
 from ._urls import place_of
 from .errors import IncompleteError, InvalidArgumentError
 
@@ -144,7 +143,7 @@ class Store:
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = encode_checked(text("name", name), obj)
-        return SaveResult(*self._core.save(name, encoded.tensors, encoded.structure, *options))
+        return self._core.save(name, encoded.tensors, encoded.structure, *options)
 
     def save_async(
         self,
@@ -190,24 +189,23 @@ class Store:
             weights_only: Refuse classes and functions that are not on the allow-list. Without
                 it, loading can run any code.
         """
+        wanted = [()] if keys is None else [keys] if isinstance(keys, str) else keys
+        paths = list(map(key_path, wanted))
         with self._open(name) as snapshot:
             loader = Loader(snapshot, map_location, weights_only)
-            if keys is None:
-                return loader.load(loader.outline())
-            return loader.load(loader.outline_of([keys] if isinstance(keys, str) else list(keys)))
+            return loader.load(snapshot.structure(paths).select(paths))
 
     def salvage(self, name: str, map_location: MapLocation = None) -> Salvaged:
         """Return the sound tensors of a hurt snapshot, without what surrounds them."""
         with self._open(name) as snapshot:
-            keys = [tuple(key) for key, *_ in snapshot.entries()]
+            keys = [entry.key for entry in snapshot.entries()]
             sound = snapshot.sound_entries()
             tensors = Loader(snapshot, map_location, weights_only=True).tensors(sound)
         result = Salvaged({}, [key for entry, key in enumerate(keys) if entry not in tensors])
         for entry in sound:
             key = keys[entry]
-            result.tensors[key if key and key not in result.tensors else (*key, entry)] = tensors[
-                entry
-            ]
+            unique = key if key and key not in result.tensors else (*key, entry)
+            result.tensors[unique] = tensors[entry]
         return result
 
     def load_into(
@@ -232,7 +230,8 @@ class Store:
             map_location: For what is not overwritten in place.
         """
         with self._open(name) as snapshot:
-            return load_into(Loader(snapshot, map_location, weights_only), target, key, strict)
+            loader = Loader(snapshot, map_location, weights_only)
+            return load_into(loader, target, () if key is None else key_path(key), bool(strict))
 
     def import_path(
         self,
@@ -253,12 +252,8 @@ class Store:
             overwrite: Replace snapshots even if they hold files that this import does not.
         """
         base = None if parent is None else text("parent", parent)
-        names, failed, *counts = self._core.import_path(
-            path_bytes(path), text("name", name), base, bool(overwrite)
-        )
-        failures = {os.fsdecode(file): os.fsdecode(reason) for file, reason in failed}
-        result = ImportResult(names, failures, *counts)
-        if failures:
+        result = self._core.import_path(path_bytes(path), text("name", name), base, bool(overwrite))
+        if failures := result.failures:
             file, reason = next(iter(failures.items()))
             raise _incomplete(f"{len(failures)} not imported, such as {file!r}: {reason}", result)
         return result
@@ -281,7 +276,7 @@ class Store:
             overwrite: Replace the files that the snapshot has too. A folder's other files stay.
         """
         options = bool(overwrite), None if key is None else text("key", key)
-        result = ExportResult(*self._core.export(text("name", name), path_bytes(path), *options))
+        result = self._core.export(text("name", name), path_bytes(path), *options)
         if result.missing:
             lacking = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             raise _incomplete(f"{lacking}; the rest was written", result)
@@ -289,19 +284,7 @@ class Store:
 
     def diff(self, a: str, b: str) -> Diff:
         """Compare the tensors of two snapshots by key, reading nothing that they have in common."""
-        added, removed, changes, unchanged = self._core.diff(text("name", a), text("name", b))
-        changed = [
-            ChangedTensor(
-                tuple(key),
-                (before[0], after[0]),
-                (tuple(before[2]), tuple(after[2])),
-                count / max(elements, 1) if compared else None,
-                largest,
-                new_nans,
-            )
-            for key, before, after, compared, elements, count, largest, new_nans in changes
-        ]
-        return Diff(list(map(tuple, added)), list(map(tuple, removed)), changed, unchanged)
+        return self._core.diff(text("name", a), text("name", b))
 
     def exclusive_bytes(self) -> dict[str, int]:
         """Return what removing each snapshot alone would free, at least."""
@@ -328,25 +311,25 @@ class Store:
     def info(self, name: str) -> SnapshotInfo:
         """Describe a snapshot and its tensors without reading their values."""
         with self._open(name) as snapshot:
-            _, address, saved_at_ns, logical_bytes, stored_bytes, meta = snapshot.record()
-            entries = snapshot.entries()
-            layouts = [layout for layout, _ in snapshot.tensors(range(len(entries)))]
+            record, entries = snapshot.record(), snapshot.entries()
+            layouts = [each.layout for each in snapshot.tensors(range(len(entries)))]
         tensors = tuple(
             TensorInfo(
-                key=tuple(key),
-                dtype=layout[0],
-                shape=tuple(layout[2]),
-                strides=tuple(layout[3]),
-                device=device,
-                nbytes=_core.extent(layout),
-                alias_group=group,
-                address=tensor.hex(),
+                key=entry.key,
+                dtype=layout.dtype,
+                shape=tuple(layout.shape),
+                strides=tuple(layout.strides),
+                device=entry.device,
+                nbytes=layout.extent(),
+                alias_group=entry.alias_group,
+                address=entry.tensor.hex(),
             )
-            for (key, tensor, group, device), layout in zip(entries, layouts, strict=True)
+            for entry, layout in zip(entries, layouts, strict=True)
         )
-        saved_at = datetime.fromtimestamp(saved_at_ns / 1e9, UTC)
+        saved_at = datetime.fromtimestamp(record.saved_at_ns / 1e9, UTC)
+        sizes = record.logical_bytes, record.stored_bytes
         return SnapshotInfo(
-            name, address.hex(), saved_at, logical_bytes, stored_bytes, json.loads(meta), tensors
+            name, record.address.hex(), saved_at, *sizes, json.loads(record.meta), tensors
         )
 
     def remove(self, name: str) -> None:
@@ -370,7 +353,7 @@ class Store:
         """
         options = text("prefix", prefix), bool(overwrite), bool(verify)
         target = as_store(other)
-        return PushResult(*self._core.push(target._core, *options))
+        return self._core.push(target._core, *options)
 
     def prune(
         self,
@@ -394,8 +377,8 @@ class Store:
                 only where the key makes it clear.
         """
         last, every = positive("keep_last", keep_last), positive("keep_every", keep_every)
-        rules = last, every, *best_rule(keep_best)
-        return PruneResult(*self._core.prune(text("prefix", prefix), *rules, bool(dry_run)))
+        best = best_rule(keep_best)
+        return self._core.prune(text("prefix", prefix), last, every, *best, bool(dry_run))
 
     def gc(self, *, dry_run: bool = False, grace: float | None = None) -> GcResult:
         """Free the space that no name needs, after waiting for this process's pending saves.
@@ -407,7 +390,7 @@ class Store:
                 hours. One that was only slow then writes again or fails.
         """
         limit = None if grace is None else math.ceil(seconds("grace", grace))
-        return GcResult(*self._core.gc(bool(dry_run), limit))
+        return self._core.gc(bool(dry_run), limit)
 
     def check(self, *, deep: bool = False) -> CheckResult:
         """Look for damage, and name the snapshots and tensors that it hurts.
@@ -415,20 +398,19 @@ class Store:
         It reads the log and the metadata, or with `deep` every byte. What it finds is logged, so
         that saving the same content again heals every snapshot that shares it.
         """
-        return _check_result(self._core.check(bool(deep)))
+        return self._core.check(bool(deep))
 
     def repair(self, *, dry_run: bool = False) -> RepairResult:
         """Mend what can be mended, and write off the rest so that gc works. It deletes nothing."""
-        actions, found, check = self._core.repair(bool(dry_run))
-        return RepairResult(actions, found, _check_result(check))
+        return self._core.repair(bool(dry_run))
 
     def stats(self) -> Stats:
-        return Stats(*self._core.stats())
+        return self._core.stats()
 
     @contextlib.contextmanager
     def _open(self, name: str) -> Iterator[_core.Snapshot]:
         with (
-            contextlib.closing(self._core.open(text("name", name))) as snapshot,
+            contextlib.closing(_core.Snapshot(self._core, text("name", name))) as snapshot,
             collector_paused(snapshot.entry_count() >= MANY_TENSORS),
         ):
             yield snapshot
@@ -445,12 +427,3 @@ def _incomplete(message: str, result: ImportResult | ExportResult) -> Incomplete
     error = IncompleteError(message)
     error.result = result
     return error
-
-
-def _check_result(check: Check) -> CheckResult:
-    ok, damage, names = check[:3]
-    hurt = [
-        Hurt(name, space, is_lost, list(map(tuple, keys)), structure, files)
-        for name, space, is_lost, keys, structure, files in names
-    ]
-    return CheckResult(ok, [Damage(*each) for each in damage], hurt, *check[3:])

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from . import _memory
-
 
 def items_of(target: object) -> Mapping[Any, object] | None:
     if isinstance(target, Mapping):
@@ -36,15 +34,6 @@ def holds_tensors(target: object) -> bool:
 
 def is_filled_in_place(target: object) -> bool:
     return holds_tensors(target) or any(map(is_stateful, _walk(target)))
-
-
-def view_of(target: object) -> tuple[object, ...] | None:
-    """Equal for tied weights. None if it has no plain memory."""
-    if not isinstance(target, torch.Tensor) or torch.nn.parameter.is_lazy(target):
-        return None
-    if not _memory.is_dense(target) or not target.numel():
-        return None
-    return target.device, target.data_ptr(), target.dtype, target.shape, target.stride()
 
 
 def _walk(target: object) -> Iterator[object]:

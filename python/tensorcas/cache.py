@@ -5,12 +5,14 @@ import logging
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, Literal, Protocol, TypeAlias
 
 from . import _core
 from ._arguments import positive, text
+from ._cache_results import Counters as Counters
+from ._cache_results import Entry as Entry
+from ._cache_results import EvictResult as EvictResult
+from ._cache_results import Stats as Stats
 from ._store import Store, StoreLike, as_store
 from .errors import CacheWarning, InvalidArgumentError
 
@@ -52,45 +54,6 @@ JSON: Serializer = _Json()
 
 Remote: TypeAlias = Store | Backend | str | os.PathLike[str] | None
 Stock: TypeAlias = Literal["none", "read", "write", "both"]
-
-
-@dataclass(frozen=True)
-class Counters:
-    hits: int
-    remote_hits: int
-    """Among the hits."""
-    misses: int
-    puts: int
-    errors: int
-    hit_bytes: int
-    put_bytes: int
-    seconds_saved: float
-
-
-@dataclass(frozen=True)
-class Stats:
-    entries: int
-    bytes: int
-    """Before compression."""
-    counters: Counters
-    """Of every process that has used the store."""
-
-
-@dataclass(frozen=True)
-class Entry:
-    cache: str
-    key: str
-    bytes: int
-    seconds: float
-    used_at: datetime
-
-
-@dataclass(frozen=True)
-class EvictResult:
-    entries: int
-    bytes: int
-    freed_bytes: int
-    """On disk. A store that holds more than the cache is left to its owner's next gc."""
 
 
 class Cache:
@@ -175,7 +138,7 @@ class Cache:
                 found.append(value)
             return bool(found)
 
-        whole_key = text("cache", cache), text("key", key), text("context", context)
+        whole_key = _core.CacheKey(text("cache", cache), text("key", key), text("context", context))
         return found[0] if self._core.find(whole_key, consider, fallback_context) else None
 
     def put(
@@ -201,7 +164,7 @@ class Cache:
             replace: Otherwise a sound entry stays, so that racing writers leave one copy.
             defer: Hold it in memory until `flush`, so that many entries share one file.
         """
-        whole_key = text("cache", cache), text("key", key), text("context", context)
+        whole_key = _core.CacheKey(text("cache", cache), text("key", key), text("context", context))
         entry = (
             serializer.encode(value),
             text("variant", variant),
@@ -216,29 +179,23 @@ class Cache:
 
     def counters(self) -> dict[str, Counters]:
         """Return those of this object alone, by cache."""
-        return {name: Counters(*counts) for name, counts in self._core.counters().items()}
+        return self._core.counters()
 
     def stats(self) -> dict[str, Stats]:
-        return {
-            name: Stats(entries, size, Counters(*counts))
-            for name, (entries, size, counts) in self._core.stats().items()
-        }
+        return self._core.stats()
 
     def entries(self, cache: str = "") -> list[Entry]:
         """Return those of one cache or of all, least recently used first."""
-        return [
-            Entry(name, key, size, seconds, datetime.fromtimestamp(used_at_ns / 1e9, UTC))
-            for name, key, size, seconds, used_at_ns in self._core.entries(text("cache", cache))
-        ]
+        return self._core.entries(text("cache", cache))
 
     def evict(self, max_bytes: int, *, dry_run: bool = False) -> EvictResult:
         """Remove the least recently used entries until the rest have at most this size."""
         limit = 0 if max_bytes == 0 else positive("max_bytes", max_bytes)
-        return EvictResult(*self._core.evict(limit, bool(dry_run)))
+        return self._core.evict(limit, bool(dry_run))
 
     def why(self, cache: str, key: str, *, context: str = "", details: str = "") -> str:
         """Say how a key that misses differs from the nearest entry."""
-        return self._core.explain((cache, key, context), details, 2**63 - 1)
+        return self._core.explain(_core.CacheKey(cache, key, context), details, 2**63 - 1)
 
 
 def _is_redis(location: str) -> bool:

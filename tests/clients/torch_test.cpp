@@ -186,8 +186,9 @@ TEST_F(Libtorch, StructuresThatAreDamagedAreRefusedByName) {
     libtorch::load(store_, "a");
   };
   EXPECT_ERROR(load("\x80\x04K\x01Q."), CorruptError, "'a' is damaged: it refers to a tensor");
-  EXPECT_ERROR(load("\x80\x04]"), CorruptError, "structure of 'a': a pickle is malformed");
-  EXPECT_ERROR(load("{}"), FormatError, "structure of 'a': a pickle uses opcode 123");
+  EXPECT_ERROR(load("\x80\x04]"), CorruptError,
+               "structure of 'a' is damaged: a pickle is malformed");
+  EXPECT_ERROR(load("{}"), CorruptError, "structure of 'a' is damaged: a pickle uses opcode 123");
   EXPECT_ERROR(load("\x80\x04"
                     "cos\nabort\n)R."),
                FormatError, "needs 'os.abort'");
@@ -301,7 +302,7 @@ TEST_F(Libtorch, ModulesThatDoNotFitAreLeftAlone) {
   refuses("x", at::zeros({1}).expand({2}), "'x' is expanded");
   refuses("x", at::zeros({2}, at::kMeta), "'x' is a meta tensor");
   refuses("n", at::zeros({}), "'n' was not saved as a dense tensor");
-  refuses("y", at::zeros({2}), "'n' is not in the module\n  'y' was not saved");
+  refuses("y", at::zeros({2}), "'y' was not saved\n  'x' is not in the target");
   EXPECT_FALSE(fits.any().item<bool>());
 
   const libtorch::LoadIntoResult keys = load("y", at::zeros({2}));
@@ -311,7 +312,7 @@ TEST_F(Libtorch, ModulesThatDoNotFitAreLeftAlone) {
 
   EXPECT_THAT(load("tied", fits).missing_keys, IsEmpty());
   EXPECT_ERROR(libtorch::load_into(store_, "a", *module_of({{"y", fits}}), {.strict = false}),
-               InvalidArgumentError, "none of its keys was saved, such as 'y'");
+               InvalidArgumentError, "none of the target's tensors, such as 'y'");
 }
 
 TEST_F(Libtorch, EveryOptimizerResumesBitForBit) { expect_exact_resumes(c10::kCPU); }

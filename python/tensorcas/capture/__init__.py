@@ -28,7 +28,9 @@ __all__ = [
 
 def names(store: StoreLike, prefix: str = "") -> list[str]:
     """Return the names of traces, oldest first."""
-    return [name for name, *_ in _core.Trace.list(as_store(store)._core, text("prefix", prefix))]
+    return [
+        each.name for each in _core.Trace.records(as_store(store)._core, text("prefix", prefix))
+    ]
 
 
 def remove(store: StoreLike, name: str) -> None:

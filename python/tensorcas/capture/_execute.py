@@ -172,7 +172,7 @@ class Run:
                 self._take(*pair)
         elif is_tensor(recorded):
             self.tensors[recorded[1]] = found
-            shape = self.graph.values[recorded[1]].layout[2]
+            shape = self.graph.values[recorded[1]].layout.shape
             if self._is_guarded and list(found.shape) != shape:
                 self._refuse(f"the shape {list(found.shape)}", shape)
         elif type(recorded) is list:

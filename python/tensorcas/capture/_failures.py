@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
+from .._core import Sighting
 from ..errors import Error
 from ._execute import as_recorded
 from ._graph import values_in
@@ -39,7 +40,7 @@ class NonFinite(Failure):
 
     def judge(self, trace: Trace) -> Verdict | None:
         run, graph = trace._run({}), trace._graph
-        sightings: list[tuple[int | None, int, bool]] = []
+        sightings: list[Sighting] = []
         for position in run:
             values = [each.value for each in graph.inputs]
             if position > 0:
@@ -50,12 +51,12 @@ class NonFinite(Failure):
                 values = [*op.writes, *made]
             for value in values:
                 if (has_nan := nan_or_infinity(run.tensors[value])) is not None:
-                    sightings.append((position - 1 if position else None, value, has_nan))
+                    sightings.append(Sighting(position - 1 if position else None, value, has_nan))
         if (culprit := graph.core.blame(sightings)) is None:
             return None
         what = (
             "NaN"
-            if any(op == culprit and has_nan for op, _, has_nan in sightings)
+            if any(each.op == culprit and each.has_nan for each in sightings)
             else "an infinity"
         )
         return Verdict(f"op {graph.ops[culprit].origin.position} gives {what}", culprit)

@@ -37,7 +37,7 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
                 torch.Tag.dynamic_output_shape in overload_of(trace.ops[position].name).tags
                 and is_guarded
             ):
-                for dimension, size in enumerate(trace.values[recorded[1]].layout[2]):
+                for dimension, size in enumerate(trace.values[recorded[1]].layout.shape):
                     take(size, graph.call_method("size", (node, dimension)), position)
         elif is_guarded and recorded is not None:
             graph.call_function(

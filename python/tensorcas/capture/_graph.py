@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _core
-from .._types import Layout
+from .._core import Layout
 from ..errors import FormatError
 
 READ = "tensorcas::read"
@@ -62,7 +62,7 @@ class Graph:
         self.core = core
         # The core has checked it, and written it anew with nothing but plain data.
         self._dtype_name, values, inputs, ops, outputs, notes = pickle.loads(core.encode())
-        self.values = [Value(*each) for each in values]
+        self.values = [Value(Layout(*layout), *rest) for layout, *rest in values]
         self.inputs = [Input(*each) for each in inputs]
         self.ops = [Op(*each)._replace(origin=Origin(*each[-1])) for each in ops]
         self.outputs = [Output(*each) for each in outputs]

@@ -5,10 +5,9 @@ import hashlib
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from .. import _core
-from .._types import Source
 from ..errors import InvalidArgumentError, NotFoundError
 from ._failures import Failure, Verdict, failure_of
 from ._trace import Trace, load
@@ -48,19 +47,18 @@ def minify(
 
     with contextlib.closing(Worker(Bench(store, failure, trace._allow, name, notes))) as worker:
 
-        def adopt(candidate: _core.Trace, sources: Sequence[Source], way: str | None) -> bool:
+        def adopt(candidate: _core.Candidate, way: str | None) -> bool:
             nonlocal best
-            if is_stored := worker.call(
-                timeout, "attempt", best._graph.core.encode(), candidate.encode(), sources, way
-            ):
+            encoded = best._graph.core.encode(), candidate.trace.encode()
+            if is_stored := worker.call(timeout, "attempt", *encoded, candidate.sources, way):
                 best = load(store, name, allow=trace._allow)
             return bool(is_stored)
 
-        def attempt(candidate: _core.Trace, sources: Sequence[Source]) -> _core.Trace | None:
+        def attempt(candidate: _core.Candidate) -> _core.Trace | None:
             nonlocal attempts, lost
             attempts += 1
             try:
-                fails = adopt(candidate, sources, verdict.way)
+                fails = adopt(candidate, verdict.way)
             except WorkerLostError:
                 fails, lost = False, lost + 1
             size = f"{len(best.ops)} ops, {best.input_bytes} bytes"
@@ -71,7 +69,7 @@ def minify(
         for first in dict.fromkeys([best, trace]):
             best = first
             if failure.compares and any(op.rng_state is not None for op in best.ops):
-                adopt(*best._graph.core.keep_ops([op.rng_state is None for op in best.ops]), None)
+                adopt(best._graph.core.keep_ops([op.rng_state is None for op in best.ops]), None)
             start = time.monotonic()
             verdict: Verdict = worker.call(None, "judge", best._graph.core.encode())
             if verdict is not None:

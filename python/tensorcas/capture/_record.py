@@ -100,7 +100,7 @@ class Recording:
                         tape.add_output(f"{path or f'leaf {number}'}.grad", leaf.grad)
                 for storage in tape.survivors():
                     tape.recorder.survives(storage._cdata, _memory.buffer_of(storage))
-                self.stored_bytes = tape.recorder.commit(name)[4]
+                self.stored_bytes = tape.recorder.commit(name).stored_bytes
                 self.trace = load(store, name)
         self._outputs.clear()
         self._leaves.clear()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import _gaps, _memory
-from .._types import Layout
+from .._core import Layout
 from ..errors import InvalidArgumentError
 from ._failures import Failure, failure_of
 from ._graph import READ, Op, call_of, is_tensor, overload_of

@@ -10,9 +10,9 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _core, _gpus, _memory
+from .._core import Seen
 from .._digest import digest
 from .._store import Store
-from .._types import Seen
 from ._graph import DEFAULT, READ, Origin, encoded, generator_of, results_of, values_in
 
 # Their schemas do not say that they change these.
@@ -61,7 +61,7 @@ class Tape:
         storage = tensor.untyped_storage()
         if storage._cdata not in self._storages:
             self._storages[storage._cdata] = StorageWeakRef(storage)
-        return storage._cdata, _memory.layout_of(tensor), _memory.buffer_of(storage)
+        return Seen(storage._cdata, _memory.layout_of(tensor), _memory.buffer_of(storage))
 
     def use(self, tensor: torch.Tensor) -> tuple[str, Any]:
         seen = self.seen(tensor)

@@ -58,9 +58,7 @@ class Trace:
 
     @property
     def input_bytes(self) -> int:
-        return sum(
-            _core.extent(self._graph.values[each.value].layout) for each in self._graph.inputs
-        )
+        return sum(self._graph.values[each.value].layout.extent() for each in self._graph.inputs)
 
     def inputs(self, device: torch.device | str | None = None) -> dict[str, torch.Tensor]:
         """Return new copies of the inputs, in the order that `to_fx()` takes them."""
@@ -178,10 +176,7 @@ class Trace:
 
 
 def _digest_of_bytes(tensor: torch.Tensor) -> str:
-    _, _, ordinal, stream = _memory.buffer_of(tensor.untyped_storage())
-    return _core.digest_storage(
-        (tensor.data_ptr(), _core.extent(_memory.layout_of(tensor)), ordinal, stream)
-    )
+    return _core.digest_storage(_memory.extent_of(tensor))
 
 
 def load(store: StoreLike, name: str, *, allow: Iterable[str] = ()) -> Trace:

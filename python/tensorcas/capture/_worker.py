@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._candidates import Source
 from .._store import Store
-from .._types import Source
 from ..errors import Error, InvalidArgumentError
 from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
@@ -80,18 +80,18 @@ def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
     tensors: list[torch.Tensor] = []
     run = parent._run({})
     for position in run:
-        while len(tensors) < len(sources) and sources[len(tensors)][1] == position:
-            value, _, cuts, fill = sources[len(tensors)]
-            tensor = run.tensors[value]
-            for cut in cuts:
-                tensor = tensor.narrow(*cut)
+        while len(tensors) < len(sources) and sources[len(tensors)].before_op == position:
+            source = sources[len(tensors)]
+            tensor = run.tensors[source.value]
+            for cut in source.cuts:
+                tensor = tensor.narrow(cut.dimension, cut.start, cut.length)
             fills = (
                 torch.clone,
                 torch.zeros_like,
                 torch.ones_like,
                 torch.round if tensor.is_floating_point() else torch.clone,
             )
-            tensors.append(fills[fill](tensor))
+            tensors.append(fills[source.fill](tensor))
         if len(tensors) == len(sources):
             break
     return tensors

@@ -52,7 +52,7 @@ class _Backward:
         self._name = PREFIX + hashlib.sha256(graph.code.encode()).hexdigest()[:16]
         self._store, self._graph = store, graph
         self._is_kept = store._options["readonly"] or bool(
-            _core.Trace.list(store._core, self._name)
+            _core.Trace.records(store._core, self._name)
         )
         self._compiled = compiler_fn(graph)
 

@@ -1,21 +1,15 @@
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 
 from .. import _core
 from .._arguments import text
+from .._cache_results import Artifact as Artifact
 from ..cache import Cache
 from . import _context
-
-
-@dataclass(frozen=True)
-class Artifact:
-    type: str
-    key: str
-    content: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,7 +48,7 @@ class Bundle:
         cache._core.import_bundle(self._core)
 
     def add(self, type: str, key: str, content: bytes) -> None:
-        self._core.add((text("type", type), text("key", key), bytes(memoryview(content))))
+        self._core.add(text("type", type), text("key", key), bytes(memoryview(content)))
 
     def merge(self, other: "bytes | Bundle") -> None:
         self._core.merge(
@@ -67,7 +61,7 @@ class Bundle:
         return self._core.serialize()
 
     def __iter__(self) -> Iterator[Artifact]:
-        return (Artifact(*each) for each in self._core.artifacts())
+        return iter(self._core.artifacts())
 
     def info(self) -> dict[str, list[str]]:
         """Return the keys by type."""

@@ -212,9 +212,9 @@ def attached(binary: bytes, conditions: Sequence[str]) -> bytes:
         writer.write_bytes(marked(field, conditions))
     else:
         bundle = _core.Bundle()
-        for kind, key, content in _core.Bundle.parse(field).artifacts():
-            is_graph = kind == "aot_autograd"
-            bundle.add((kind, key, marked(content, conditions) if is_graph else content))
+        for each in _core.Bundle.parse(field).artifacts():
+            is_graph, content = each.type == "aot_autograd", each.content
+            bundle.add(each.type, each.key, marked(content, conditions) if is_graph else content)
         writer.write_bytes(bundle.serialize())
     return writer.to_bytes()
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from .._core import CacheKey
 from . import _context
 from ._hooks import hook
 from ._session import Session
@@ -162,7 +163,7 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
         if found[0] is None and cache == FX_GRAPH:
             with session.guard(cache):
                 session.misses.append(
-                    ((cache, key, _context.host_and_gpu()), _details(key), time.time_ns())
+                    (CacheKey(cache, key, _context.host_and_gpu()), _details(key), time.time_ns())
                 )
         return found
 

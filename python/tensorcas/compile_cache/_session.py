@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _core
-from .._types import CacheKey
+from .._core import CacheKey
 from ..cache import Cache, warn
 from . import _environment
 

@@ -24,15 +24,15 @@ def patch_triton(module: ModuleType) -> None:
                 return  # Kernels that were edited by hand get the key of the original.
             bundle = _core.Bundle()
             for file, path in files.items():
-                bundle.add(("file", file, Path(path).read_bytes()))
+                bundle.add("file", file, Path(path).read_bytes())
             session.put(_CACHE, f"{self.key}/{name}", _context.runtime, bundle.serialize())
 
     def restore(session: Session, self: Any, name: str) -> dict[str, str] | None:
         with session.guard(_CACHE):
             if (blob := session.get(_CACHE, f"{self.key}/{name}", _context.runtime)) is not None:
                 return {
-                    file: write(self, content, file)
-                    for _, file, content in _core.Bundle.parse(blob).artifacts()
+                    file.key: write(self, file.content, file.key)
+                    for file in _core.Bundle.parse(blob).artifacts()
                 }
         return None
 

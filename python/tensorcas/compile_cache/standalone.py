@@ -95,11 +95,11 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
         graphs = [] if artifact.is_aot() else _core.Bundle.parse(artifact.payload).artifacts()
         path = Path(folder, "artifact")
         artifact.write(path_bytes(path), False)
-        with serving_only({key: content for _, key, content in graphs}):
+        with serving_only({each.key: each.content for each in graphs}):
             compiled = CompiledArtifact.load(path=str(path), format="binary")
     dtypes, conditions = _inputs_of(artifact.payload), _conditions.kept_in(artifact.payload)
     if conditions is None and _conditions.has_dynamic_sizes(artifact.payload):
-        entries = (content for kind, _, content in graphs if kind == "aot_autograd")
+        entries = (each.content for each in graphs if each.type == "aot_autograd")
         numbers = sorted(position for position, dtype in dtypes.items() if not dtype)
         conditions = _conditions.recovered(next(entries, artifact.payload), numbers)
     checked = _Checked(compiled, name, conditions or [])
@@ -134,7 +134,7 @@ def export(
 
 
 def names(store: StoreLike) -> list[str]:
-    return [name for name, *_ in _core.Standalone.names(as_store(store)._core)]
+    return [each.name for each in _core.Standalone.names(as_store(store)._core)]
 
 
 def remove(store: StoreLike, name: str) -> None:

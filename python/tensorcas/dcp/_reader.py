@@ -1,9 +1,11 @@
+"""The storage reader that loads any snapshot of a dict through DCP."""
+
 import dataclasses
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.metadata import (
     STORAGE_TYPES,
     BytesStorageMetadata,
@@ -13,19 +15,18 @@ from torch.distributed.checkpoint.metadata import (
     TensorProperties,
     TensorStorageMetadata,
 )
-from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.futures import Future
 
-from .. import _memory
+from .. import _core, _memory
 from .._arguments import text
+from .._filling import Filling
+from .._keys import KeyPath, key_path
 from .._load import Loader
-from .._outline import Outline
 from .._store import StoreLike, as_store
-from .._types import Address, Layout
 from ..errors import ConflictError, InvalidArgumentError
-from ._filling import Filling
-from ._names import Path, is_tensor, items_in, name_of
+from ._names import items_in, name_of
 from ._objects import hand_to
 
 
@@ -41,8 +42,9 @@ class Reader(StorageReader):
         self._name = text("name", name)
         self._weights_only = weights_only
         self._address = b""
-        self._nodes: dict[str, Any] = {}
-        self._tensors: dict[str, tuple[Layout, Address]] = {}
+        self._structure: _core.Structure  # Set by read_metadata(), as the next two are.
+        self._nodes: dict[str, _core.Node] = {}
+        self._tensors: dict[str, _core.StoredTensor] = {}
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -56,23 +58,26 @@ class Reader(StorageReader):
     def read_metadata(self, *args: Any, **options: Any) -> Metadata:
         """Describe each tensor as one chunk, so that no plan grows with the ranks that saved."""
         with self._store._open(self._name) as snapshot:
-            root = Loader(snapshot, "cpu", self._weights_only).outline().root
-            if not isinstance(root, Mapping):
+            self._structure = snapshot.structure([])
+            root = self._structure.at(())
+            if not root.is_dict():
                 raise InvalidArgumentError(f"{self._name!r} is not a dict; use store.load")
-            paths: dict[str, Path] = {}
-            self._nodes = {str(key): node for key, node in root.items()}
+            paths: dict[str, KeyPath] = {}
+            self._nodes = {str(key): node for key, node in root.children().items()}
+            whole = set(self._nodes)
             for path, node in items_in(root):
                 if paths.setdefault(name_of(path), path) != path:
                     raise InvalidArgumentError(
                         f"{self._name!r} has two items named {name_of(path)!r}; use store.load"
                     )
                 self._nodes[name_of(path)] = node
-            names = [name for name in paths if is_tensor(self._nodes[name])]
-            stored = snapshot.tensors([self._nodes[name].entry for name in names])
-            self._tensors = dict(zip(names, stored, strict=True))
-            self._address = snapshot.record()[1]
+            found = ((name, self._nodes[name].tensor_entry()) for name in paths)
+            entries = {name: entry for name, entry in found if entry is not None}
+            stored = snapshot.tensors(list(entries.values()))
+            self._tensors = dict(zip(entries, stored, strict=True))
+            self._address = snapshot.record().address
         items = _Items({name: self._describe(name) for name in paths})
-        items.whole = {str(key) for key in root}
+        items.whole = whole
         return Metadata(items, paths, storage_meta=StorageMeta(self._name, self._address.hex()))
 
     def set_up_storage_reader(
@@ -90,28 +95,40 @@ class Reader(StorageReader):
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
         with self._store._open(self._name) as snapshot:
-            if snapshot.record()[1] != self._address:
+            if snapshot.record().address != self._address:
                 raise self._changed()
-            loader = Loader(snapshot, "cpu", self._weights_only)
             objects = [item for item in plan.items if item.type == LoadItemType.BYTE_IO]
-            outline = Outline.of([self._nodes[item.storage_index.fqn] for item in objects])
-            for item, value in zip(objects, loader.load(outline), strict=True):
+            tensors = [item for item in plan.items if item.type != LoadItemType.BYTE_IO]
+            nodes = [self._nodes[item.storage_index.fqn] for item in objects]
+            values = Loader(snapshot, "cpu", self._weights_only).load(
+                self._structure.list_of(nodes)
+            )
+            at_once = _hands_out_its_own_tensors(planner)
+            for items in [tensors] if at_once else ([item] for item in tensors):
+                self._fill(snapshot, planner, items)
+            for item, value in zip(objects, values, strict=True):
                 hand_to(planner, item, value)
-            filling = Filling(loader, planner)
-            for item in plan.items:
-                if item.type != LoadItemType.BYTE_IO:
-                    name = item.storage_index.fqn
-                    filling.add(item, self._nodes[name].entry, *self._tensors[name])
-            filling.finish()
         done: Future[None] = Future()
         done.set_result(None)
         return done
 
+    def _fill(self, snapshot: _core.Snapshot, planner: LoadPlanner, items: list[ReadItem]) -> None:
+        filling = Filling(snapshot, strict=False, converts=True)
+        targets = [planner.resolve_tensor(item).detach() for item in items]
+        for item, target in zip(items, targets, strict=True):
+            source = self._tensors[item.storage_index.fqn]
+            number = filling.add(key_path(item.storage_index.fqn), target)
+            box = _core.Box(item.storage_offsets, item.lengths)
+            filling.plan.set_source(number, source.layout, source.storage, box)
+        filling.run()
+        for item, target in zip(items, targets, strict=True):
+            planner.commit_tensor(item, target)
+
     def _describe(self, name: str) -> STORAGE_TYPES:
         if name not in self._tensors:
             return BytesStorageMetadata()
-        layout, _ = self._tensors[name]
-        shape = torch.Size(layout[2])
+        layout = self._tensors[name].layout
+        shape = torch.Size(layout.shape)
         whole = ChunkStorageMetadata(torch.Size([0] * len(shape)), shape)
         return TensorStorageMetadata(TensorProperties(_memory.dtype_of(layout)), shape, [whole])
 
@@ -120,6 +137,15 @@ class Reader(StorageReader):
             f"{self._name!r} is not the same snapshot for all ranks, or was just replaced; give "
             "them the same store and name, and load again"
         )
+
+
+def _hands_out_its_own_tensors(planner: LoadPlanner) -> bool:
+    """Another planner may hand out one buffer again and again, so its items are read one by one."""
+    return all(
+        getattr(type(planner), method) is getattr(DefaultLoadPlanner, method)
+        for method in ("resolve_tensor", "transform_tensor", "commit_tensor")
+        if hasattr(type(planner), method)
+    )
 
 
 class _Items(dict[str, STORAGE_TYPES]):

@@ -1,15 +1,13 @@
 """Turns the tensors of a rank's plan into a part of a snapshot."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import torch
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItem, WriteItemType
 
 from .. import _core, _gpus, _memory
-from .._encode import key_part
+from .._keys import entry_step
 from .._store import Store
-from .._types import ShardToSave
 from ..errors import InvalidArgumentError
 from ._names import path_of
 
@@ -45,7 +43,7 @@ def make_part(
     return part
 
 
-def identity_of(tensor: torch.Tensor) -> Hashable:
+def identity_of(tensor: torch.Tensor) -> object:
     """Equal for views of the same elements, even after their storage has been resized."""
     tensor = _unwrapped(tensor)
     if not _memory.is_dense(tensor):
@@ -78,10 +76,9 @@ def _row_major(name: str, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.resolve_conj().resolve_neg().contiguous()
 
 
-def _shard(item: WriteItem, values: torch.Tensor, plan: SavePlan) -> ShardToSave:
+def _shard(item: WriteItem, values: torch.Tensor, plan: SavePlan) -> _core.ShardToSave:
     assert item.tensor_data is not None
     chunk = item.tensor_data.chunk
-    key = [key_part(part) for part in path_of(item.index.fqn, plan.planner_data)]
-    dtype, size, *_ = _memory.layout_of(values)
-    box = chunk.offsets, chunk.sizes
-    return key, dtype, size, item.tensor_data.size, box, _memory.extent_of(values)
+    key = tuple(map(entry_step, path_of(item.index.fqn, plan.planner_data)))
+    layout, box = _memory.layout_of(values), _core.Box(chunk.offsets, chunk.sizes)
+    return _core.ShardToSave(key, layout, item.tensor_data.size, box, _memory.extent_of(values))

@@ -1,3 +1,5 @@
+"""The storage writer that saves one snapshot from all ranks through DCP."""
+
 import dataclasses
 import os
 import threading
@@ -12,13 +14,13 @@ from torch.futures import Future
 
 from .. import _core
 from .._arguments import Parent, meta_json, parent_name, text
-from .._encode import Stored, key_part
-from .._load import encode_checked
+from .._encode import Stored, encode_checked
+from .._keys import KeyPath, entry_step
 from .._results import SaveResult
 from .._store import StoreLike, as_store
 from ..errors import InvalidArgumentError
 from . import _staging
-from ._names import Path, name_of, nest, path_of
+from ._names import integer_keys_of_this_save, name_of, nest, path_of
 from ._objects import bytes_of, object_in
 from ._shards import Destination, make_part, tensors_of
 
@@ -28,14 +30,16 @@ class _Report:
     """What a rank tells the coordinator."""
 
     receipt: bytes
-    items: dict[Path, bytes | None]
+    items: dict[KeyPath, bytes | None]
     """Each is None for a tensor, or else what torch.save makes of the object."""
+    integer_keys: set[KeyPath]
 
 
 @dataclasses.dataclass
 class _Save:
     to: Destination
     staged: _staging.Staged | Exception | None
+    integer_keys: set[KeyPath]
     part: _core.Part | None = None
     """gc spares its packs for as long as it lives."""
 
@@ -87,7 +91,7 @@ class Writer(StorageWriter, AsyncStager):
     def storage_meta(self) -> None:
         """DCP calls this first in each save."""
         to = dataclasses.replace(self._to, name=vars(self._thread).pop("name", self._to.name))
-        self._thread.save = _Save(to, _staging.take_staged())
+        self._thread.save = _Save(to, _staging.take_staged(), integer_keys_of_this_save())
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -116,7 +120,7 @@ class Writer(StorageWriter, AsyncStager):
             else None
             for item in plan.items
         }
-        report = _Report(save.part.receipt(), items)
+        report = _Report(save.part.receipt(), items, save.integer_keys)
         done: Future[list[WriteResult]] = Future()
         done.set_result([WriteResult(MetadataIndex(save.to.name), 0, report)])
         return done
@@ -127,19 +131,20 @@ class Writer(StorageWriter, AsyncStager):
         names = metadata.planner_data if isinstance(metadata.planner_data, Mapping) else {}
         places = {name: place for place, name in enumerate(names)}
 
-        keys: list[Path] = []
-        values: dict[Path, object] = {}
+        keys: list[KeyPath] = []
+        values: dict[KeyPath, object] = {}
         for path in sorted(items, key=lambda path: places.get(name_of(path), len(places))):
             if (data := items[path]) is None:
                 values[path] = Stored(len(keys))
-                keys.append(tuple(map(key_part, path)))
+                keys.append(tuple(map(entry_step, path)))
             else:
                 values[path] = object_in(name_of(path), data)
         store, name = self._to.store, self._thread.save.to.name
-        encoded = encode_checked(name, nest(values), first_entry=len(keys))
+        integer_keys = {path for report in reports for path in report.integer_keys}
+        encoded = encode_checked(name, nest(values, integer_keys), first_entry=len(keys))
         receipts = [report.receipt for report in reports]
         contents = keys, encoded.tensors, encoded.structure
-        self.result = SaveResult(
-            *_core.join(store._core, name, receipts, *contents, self._meta, self._to.verify)
+        self.result = _core.join(
+            store._core, name, receipts, *contents, self._meta, self._to.verify
         )
         del self._thread.save

@@ -1,0 +1,235 @@
+#include <algorithm>
+
+#include "clients/structure/load_plan.h"
+#include "clients/structure/structure.h"
+#include "python/bindings/casters.h"
+#include "python/bindings/gil.h"
+#include "python/bindings/hooks.h"
+#include "python/bindings/module.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas::python {
+namespace {
+
+using structure::Batch;
+using structure::Excerpt;
+using structure::Key;
+using structure::LoadPlan;
+using structure::Structure;
+using structure::Target;
+using Entries = std::vector<std::size_t>;
+using Keys = std::vector<Key>;
+
+/// An object in a structure, which it keeps alive.
+struct Node {
+  std::shared_ptr<Structure> owner;
+  pickle::Ref object;
+};
+
+/// Lets Python close a snapshot's files while a traceback still refers to it.
+class OpenSnapshot {
+ public:
+  OpenSnapshot(const Store& store, const std::string& name)
+      : snapshot_(std::make_unique<Snapshot>(store.open(name, python_hooks()))) {}
+
+  Snapshot& get() const {
+    if (!snapshot_) throw InvalidArgumentError("the snapshot is closed; open it again");
+    return *snapshot_;
+  }
+  void close() { snapshot_.reset(); }
+
+ private:
+  std::unique_ptr<Snapshot> snapshot_;
+};
+
+nb::typed<nb::dict, Key, Node> by_key(const Node& parent,
+                                      const std::vector<structure::Child>& children) {
+  nb::dict nodes;
+  for (const auto& child : children) nodes[nb::cast(child.key)] = Node{parent.owner, child.value};
+  return nodes;
+}
+
+void bind_structure(nb::module_& module) {
+  using pickle::as;
+  nb::class_<Node>(module, "Node", "An object in a snapshot's structure, as inert data.")
+      .def("children",
+           [](const Node& self) { return by_key(self, structure::parts_of(self.object)); })
+      .def("attributes",
+           [](const Node& self) {
+             const auto* call = as<pickle::Call>(self.object);
+             const bool has_state = call != nullptr && call->state != nullptr;
+             return by_key(self, has_state ? structure::attributes_in(call->state)
+                                           : std::vector<structure::Child>{});
+           })
+      .def("is_dict", [](const Node& self) { return structure::dict_in(self.object) != nullptr; })
+      .def("is_list", [](const Node& self) { return as<pickle::List>(self.object) != nullptr; })
+      .def("integer",
+           [](const Node& self) {
+             const auto* integer = as<std::int64_t>(self.object);
+             return integer != nullptr ? std::optional(*integer) : std::nullopt;
+           })
+      .def("tensor_entry",
+           [](const Node& self) {
+             const auto reference = structure::reference_in(self.object);
+             return reference && reference->is_tensor() ? std::optional(reference->entry)
+                                                        : std::nullopt;
+           })
+      .def("advice_for", [](const Node& self, const Keys& wanted) {
+        return structure::advice_for_other_keys(wanted, self.object);
+      });
+  nb::class_<Excerpt>(module, "Excerpt")
+      .def_ro("pickle", &Excerpt::pickle)
+      .def_ro("globals", &Excerpt::globals)
+      .def_ro("tensors", &Excerpt::tensors)
+      .def_ro("arrays", &Excerpt::arrays);
+  nb::class_<Structure>(module, "Structure")
+      .def("at",
+           [](const std::shared_ptr<Structure>& self, const KeyPath& key) {
+             return Node{self, self->at(key)};
+           })
+      .def("select",
+           [](Structure& self, const std::vector<KeyPath>& keys) { return self.select(keys); })
+      .def("list_of", [](Structure& self, const std::vector<Node>& nodes) {
+        std::vector<pickle::Ref> objects(nodes.size());
+        std::ranges::transform(nodes, objects.begin(), &Node::object);
+        return self.list_of(objects);
+      });
+  module.def(
+      "globals_in", [](const Bytes& pickle) { return structure::globals_in(pickle); }, NoGil());
+}
+
+std::vector<std::optional<Node>> match_keys(LoadPlan& plan, const KeyPath& path, const Keys& wanted,
+                                            const Node& saved) {
+  const std::vector<structure::Child> children = structure::parts_of(saved.object);
+  Keys keys(children.size());
+  std::ranges::transform(children, keys.begin(), &structure::Child::key);
+  std::vector<std::optional<Node>> nodes;
+  for (const std::optional<std::size_t> at : plan.match(path, wanted, keys))
+    nodes.push_back(at ? std::optional(Node{saved.owner, children[*at].value}) : std::nullopt);
+  return nodes;
+}
+
+void bind_load_plan(nb::module_& module) {
+  nb::class_<Target>(module, "Target")
+      .def(nb::init<>())
+      .def(nb::init<Layout>())
+      .def("__init__",
+           [](Target* self, const Layout& layout, ConstBuffer storage, bool is_reachable) {
+             new (self) Target{layout, writable(storage), is_reachable};
+           });
+  nb::class_<Batch::Copy>(module, "Copy")
+      .def_ro("target", &Batch::Copy::transfer)
+      .def_ro("layout", &Batch::Copy::layout, kCopy);
+  nb::class_<Batch>(module, "Batch")
+      .def_ro("scratch_bytes", &Batch::scratch_bytes)
+      .def_ro("copies", &Batch::copies, kCopy);
+  nb::class_<LoadPlan>(module, "LoadPlan")
+      .def(
+          "__init__",
+          [](LoadPlan* self, const std::string& name, bool strict, bool converts) {
+            new (self) LoadPlan(quote(name), {strict, converts});
+          },
+          "name"_a, "strict"_a, "converts"_a)
+      .def("match", match_keys, "path"_a, "wanted"_a, "saved"_a)
+      .def("add_missing", &LoadPlan::add_missing, "path"_a, "tensor"_a.none())
+      .def("add_target", &LoadPlan::add_target)
+      .def("set_target", &LoadPlan::set_target)
+      .def(
+          "set_source",
+          [](LoadPlan& self, std::size_t target, const Layout& layout,
+             std::optional<Address> storage, std::optional<Box> box) {
+            self.set_source(target, {layout, storage, std::move(box)});
+          },
+          "target"_a, "layout"_a, "storage"_a = nb::none(), "box"_a = nb::none())
+      .def("add_problem", &LoadPlan::add_problem)
+      .def("check", &LoadPlan::check, "advice"_a = "")
+      .def("batches", &LoadPlan::batches)
+      .def("missing_keys", &LoadPlan::missing_keys)
+      .def("unexpected_keys", &LoadPlan::unexpected_keys);
+}
+
+/// One region for each entry, whatever they shared.
+std::vector<Region> plan_apart(const OpenSnapshot& snapshot, const Entries& entries) {
+  std::vector<Region> regions;
+  for (auto& [layout, storage] : snapshot.get().tensors(entries)) {
+    const std::uint64_t offset = std::exchange(layout.offset, 0);
+    regions.push_back({storage, offset, layout.extent(), {{entries[regions.size()], layout}}});
+  }
+  return regions;
+}
+
+/// A buffer is new memory for its region, or empty to leave that unread.
+void read_regions(const OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
+                  const std::vector<ConstBuffer>& buffers) {
+  std::vector<StorageRead> reads;
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (buffers.at(i).size == 0) continue;
+    reads.push_back({regions[i]->storage, regions[i]->offset, writable(buffers[i]), true});
+  }
+  snapshot.get().reader().read(reads);
+}
+
+void bind_contents(nb::module_& module) {
+  nb::class_<NameRecord>(module, "NameRecord")
+      .def_prop_ro("name", [](const NameRecord& self) { return self.name.text; })
+      .def_ro("address", &NameRecord::address)
+      .def_ro("saved_at_ns", &NameRecord::saved_at_ns)
+      .def_ro("logical_bytes", &NameRecord::logical_bytes)
+      .def_ro("stored_bytes", &NameRecord::stored_bytes)
+      .def_ro("meta", &NameRecord::meta);
+  nb::class_<Entry>(module, "Entry")
+      .def_ro("key", &Entry::key)
+      .def_ro("tensor", &Entry::tensor)
+      .def_ro("alias_group", &Entry::alias_group)
+      .def_ro("device", &Entry::device);
+  nb::class_<StoredTensor>(module, "StoredTensor")
+      .def_ro("layout", &StoredTensor::layout, kCopy)
+      .def_ro("storage", &StoredTensor::storage);
+  nb::class_<Region::Member>(module, "Member")
+      .def_ro("entry", &Region::Member::entry)
+      .def_ro("layout", &Region::Member::layout, kCopy);
+  nb::class_<Region>(module, "Region")
+      .def_ro("size", &Region::size)
+      .def_ro("members", &Region::members, kCopy);
+}
+
+}  // namespace
+
+void bind_snapshot(nb::module_& module) {
+  bind_contents(module);
+  bind_structure(module);
+  bind_load_plan(module);
+  using Self = const OpenSnapshot&;
+  nb::class_<OpenSnapshot>(module, "Snapshot")
+      .def(nb::init<const Store&, const std::string&>(), NoGil())
+      .def("close", &OpenSnapshot::close)
+      .def("record", [](Self self) { return self.get().record(); })
+      .def("entry_count", [](Self self) { return self.get().entries().size(); })
+      .def("entries", [](Self self) { return self.get().entries(); })
+      .def("device_of",
+           [](Self self, const Region& region) {
+             return self.get().entries().at(region.members.front().entry).device;
+           })
+      .def(
+          "sound_entries", [](Self self) { return self.get().sound_entries(); }, NoGil())
+      .def(
+          "structure",
+          [](Self self, const std::vector<KeyPath>& wanted) {
+            return Structure(self.get(), wanted);
+          },
+          NoGil())
+      .def(
+          "tensors", [](Self self, const Entries& of) { return self.get().tensors(of); }, NoGil())
+      .def(
+          "plan", [](Self self, const Entries& of) { return self.get().plan(of); }, NoGil())
+      .def("plan_apart", plan_apart, NoGil())
+      .def("read_regions", read_regions, NoGil())
+      .def(
+          "read_batch",
+          [](Self self, const Batch& batch, ConstBuffer scratch) {
+            batch.read(self.get().reader(), static_cast<std::byte*>(writable(scratch).data));
+          },
+          NoGil());
+}
+
+}  // namespace tensorcas::python
