@@ -8,7 +8,7 @@ import pytest
 import tensorcas
 import torch
 from tensorcas import compile_cache
-from tensorcas.compile_cache import Bundle, _graphs, _hooks, standalone
+from tensorcas.compile_cache import Bundle, _graphs, _kernels, _patches, _tuning, standalone
 from test_cli import run
 from test_examples import run_manual
 
@@ -187,11 +187,12 @@ def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
 
 
 def test_a_missing_hook_warns_once_and_the_rest_goes_on(monkeypatch):
-    monkeypatch.setattr(_hooks, "_patched", set())
-    monkeypatch.setattr(_hooks, "_has_warned", False)
+    pending = {"pgo": [_tuning.patch_pgo], "cpu_vec_isa": [_kernels.patch_cpu_vec_isa]}
+    monkeypatch.setattr(_patches, "_pending", pending)
+    monkeypatch.setattr(_patches, "_has_warned", False)
     with pytest.warns(tensorcas.CacheWarning, match="does less.*should_use_remote") as caught:
         for name in ("torch._dynamo.pgo", "torch._inductor.cpu_vec_isa"):
-            _hooks.patch(types.ModuleType(name))
+            _patches.patch(types.ModuleType(name))
     assert len(caught) == 1
 
 

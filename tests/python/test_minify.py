@@ -8,7 +8,6 @@ import pytest
 import tensorcas
 import torch
 from tensorcas import capture
-from tensorcas.capture._repro import write_repro
 from test_cli import run as cli
 from torch import nn
 
@@ -196,7 +195,7 @@ def test_a_repro_holds_nothing_but_its_inputs_elements(store, tmp_path):
     column = torch.full((400, 2), -7.0)[300:, 0]
     with capture.record(store, "a") as recording:
         recording.output("y", column.log())
-    write_repro(recording.trace, tmp_path, None)
+    recording.trace.write_repro(tmp_path)
     (saved,) = torch.load(tmp_path / "tensors.pt")
     assert torch.equal(saved, column)
     assert torch.empty(0).set_(saved.untyped_storage()).count_nonzero() == 100

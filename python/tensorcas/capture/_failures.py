@@ -11,11 +11,11 @@ import torch
 from ..errors import Error
 from ._execute import as_recorded
 from ._graph import values_in
-from ._trace import Trace
+from ._replay import Replayable
 
 
 class Verdict(NamedTuple):
-    way: str
+    signature: str
     """Two traces fail in the same way if this is equal."""
     suspect: int | None = None
     """The position of the op to blame."""
@@ -26,7 +26,7 @@ class Failure(abc.ABC):
     """If so, ops that draw random numbers are first replaced by their results."""
 
     @abc.abstractmethod
-    def judge(self, trace: Trace) -> Verdict | None: ...
+    def judge(self, trace: Replayable) -> Verdict | None: ...
 
     def code(self) -> str:
         """Return the end of a repro, which has `run(*inputs)` and `inputs()`."""
@@ -37,7 +37,7 @@ class Failure(abc.ABC):
 class NonFinite(Failure):
     """An output holds a NaN, or an infinity that an op made."""
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         run, graph = trace._run({}), trace._graph
         sightings: list[tuple[int | None, int, bool]] = []
         for position in run:
@@ -86,7 +86,7 @@ def nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
 class Raises(Failure):
     """An op raises an exception."""
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         run = trace._run({})
         try:
             run.outputs()
@@ -106,12 +106,12 @@ class _Comparison(Failure):
     """As a part of an output's largest value. By default 0.001, or 0.05 for 16 bits or fewer."""
 
     @abc.abstractmethod
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]: ...
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]: ...
 
     @abc.abstractmethod
     def other_code(self) -> str: ...
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         expected = list(trace._run({}).outputs().values())
         try:
             found = self.other_outputs(trace)
@@ -151,7 +151,7 @@ class Compiled(_Comparison):
     backend: str | Callable[..., Any] = "inductor"
     options: dict[str, Any] | None = None
 
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]:
         torch.compiler.reset()
         with as_recorded(trace._graph):
             module = trace.to_fx(guards=False)
@@ -174,7 +174,7 @@ class OnDevice(_Comparison):
 
     device: str = "cuda"
 
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]:
         return list(trace._run({}, self.device).outputs().values())
 
     def other_code(self) -> str:
@@ -183,12 +183,12 @@ class OnDevice(_Comparison):
 
 @dataclass(frozen=True)
 class Predicate(Failure):
-    function: Callable[[Trace], object]
+    function: Callable[[Any], object]
 
     def __repr__(self) -> str:
         return _name_of(self.function)
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         return Verdict("the predicate holds") if self.function(trace) else None
 
 
@@ -197,7 +197,7 @@ def _name_of(function: object) -> str:
     return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
 
 
-def failure_of(trace: Trace, failure: Failure | Callable[[Trace], object] | None) -> Failure:
+def failure_of(trace: Replayable, failure: Failure | Callable[[Any], object] | None) -> Failure:
     if failure is None:
         has_raised = any(note.startswith(("it raised", "it fails: Raises")) for note in trace.notes)
         return Raises() if has_raised else NonFinite()

@@ -6,23 +6,26 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from .. import _core
 from .._types import Source
 from ..errors import InvalidArgumentError, NotFoundError
-from ._failures import Failure, Verdict, failure_of
-from ._trace import Trace, load
-from ._worker import Bench, Worker, WorkerLostError
+from ._failures import Failure, Verdict
+from ._replay import Replayable
+from ._worker import CandidateRunner, Worker, WorkerLostError
+
+T = TypeVar("T", bound=Replayable)
 
 
 def minify(
-    trace: Trace,
-    asked: Failure | Callable[[Trace], object] | None,
+    trace: T,
+    failure: Failure,
     name: str,
     timeout: float | None,
     progress: Callable[[str], object] | None,
-) -> Trace:
-    store, failure = trace.store, failure_of(trace, asked)
+) -> T:
+    store = trace.store
     if store is None or name == trace.name:
         raise InvalidArgumentError("minify a stored trace, and give the result another name")
     described = re.sub(r" at 0x[0-9a-f]+", "", repr(failure))
@@ -32,7 +35,7 @@ def minify(
     ]
     best = trace
     with contextlib.suppress(NotFoundError):
-        earlier = load(store, name, allow=trace._allow)
+        earlier = trace._load(store, name, trace._allow)
         if not any(note.startswith("minified from") for note in earlier.notes):
             raise InvalidArgumentError(
                 f"{name!r} is a recording, which would be lost; choose another name"
@@ -46,21 +49,21 @@ def minify(
         elif sys.stderr.isatty():
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
-    with contextlib.closing(Worker(Bench(store, failure, trace._allow, name, notes))) as worker:
+    runner = CandidateRunner(type(trace), store, failure, trace._allow, name, notes)
+    with contextlib.closing(Worker(runner)) as worker:
 
-        def adopt(candidate: _core.Trace, sources: Sequence[Source], way: str | None) -> bool:
+        def adopt(candidate: _core.Trace, sources: Sequence[Source], wanted: str | None) -> bool:
             nonlocal best
-            if is_stored := worker.call(
-                timeout, "attempt", best._graph.core.encode(), candidate.encode(), sources, way
-            ):
-                best = load(store, name, allow=trace._allow)
+            traces = best._graph.core.encode(), candidate.encode()
+            if is_stored := worker.call(timeout, "attempt", *traces, sources, wanted):
+                best = trace._load(store, name, trace._allow)
             return bool(is_stored)
 
         def attempt(candidate: _core.Trace, sources: Sequence[Source]) -> _core.Trace | None:
             nonlocal attempts, lost
             attempts += 1
             try:
-                fails = adopt(candidate, sources, verdict.way)
+                fails = adopt(candidate, sources, verdict.signature)
             except WorkerLostError:
                 fails, lost = False, lost + 1
             size = f"{len(best.ops)} ops, {best.input_bytes} bytes"

@@ -48,6 +48,6 @@ def _user_line() -> str:
     while frame is not None and frame.f_code.co_name != "_engine_run_backward":
         file = frame.f_code.co_filename
         if not file.startswith(_LIBRARIES) and not file.endswith("contextlib.py"):
-            return f"{file}:{frame.f_lineno}".encode(errors="replace").decode()
+            return f"{file if file.isprintable() else ascii(file)}:{frame.f_lineno}"
         frame = frame.f_back
     return ""

@@ -2,7 +2,6 @@
 
 import math
 import textwrap
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ import torch
 from .. import _gaps, _memory
 from .._types import Layout
 from ..errors import InvalidArgumentError
-from ._failures import Failure, failure_of
+from ._failures import Failure
 from ._graph import READ, Op, call_of, is_tensor, overload_of
-from ._trace import Trace
+from ._replay import Replayable
 
 _PROLOGUE = """\
 from pathlib import Path
@@ -89,9 +88,7 @@ def _without_gaps(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     ]
 
 
-def write_repro(
-    trace: Trace, folder: Path, asked: Failure | Callable[[Trace], object] | None
-) -> Path:
+def write_repro(trace: Replayable, folder: Path, failure: Failure) -> Path:
     graph = trace._graph
     graph.core.check_replayable(trace._allow)
     script, tensors = folder / "repro.py", folder / "tensors.pt"
@@ -107,7 +104,7 @@ def write_repro(
     parameters = [f"v{each.value}" for each in graph.inputs]
     code = _PROLOGUE.format(dtype=graph.default_dtype())
     code += f"def run({', '.join([*parameters, 'device=None'])}):\n"
-    code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure_of(trace, asked).code()
+    code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure.code()
 
     folder.mkdir(parents=True, exist_ok=True)
     inputs = list(trace.inputs().values())

@@ -1,113 +1,29 @@
+"""A trace as users get it, which can also shrink itself and write a repro."""
+
 import os
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Self
 
-import torch
-
-from .. import _core, _memory
 from .._arguments import text
-from .._store import Store, StoreLike, as_store
-from ..errors import CaptureWarning, InvalidArgumentError
-from ._execute import Run, Tensors, load_inputs
-from ._fx import to_fx
-from ._graph import Graph, Op
-
-if TYPE_CHECKING:
-    from ._failures import Failure
+from .._store import StoreLike, as_store
+from ._failures import Failure, failure_of
+from ._minify import minify
+from ._replay import Replayable
+from ._repro import write_repro
 
 
-class Trace:
+class Trace(Replayable):
     """A recorded graph of ATen ops, with its inputs."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        store: Store | None,
-        name: str,
-        allow: Iterable[str] = (),
-        data: Tensors | None = None,
-    ) -> None:
-        self.store, self.name = store, name
-        self._graph, self._allow, self._data = graph, list(allow), data
-
-    def __repr__(self) -> str:
-        return f"<Trace {self.name!r}: {len(self.ops)} ops, {self.input_bytes} bytes of inputs>"
-
-    @property
-    def ops(self) -> list[Op]:
-        return self._graph.ops
-
-    @property
-    def notes(self) -> list[str]:
-        return self._graph.notes
-
-    @property
-    def graph_address(self) -> str:
-        """Equal for equal graphs, whatever their data and source lines."""
-        return self._graph.core.graph_address().hex()
-
-    @property
-    def input_names(self) -> list[str]:
-        return [each.name for each in self._graph.inputs]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [each.name for each in self._graph.outputs]
-
-    @property
-    def input_bytes(self) -> int:
-        return sum(
-            _core.extent(self._graph.values[each.value].layout) for each in self._graph.inputs
-        )
-
-    def inputs(self, device: torch.device | str | None = None) -> dict[str, torch.Tensor]:
-        """Return new copies of the inputs, in the order that `to_fx()` takes them."""
-        tensors = self._inputs({}, device)
-        return {each.name: tensors[each.value] for each in self._graph.inputs}
-
-    def replay(
-        self,
-        inputs: Mapping[str, torch.Tensor] | None = None,
-        *,
-        device: torch.device | str | None = None,
-        guards: bool = True,
-    ) -> dict[str, torch.Tensor]:
-        """Run the ops, and return the outputs by name. It changes none of the caller's tensors.
-
-        On the recorded inputs, a CaptureWarning names outputs that are not as they were.
-
-        Args:
-            inputs: Other values for some of the inputs, with the same shapes and dtypes.
-            device: Where to run every op, instead of where it was recorded.
-            guards: Raise GuardError if a value that left PyTorch, as by `.item()`, or a shape that
-                depends on data, is not as recorded. Otherwise the recorded one stays in effect.
-        """
-        outputs = self._run(inputs or {}, device, guards).outputs()
-        if not inputs and device is None:
-            self._compare(outputs)
-        return outputs
-
-    def to_fx(self, *, guards: bool = True) -> torch.fx.GraphModule:
-        """Return a module that takes the inputs, changes some in place, and returns the outputs."""
-        self._graph.core.check_replayable(self._allow)
-        return to_fx(self._graph, guards)
-
-    def show(self, format: Literal["text", "dot"] = "text") -> str:
-        """Return the graph with a line for each op, or for Graphviz."""
-        if format not in ("text", "dot"):
-            raise InvalidArgumentError(f"format is {format!r}; use 'text' or 'dot'")
-        return self._graph.core.dot() if format == "dot" else self._graph.core.text()
 
     def minify(
         self,
-        failure: "Failure | Callable[[Trace], object] | None" = None,
+        failure: Failure | Callable[[Self], object] | None = None,
         *,
         name: str | None = None,
         timeout: float | None = None,
         progress: Callable[[str], object] | None = None,
-    ) -> "Trace":
+    ) -> Self:
         """Return a small trace that still fails in the same way.
 
         Candidates run in another process, so one that crashes or hangs only counts as passing. The
@@ -120,73 +36,20 @@ class Trace:
             timeout: Seconds for one candidate. By default 30, and five times the first run.
             progress: Gets a line after each candidate. By default a terminal shows them.
         """
-        from ._minify import minify
-
-        return minify(self, failure, name or f"{self.name}/minified", timeout, progress)
+        name = text("name", name or f"{self.name}/minified")
+        return minify(self, failure_of(self, failure), name, timeout, progress)
 
     def write_repro(
         self,
         folder: str | os.PathLike[str],
-        failure: "Failure | Callable[[Trace], object] | None" = None,
+        failure: Failure | Callable[[Self], object] | None = None,
     ) -> Path:
         """Write repro.py and tensors.pt, which need PyTorch alone. Return the script's path."""
-        from ._repro import write_repro
-
-        return write_repro(self, Path(folder), failure)
-
-    def _inputs(
-        self, given: Mapping[str, torch.Tensor], device: torch.device | str | None
-    ) -> Tensors:
-        place = None if device is None else torch.device(device)
-        if self._data is None:
-            return load_inputs(self._graph, self.store, given, place)
-        tensors = {
-            each.value: given.get(each.name, self._data[each.value]) for each in self._graph.inputs
-        }
-        return {value: tensor.to(place, copy=True) for value, tensor in tensors.items()}
-
-    def _run(
-        self,
-        given: Mapping[str, torch.Tensor],
-        device: torch.device | str | None = None,
-        guards: bool = False,
-    ) -> Run:
-        self._graph.core.check_replayable(self._allow)
-        place = None if device is None else torch.device(device)
-        # A candidate's guards are for other values.
-        return Run(
-            self._graph,
-            self._inputs(given, device),
-            is_guarded=guards and self._data is None,
-            device=place,
-        )
-
-    def _compare(self, outputs: Mapping[str, torch.Tensor]) -> None:
-        changed = [
-            name
-            for name, _, digest in self._graph.outputs
-            if digest and _digest_of_bytes(outputs[name]) != digest
-        ]
-        if changed:
-            warnings.warn(
-                f"{len(changed)} of the outputs, such as {changed[0]!r}, differ from the recorded "
-                "run: this is another PyTorch build or thread count, an op is not deterministic, "
-                "or something wrote to a tensor past PyTorch",
-                CaptureWarning,
-                stacklevel=3,
-            )
-
-
-def _digest_of_bytes(tensor: torch.Tensor) -> str:
-    _, _, ordinal, stream = _memory.buffer_of(tensor.untyped_storage())
-    return _core.digest_storage(
-        (tensor.data_ptr(), _core.extent(_memory.layout_of(tensor)), ordinal, stream)
-    )
+        return write_repro(self, Path(folder), failure_of(self, failure))
 
 
 def load(store: StoreLike, name: str, *, allow: Iterable[str] = ()) -> Trace:
     """Open a trace. A replay runs only ATen's ops that touch no file, and those of the namespaces
     in `allow`."""
-    store = as_store(store)
     namespaces = [allow] if isinstance(allow, str) else allow
-    return Trace(Graph(_core.Trace.load(store._core, text("name", name))), store, name, namespaces)
+    return Trace._load(as_store(store), text("name", name), namespaces)

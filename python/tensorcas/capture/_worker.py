@@ -18,14 +18,16 @@ from ..errors import Error, InvalidArgumentError
 from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
 from ._graph import Graph
+from ._replay import Replayable
 from ._tape import Tape
-from ._trace import Trace
 
 
 @dataclass
-class Bench:
+class CandidateRunner:
     """What a worker does. Each call brings the encoded trace that it starts from."""
 
+    trace_type: type[Replayable]
+    """The class of the traces that the failure is given."""
     store: Store
     failure: Failure
     allow: list[str]
@@ -36,24 +38,26 @@ class Bench:
         return self.failure.judge(self._trace(encoded))
 
     def attempt(
-        self, parent: bytes, encoded: bytes, sources: Sequence[Source], way: str | None
+        self, parent: bytes, encoded: bytes, sources: Sequence[Source], signature: str | None
     ) -> bool:
-        """Store the candidate as the result if it fails in this way, or for None in any case."""
+        """Store the candidate as the result if it fails with this signature, or for None anyway."""
         graph = Graph(_core.Trace.decode(encoded))
         tensors = _fetch(self._trace(parent), sources)
         data = {each.value: tensor for each, tensor in zip(graph.inputs, tensors, strict=True)}
-        if way is not None:
+        if signature is not None:
+            candidate = self.trace_type(graph, None, "candidate", self.allow, data)
             try:
-                verdict = self.failure.judge(Trace(graph, None, "candidate", self.allow, data))
+                verdict = self.failure.judge(candidate)
             except Exception:
                 return False
-            if verdict is None or verdict.way != way:
+            if verdict is None or verdict.signature != signature:
                 return False
         self._record(graph, data)
         return True
 
-    def _trace(self, encoded: bytes) -> Trace:
-        return Trace(Graph(_core.Trace.decode(encoded)), self.store, "candidate", self.allow)
+    def _trace(self, encoded: bytes) -> Replayable:
+        graph = Graph(_core.Trace.decode(encoded))
+        return self.trace_type(graph, self.store, "candidate", self.allow)
 
     def _record(self, graph: Graph, data: Tensors) -> None:
         tape = Tape(self.store)
@@ -76,7 +80,7 @@ class Bench:
         tape.recorder.commit(self.result)
 
 
-def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
+def _fetch(parent: Replayable, sources: Sequence[Source]) -> list[torch.Tensor]:
     tensors: list[torch.Tensor] = []
     run = parent._run({})
     for position in run:
@@ -97,7 +101,9 @@ def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
     return tensors
 
 
-def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: bool) -> None:
+def _serve(
+    runner: CandidateRunner, pipe: Connection, parents_end: Connection, is_forked: bool
+) -> None:
     parents_end.close()  # So that this ends when the parent does.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if is_forked:
@@ -106,7 +112,7 @@ def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: b
         while True:
             method, arguments = pipe.recv()
             try:
-                pipe.send(getattr(bench, method)(*arguments))
+                pipe.send(getattr(runner, method)(*arguments))
             except Exception as error:
                 pipe.send(
                     error
@@ -116,12 +122,12 @@ def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: b
 
 
 class WorkerLostError(Error):
-    pass
+    """The process crashed or hung, and the next call starts another."""
 
 
 class Worker:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, runner: CandidateRunner) -> None:
+        self._runner = runner
         self._running: tuple[Any, Connection] | None = None
 
     def call(self, timeout: float | None, method: str, *arguments: object) -> Any:
@@ -153,7 +159,7 @@ class Worker:
         is_forked = not torch.cuda.is_available()
         context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(self._bench, theirs, ours, is_forked))
+        process = context.Process(target=_serve, args=(self._runner, theirs, ours, is_forked))
         try:
             process.start()
         except (pickle.PicklingError, AttributeError) as error:

@@ -9,7 +9,7 @@ import torch
 
 from .. import _core
 from .._store import Store, StoreLike, as_store
-from ..compile_cache import _hooks
+from ..compile_cache import _patches
 from ._record import record
 
 __all__ = ["disable", "enable"]
@@ -36,7 +36,7 @@ def enable(
     def compile_and_keep(graph: torch.fx.GraphModule) -> Callable[..., Any]:
         return _Backward(opened, graph, compiler_fn)
 
-    with _hooks.cache_in(opened), compiled_autograd._enable(compile_and_keep, dynamic=dynamic):
+    with _patches.cache_in(opened), compiled_autograd._enable(compile_and_keep, dynamic=dynamic):
         yield
 
 

@@ -9,7 +9,7 @@ from types import EllipsisType
 from .. import _core
 from .._store import StoreLike, as_store
 from ..cache import Cache, Counters, Remote, Stock
-from . import _environment, _hooks, _session, standalone
+from . import _environment, _patches, _session, standalone
 from ._bundle import Artifact, Bundle, LoadResult, record
 
 __all__ = [
@@ -44,7 +44,7 @@ def enable(
     cache = _environment.open_cache(opened, max_bytes, remote, stock)
     _session.switch_to(_session.Session(cache))
     _environment.publish(cache, max_bytes, stock)
-    _hooks.install()
+    _patches.install()
     _restart_workers()
     return cache
 

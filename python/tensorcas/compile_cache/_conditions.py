@@ -21,6 +21,7 @@ from torch.utils._pytree import tree_leaves
 from .. import _core
 from ..errors import InvalidArgumentError
 from . import _hooks
+from ._graphs import serving_only
 
 STATIC_ADVICE = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
 
@@ -49,8 +50,6 @@ def _install() -> None:
 @contextlib.contextmanager
 def watching_inputs() -> Iterator[list[list[Any]]]:
     """Yield a list that receives the symbolic inputs with which the block compiles its graph."""
-    from ._graphs import serving_only
-
     seen: list[list[Any]] = []
 
     def notify(inputs: list[Any]) -> None:

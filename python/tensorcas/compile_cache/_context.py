@@ -15,7 +15,7 @@ import torch
 from .. import _core
 
 
-def digest(*parts: str | bytes) -> str:
+def hash_of(*parts: str | bytes) -> str:
     hashes = (
         hashlib.sha256(part if isinstance(part, bytes) else os.fsencode(part)).digest()
         for part in parts
@@ -54,7 +54,7 @@ def _identity(program: str, search_path: str) -> str:
     """Of every match, since the first may be a front such as ccache."""
     found = (shutil.which(program, path=folder) for folder in search_path.split(os.pathsep))
     files = dict.fromkeys(Path(each).resolve() for each in (shutil.which(program), *found) if each)
-    return ",".join(f"{file.name}@{digest(file.read_bytes())[:12]}" for file in files) or program
+    return ",".join(f"{file.name}@{hash_of(file.read_bytes())[:12]}" for file in files) or program
 
 
 def host(command: str | None = None) -> str:

@@ -4,13 +4,12 @@ import os
 import re
 from typing import cast
 
-from _tensorcas_autoload import VARIABLE
-
 from .. import _core
 from .._store import Store
 from ..cache import Cache, Remote, Stock, warn
 from ..errors import Error, InvalidArgumentError
 
+VARIABLE = "TENSORCAS_COMPILE_CACHE"
 _SIZE, _REMOTE, _STOCK, _READONLY = (
     f"{VARIABLE}_{part}" for part in ("SIZE", "REMOTE", "STOCK", "READONLY")
 )

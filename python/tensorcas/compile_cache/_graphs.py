@@ -77,11 +77,11 @@ def _details(key: str) -> str:
         digest, _, described = re.sub(r" at 0x[0-9a-f]+", "", part).partition("] ")
         first, *rest = described.splitlines() or [""]
         lines += [f"{first[:400]} [{digest[1:5]}]", *(line.strip()[:400] for line in rest)]
-    return "\n".join(lines).encode(errors="replace").decode()
+    return "\n".join(line if line.isprintable() else ascii(line) for line in lines)
 
 
 def store_graph(session: Session, cache: str, key: str, content: bytes) -> None:
-    with session.guard(cache):
+    with session.counting_errors(cache):
         graph = pickle.loads(content)
         times = ("_time_taken_ns", "forward_time_taken_ns", "backward_time_taken_ns")
         session.put(
@@ -160,7 +160,7 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
 
         found = look(False, _Offer(session.get(cache, key, _context.host_and_gpu, accept)))
         if found[0] is None and cache == FX_GRAPH:
-            with session.guard(cache):
+            with session.counting_errors(cache):
                 session.misses.append(
                     ((cache, key, _context.host_and_gpu()), _details(key), time.time_ns())
                 )

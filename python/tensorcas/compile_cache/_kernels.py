@@ -44,7 +44,7 @@ def _kernel_key(commands: Sequence[Sequence[str]], outputs: Sequence[str]) -> st
             parts.pop()  # With its "-include": the source includes that header anyway.
         else:
             parts.append(functools.reduce(lambda text, home: text.replace(home, "~"), homes, word))
-    return _context.digest(*parts)
+    return _context.hash_of(*parts)
 
 
 def _provide_kernel(session: Session, builders: Sequence[Any], write_atomic: Any) -> None:
@@ -64,14 +64,14 @@ def _provide_kernel(session: Session, builders: Sequence[Any], write_atomic: Any
     if not (
         seal.exists()
         and target.exists()
-        and seal.read_text() == _context.digest(context(), target.read_bytes())
+        and seal.read_text() == _context.hash_of(context(), target.read_bytes())
     ):
         for builder, output in zip(builders, outputs, strict=True):
             Path(output).unlink(missing_ok=True)
             builder.build()
     binary = target.read_bytes()
-    with session.guard(_KERNELS):
-        seal.write_text(_context.digest(context(), binary))
+    with session.counting_errors(_KERNELS):
+        seal.write_text(_context.hash_of(context(), binary))
     session.put(_KERNELS, key, context, binary, seconds=time.perf_counter() - start)
 
 
@@ -106,7 +106,7 @@ def patch_codecache(codecache: ModuleType) -> None:
         make = functools.partial(original, header, command, **options)
         if not (_can_defer_headers and _is_loading_kernel.get()):
             return make()
-        placeholder = _PLACEHOLDER + _context.digest(header, command)
+        placeholder = _PLACEHOLDER + _context.hash_of(header, command)
         _headers[placeholder] = functools.partial(contextvars.copy_context().run, make)
         return placeholder
 
@@ -150,7 +150,7 @@ def patch_cpp_builder(cpp_builder: Any) -> None:
 def patch_cpu_vec_isa(module: ModuleType) -> None:
     @hook(module.VecISA, "check_build", "self", "code")
     def _(session: Session, original: Any, isa: Any, code: str) -> bool:
-        key = _context.digest(str(isa), isa.build_arch_flags(), code)
+        key = _context.hash_of(str(isa), isa.build_arch_flags(), code)
         if session.get(_PROBES, key, _context.host) is not None:
             return True
         start = time.perf_counter()

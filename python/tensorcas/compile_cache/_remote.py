@@ -38,7 +38,7 @@ def _get(session: Session, original: Any, backend: object, stock_key: str) -> by
 
 def _put(session: Session, original: Any, backend: object, stock_key: str, value: bytes) -> None:
     cache, key = _split(stock_key)
-    with session.guard(cache):
+    with session.counting_errors(cache):
         if cache in ("autotune", "bundled-autotune"):
             session.put(cache, key, _context.build, value, replace=True)
         elif cache == "pgo":

@@ -29,7 +29,7 @@ class Session:
         self._timers: dict[int, threading.Timer] = {}
 
     @contextlib.contextmanager
-    def guard(self, cache: str) -> Iterator[None]:
+    def counting_errors(self, cache: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -53,7 +53,7 @@ class Session:
         context: Context,
         accept: Callable[[bytes, str], bool] | None = None,
     ) -> bytes | None:
-        with self.guard(cache):
+        with self.counting_errors(cache):
             # Imported bundles are under the CPU's context alone.
             value: bytes | None = self.cache.get(
                 cache, key, context=context(), accept=accept, fallback_context=_core.host_context()
@@ -76,7 +76,7 @@ class Session:
         **entry: Any,
     ) -> None:
         """The first writer wins, unless PyTorch was served that entry and had no use for it."""
-        with self.guard(cache):
+        with self.counting_errors(cache):
             replace = replace or (cache, key) in self._served
             self.cache.put(
                 cache,

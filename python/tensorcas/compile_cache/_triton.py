@@ -19,7 +19,7 @@ def patch_triton(module: ModuleType) -> None:
     write, write_group = manager.put, manager.put_group
 
     def store(session: Session, self: Any, name: str, files: Mapping[str, str]) -> None:
-        with session.guard(_CACHE):
+        with session.counting_errors(_CACHE):
             if module.knobs.compilation.override:
                 return  # Kernels that were edited by hand get the key of the original.
             bundle = _core.Bundle()
@@ -28,7 +28,7 @@ def patch_triton(module: ModuleType) -> None:
             session.put(_CACHE, f"{self.key}/{name}", _context.runtime, bundle.serialize())
 
     def restore(session: Session, self: Any, name: str) -> dict[str, str] | None:
-        with session.guard(_CACHE):
+        with session.counting_errors(_CACHE):
             if (blob := session.get(_CACHE, f"{self.key}/{name}", _context.runtime)) is not None:
                 return {
                     file: write(self, content, file)

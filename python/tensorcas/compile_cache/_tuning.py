@@ -53,7 +53,7 @@ def _serve_local_results(local_cache: type) -> None:
 
     @hook(local_cache, "get", "self", "key")
     def _(session: Session, original: Any, self: Any, path: str) -> Any:
-        with session.guard(_LOCAL):
+        with session.counting_errors(_LOCAL):
             if (value := session.get(_LOCAL, key_of(path), _context.build)) is not None:
                 self.backend.put(path, value)
         return original(self, path)

@@ -14,7 +14,8 @@ from .. import _core
 from .._arguments import path_bytes, text
 from .._store import StoreLike, as_store
 from ..errors import FormatError, InvalidArgumentError
-from . import _conditions, _context, _hooks
+from . import _conditions, _context, _patches
+from ._graphs import serving_only
 
 __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"]
 
@@ -41,7 +42,7 @@ def compile(
     from torch._inductor import standalone_compile
 
     store = as_store(store)
-    with _hooks.cache_in(store):
+    with _patches.cache_in(store):
         with _conditions.watching_inputs() as seen:
             stock = standalone_compile(
                 graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
@@ -85,12 +86,10 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
     """
     from torch._inductor.standalone_compile import CompiledArtifact
 
-    from ._graphs import serving_only
-
     store = as_store(store)
     artifact = _core.Standalone.load(store._core, text("name", name))
     _claim_if_ours(artifact)
-    with _hooks.cache_in(store), tempfile.TemporaryDirectory() as folder:
+    with _patches.cache_in(store), tempfile.TemporaryDirectory() as folder:
         _check_fit(artifact, name)
         graphs = [] if artifact.is_aot() else _core.Bundle.parse(artifact.payload).artifacts()
         path = Path(folder, "artifact")
