@@ -114,6 +114,39 @@ void Recorder::survives(std::uintptr_t identity, const ConstBuffer& storage) {
   }
 }
 
+NameRecord Recorder::commit(const std::string& name) {
+  for (; !held_.empty(); held_.pop_back()) {
+    auto& [input, offset, bytes] = held_.back();
+    const auto& [layout, device, memory] = trace_.values[trace_.inputs[input].value];
+    erase_unreached(trace_, memory, offset, bytes);
+    bytes.insert(bytes.begin(), offset - layout.offset, std::byte{0});
+    bytes.resize(layout.extent());
+    const StorageSource source{{bytes.data(), bytes.size()}, layout.dtype};
+    trace_.inputs[input].data = transaction_.put_storages({&source, 1}).front();
+  }
+  return capture::commit(transaction_, name, trace_);
+}
+
+void Recorder::hold(const Seen& tensor, const Memory& memory) {
+  std::uint64_t begin = tensor.layout.offset;
+  std::uint64_t end = begin + tensor.layout.extent();
+  for (const std::size_t input : memory.inputs) {
+    const Layout& earlier = trace_.values[trace_.inputs[input].value].layout;
+    const std::uint64_t earlier_end = earlier.offset + earlier.extent();
+    if (earlier.offset <= begin) begin = std::clamp(earlier_end, begin, end);
+    if (earlier_end >= end) end = std::clamp(earlier.offset, begin, end);
+  }
+  Bytes bytes(end - begin);
+  const auto& [data, size, device, stream] = tensor.storage;
+  const std::byte* from = static_cast<const std::byte*>(data) + begin;
+  if (device.is_cpu()) {
+    std::copy_n(from, bytes.size(), bytes.begin());
+  } else if (!bytes.empty()) {
+    hooks_.copy({bytes.data(), from, bytes.size(), device, stream});
+  }
+  held_.push_back({trace_.inputs.size(), begin, std::move(bytes)});
+}
+
 ValueId Recorder::add_value(const Seen& tensor, Memory& memory) {
   const auto value = static_cast<ValueId>(trace_.values.size());
   memory.values.push_back(value);
@@ -125,7 +158,11 @@ ValueId Recorder::add_value(const Seen& tensor, Memory& memory) {
 ValueId Recorder::add_input(const Seen& tensor, Memory& memory) {
   const StorageSource source{extent_of(tensor.layout, tensor.storage), tensor.layout.dtype};
   Input input{"input " + std::to_string(trace_.inputs.size())};
-  if (keeps_data_) input.data = transaction_.put_storages({&source, 1}).front();
+  if (keeps_data_ && tensor.layout.is_dense()) {
+    input.data = transaction_.put_storages({&source, 1}).front();
+  } else if (keeps_data_) {
+    hold(tensor, memory);
+  }
   input.value = add_value(tensor, memory);
   memory.inputs.push_back(unnamed_inputs_[input.value] = trace_.inputs.size());
   return trace_.inputs.emplace_back(std::move(input)).value;

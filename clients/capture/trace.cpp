@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "clients/capture/walk.h"
+#include "support/reach.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::capture {
@@ -24,6 +25,17 @@ bool is_safe(const std::string& name, const std::vector<std::string>& trusted) {
   if (name == kReadOp || std::ranges::count(trusted, space) != 0) return true;
   const std::string op = name.substr(0, name.find('.'));
   return space == "aten" && op != "aten::from_file" && op != "aten::save" && op != "aten::_print";
+}
+
+/// as_strided_copy() reads a view of its argument's memory, but its result lies elsewhere.
+Layout view_copied_by(const Op& op, Layout layout) {
+  std::vector<std::int64_t> numbers;  // The sizes, as many strides, and perhaps an offset.
+  for_each<std::int64_t>(op.arguments, [&](std::int64_t each) { numbers.push_back(each); });
+  const auto strides = numbers.begin() + std::ssize(numbers) / 2;
+  layout.shape.assign(numbers.begin(), strides);
+  layout.strides.assign(strides, strides + std::ssize(layout.shape));
+  if (numbers.size() % 2 != 0) layout.offset = numbers.back() * layout.dtype.size;
+  return layout;
 }
 
 }  // namespace
@@ -51,6 +63,28 @@ void check_replayable(const Trace& trace, const std::vector<std::string>& truste
     for_each<Argument::Symbol>(op.arguments, refuse);
     for_each<Argument::Symbol>(op.results, refuse);
   }
+}
+
+void erase_unreached(const Trace& trace, ValueId memory, std::uint64_t offset,
+                     MutableByteSpan bytes) {
+  Bytes kept(bytes.size());
+  const auto keep = [&](const Layout& layout) {
+    const std::uint64_t end = std::min(layout.offset + layout.extent(), offset + bytes.size());
+    if (std::max(layout.offset, offset) >= end) return;
+    Footprint(layout).for_each_run_in({offset, bytes.size()}, [&](ByteRange run) {
+      std::copy_n(&bytes[run.offset - offset], run.size, &kept[run.offset - offset]);
+    });
+  };
+  for (const Value& value : trace.values) {
+    if (value.memory == memory) keep(value.layout);
+  }
+  for (const Op& op : trace.ops) {
+    if (!op.name.starts_with("aten::as_strided_copy") || op.results.empty()) continue;
+    const std::vector<ValueId> reads = op.reads();
+    if (!reads.empty() && trace.values[reads.front()].memory == memory)
+      keep(view_copied_by(op, trace.values[reads.front()].layout));
+  }
+  std::ranges::copy(kept, bytes.begin());
 }
 
 NameRecord commit(Transaction& transaction, const std::string& name, const Trace& trace) {

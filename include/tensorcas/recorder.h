@@ -1,5 +1,8 @@
 #pragma once
 
+// The Recorder builds a trace from what a front end observes while ops run. The trace holds each
+// input as it was before any op changed it, and no byte that none of its tensors reaches.
+
 #include <map>
 #include <unordered_map>
 
@@ -16,8 +19,9 @@ struct Seen {
   ConstBuffer storage{};
 };
 
-/// Turns the tensors and ops that a front end sees into a trace. It stores each input when it first
-/// meets it, before any op can change it. It serves one thread at a time.
+/// It stores a dense input when it first meets it. Any other waits on the host until the commit,
+/// when it is known which bytes between its elements the ops have reached. It serves one thread at
+/// a time, and needs Hooks::copy for tensors on a GPU.
 class Recorder {
  public:
   explicit Recorder(const Store& store, bool keeps_data = true, const Hooks& hooks = {});
@@ -36,7 +40,8 @@ class Recorder {
   void survives(std::uintptr_t identity, const ConstBuffer& storage);
 
   Trace& trace() { return trace_; }
-  NameRecord commit(const std::string& name) { return capture::commit(transaction_, name, trace_); }
+  /// Stores the trace under the name, and ends the recording.
+  NameRecord commit(const std::string& name);
 
  private:
   struct Memory {
@@ -45,6 +50,14 @@ class Recorder {
     bool is_output = false;
   };
 
+  /// The part of an input's extent that no earlier input covers, from `offset` in its memory on.
+  struct HeldBytes {
+    std::size_t input = 0;
+    std::uint64_t offset = 0;
+    Bytes bytes{};
+  };
+
+  void hold(const Seen& tensor, const Memory& memory);
   ValueId add_value(const Seen& tensor, Memory& memory);
   ValueId add_input(const Seen& tensor, Memory& memory);
 
@@ -55,6 +68,7 @@ class Recorder {
   std::unordered_map<std::uintptr_t, Memory> memories_;
   std::vector<bool> is_written_;  ///< By memory.
   std::map<ValueId, std::size_t> unnamed_inputs_;
+  std::vector<HeldBytes> held_;
 };
 
 }  // namespace tensorcas::capture

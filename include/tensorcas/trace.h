@@ -1,6 +1,8 @@
 #pragma once
 
-// A recorded run of ATen ops. It knows no PyTorch: each front end adds a recorder and an executor.
+// A trace is a recorded run of ATen ops, with its inputs. This header stores, loads and checks
+// traces without PyTorch; Python and libtorch each add the code that records and runs the ops. A
+// trace that was decoded or loaded is well formed, so its value ids can be used unchecked.
 
 #include <complex>
 #include <map>
@@ -78,8 +80,8 @@ struct Op {
 struct Input {
   std::string name{};
   ValueId value = 0;
-  /// A storage with the bytes of its extent, unless they were not kept. Where inputs overlap, the
-  /// first one's count.
+  /// A storage with the bytes of its extent, unless they were not kept. Where extents overlap, the
+  /// first input's bytes count, also those between its elements.
   std::optional<Address> data{};
 };
 
@@ -122,7 +124,12 @@ Op decode_op(ByteSpan bytes);
 /// those of ATen that touch no file, and those whose namespace is in `trusted`.
 void check_replayable(const Trace& trace, const std::vector<std::string>& trusted = {});
 
-/// The transaction must have put the inputs' data.
+/// Zeroes whatever no tensor of the trace reaches, such as the other columns of a matrix. `bytes`
+/// are those of `memory` from `offset` on, and lie on the host.
+void erase_unreached(const Trace& trace, ValueId memory, std::uint64_t offset,
+                     MutableByteSpan bytes);
+
+/// Stores a trace under a name. The transaction must have put the inputs' data.
 NameRecord commit(Transaction& transaction, const std::string& name, const Trace& trace);
 Trace load(const Store& store, const std::string& name);
 

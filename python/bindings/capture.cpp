@@ -108,6 +108,10 @@ void bind_capture(nb::module_& module) {
             read_inputs(store, self, memories, python_hooks());
           },
           NoGil())
+      .def("erase_unreached",
+           [](const Trace& self, capture::ValueId memory, MutableBuffer host) {
+             erase_unreached(self, memory, 0, {static_cast<std::byte*>(host.data), host.size});
+           })
       .def("encode", &Trace::encode)
       .def("graph_address", &Trace::graph_address)
       .def("text", &Trace::text)

@@ -82,6 +82,21 @@ TEST_F(Capture, IndicesThatAnOpReadsItselfAreGuarded) {
                InvalidArgumentError);
 }
 
+TEST_F(Capture, OnlyTheColumnsThatOpsReachAreStored) {
+  const at::Tensor matrix = at::randn({500, 500});
+  const std::vector<at::Tensor> columns = matrix.unbind(1);
+  Recording recording(store_, "columns");
+  const at::Tensor sum = columns[7].add(columns[2]).add(columns[2].as_strided({500}, {500}, 4));
+  recording.output("sum", sum);
+  recording.finish();
+  EXPECT_TRUE(replay(store_, "columns").at("sum").equal(sum));
+
+  const capture::Trace trace = capture::load(store_, "columns");
+  std::vector<float> stored(matrix.numel());
+  capture::read_inputs(store_, trace, {{0, {stored.data(), matrix.nbytes()}}});
+  EXPECT_EQ(std::ssize(stored) - std::ranges::count(stored, 0.0F), 3 * 500);
+}
+
 TEST_F(Capture, AnOpThatThrowsIsKept) {
   const auto fail = [&] {
     const Recording recording(store_, "bad");

@@ -1,6 +1,7 @@
 """Recording and replay. A replay must follow new inputs: frozen values would pass on old ones."""
 
 import copy
+import ctypes
 import pickle
 import shutil
 import subprocess
@@ -191,6 +192,7 @@ def test_ops_know_their_node_module_and_line(store):
         lambda x: x if x[0] > 0 else -x,
         lambda x: x * x.tolist()[0],
         lambda x: x * float(x.numpy()[0]),
+        lambda x: x * ctypes.c_float.from_address(x.data_ptr()).value,
         lambda x: torch.from_dlpack(x * 2) + 1,
         lambda x: torch.tensor([[x.sum()], [x.max()]]) * 2,
         lambda x: torch.arange(6).tensor_split(x.argmax()[None])[0].sum(),
@@ -254,6 +256,58 @@ def test_a_write_past_pytorch_is_reported(store):
         recording.output("y", x * 2)
     with pytest.warns(tensorcas.CaptureWarning, match="'y', differ"):
         recording.trace.replay()
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+def test_a_write_through_a_raw_pointer_is_never_replayed_without_it(store, is_used):
+    with (
+        pytest.warns(tensorcas.CaptureWarning, match="cannot be replayed"),
+        capture.record(store, "kernel", {"x": (x := torch.ones(3))}) as recording,
+    ):
+        y = torch.zeros(3)
+        ctypes.memmove(y.data_ptr(), x.data_ptr(), x.nbytes)
+        recording.output("y", y * 2 if is_used else y)
+    with pytest.raises(tensorcas.FormatError, match="raw_pointer"):
+        recording.trace.replay({"x": x + 1})
+
+
+def scale_the_next_column(columns):
+    columns[0].as_strided((4,), (6,), 1).mul_(2)
+    return columns[0] + columns[1]
+
+
+# Each gets the columns of a 4 x 6 matrix, and reaches those that are listed.
+REACHES = {
+    "one": (lambda c: c[0] * 2, [0]),
+    "interleaved": (lambda c: c[2] - c[0] + c[4], [0, 2, 4]),
+    "changed first": (lambda c: c[0].add_(1) * c[2], [0, 2]),
+    "as_strided": (lambda c: c[0].as_strided((4, 2), (6, 3)) + 1, [0, 3]),
+    "copy": (lambda c: c[0] + torch.as_strided_copy(c[5], (4,), (6,), 3), [0, 3, 5]),
+    "changed before it is met": (scale_the_next_column, [0, 1]),
+}
+
+
+@pytest.mark.parametrize("name", REACHES)
+def test_a_trace_holds_only_the_bytes_that_its_ops_reach(store, tmp_path, device, name):
+    function, reached = REACHES[name]
+    matrix = torch.arange(1.0, 25.0, device=device).view(4, 6)
+    expected = {*matrix[:, reached].flatten().tolist()}
+    columns = matrix.unbind(1)
+    with capture.record(store, "step") as recording:
+        recording.output("y", y := function(columns))
+    assert_equal(recording.trace.replay()["y"], y)
+    recording.trace.write_repro(tmp_path / "repro")
+    for inputs in recording.trace.inputs().values(), torch.load(tmp_path / "repro/tensors.pt"):
+        (storage,) = {each.untyped_storage() for each in inputs}
+        assert {*torch.empty(0).set_(storage.cpu()).tolist()} - {0} == expected
+
+
+def test_the_rest_of_a_matrix_does_not_reach_the_disk(store):
+    column = torch.randn(1000, 1000)[:, 0]
+    with capture.record(store, "step") as recording:
+        recording.output("y", column * 2)
+    assert store.stats().stored_bytes < 100_000
+    assert_equal(recording.trace.replay()["y"], column * 2)
 
 
 def test_a_sparse_tensor_is_recorded_and_refused(store):

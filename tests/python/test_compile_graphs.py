@@ -247,7 +247,7 @@ def test_a_standalone_artifact_loads_in_each_mode(store, new_machine, mode, aot)
     arguments = [X] if mode == "from_example_inputs" else [5, x]
     (result,) = standalone.load(store, "a")(*arguments)
     assert result.equal(square(arguments[-1]))
-    with pytest.raises(tensorcas.InvalidArgumentError, match=r"compiled for torch\.float32"):
+    with pytest.raises(tensorcas.InvalidArgumentError, match=r"dtype == torch\.float32"):
         standalone.load(store, "a")(*arguments[:-1], arguments[-1].double())
     assert torch._dynamo.utils.counters["inductor"]["fxgraph_cache_miss"] == 0
 
@@ -334,6 +334,40 @@ def test_a_standalone_graph_saved_without_conditions_gets_those_of_its_entry(
     assert standalone.load(store, "a")(4, 5, torch.ones(4, 5))[0].shape == (4, 4)
     with pytest.raises(tensorcas.InvalidArgumentError, match="% 2"):
         standalone.load(store, "a")(7, 5, torch.ones(7, 5))
+
+
+def import_stock(store, folder, graph, inputs, **options):
+    torch._inductor.standalone_compile(graph, inputs, **options).save(path=str(folder / "stock"))
+    standalone.import_path(store, folder / "stock", "a")
+    return standalone.load(store, "a")
+
+
+@pytest.mark.parametrize("aot", [False, True])
+@pytest.mark.parametrize("with_a_size", [False, True])
+def test_a_stock_graph_whose_conditions_are_lost_serves_only_its_examples_sizes(
+    store, tmp_path, with_a_size, aot
+):
+    def inputs(rows):
+        return [torch.ones(rows, 3), 3] if with_a_size else [torch.ones(rows, 3)]
+
+    function = (lambda x, n: (by_size(x[:, :n]),)) if with_a_size else (lambda x: (by_size(x),))
+    loaded = import_stock(store, tmp_path, torch.fx.symbolic_trace(function), inputs(10), aot=aot)
+    assert loaded(*inputs(10))[0].equal(function(*inputs(10))[0])
+    with pytest.raises(tensorcas.InvalidArgumentError, match=r"size\(\) == \(10, 3\)"):
+        loaded(*inputs(7))
+
+
+def test_a_stock_graph_refuses_what_differs_from_its_constants(store, tmp_path):
+    def function(x, unread, scale, flag):
+        return (torch.addmm(x, x, x, alpha=scale, beta=unread.shape[0]),)
+
+    example = [X, torch.ones(4), 2.5, True]
+    graph = torch.fx.symbolic_trace(function)
+    loaded = import_stock(store, tmp_path, graph, example, dynamic_shapes="from_example_inputs")
+    assert loaded(*example)[0].equal(function(*example)[0])
+    for at, other in enumerate([X.double(), torch.ones(5), 2, False]):
+        with pytest.raises(tensorcas.InvalidArgumentError, match=rf"condition inputs\[{at}\]"):
+            loaded(*example[:at], other, *example[at + 1 :])
 
 
 def test_a_standalone_graph_for_fixed_sizes_refuses_other_numbers(store):

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ import pytest
 import tensorcas
 import torch
 from tensorcas import capture
+from tensorcas.capture._graph import Graph
 from test_cli import run as cli
 from torch import nn
 
@@ -191,11 +193,20 @@ def test_beside_a_gpu_the_worker_is_spawned(store, monkeypatch):
         trace.minify(lambda trace: True)
 
 
-def test_a_repro_holds_nothing_but_its_inputs_elements(store, tmp_path):
-    column = torch.full((400, 2), -7.0)[300:, 0]
+def test_a_repro_leaves_out_the_gaps_that_an_older_trace_holds(store, tmp_path):
+    rows = torch.full((100, 2), -7.0)
     with capture.record(store, "a") as recording:
-        recording.output("y", column.log())
-    recording.trace.write_repro(tmp_path)
+        recording.output("y", rows.log())
+    # Narrowing the input to a column leaves the other column in its data.
+    fields = pickle.loads(recording.trace._graph.core.encode())
+    (dtype, size, _, _, *rest), *place = fields[1][0]
+    fields[1][0] = ((dtype, size, [100], [2], *rest), *place)
+    older = capture.Trace(Graph(tensorcas._core.Trace.decode(pickle.dumps(fields, 4))), store, "a")
+
+    def nonzero(tensor):
+        return torch.empty(0).set_(tensor.untyped_storage()).count_nonzero()
+
+    assert nonzero(*older.inputs().values()) == 199
+    older.write_repro(tmp_path)
     (saved,) = torch.load(tmp_path / "tensors.pt")
-    assert torch.equal(saved, column)
-    assert torch.empty(0).set_(saved.untyped_storage()).count_nonzero() == 100
+    assert torch.equal(saved, rows[:, 0]) and nonzero(saved) == 100

@@ -25,7 +25,7 @@ def _in_lists(args: Sequence[Any]) -> Sequence[Any]:
 
 
 _READERS = [
-    (torch.Tensor, ["tolist", "numpy", "__dlpack__"], _first),
+    (torch.Tensor, ["tolist", "numpy", "data_ptr", "__dlpack__"], _first),
     (torch.Tensor, ["new_tensor"], _in_lists),
     (torch.Tensor, ["tensor_split"], _second),
     (torch, ["tensor", "as_tensor", "asarray"], _in_lists),

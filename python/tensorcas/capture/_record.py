@@ -93,6 +93,7 @@ class Recording:
         tape = self._tape
         with tape:
             if tape.failure is None:
+                tape.note_raw_writes()
                 for output, tensor in self._outputs.items():
                     tape.add_output(output, tensor)
                 for number, (path, leaf) in enumerate(self._leaves.values()):

@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _gaps, _memory
-from .._types import Layout
+from .. import _memory
 from ..errors import InvalidArgumentError
 from ._failures import Failure
 from ._graph import READ, Op, call_of, is_tensor, overload_of
@@ -74,18 +73,17 @@ def _statement(op: Op) -> str:
     return f"{module}.set_rng_state(v{op.rng_state}.cpu(){where})\n{statement}"
 
 
-def _without_gaps(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """A repro is for sharing, so a column must not bring the rest of its matrix."""
-    layouts: dict[int, list[Layout]] = {}
-    storages = [tensor.untyped_storage() for tensor in tensors]
-    for tensor, storage in zip(tensors, storages, strict=True):
-        layouts.setdefault(storage._cdata, []).append(_memory.layout_of(tensor))
-    distinct = {storage._cdata: storage for storage in storages}
-    clean = {key: _gaps.without_gaps(each, layouts[key]) for key, each in distinct.items()}
-    return [
-        _memory.view(clean[storage._cdata], _memory.layout_of(tensor))
-        for tensor, storage in zip(tensors, storages, strict=True)
-    ]
+def _inputs_to_share(trace: Replayable) -> list[torch.Tensor]:
+    """Older traces hold the bytes between an input's elements, which a repro must not pass on."""
+    graph, inputs = trace._graph, list(trace.inputs().values())
+    if trace.store is not None:
+        memories = (graph.values[each.value].memory for each in graph.inputs)
+        for memory, tensor in dict(zip(memories, inputs, strict=True)).items():
+            graph.core.erase_unreached(
+                memory, _memory.buffer_of(host := tensor.untyped_storage().cpu())
+            )
+            tensor.untyped_storage().copy_(host)
+    return inputs
 
 
 def write_repro(trace: Replayable, folder: Path, failure: Failure) -> Path:
@@ -107,8 +105,6 @@ def write_repro(trace: Replayable, folder: Path, failure: Failure) -> Path:
     code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure.code()
 
     folder.mkdir(parents=True, exist_ok=True)
-    inputs = list(trace.inputs().values())
-    reads_gaps = any("as_strided" in op.name for op in graph.ops)
-    torch.save(inputs if reads_gaps else _without_gaps(inputs), tensors)
+    torch.save(_inputs_to_share(trace), tensors)
     script.write_text(code, encoding="utf-8")
     return script

@@ -27,6 +27,7 @@ class Tape:
         self.failure: Exception | None = None
         self.last_position = 0
         self._storages: dict[int, StorageWeakRef] = {}
+        self._lent: list[tuple[torch.Tensor, str, Origin]] = []
         self._lock = threading.RLock()
         with self:
             self.recorder = _core.Recorder(store._core, keeps_data, dtype)
@@ -94,6 +95,7 @@ class Tape:
         schema = function._schema
         with self:
             if self.failure is None:
+                self.note_raw_writes()
                 given = [
                     *args,
                     *(kwargs.get(each.name, ...) for each in schema.arguments[len(args) :]),
@@ -132,9 +134,16 @@ class Tape:
         """The values are leaving PyTorch, so a replay must find the same ones."""
         with self:
             if self.failure is None and self.has_seen(tensor):
-                self._add(
-                    READ, [self.use(tensor)], [digest(tensor)], [], False, "", None, tuple(origin)
-                )
+                self._lent.append((tensor, found := digest(tensor), origin))
+                self._add(READ, [self.use(tensor)], [found], [], False, "", None, tuple(origin))
+
+    def note_raw_writes(self) -> None:
+        """A kernel may have changed what was read since the last op. No replay can repeat that."""
+        while self._lent:
+            tensor, before, origin = self._lent.pop()
+            if _memory.has_values(tensor) and digest(tensor) != before:
+                arguments = [self.use(tensor), ("unsupported", "write_through_a_raw_pointer")]
+                self._add("aten::copy_", arguments, [], [], False, "", None, tuple(origin))
 
     def _add(self, *op: object) -> None:
         stream = io.BytesIO()

@@ -30,6 +30,17 @@ _PLACEHOLDER = re.compile(r"L\['t(\d+)'\]")
 _NEEDLESS = re.compile(r"inputs\[\d+\]\.(stride\(\)\[\d+\]|storage_offset\(\)) == \d+|(\S+) == \2")
 """The graph asserts fixed strides itself, and takes any offset. The rest are always true."""
 
+# Inductor names the inputs arg0_1 and on, or for training primals_1 and on.
+_INPUT = rb"\n +(?:arg(\d+)_1|primals_(\d+))"
+_SYMBOL = re.compile(_INPUT + rb': "Sym\((.*?)\)"')
+"""An input that is a dynamic size, in the printed graph."""
+_EXAMPLE = re.compile(
+    _INPUT + rb" = (?:rand_strided\((\(.*?\)).* dtype=(torch\.\w+)\)|(-?\d+|False))"
+)
+"""An input's example, in the benchmark that ends Inductor's source. It rounds numbers."""
+_CONSTANT = re.compile(rb"\] example_inputs\[(\d+)\]: (-?\d[\d.e+-]*|True|False)")
+"""The exact number, in the lines that describe the graph's cache key."""
+
 _on_inputs: ContextVar[Callable[[list[Any]], None] | None] = ContextVar("on_inputs", default=None)
 
 
@@ -94,6 +105,7 @@ def of_graph(
     for at, value in values:
         if isinstance(value, torch.Tensor):
             conditions.append(f"inputs[{at}].dim() == {value.dim()}")
+            conditions.append(f"inputs[{at}].dtype == {value.dtype}")
         if sizes := _symbolic_parts(value):
             by_environment.setdefault(sizes[0].node.shape_env, []).append((at, value))
         elif isinstance(value, torch.Tensor) and not value.is_nested:
@@ -171,14 +183,14 @@ def _example_of(value: Any) -> Any:
         for numbers in (value.size(), value.stride(), [value.storage_offset()])
     )
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        return torch.empty(2**56, dtype=torch.uint8, device="meta").as_strided(size, stride, offset)
+        return torch.empty(2**56, dtype=value.dtype, device="meta").as_strided(size, stride, offset)
 
 
 def first_broken(conditions: Sequence[str]) -> Callable[[Sequence[Any]], str | None]:
     """Return a function of a call's inputs. Like the pickle before them, conditions are code."""
     from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-    names = {**SYMPY_INTERP, "inf": math.inf}
+    names = {**SYMPY_INTERP, "inf": math.inf, "torch": torch}
     tests = [(each, eval(f"lambda inputs: {each}", names)) for each in conditions]
 
     def find(inputs: Sequence[Any]) -> str | None:
@@ -218,21 +230,40 @@ def attached(binary: bytes, conditions: Sequence[str]) -> bytes:
     return writer.to_bytes()
 
 
-def kept_in(payload: bytes) -> list[str] | None:
-    _, mark, rest = payload.rpartition(_MARK)
-    return list(json.loads(rest.partition(b"\n")[0])) if mark else None
+def of_artifact(payload: bytes, pickled: bytes) -> tuple[list[str], list[str]]:
+    """Return the conditions of a stored graph: those on any call, and one for each plain input.
+
+    `pickled` is its cache entry. A graph that was saved without conditions is held to its example
+    inputs, for which it is certainly right. Only if each dynamic size is an input of its own, as
+    in a graph from Dynamo, does the entry have all the conditions on those sizes.
+    """
+    _, is_marked, kept = payload.rpartition(_MARK)
+    constants = {int(at): value for at, value in reversed(_CONSTANT.findall(payload))}
+    symbols = {int(arg or int(primal) - 1): name for arg, primal, name in _SYMBOL.findall(payload)}
+    has_guards = bool(symbols) and dynamic_sizes(payload) <= {*symbols.values()}
+    examples = {}
+    for arg, primal, size, dtype, number in _EXAMPLE.findall(payload):
+        at = int(arg or int(primal) - 1)
+        tests = [b"inputs[%d].dtype == %b" % (at, dtype)] if dtype else []
+        if size and not is_marked and not has_guards:
+            tests.append(b"inputs[%d].size() == %b" % (at, size))
+        if number and not is_marked and not (has_guards and at in symbols):
+            tests.append(b"inputs[%d] == %b" % (at, constants.get(at, number)))
+        examples[at] = b" and ".join(tests).decode("ascii") or "True"
+
+    plain = list(examples.values())
+    if is_marked:
+        return json.loads(kept.partition(b"\n")[0]), plain
+    if has_guards:
+        entry, numbers = pickle.loads(pickled), sorted(symbols)
+        guards = (entry[0] if isinstance(entry, tuple) else entry).guards_expr or "True"
+        return [_PLACEHOLDER.sub(lambda found: f"inputs[{numbers[int(found[1])]}]", guards)], plain
+    return [f"len(inputs) == {len(plain)}", *plain] if dynamic_sizes(payload) else [], plain
 
 
-def recovered(pickled: bytes, numbers: Sequence[int]) -> list[str]:
-    """For a graph that was saved without conditions. Its cache entry has those on the sizes that
-    are inputs themselves, at the positions `numbers`. In a graph from Dynamo, all sizes are."""
-    entry = pickle.loads(pickled)
-    guards = getattr(entry[0] if isinstance(entry, tuple) else entry, "guards_expr", None) or ""
-    if not guards or any(int(each) >= len(numbers) for each in _PLACEHOLDER.findall(guards)):
-        return []
-    return [_PLACEHOLDER.sub(lambda found: f"inputs[{numbers[int(found[1])]}]", guards)]
-
-
-def has_dynamic_sizes(payload: bytes) -> bool:
-    """Inductor's source gives each one a variable."""
-    return re.search(rb"\n +[su]\d+ = (?:arg\d+_1|primals_\d+)", payload) is not None
+def dynamic_sizes(payload: bytes) -> set[bytes]:
+    """Return the symbols in the types of the graph's inputs, and those that its code reads."""
+    lines = re.findall(
+        rb'\n +(?:arg\d+_1|primals_\d+): ".*?"|\n +[su]\d+ = (?:arg|primals_)', payload
+    )
+    return set(re.findall(rb"\b[su]\d+\b(?!\[)", b"".join(lines)))

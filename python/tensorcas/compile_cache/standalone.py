@@ -1,7 +1,6 @@
 """Graphs that are compiled once, kept under a name, and loaded elsewhere as a callable."""
 
 import os
-import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from ._graphs import serving_only
 
 __all__ = ["compile", "export", "import_path", "load", "names", "remove", "save"]
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = (torch.Tensor, torch.nn.Parameter, int, float, bool)
 
 
 def compile(
@@ -52,22 +51,18 @@ def compile(
             stock, name, _conditions.of_graph(graph, example_inputs, seen, is_static)
         )
         with torch._inductor.config.patch((options or {}).get("config_patches") or {}):
-            compiled._dtypes = _inputs_of(_save(store, name, compiled).payload)
+            save(store, name, compiled)
     return compiled
 
 
 def save(store: StoreLike, name: str, compiled: Any) -> None:
     """Keep what `compile` or torch._inductor.standalone_compile has returned, under the same
     settings. The latter does not tell its conditions on dynamic sizes, so it must have none."""
-    _save(store, name, compiled)
-
-
-def _save(store: StoreLike, name: str, compiled: Any) -> _core.Standalone:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "artifact")
         compiled.save(path=str(path), format="binary")
         artifact = _core.Standalone.read(path_bytes(path))
-    if not isinstance(compiled, _Checked) and _conditions.has_dynamic_sizes(artifact.payload):
+    if not isinstance(compiled, _Checked) and _conditions.dynamic_sizes(artifact.payload):
         raise InvalidArgumentError(
             "the graph has dynamic sizes, and does not tell which ones it is right for; pass the "
             f"graph to tensorcas's standalone.compile, or {_conditions.STATIC_ADVICE}"
@@ -76,11 +71,10 @@ def _save(store: StoreLike, name: str, compiled: Any) -> _core.Standalone:
     if _context.has_cpp_kernels(artifact.payload):
         artifact.vector_bits = _context.vector_bits()
     artifact.save(as_store(store)._core, text("name", name))
-    return artifact
 
 
 def load(store: StoreLike, name: str) -> Callable[..., Any]:
-    """Return the compiled graph. It refuses other dtypes and sizes than it was made for.
+    """Return the compiled graph. It refuses inputs for which it is not known to be right.
 
     Raises FormatError if it is from another PyTorch build, or for vectors of another width.
     """
@@ -96,14 +90,8 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
         artifact.write(path_bytes(path), False)
         with serving_only({key: content for _, key, content in graphs}):
             compiled = CompiledArtifact.load(path=str(path), format="binary")
-    dtypes, conditions = _inputs_of(artifact.payload), _conditions.kept_in(artifact.payload)
-    if conditions is None and _conditions.has_dynamic_sizes(artifact.payload):
-        entries = (content for kind, _, content in graphs if kind == "aot_autograd")
-        numbers = sorted(position for position, dtype in dtypes.items() if not dtype)
-        conditions = _conditions.recovered(next(entries, artifact.payload), numbers)
-    checked = _Checked(compiled, name, conditions or [])
-    checked._dtypes = dtypes
-    return checked.__call__
+    entry = next((each for kind, _, each in graphs if kind == "aot_autograd"), artifact.payload)
+    return _Checked(compiled, name, *_conditions.of_artifact(artifact.payload, entry)).__call__
 
 
 def import_path(store: StoreLike, path: str | os.PathLike[str], name: str) -> None:
@@ -140,35 +128,22 @@ def remove(store: StoreLike, name: str) -> None:
     _core.Standalone.remove(as_store(store)._core, text("name", name))
 
 
-def _inputs_of(payload: bytes) -> dict[int, str]:
-    """Return each input's dtype by position, or "" for a number. Only the example that ends
-    Inductor's source names them: as arg0_1 and on, or for training as primals_1 and on."""
-    example = rb"\n +(?:arg(\d+)_1|primals_(\d+)) = (?:rand_strided\(.* dtype=(torch\.\w+)\)|\d)"
-    return {
-        int(arg) if arg else int(primal) - 1: dtype.decode()
-        for arg, primal, dtype in re.findall(example, payload)
-    }
-
-
 class _Checked:
     """A CompiledArtifact that refuses the inputs for which it could return a wrong result."""
 
-    def __init__(self, compiled: Any, name: str, conditions: Sequence[str]) -> None:
+    def __init__(
+        self, compiled: Any, name: str, conditions: Sequence[str], plain: Sequence[str] = ()
+    ) -> None:
         self._compiled, self._name, self._conditions = compiled, name, conditions
         self._first_broken = _conditions.first_broken(conditions)
-        self._dtypes: dict[int, str] = {}
+        self._count, self._first_broken_if_plain = len(plain), _conditions.first_broken(plain)
 
     def __call__(self, *inputs: Any) -> Any:
-        if len(inputs) == len(self._dtypes):  # Otherwise PyTorch has merged or unpacked some.
-            for position, each in enumerate(inputs):
-                wanted = self._dtypes.get(position)
-                if wanted and type(each) in _PLAIN and str(each.dtype) != wanted:
-                    raise InvalidArgumentError(
-                        f"input {position} is {each.dtype}, and {self._name!r} was compiled for "
-                        f"{wanted}; convert it, or compile the graph for it"
-                    )
         is_nested = any(isinstance(each, (list, tuple, dict)) for each in inputs)
-        if broken := self._first_broken(tree_leaves(inputs) if is_nested else inputs):
+        flat = tree_leaves(inputs) if is_nested else inputs
+        # Otherwise PyTorch has merged or unpacked some, and the examples are not theirs.
+        is_plain = len(flat) == self._count and all(type(each) in _PLAIN for each in flat)
+        if broken := self._first_broken(flat) or (is_plain and self._first_broken_if_plain(flat)):
             raise InvalidArgumentError(
                 f"{self._name!r} was compiled under the condition {broken}, which this call "
                 "breaks; trace and compile the graph for these inputs"
