@@ -4,6 +4,7 @@
 #include <map>
 
 #include "clients/capture/walk.h"
+#include "support/boxes.h"
 #include "tensorcas/minify.h"
 
 namespace tensorcas::capture {
@@ -33,6 +34,7 @@ Taint passed_on(std::size_t position, const Op& op, const std::vector<Taint>& re
 
 std::optional<std::size_t> blame(const Trace& trace, const std::vector<Sighting>& sightings) {
   const auto memory_of = [&](ValueId value) { return trace.values.at(value).memory; };
+  const auto size_of = [&](ValueId id) { return volume_of({{}, trace.values[id].layout.shape}); };
   std::map<ValueId, Taint> taints;
   auto next = sightings.begin();
   for (; next != sightings.end() && !next->op; ++next)
@@ -46,9 +48,7 @@ std::optional<std::size_t> blame(const Trace& trace, const std::vector<Sighting>
         read.push_back(taint->second);
     }
     for (const ValueId value : op.writes) {
-      const bool is_whole = element_count(trace.values[value].layout) >=
-                            element_count(trace.values[memory_of(value)].layout);
-      if (is_whole) taints.erase(memory_of(value));
+      if (size_of(value) >= size_of(memory_of(value))) taints.erase(memory_of(value));
     }
     for (; next != sightings.end() && next->op == position; ++next) {
       if (!leaves_uninitialised(op))

@@ -3,26 +3,30 @@
 #include <algorithm>
 #include <ranges>
 
-#include "tensorcas/display.h"
+#include "support/layouts.h"
 #include "tensorcas/hash.h"
 
 namespace tensorcas::capture {
 namespace {
 
 ConstBuffer extent_of(const Layout& layout, ConstBuffer storage) {
+  check_bounds({"operand"}, layout, storage.size);
   const std::uint64_t extent = layout.extent();
-  if (extent > 0 && layout.offset + extent > storage.size) {
-    throw InvalidArgumentError("a tensor " + describe(layout) +
-                               " reaches past its storage, which was freed or resized");
-  }
   storage.data = extent > 0 ? static_cast<const std::byte*>(storage.data) + layout.offset : nullptr;
   storage.size = extent;
   return storage;
 }
 
-bool covers(const Layout& outer, const Layout& inner) {
-  return inner.extent() == 0 || (outer.offset <= inner.offset &&
-                                 inner.offset + inner.extent() <= outer.offset + outer.extent());
+/// The layout's extent, less what the extents of some inputs cover at either end.
+ByteRange uncovered(const Layout& layout, const Trace& trace, std::span<const std::size_t> inputs) {
+  std::uint64_t begin = layout.offset;
+  std::uint64_t end = begin + layout.extent();
+  for (const std::size_t input : inputs) {
+    const Layout& other = trace.values[trace.inputs[input].value].layout;
+    if (other.offset <= begin) begin = std::clamp(other.offset + other.extent(), begin, end);
+    if (other.offset + other.extent() >= end) end = std::clamp(other.offset, begin, end);
+  }
+  return {begin, end - begin};
 }
 
 Argument integers(const std::vector<std::int64_t>& values) {
@@ -65,17 +69,14 @@ ValueId Recorder::use(const Seen& tensor) {
 
 ValueId Recorder::produce(const Seen& tensor) {
   Memory& memory = memories_[tensor.identity];
-  const auto is_within = [&](std::size_t input) {
-    return covers(trace_.values[trace_.inputs[input].value].layout, tensor.layout);
-  };
   // as_strided() can reach further into an input's storage than any input does.
-  if (!memory.inputs.empty() && std::ranges::none_of(memory.inputs, is_within))
+  if (!memory.inputs.empty() && uncovered(tensor.layout, trace_, memory.inputs).size > 0)
     add_input(tensor, memory);
   return add_value(tensor, memory);
 }
 
 void Recorder::add(Op op) {
-  for (const ValueId value : op.writes) is_written_.at(trace_.values.at(value).memory) = true;
+  for (const ValueId value : op.writes) written_memories_.insert(trace_.values.at(value).memory);
   trace_.ops.push_back(std::move(op));
 }
 
@@ -109,7 +110,7 @@ void Recorder::survives(std::uintptr_t identity, const ConstBuffer& storage) {
   };
   if (memory.inputs.empty()) return add_unless_freed("%" + std::to_string(first), first);
   for (const std::size_t input : memory.inputs) {
-    if (is_written_[first])
+    if (written_memories_.contains(first))
       add_unless_freed(std::string(trace_.inputs[input].name), trace_.inputs[input].value);
   }
 }
@@ -128,30 +129,21 @@ NameRecord Recorder::commit(const std::string& name) {
 }
 
 void Recorder::hold(const Seen& tensor, const Memory& memory) {
-  std::uint64_t begin = tensor.layout.offset;
-  std::uint64_t end = begin + tensor.layout.extent();
-  for (const std::size_t input : memory.inputs) {
-    const Layout& earlier = trace_.values[trace_.inputs[input].value].layout;
-    const std::uint64_t earlier_end = earlier.offset + earlier.extent();
-    if (earlier.offset <= begin) begin = std::clamp(earlier_end, begin, end);
-    if (earlier_end >= end) end = std::clamp(earlier.offset, begin, end);
+  const auto [offset, size] = uncovered(tensor.layout, trace_, memory.inputs);
+  Bytes& bytes = held_.emplace_back(HeldBytes{trace_.inputs.size(), offset, Bytes(size)}).bytes;
+  if (size == 0) return;
+  const std::byte* from = static_cast<const std::byte*>(tensor.storage.data) + offset;
+  if (tensor.storage.device.is_cpu()) {
+    std::copy_n(from, size, bytes.begin());
+  } else {
+    hooks_.copy({bytes.data(), from, size, tensor.storage.device, tensor.storage.stream});
   }
-  Bytes bytes(end - begin);
-  const auto& [data, size, device, stream] = tensor.storage;
-  const std::byte* from = static_cast<const std::byte*>(data) + begin;
-  if (device.is_cpu()) {
-    std::copy_n(from, bytes.size(), bytes.begin());
-  } else if (!bytes.empty()) {
-    hooks_.copy({bytes.data(), from, bytes.size(), device, stream});
-  }
-  held_.push_back({trace_.inputs.size(), begin, std::move(bytes)});
 }
 
 ValueId Recorder::add_value(const Seen& tensor, Memory& memory) {
   const auto value = static_cast<ValueId>(trace_.values.size());
   memory.values.push_back(value);
   trace_.values.push_back({tensor.layout, tensor.storage.device.str(), memory.values.front()});
-  is_written_.push_back(false);
   return value;
 }
 

@@ -1,4 +1,4 @@
-#include <charconv>
+#include <fmt/format.h>
 
 #include "tensorcas/display.h"
 #include "tensorcas/trace.h"
@@ -14,10 +14,7 @@ struct ArgumentText {
   std::string operator()(std::monostate /*none*/) const { return "None"; }
   std::string operator()(bool value) const { return value ? "True" : "False"; }
   std::string operator()(std::int64_t value) const { return std::to_string(value); }
-  std::string operator()(double value) const {
-    std::array<char, 32> text{};
-    return {text.data(), std::to_chars(text.begin(), text.end(), value).ptr};
-  }
+  std::string operator()(double value) const { return fmt::format("{}", value); }
   std::string operator()(std::complex<double> value) const {
     return (*this)(value.real()) + "+" + (*this)(value.imag()) + "j";
   }

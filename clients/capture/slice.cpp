@@ -46,14 +46,13 @@ class Slicer {
 
   Candidate finish() && {
     std::set<ValueId> named;
+    std::set<std::string> names;
     for (const Output& output : parent_.outputs) {
       const auto ours = find(output.value);
       if (!ours || !(is_made_[*ours] || is_made_[trace().values[*ours].memory])) continue;
-      trace().outputs.push_back({output.name, *ours});
+      trace().outputs.push_back({unused(output.name, names), *ours});
       named.insert(*ours);
     }
-    std::set<std::string> names;
-    for (const Output& output : trace().outputs) names.insert(output.name);
     for (ValueId value = 0; value < trace().values.size(); ++value) {
       if (!is_made_[value] || is_garbage_[trace().values[value].memory] || named.contains(value))
         continue;

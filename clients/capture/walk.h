@@ -1,5 +1,7 @@
 #pragma once
 
+// These helpers look into the ops of a trace, for the code that checks, slices and searches one.
+
 #include "tensorcas/trace.h"
 
 namespace tensorcas::capture {
@@ -11,14 +13,6 @@ void for_each(List& arguments, const Visit& visit) {
     if (auto* found = std::get_if<T>(&argument.data)) visit(*found);
     if (auto* list = std::get_if<Argument::List>(&argument.data)) for_each<T>(*list, visit);
   }
-}
-
-inline std::int64_t element_count(const Layout& layout) {
-  std::int64_t count = 1;
-  for (const std::int64_t size : layout.shape) {
-    if (__builtin_mul_overflow(count, size, &count)) return INT64_MAX;
-  }
-  return count;
 }
 
 /// Whether its results hold whatever was in their memory.

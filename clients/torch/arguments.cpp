@@ -34,23 +34,6 @@ Argument of_integer(std::int64_t number, c10::TypeKind kind) {
   }
 }
 
-/// A number that PyTorch has put in a tensor, and still promotes as a number.
-c10::IValue unwrapped(const at::Tensor& tensor) {
-  const void* data = tensor.const_data_ptr();
-  switch (tensor.scalar_type()) {
-    case at::kBool:
-      return *static_cast<const bool*>(data);
-    case at::kLong:
-      return *static_cast<const std::int64_t*>(data);
-    case at::kDouble:
-      return *static_cast<const double*>(data);
-    case at::kComplexDouble:
-      return *static_cast<const c10::complex<double>*>(data);
-    default:
-      return tensor;
-  }
-}
-
 c10::IValue from_symbol(const Argument::Symbol& symbol) {
   if (symbol.kind == "device") return c10::Device(symbol.name);
   const auto& dtypes = c10::getStringToDtypeMap();
@@ -68,9 +51,10 @@ c10::IValue from_symbol(const Argument::Symbol& symbol) {
 Argument to_argument(const c10::IValue& boxed, c10::TypePtr type,
                      const std::function<Argument(const at::Tensor&)>& of_tensor) {
   type = without_optional(type);
+  // PyTorch puts some numbers in tensors, and still promotes them as numbers.
   const bool is_wrapped =
       boxed.isTensor() && boxed.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
-  const c10::IValue value = is_wrapped ? unwrapped(boxed.toTensor()) : boxed;
+  const c10::IValue value = is_wrapped ? c10::IValue(boxed.toTensor().item()) : boxed;
   // A replay gives a generator's state to the default one.
   if (value.isNone() || value.isGenerator()) return {};
   if (value.isTensor())

@@ -1,6 +1,7 @@
 #pragma once
 
-// Between the dispatcher's boxed values and a trace's arguments.
+// These functions convert between the dispatcher's boxed values and a trace's arguments. A value
+// that a trace cannot hold becomes the symbol "unsupported", which a replay refuses.
 
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type_base.h>

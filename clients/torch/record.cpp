@@ -29,7 +29,7 @@ using capture::Argument;
 constexpr c10::DispatchKey kRecordKey = c10::DispatchKey::DeferredInit;
 constexpr c10::DispatchKeySet kLaterKeys(c10::DispatchKeySet::FULL_AFTER, kRecordKey);
 
-std::atomic<Recording::Tape*> current_tape = nullptr;
+std::atomic<Recording::Impl*> current_recording = nullptr;
 
 std::optional<capture::Seen> seen(const at::Tensor& tensor) {
   // A trace names each tensor's device as the core does.
@@ -43,31 +43,31 @@ std::optional<capture::Seen> seen(const at::Tensor& tensor) {
 
 }  // namespace
 
-class Recording::Tape {
+class Recording::Impl {
  public:
-  explicit Tape(const Store& store) : recorder_(store, true, with_torch_hooks({})) {
+  explicit Impl(const Store& store) : recorder_(store, true, with_torch_hooks({})) {
     recorder_.trace().default_dtype =
         c10::getDtypeNames(c10::get_default_dtype_as_scalartype()).first;
   }
 
   static void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         c10::Stack* stack) {
-    Tape* tape = current_tape;
+    Impl* impl = current_recording;
     keys = keys & kLaterKeys;
-    if (tape != nullptr && is_in_autograd_kernel) {
+    if (impl != nullptr && is_in_autograd_kernel) {
       // Autograd clones what an in-place op is about to overwrite. The rest is the op's own affair.
       if (op.schema().name() != "aten::clone" ||
           c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) {
-        tape = nullptr;
+        impl = nullptr;
       }
     }
-    if (tape != nullptr && !only_calls_others(op, keys)) return tape->run(op, keys, *stack);
-    if (tape != nullptr) tape->guard_direct_reads(op.schema(), *stack);
+    if (impl != nullptr && !only_calls_others(op, keys)) return impl->run(op, keys, *stack);
+    if (impl != nullptr) impl->guard_direct_reads(op.schema(), *stack);
     op.redispatchBoxed(keys, stack);
   }
 
   void name_input(const std::string& name, const at::Tensor& tensor) {
-    guarded([&] {
+    unless_failed([&] {
       const Argument argument = use(tensor);
       if (const auto* known = std::get_if<Argument::Tensor>(&argument.data)) {
         recorder_.name_input(known->value, name);
@@ -77,7 +77,7 @@ class Recording::Tape {
   }
 
   void name_output(const std::string& name, const at::Tensor& tensor) {
-    guarded([&] { outputs_[name] = tensor; });
+    unless_failed([&] { outputs_[name] = tensor; });
   }
 
   void commit(const std::string& name, bool has_raised) {
@@ -103,7 +103,7 @@ class Recording::Tape {
 
   /// After the first failure it does nothing, so that the work that it watches goes on.
   template <class Work>
-  void guarded(const Work& work) {
+  void unless_failed(const Work& work) {
     const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordKey);
     const std::scoped_lock lock(mutex_);
     try {
@@ -137,7 +137,7 @@ class Recording::Tape {
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       const std::string& name = schema.arguments()[i].name();
       if (name != "batch_sizes" && name != "tensor_indices_or_sections") continue;
-      guarded([&] {
+      unless_failed([&] {
         const at::Tensor& tensor = arguments[i].toTensor();
         recorder_.add({capture::kReadOp, {use(tensor)}, {{digest_of(tensor)}}});
       });
@@ -180,7 +180,7 @@ class Recording::Tape {
     capture::Op op;
     std::optional<at::Generator> generator;
     at::Tensor state;
-    guarded([&] {
+    unless_failed([&] {
       const auto arguments = torch::jit::last(stack, handle.schema().arguments().size());
       op = begin(handle.schema(), arguments);
       generator = generator_for(handle, arguments);
@@ -190,7 +190,7 @@ class Recording::Tape {
     bool has_returned = false;
     const auto end = c10::make_scope_exit([&] {
       is_in_autograd_kernel = was_in_autograd_kernel;
-      guarded([&] {
+      unless_failed([&] {
         if (has_returned) take_results(op, handle.schema(), stack);
         if (generator && !state.equal(state_of(*generator))) {
           op.rng_device = generator->device().str();
@@ -217,7 +217,7 @@ class Recording::Tape {
 };
 
 Recording::Recording(const Store& store, std::string name)
-    : name_(std::move(name)), tape_(std::make_unique<Tape>(store)) {
+    : name_(std::move(name)), impl_(std::make_unique<Impl>(store)) {
   if (name_.empty()) throw InvalidArgumentError("a trace needs a name");
   // It stays, because other threads may be dispatching when a recording ends.
   static const auto registration = [] {
@@ -226,9 +226,9 @@ Recording::Recording(const Store& store, std::string name)
       throw ConflictError("another library uses the dispatch key DeferredInit; record without it");
     }
     return dispatcher.registerFallback(
-        kRecordKey, c10::KernelFunction::makeFromBoxedFunction<&Tape::intercept>(), "tensorcas");
+        kRecordKey, c10::KernelFunction::makeFromBoxedFunction<&Impl::intercept>(), "tensorcas");
   }();
-  if (Tape* none = nullptr; !current_tape.compare_exchange_strong(none, tape_.get())) {
+  if (Impl* none = nullptr; !current_recording.compare_exchange_strong(none, impl_.get())) {
     throw ConflictError("this process is recording already; finish that recording first");
   }
   at::autocast::clear_cache();  // A cast that it holds would pass for an input.
@@ -237,14 +237,14 @@ Recording::Recording(const Store& store, std::string name)
 
 Recording::~Recording() {
   try {
-    if (tape_) finish();
+    if (impl_) finish();
   } catch (const std::exception& error) {
     TORCH_WARN(quote(name_), " was not recorded: ", error.what());
   }
 }
 
 void Recording::input(const std::string& name, const at::Tensor& tensor) {
-  tape().name_input(name, tensor);
+  impl().name_input(name, tensor);
 }
 
 void Recording::input(const std::string& prefix, const torch::nn::Module& module) {
@@ -256,20 +256,20 @@ void Recording::input(const std::string& prefix, const torch::nn::Module& module
 }
 
 void Recording::output(const std::string& name, const at::Tensor& tensor) {
-  tape().name_output(name, tensor);
+  impl().name_output(name, tensor);
 }
 
 void Recording::finish() {
-  Tape& ended = tape();
-  const std::unique_ptr<Tape> owner = std::move(tape_);
+  Impl& ended = impl();
+  const std::unique_ptr<Impl> owner = std::move(impl_);
   c10::impl::tls_set_dispatch_key_included(kRecordKey, false);
-  current_tape = nullptr;
+  current_recording = nullptr;
   ended.commit(name_, std::uncaught_exceptions() > exceptions_at_start_);
 }
 
-Recording::Tape& Recording::tape() const {
-  if (!tape_) throw InvalidArgumentError("the recording has finished; start another");
-  return *tape_;
+Recording::Impl& Recording::impl() const {
+  if (!impl_) throw InvalidArgumentError("the recording has finished; start another");
+  return *impl_;
 }
 
 }  // namespace tensorcas::libtorch

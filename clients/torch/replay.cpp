@@ -1,3 +1,4 @@
+// Runs the ops of a trace through the dispatcher.
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/ScopeExit.h>
@@ -18,13 +19,8 @@ void call_with_rng_state(const c10::OperatorHandle& op, c10::Stack& stack, c10::
                          const at::Tensor& state) {
   const at::Tensor before = rng_state(device);
   set_rng_state(state.cpu().clone(), device);
-  try {
-    op.callBoxed(stack);
-  } catch (...) {
-    set_rng_state(before, device);
-    throw;
-  }
-  set_rng_state(before, device);
+  const auto restore = c10::make_scope_exit([&] { set_rng_state(before, device); });
+  op.callBoxed(stack);
 }
 
 class Replay {

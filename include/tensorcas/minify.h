@@ -1,6 +1,7 @@
 #pragma once
 
-// The search for a small trace that still fails. It proposes, and a front end runs and judges.
+// This header searches for a small trace that still fails. The search only proposes candidates. A
+// front end runs and judges each, so the result is the original or one that it has seen fail.
 
 #include <functional>
 

@@ -4,6 +4,7 @@
 // input as it was before any op changed it, and no byte that none of its tensors reaches.
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "tensorcas/trace.h"
@@ -66,7 +67,7 @@ class Recorder {
   Hooks hooks_;
   Trace trace_;
   std::unordered_map<std::uintptr_t, Memory> memories_;
-  std::vector<bool> is_written_;  ///< By memory.
+  std::set<ValueId> written_memories_;
   std::map<ValueId, std::size_t> unnamed_inputs_;
   std::vector<HeldBytes> held_;
 };

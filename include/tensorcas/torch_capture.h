@@ -1,7 +1,7 @@
 #pragma once
 
-// Records and replays ATen ops in libtorch programs, in the form that the Python package reads and
-// writes. Link tensorcas::torch.
+// This header records and replays ATen ops in libtorch programs. Its traces are those of the Python
+// package, so either side replays the other's. Link tensorcas::torch.
 
 #include <map>
 #include <memory>
@@ -32,13 +32,13 @@ class Recording {
   /// Stops recording, and stores the trace.
   void finish();
 
-  class Tape;
+  class Impl;
 
  private:
-  Tape& tape() const;
+  Impl& impl() const;
 
   std::string name_;
-  std::unique_ptr<Tape> tape_;
+  std::unique_ptr<Impl> impl_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 

@@ -149,7 +149,7 @@ void bind_standalone(nb::module_& module) {
       .def_rw("torch_key", &Standalone::torch_key)
       .def_rw("torch_version", &Standalone::torch_version)
       .def_rw("vector_bits", &Standalone::vector_bits)
-      .def_ro("payload", &Standalone::payload)
+      .def_rw("payload", &Standalone::payload)
       .def_static("load", cache::load_standalone, NoGil())
       .def_static("read",
                   [](const nb::bytes& path) { return cache::read_standalone(from_bytes(path)); })

@@ -134,8 +134,7 @@ class Standalone:
     torch_key: bytes
     torch_version: str
     vector_bits: int
-    @property
-    def payload(self) -> bytes: ...
+    payload: bytes
     @staticmethod
     def load(store: Store, name: str, /) -> Standalone: ...
     @staticmethod

@@ -1,4 +1,4 @@
-"""What `tensorcas repro` runs, with the arguments that it has checked."""
+"""Shrinks a trace and writes its repro, for `tensorcas repro`, which has checked the arguments."""
 
 import json
 import sys

@@ -1,7 +1,10 @@
-"""Runs a trace's ops."""
+"""Loads a trace's inputs and runs its ops, one at a time.
+
+A run leaves the process's generators, default dtype and autocast state as it found them.
+"""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -21,9 +24,9 @@ from ._graph import (
     overload_of,
     results_of,
 )
+from ._op_recorder import OpRecorder
 
 Tensors = dict[int, torch.Tensor]
-Call = Callable[[Any, Sequence[Any], Mapping[str, Any], Op], Any]
 
 
 def load_inputs(
@@ -109,10 +112,6 @@ def _drawing_as_recorded(op: Op, tensors: Tensors) -> Iterator[None]:
         swap_rng_state(before, op.rng_device)
 
 
-def plain_call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], op: Op) -> Any:
-    return function(*args, **kwargs)
-
-
 class Run:
     """Iterating runs the ops. It yields each position before its op, and the count at the end."""
 
@@ -123,11 +122,11 @@ class Run:
         *,
         is_guarded: bool = True,
         device: torch.device | None = None,
-        call: Call = plain_call,
+        recorder: OpRecorder | None = None,
     ) -> None:
         self.graph, self.tensors = graph, inputs
         self.position = 0
-        self._is_guarded, self._device, self._call = is_guarded, device, call
+        self._is_guarded, self._device, self._recorder = is_guarded, device, recorder
 
     def __iter__(self) -> Iterator[int]:
         ops = self.graph.ops
@@ -163,7 +162,10 @@ class Run:
         if self._device is not None and kwargs.get("device") is not None:
             kwargs["device"] = self._device
         with torch.set_grad_enabled(op.grad_mode):
-            returned = self._call(function, args, kwargs, op)
+            if self._recorder is None:
+                returned = function(*args, **kwargs)
+            else:
+                returned = self._recorder.run(function, args, kwargs, op.origin)
         self._take(op.results, results_of(function, returned))
 
     def _take(self, recorded: Any, found: Any) -> None:

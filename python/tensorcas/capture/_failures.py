@@ -1,4 +1,7 @@
-"""The ways in which a trace can fail. Each can judge a candidate, and write its check as code."""
+"""Defines the ways in which a trace can fail.
+
+Each can judge a candidate of a search, and write the same check as code for a repro.
+"""
 
 import abc
 import inspect
@@ -44,20 +47,16 @@ class NonFinite(Failure):
             values = [each.value for each in graph.inputs]
             if position > 0:
                 op = graph.ops[position - 1]
-                made = [
-                    value for value in values_in(op.results) if graph.values[value].memory == value
-                ]
+                made = (each for each in values_in(op.results) if graph.values[each].memory == each)
                 values = [*op.writes, *made]
             for value in values:
-                if (has_nan := nan_or_infinity(run.tensors[value])) is not None:
+                tensor = run.tensors[value]  # An op may return None in a tensor's place.
+                if tensor is not None and (has_nan := nan_or_infinity(tensor)) is not None:
                     sightings.append((position - 1 if position else None, value, has_nan))
         if (culprit := graph.core.blame(sightings)) is None:
             return None
-        what = (
-            "NaN"
-            if any(op == culprit and has_nan for op, _, has_nan in sightings)
-            else "an infinity"
-        )
+        gives_nan = any(op == culprit and has_nan for op, _, has_nan in sightings)
+        what = "NaN" if gives_nan else "an infinity"
         return Verdict(f"op {graph.ops[culprit].origin.position} gives {what}", culprit)
 
     def code(self) -> str:
@@ -67,13 +66,9 @@ class NonFinite(Failure):
         )
 
 
-def nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
+def nan_or_infinity(tensor: torch.Tensor) -> bool | None:
     """True for a NaN, False for only infinities, and None if all values are finite."""
-    if (
-        tensor is None
-        or not tensor.numel()
-        or not (tensor.is_floating_point() or tensor.is_complex())
-    ):
+    if not tensor.numel() or not (tensor.is_floating_point() or tensor.is_complex()):
         return None
     tensor = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
     if tensor.is_complex():
@@ -117,11 +112,8 @@ class _Comparison(Failure):
             found = self.other_outputs(trace)
         except Exception as error:
             return Verdict(f"it raises {type(getattr(error, 'inner_exception', error)).__name__}")
-        return (
-            Verdict("the results differ")
-            if any(differ(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
-            else None
-        )
+        differs = any(differ(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
+        return Verdict("the results differ") if differs else None
 
     def code(self) -> str:
         return (

@@ -1,4 +1,4 @@
-"""A trace as a torch.fx graph."""
+"""Turns a trace into a torch.fx module that gives the same outputs as a replay."""
 
 import collections
 import operator
@@ -33,10 +33,8 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
                     take(each, graph.call_function(operator.getitem, (node, number)), position)
         elif is_tensor(recorded):
             nodes[recorded[1]] = node
-            if (
-                torch.Tag.dynamic_output_shape in overload_of(trace.ops[position].name).tags
-                and is_guarded
-            ):
+            tags = overload_of(trace.ops[position].name).tags
+            if is_guarded and torch.Tag.dynamic_output_shape in tags:
                 for dimension, size in enumerate(trace.values[recorded[1]].layout[2]):
                     take(size, graph.call_method("size", (node, dimension)), position)
         elif is_guarded and recorded is not None:
@@ -66,11 +64,8 @@ def to_fx(trace: Graph, is_guarded: bool) -> torch.fx.GraphModule:
         node.meta["origin"] = op.origin
         if op.rng_state is not None:
             graph.call_function(swap_rng_state, (state, op.rng_device))
-        take(
-            op.results[0] if len(op.results) == 1 == len(function._schema.returns) else op.results,
-            node,
-            position,
-        )
+        is_single = len(op.results) == 1 == len(function._schema.returns)
+        take(op.results[0] if is_single else op.results, node, position)
     if callers_dtype is not None:
         graph.call_function(swap_default_dtype, (callers_dtype,))
     graph.output(tuple(nodes[output.value] for output in trace.outputs))

@@ -1,4 +1,7 @@
-"""A trace as plain data, and its arguments as PyTorch's objects. See docs/format.md."""
+"""Gives a trace's ops as plain data, and converts their arguments to and from PyTorch's objects.
+
+The fields are those of docs/format.md. Only ops that the dispatcher knows can be looked up.
+"""
 
 import functools
 import pickle

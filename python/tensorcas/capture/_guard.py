@@ -1,3 +1,8 @@
+"""Watches a training loop, and records the step at which it first goes non-finite.
+
+The loop goes on as it would without the guard, also if the guard fails.
+"""
+
 import contextlib
 import math
 import warnings
@@ -5,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.utils import _pytree
 
 from .._arguments import positive, text
 from .._store import StoreLike, as_store
-from ..errors import CaptureWarning
+from ..errors import CaptureWarning, InvalidArgumentError
 from ._failures import nan_or_infinity
 from ._record import record
 from ._rewind import SavedCall, SavedState, tensors_in
@@ -50,7 +56,7 @@ class Guard:
         self._good: SavedState | None = None
         self._known_bad: set[str] | None = None
         self._calls: list[SavedCall] = []
-        self._steps = 0
+        self._steps = self._collectives = 0
         self._is_armed = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -86,8 +92,13 @@ class Guard:
                 self._known_bad = self._bad_tensors()  # Such as masks.
             self._good = SavedState(self._state)
         self._calls.append(SavedCall(*args, **kwargs))
+        self._collectives = _count_collectives()
 
     def _after_step(self, loss: Any) -> str | None:
+        if _count_collectives() != self._collectives:
+            raise InvalidArgumentError(
+                "the step talks to other ranks, so it cannot run again alone"
+            )
         is_due = len(self._calls) >= self._interval
         if _is_bad(loss) or (is_due and self._has_gone_bad()):
             now, generators = SavedState(self._state), SavedCall()
@@ -132,6 +143,12 @@ class Guard:
         if self.trace is None:
             return "its step could not be recorded"
         return f"step {self.bad_step} is in the trace {self._name!r}; run tensorcas repro on it"
+
+
+def _count_collectives() -> int:
+    """One that ran again would hang, or be paired with another step of the other ranks."""
+    groups = dist.distributed_c10d._world.pg_map if dist.is_available() else {}
+    return sum(each._get_sequence_number_for_group() for each in groups if each.size() > 1)  # type: ignore[attr-defined,unused-ignore]
 
 
 def _is_bad(tree: Any) -> bool:

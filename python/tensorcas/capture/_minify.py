@@ -1,4 +1,7 @@
-"""Connects the core's search to a worker."""
+"""Runs the core's search for a small failing trace, with a worker that judges each candidate.
+
+The best trace so far is always in the store, so an interrupted search can go on from there.
+"""
 
 import contextlib
 import hashlib

@@ -1,4 +1,7 @@
-"""Watches the functions that read a tensor's values without running an op on it."""
+"""Watches the functions that hand out a tensor's values or memory without running an op on it.
+
+They are replaced only within the block.
+"""
 
 import contextlib
 import functools

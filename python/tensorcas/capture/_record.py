@@ -1,3 +1,8 @@
+"""Records the ATen ops of a block of Python code, with a dispatch mode.
+
+The block runs to its end even if the recording fails.
+"""
+
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -14,9 +19,9 @@ from .. import _memory
 from .._arguments import text
 from .._store import Store, StoreLike, as_store
 from ..errors import CaptureWarning, FormatError, InvalidArgumentError
+from ._op_recorder import OpRecorder
 from ._origins import Origins
 from ._reads import watching_reads
-from ._tape import Tape
 from ._trace import Trace, load
 
 Named = Mapping[str, torch.Tensor | torch.nn.Module]
@@ -28,7 +33,7 @@ class Recording:
     def __init__(self, store: Store, keeps_data: bool) -> None:
         self.trace: Trace | None = None
         self.stored_bytes = 0
-        self._tape = Tape(store, keeps_data)
+        self._recorder = OpRecorder(store, keeps_data)
         self._origins = Origins()
         self._outputs: dict[str, torch.Tensor] = {}
         self._leaves: dict[int, tuple[str | None, torch.Tensor]] = {}
@@ -37,7 +42,7 @@ class Recording:
 
     def input(self, name: str, value: torch.Tensor | torch.nn.Module) -> None:
         """Name a tensor, or those of a module, so that a replay can be given others."""
-        with self._tape, _disable_current_modes():
+        with self._recorder, _disable_current_modes():
             if isinstance(value, torch.Tensor):
                 tensors = [(text("name", name), value)]
             else:
@@ -46,7 +51,7 @@ class Recording:
                 }
                 tensors = [*value.named_parameters(prefix=name), *value.named_buffers(prefix=name)]
             for path, tensor in tensors:
-                self._tape.name_input(path, tensor)
+                self._recorder.name_input(path, tensor)
                 if tensor.requires_grad and tensor.is_leaf:
                     self._leaves.setdefault(id(tensor), (path, tensor))
 
@@ -58,18 +63,18 @@ class Recording:
 
     def _run(self, function: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(function, torch._ops.HigherOrderOperator):
-            with self._tape:
+            with self._recorder:
                 raise InvalidArgumentError(f"it runs {function.name()}; record a part without it")
             return function(*args, **kwargs)
         if function.namespace in ("profiler", "prim"):
             return function(*args, **kwargs)
         origin, number = self._origins.next()
-        returned = self._tape.run(function, args, kwargs, origin)
-        with self._tape:
+        returned = self._recorder.run(function, args, kwargs, origin)
+        with self._recorder:
             if number is not None and not origin.is_backward:
-                self._makers[number] = self._tape.last_position
+                self._makers[number] = self._recorder.last_position
             elif number in self._makers:
-                self._tape.recorder.set_node(self._makers.pop(number), origin.node)
+                self._recorder.core.set_node(self._makers.pop(number), origin.node)
             leaf = getattr(torch._C._current_autograd_node(), "variable", None)
             if leaf is not None:
                 self._leaves.setdefault(id(leaf), (None, leaf))
@@ -78,7 +83,7 @@ class Recording:
     def _read(self, tensor: torch.Tensor) -> None:
         if _current() is self:
             with _disable_current_modes():
-                self._tape.read(tensor, self._origins.next()[0])
+                self._recorder.read(tensor, self._origins.next()[0])
 
     def _enter_module(self, module: torch.nn.Module, args: object) -> None:
         if id(module) not in self._origins.module_names:
@@ -90,25 +95,25 @@ class Recording:
             self._origins.modules.pop()
 
     def _finish(self, store: Store, name: str) -> None:
-        tape = self._tape
-        with tape:
-            if tape.failure is None:
-                tape.note_raw_writes()
+        recorder = self._recorder
+        with recorder:
+            if recorder.failure is None:
+                recorder.note_raw_writes()
                 for output, tensor in self._outputs.items():
-                    tape.add_output(output, tensor)
+                    recorder.add_output(output, tensor)
                 for number, (path, leaf) in enumerate(self._leaves.values()):
-                    if leaf.grad is not None and tape.has_seen(leaf.grad):
-                        tape.add_output(f"{path or f'leaf {number}'}.grad", leaf.grad)
-                for storage in tape.survivors():
-                    tape.recorder.survives(storage._cdata, _memory.buffer_of(storage))
-                self.stored_bytes = tape.recorder.commit(name)[4]
+                    if leaf.grad is not None and recorder.has_seen(leaf.grad):
+                        recorder.add_output(f"{path or f'leaf {number}'}.grad", leaf.grad)
+                for storage in recorder.survivors():
+                    recorder.core.survives(storage._cdata, _memory.buffer_of(storage))
+                self.stored_bytes = recorder.core.commit(name)[4]
                 self.trace = load(store, name)
         self._outputs.clear()
         self._leaves.clear()
-        tape.close()
+        recorder.close()
         if self.trace is None:
             warnings.warn(
-                f"{name!r} was not recorded: {tape.failure}", CaptureWarning, stacklevel=4
+                f"{name!r} was not recorded: {recorder.failure}", CaptureWarning, stacklevel=4
             )
             return
         try:
@@ -173,7 +178,7 @@ def record(
         raise TypeError(f"inputs must be a dict, such as {{'x': x}}, not {type(inputs).__name__}")
     store = as_store(store)
     recording = Recording(store, keep_data)
-    recording._tape.note(f"recorded with PyTorch {torch.__version__}")
+    recording._recorder.note(f"recorded with PyTorch {torch.__version__}")
     for prefix, value in (inputs or {}).items():
         recording.input(prefix, value)
     torch.clear_autocast_cache()  # A cast that it holds would pass for an input.
@@ -186,7 +191,7 @@ def record(
         ):
             yield recording
     except Exception as error:
-        recording._tape.note(f"it raised {error!r}")
+        recording._recorder.note(f"it raised {error!r}")
         recording._finish(store, name)
         raise
     recording._finish(store, name)

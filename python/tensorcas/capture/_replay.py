@@ -1,6 +1,6 @@
-"""The part of a trace that can be inspected and replayed.
+"""Holds the part of a trace that can be inspected and replayed.
 
-The failures, the search and the repro writer are built on this. `Trace` adds them as methods.
+The failures, the search and the repro writer build on this, and `Trace` adds them as methods.
 """
 
 import warnings
@@ -124,12 +124,8 @@ class Replayable:
         self._graph.core.check_replayable(self._allow)
         place = None if device is None else torch.device(device)
         # A candidate's guards are for other values.
-        return Run(
-            self._graph,
-            self._inputs(given, device),
-            is_guarded=guards and self._data is None,
-            device=place,
-        )
+        is_guarded = guards and self._data is None
+        return Run(self._graph, self._inputs(given, device), is_guarded=is_guarded, device=place)
 
     def _compare(self, outputs: Mapping[str, torch.Tensor]) -> None:
         changed = [

@@ -1,4 +1,4 @@
-"""Copies of a training run's state, which go back into the very objects that they came from."""
+"""Copies a training run's state, and puts it back into the very objects that it came from."""
 
 import copy
 import random

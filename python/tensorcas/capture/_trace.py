@@ -1,4 +1,4 @@
-"""A trace as users get it, which can also shrink itself and write a repro."""
+"""Defines a trace as users get it, which can also shrink itself and write a repro."""
 
 import os
 from collections.abc import Callable, Iterable

@@ -18,8 +18,8 @@ from ..errors import Error, InvalidArgumentError
 from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
 from ._graph import Graph
+from ._op_recorder import OpRecorder
 from ._replay import Replayable
-from ._tape import Tape
 
 
 @dataclass
@@ -60,24 +60,19 @@ class CandidateRunner:
         return self.trace_type(graph, self.store, "candidate", self.allow)
 
     def _record(self, graph: Graph, data: Tensors) -> None:
-        tape = Tape(self.store)
-        with tape:
+        recorder = OpRecorder(self.store)
+        with recorder:
             for each in graph.inputs:
-                tape.name_input(each.name, data[each.value])
-        run = Run(
-            graph,
-            data,
-            is_guarded=False,
-            call=lambda function, args, kwargs, op: tape.run(function, args, kwargs, op.origin),
-        )
+                recorder.name_input(each.name, data[each.value])
+        run = Run(graph, data, is_guarded=False, recorder=recorder)
         with contextlib.suppress(Exception):  # That may be the failure.
             for name, tensor in run.outputs().items():
-                tape.add_output(name, tensor)
+                recorder.add_output(name, tensor)
         for note in self.notes:
-            tape.note(note)
-        if tape.failure is not None:
-            raise tape.failure
-        tape.recorder.commit(self.result)
+            recorder.note(note)
+        if recorder.failure is not None:
+            raise recorder.failure
+        recorder.core.commit(self.result)
 
 
 def _fetch(parent: Replayable, sources: Sequence[Source]) -> list[torch.Tensor]:
@@ -89,13 +84,8 @@ def _fetch(parent: Replayable, sources: Sequence[Source]) -> list[torch.Tensor]:
             tensor = run.tensors[value]
             for cut in cuts:
                 tensor = tensor.narrow(*cut)
-            fills = (
-                torch.clone,
-                torch.zeros_like,
-                torch.ones_like,
-                torch.round if tensor.is_floating_point() else torch.clone,
-            )
-            tensors.append(fills[fill](tensor))
+            rounded = torch.round if tensor.is_floating_point() else torch.clone
+            tensors.append((torch.clone, torch.zeros_like, torch.ones_like, rounded)[fill](tensor))
         if len(tensors) == len(sources):
             break
     return tensors
@@ -113,12 +103,10 @@ def _serve(
             method, arguments = pipe.recv()
             try:
                 pipe.send(getattr(runner, method)(*arguments))
+            except Error as error:
+                pipe.send(error)
             except Exception as error:
-                pipe.send(
-                    error
-                    if isinstance(error, Error)
-                    else Error(f"running the trace raised {error!r}")
-                )
+                pipe.send(Error(f"running the trace raised {error!r}"))
 
 
 class WorkerLostError(Error):

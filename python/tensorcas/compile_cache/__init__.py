@@ -1,4 +1,4 @@
-"""A cache for torch.compile that holds the binaries too, so that a fresh machine starts warm.
+"""Caches what torch.compile makes, with its binaries, so that a fresh machine starts warm.
 
 Entries are code: whoever can write to a cache can run code on its readers.
 """
@@ -77,7 +77,6 @@ def why() -> str:
 
 def _restart_workers() -> None:
     """They have read the environment already, and start again on demand."""
-    if stop := getattr(
-        sys.modules.get("torch._inductor.async_compile"), "shutdown_compile_workers", None
-    ):
+    workers = sys.modules.get("torch._inductor.async_compile")
+    if stop := getattr(workers, "shutdown_compile_workers", None):
         stop()

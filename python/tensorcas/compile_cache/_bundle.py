@@ -1,3 +1,8 @@
+"""Reads, merges and writes the blobs of torch.compiler.save_cache_artifacts().
+
+Only `Bundle.load` runs the code in one.
+"""
+
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field

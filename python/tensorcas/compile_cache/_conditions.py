@@ -1,4 +1,4 @@
-"""What a standalone graph takes for granted about its inputs, such as that a size is even.
+"""Finds, keeps and checks what a standalone graph takes for granted, such as that a size is even.
 
 torch.compile checks such conditions outside the graph, so a standalone artifact has none. Here
 they are Python expressions over `inputs`. They are kept after the end of the graph's pickle, where
@@ -23,8 +23,6 @@ from ..errors import InvalidArgumentError
 from . import _hooks
 from ._graphs import serving_only
 
-STATIC_ADVICE = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
-
 _MARK = b"\n# tensorcas conditions: "
 _PLACEHOLDER = re.compile(r"L\['t(\d+)'\]")
 _NEEDLESS = re.compile(r"inputs\[\d+\]\.(stride\(\)\[\d+\]|storage_offset\(\)) == \d+|(\S+) == \2")
@@ -42,6 +40,11 @@ _CONSTANT = re.compile(rb"\] example_inputs\[(\d+)\]: (-?\d[\d.e+-]*|True|False)
 """The exact number, in the lines that describe the graph's cache key."""
 
 _on_inputs: ContextVar[Callable[[list[Any]], None] | None] = ContextVar("on_inputs", default=None)
+
+
+def refusal(reason: str) -> InvalidArgumentError:
+    advice = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
+    return InvalidArgumentError(f"{reason}; {advice}")
 
 
 @functools.cache
@@ -82,10 +85,7 @@ def of_graph(
     """Collect the conditions of both the tracing that made the graph and its compilation."""
     examples = tree_leaves(list(examples))
     if not is_static and (not seen or len(seen[0]) < len(examples)):
-        raise InvalidArgumentError(
-            f"PyTorch {torch.__version__} does not tell which sizes the graph is right for; "
-            + STATIC_ADVICE
-        )
+        raise refusal(f"PyTorch {torch.__version__} does not tell which sizes the graph is for")
     fixed = [_example_of(each) for each in examples]
     compiled = fixed if is_static else seen[0][len(seen[0]) - len(examples) :]
     traced = tree_leaves(
@@ -119,9 +119,7 @@ def of_graph(
     try:
         broken = None if any(map(_symbolic_parts, fixed)) else first_broken(conditions)(fixed)
     except NameError as error:
-        raise InvalidArgumentError(
-            f"a condition on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
-        ) from None
+        raise refusal(f"a condition on the graph's sizes cannot be kept ({error})") from None
     if broken:
         raise InvalidArgumentError(
             f"the graph was traced under the condition {broken}, which the example inputs break; "
@@ -139,10 +137,7 @@ def _guards(environment: Any, values: list[tuple[int, Any]], is_static: bool) ->
         if symbols <= ours:
             guards.append(guard)
         elif symbols & ours and not is_static:
-            raise InvalidArgumentError(
-                f"the graph relies on {guard.expr}, which its inputs alone do not decide; "
-                + STATIC_ADVICE
-            )
+            raise refusal(f"the graph relies on {guard.expr}, which its inputs alone do not decide")
     try:
         code = environment.produce_guards(
             [value for _, value in values],
@@ -151,9 +146,7 @@ def _guards(environment: Any, values: list[tuple[int, Any]], is_static: bool) ->
             ignore_static=False,
         )
     except Exception as error:
-        raise InvalidArgumentError(
-            f"the conditions on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
-        ) from error
+        raise refusal(f"the conditions on the graph's sizes cannot be kept ({error})") from error
     return [
         _PLACEHOLDER.sub(lambda found: f"inputs[{values[int(found[1])][0]}]", each) for each in code
     ]
@@ -209,25 +202,15 @@ def marked(pickled: bytes, conditions: Sequence[str]) -> bytes:
     return pickled.partition(_MARK)[0] + _MARK + json.dumps(conditions).encode() + b"\n"
 
 
-def attached(binary: bytes, conditions: Sequence[str]) -> bytes:
-    """Add the conditions to an artifact in PyTorch's binary form."""
-    from torch.utils._appending_byte_serializer import BytesReader, BytesWriter
-
-    reader, writer = BytesReader(binary), BytesWriter()
-    while True:  # The payload is the last field.
-        field = reader.read_bytes()
-        if reader.is_finished():
-            break
-        writer.write_bytes(field)
-    if b"AOTCompiledArtifact" in binary[:64]:
-        writer.write_bytes(marked(field, conditions))
-    else:
-        bundle = _core.Bundle()
-        for kind, key, content in _core.Bundle.parse(field).artifacts():
-            is_graph = kind == "aot_autograd"
-            bundle.add((kind, key, marked(content, conditions) if is_graph else content))
-        writer.write_bytes(bundle.serialize())
-    return writer.to_bytes()
+def attach(artifact: _core.Standalone, conditions: Sequence[str]) -> None:
+    """Put the conditions after the graph's pickle, which is the payload or lies in its bundle."""
+    if artifact.is_aot():
+        artifact.payload = marked(artifact.payload, conditions)
+        return
+    bundle = _core.Bundle()
+    for kind, key, content in _core.Bundle.parse(artifact.payload).artifacts():
+        bundle.add((kind, key, marked(content, conditions) if kind == "aot_autograd" else content))
+    artifact.payload = bundle.serialize()
 
 
 def of_artifact(payload: bytes, pickled: bytes) -> tuple[list[str], list[str]]:

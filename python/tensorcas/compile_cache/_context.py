@@ -1,4 +1,7 @@
-"""What compiled code depends on, beyond PyTorch's own keys. Nothing here runs the compiler."""
+"""Describes what compiled code depends on beyond PyTorch's own keys, such as the CPU.
+
+That text is an entry's context, and an entry is served only under the same one.
+"""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""The cache's settings as environment variables, which is how they reach compile workers."""
+"""Keeps the cache's settings in environment variables, which is how they reach compile workers."""
 
 import os
 import re
@@ -16,17 +16,14 @@ _SIZE, _REMOTE, _STOCK, _READONLY = (
 
 
 def open_cache(store: Store, max_bytes: int | None, remote: Remote, stock: Stock) -> Cache:
-    """Without the remote tier, if that cannot be set up."""
-    local = Cache(store, max_bytes=max_bytes, stock=stock)
+    """Open it without the remote tier, if that cannot be set up."""
+    cache = Cache(store, max_bytes=max_bytes, stock=stock)
     try:
-        return (
-            local
-            if remote is None
-            else Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
-        )
+        if remote is not None:
+            cache = Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
     except Error as error:
         warn(f"the compile cache does without its remote tier: {error}")
-        return local
+    return cache
 
 
 def cache_from_variables() -> Cache | None:

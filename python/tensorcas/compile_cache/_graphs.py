@@ -1,4 +1,4 @@
-"""The FX graph and AOTAutograd caches.
+"""Serves the FX graph and AOTAutograd caches from the store.
 
 PyTorch's keys stay as they are, so entries can be traded with it. Its own folder does not know
 which CPU an entry is for, so lookups pass it by, and what is hot-loaded is remembered here.
@@ -44,7 +44,7 @@ def serving_only(graphs: Mapping[str, bytes]) -> contextlib.AbstractContextManag
     return _setting(_given, graphs)
 
 
-class _Offer:
+class _OneEntry:
     """One entry or none, as PyTorch expects it from a remote cache."""
 
     def __init__(self, content: bytes | None) -> None:
@@ -101,16 +101,8 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
     # All three are looked up before any is installed.
     on_hot_load = hook(artifact, "populate_cache", "self")
     on_write = hook(graph_cache, "_write_to_local_cache", "key", "content")
-    on_lookup = hook(
-        graph_cache,
-        "find_guarded_entry",
-        "cls",
-        "key",
-        "local",
-        "remote_cache",
-        "evaluate_guards",
-        "hints",
-    )
+    parameters = "cls", "key", "local", "remote_cache", "evaluate_guards", "hints"
+    on_lookup = hook(graph_cache, "find_guarded_entry", *parameters)
 
     @on_hot_load
     def _(session: Session, original: Any, self: Any) -> None:
@@ -138,11 +130,11 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
         *rest: Any,
         **more: Any,
     ) -> Any:
-        def look(in_folder: bool, offer: _Offer | None) -> Any:
-            return original(cls, key, in_folder, offer, evaluate, hints, *rest, **more)
+        def look(in_folder: bool, entry: _OneEntry | None) -> Any:
+            return original(cls, key, in_folder, entry, evaluate, hints, *rest, **more)
 
         if (given := _given.get()) is not None:
-            return look(False, _Offer(given.get(key)))
+            return look(False, _OneEntry(given.get(key)))
         if not local and remote is None:
             return look(False, None)
         # PyTorch skips guards when it loads a standalone artifact, from the folder.
@@ -152,18 +144,17 @@ def _serve(cache: str, graph_cache: type, artifact: type) -> None:
         for content in _hot_loaded.get(key, ()):
             if _context.is_for_other_vectors(content):
                 continue
-            if (found := look(False, _Offer(content)))[0] is not None:
+            if (found := look(False, _OneEntry(content)))[0] is not None:
                 return found
 
         def accept(content: bytes, variant: str) -> bool:
             return _fits(content, variant, lambda guards: bool(evaluate(guards, hints)))
 
-        found = look(False, _Offer(session.get(cache, key, _context.host_and_gpu, accept)))
+        found = look(False, _OneEntry(session.get(cache, key, _context.host_and_gpu, accept)))
         if found[0] is None and cache == FX_GRAPH:
             with session.counting_errors(cache):
-                session.misses.append(
-                    ((cache, key, _context.host_and_gpu()), _details(key), time.time_ns())
-                )
+                missed = cache, key, _context.host_and_gpu()
+                session.misses.append((missed, _details(key), time.time_ns()))
         return found
 
 

@@ -1,4 +1,7 @@
-"""C++ kernels, and the other things that PyTorch runs the compiler for."""
+"""Serves C++ kernels, and the compiler's answers to PyTorch's questions, from the store.
+
+When all of them hit, no compiler runs.
+"""
 
 import contextvars
 import functools

@@ -1,4 +1,7 @@
-"""The enabled cache, as the hooks use it: nothing here raises into a compile."""
+"""Holds the cache that this process has enabled, in the form that the hooks use.
+
+An error of the cache is counted, and never raised into a compile.
+"""
 
 import collections
 import contextlib
@@ -101,10 +104,8 @@ class Session:
 
 def _is_worker() -> bool:
     """A compile worker is killed without warning."""
-    is_main = getattr(
-        sys.modules.get("torch._inductor.compile_worker.utils"), "in_toplevel_process", None
-    )
-    return is_main is not None and not is_main()
+    utils = sys.modules.get("torch._inductor.compile_worker.utils")
+    return not getattr(utils, "in_toplevel_process", lambda: True)()
 
 
 _current: Session | None = None

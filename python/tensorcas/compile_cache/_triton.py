@@ -1,4 +1,7 @@
-"""Triton's kernels and launchers. Its own keys hold its version, ptxas and the GPU architecture."""
+"""Serves Triton's kernels and launchers from the store.
+
+Triton's own keys hold its version, ptxas and the GPU architecture, so those need no context.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path

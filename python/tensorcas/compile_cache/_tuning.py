@@ -1,4 +1,4 @@
-"""Autotuning and Dynamo's profiles: turns their remote caches on, unless the user has said no.
+"""Serves autotuning results and Dynamo's profiles, unless the user has turned their caches off.
 
 It leaves PyTorch's settings alone, because they are part of its keys and of its generated code.
 """
@@ -23,6 +23,11 @@ def _is_wanted(setting: bool | None) -> bool:
     return setting is not False and not torch.compiler.config.force_disable_caches
 
 
+def _key_of(path: str) -> str:
+    """Bundles hold a local result under the last two parts of its path."""
+    return "/".join(Path(path).parts[-2:])
+
+
 def patch_pgo(pgo: ModuleType) -> None:
     @hook(pgo, "should_use_remote_dynamo_pgo_cache")
     def _(session: Session, original: Any) -> bool:
@@ -34,7 +39,17 @@ def patch_autotune_cache(module: ModuleType) -> None:
     def _(session: Session, original: Any, meta: Mapping[str, Any]) -> bool:
         return _is_wanted(meta.get("autotune_remote_cache"))
 
-    _serve_local_results(module.LocalAutotuneCache)
+    @hook(module.LocalAutotuneCache, "get", "self", "key")
+    def _(session: Session, original: Any, self: Any, path: str) -> Any:
+        with session.counting_errors(_LOCAL):
+            if (value := session.get(_LOCAL, _key_of(path), _context.build)) is not None:
+                self.backend.put(path, value)
+        return original(self, path)
+
+    @hook(module.LocalAutotuneCache, "put", "self", "key", "value")
+    def _(session: Session, original: Any, self: object, path: str, value: object) -> None:
+        original(self, path, value)
+        session.put(_LOCAL, _key_of(path), _context.build, json.dumps(value).encode(), replace=True)
 
     @hook(module.AutotuneCacheBundler, "begin_compile", "cls", "inductor_meta")
     def _(session: Session, original: Any, cls: type, meta: Mapping[str, Any], **code: Any) -> None:
@@ -43,22 +58,3 @@ def patch_autotune_cache(module: ModuleType) -> None:
         # It objects when a forward and a backward graph are loaded in one go.
         with contextlib.suppress(AssertionError):
             original(cls, {**meta, setting: is_on}, **code)
-
-
-def _serve_local_results(local_cache: type) -> None:
-    """Bundles hold results under the last two parts of these paths."""
-
-    def key_of(path: str) -> str:
-        return "/".join(Path(path).parts[-2:])
-
-    @hook(local_cache, "get", "self", "key")
-    def _(session: Session, original: Any, self: Any, path: str) -> Any:
-        with session.counting_errors(_LOCAL):
-            if (value := session.get(_LOCAL, key_of(path), _context.build)) is not None:
-                self.backend.put(path, value)
-        return original(self, path)
-
-    @hook(local_cache, "put", "self", "key", "value")
-    def _(session: Session, original: Any, self: object, path: str, value: object) -> None:
-        original(self, path, value)
-        session.put(_LOCAL, key_of(path), _context.build, json.dumps(value).encode(), replace=True)

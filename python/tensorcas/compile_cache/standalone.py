@@ -1,4 +1,7 @@
-"""Graphs that are compiled once, kept under a name, and loaded elsewhere as a callable."""
+"""Compiles a graph once, keeps it under a name, and loads it elsewhere as a callable.
+
+A loaded graph refuses the inputs for which it is not known to be right.
+"""
 
 import os
 import tempfile
@@ -47,9 +50,8 @@ def compile(
                 graph, list(example_inputs), dynamic_shapes=dynamic_shapes, options=options, aot=aot
             )  # type: ignore[operator,unused-ignore]
         is_static = dynamic_shapes == "from_example_inputs"
-        compiled = _Checked(
-            stock, name, _conditions.of_graph(graph, example_inputs, seen, is_static)
-        )
+        conditions = _conditions.of_graph(graph, example_inputs, seen, is_static)
+        compiled = _Checked(stock, name, conditions)
         with torch._inductor.config.patch((options or {}).get("config_patches") or {}):
             save(store, name, compiled)
     return compiled
@@ -63,9 +65,8 @@ def save(store: StoreLike, name: str, compiled: Any) -> None:
         compiled.save(path=str(path), format="binary")
         artifact = _core.Standalone.read(path_bytes(path))
     if not isinstance(compiled, _Checked) and _conditions.dynamic_sizes(artifact.payload):
-        raise InvalidArgumentError(
-            "the graph has dynamic sizes, and does not tell which ones it is right for; pass the "
-            f"graph to tensorcas's standalone.compile, or {_conditions.STATIC_ADVICE}"
+        raise _conditions.refusal(
+            "only tensorcas's standalone.compile knows which sizes a dynamic graph is right for"
         )
     artifact.torch_version = torch.__version__
     if _context.has_cpp_kernels(artifact.payload):
@@ -156,7 +157,9 @@ class _Checked:
     def save(self, *, path: str, format: Literal["binary", "unpacked"] = "binary") -> None:
         self._compiled.save(path=path, format=format)
         if format == "binary":
-            Path(path).write_bytes(_conditions.attached(Path(path).read_bytes(), self._conditions))
+            artifact = _core.Standalone.read(path_bytes(path))
+            _conditions.attach(artifact, self._conditions)
+            artifact.write(path_bytes(path), True)
         else:
             for file in Path(path).glob("aotautograd/*/*"):
                 file.write_bytes(_conditions.marked(file.read_bytes(), self._conditions))
@@ -167,10 +170,8 @@ def _claim_if_ours(artifact: _core.Standalone) -> None:
     from torch._inductor.codecache import FxGraphCachePickler, torch_key
 
     if not artifact.torch_key:
-        digest = FxGraphCachePickler(torch.fx.GraphModule({}, torch.fx.Graph())).get_hash(
-            torch_key()
-        )
-        if f"[{digest}] torch_version".encode() in artifact.payload:
+        pickler = FxGraphCachePickler(torch.fx.GraphModule({}, torch.fx.Graph()))
+        if f"[{pickler.get_hash(torch_key())}] torch_version".encode() in artifact.payload:
             artifact.torch_key = torch_key()
     if artifact.torch_key == torch_key():
         artifact.torch_version = torch.__version__
@@ -186,15 +187,11 @@ def _check_fit(artifact: _core.Standalone, name: str) -> None:
             f"{name!r} was compiled by PyTorch {version} (build {build}), and this is "
             f"{torch.__version__} (build {torch_key().hex()[:12]}); compile it again"
         )
-    if (
-        _context.has_cpp_kernels(artifact.payload)
-        and artifact.vector_bits != _context.vector_bits()
+    # An import only guesses the width, so the source is checked too.
+    if _context.has_cpp_kernels(artifact.payload) and (
+        artifact.vector_bits != _context.vector_bits()
+        or _context.is_for_other_vectors(artifact.payload)
     ):
-        raise FormatError(
-            f"{name!r} has kernels for {artifact.vector_bits}-bit vectors, and this process uses "
-            f"{_context.vector_bits()}-bit ones; compile it again here"
-        )
-    if _context.is_for_other_vectors(artifact.payload):  # An import only guesses the width.
         raise FormatError(
             f"{name!r} has kernels for another width than the {_context.vector_bits()}-bit vectors "
             "that this process uses; compile it again here"

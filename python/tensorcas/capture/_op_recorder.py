@@ -1,4 +1,7 @@
-"""Runs ops, and tells the core's recorder about them and their tensors."""
+"""Runs ops, and tells the core's recorder about them and their tensors.
+
+It refers to storages weakly, so that recording keeps no result alive.
+"""
 
 import io
 import pickle
@@ -19,7 +22,7 @@ from ._graph import DEFAULT, READ, Origin, encoded, generator_of, results_of, va
 _STATISTICS = ("running_mean", "running_var")
 
 
-class Tape:
+class OpRecorder:
     """After its first failure it only runs ops, so that it never ends the work that it watches."""
 
     def __init__(self, store: Store, keeps_data: bool = True) -> None:
@@ -30,7 +33,7 @@ class Tape:
         self._lent: list[tuple[torch.Tensor, str, Origin]] = []
         self._lock = threading.RLock()
         with self:
-            self.recorder = _core.Recorder(store._core, keeps_data, dtype)
+            self.core = _core.Recorder(store._core, keeps_data, dtype)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -43,12 +46,12 @@ class Tape:
 
     def note(self, text: str) -> None:
         with self:
-            self.recorder.note(text)
+            self.core.note(text)
 
     def close(self) -> None:
         """End the store's transaction, which holds back gc."""
         with self:
-            del self.recorder
+            del self.core
 
     def seen(self, tensor: torch.Tensor) -> Seen | None:
         if (
@@ -66,19 +69,19 @@ class Tape:
 
     def use(self, tensor: torch.Tensor) -> tuple[str, Any]:
         seen = self.seen(tensor)
-        return ("%", self.recorder.use(seen)) if seen else _unsupported(tensor)
+        return ("%", self.core.use(seen)) if seen else _unsupported(tensor)
 
     def _produce(self, tensor: torch.Tensor) -> tuple[str, Any]:
         seen = self.seen(tensor)
-        return ("%", self.recorder.produce(seen)) if seen else _unsupported(tensor)
+        return ("%", self.core.produce(seen)) if seen else _unsupported(tensor)
 
     def name_input(self, name: str, tensor: torch.Tensor) -> None:
         if seen := self.seen(tensor):
-            self.recorder.name_input(self.recorder.use(seen), name)
+            self.core.name_input(self.core.use(seen), name)
 
     def add_output(self, name: str, tensor: torch.Tensor) -> None:
         if seen := self.seen(tensor):
-            self.recorder.add_output(name, seen)
+            self.core.add_output(name, seen)
 
     def has_seen(self, tensor: torch.Tensor) -> bool:
         return _memory.is_dense(tensor) and tensor.untyped_storage()._cdata in self._storages
@@ -133,7 +136,7 @@ class Tape:
     def read(self, tensor: torch.Tensor, origin: Origin) -> None:
         """The values are leaving PyTorch, so a replay must find the same ones."""
         with self:
-            if self.failure is None and self.has_seen(tensor):
+            if self.failure is None and self.has_seen(tensor) and _memory.has_values(tensor):
                 self._lent.append((tensor, found := digest(tensor), origin))
                 self._add(READ, [self.use(tensor)], [found], [], False, "", None, tuple(origin))
 
@@ -150,7 +153,7 @@ class Tape:
         pickler = pickle.Pickler(stream, 4)
         pickler.fast = True
         pickler.dump(op)
-        self.last_position = self.recorder.add(stream.getvalue())
+        self.last_position = self.core.add(stream.getvalue())
 
 
 def _unsupported(tensor: torch.Tensor) -> tuple[str, str]:
