@@ -10,8 +10,25 @@ import sys
 
 import torch
 
+is_loaded_with_torch = "tensorcas" in sys.modules
 programs = []
 sys.addaudithook(lambda event, args: event == "subprocess.Popen" and programs.append(str(args[1])))
+
+
+def probe_less():
+    """PyTorch would build and load a test program for each kind of AVX-512 too."""
+    from torch._inductor import cpu_vec_isa as isas
+
+    isas.supported_vec_isa_list[:] = [
+        each for each in isas.supported_vec_isa_list if not isinstance(each, isas.VecAVX512)
+    ]
+
+
+def start_late():
+    """For a process whose `import torch` came before its environment."""
+    from tensorcas.compile_cache import _patches
+
+    _patches.install()
 
 
 def train():
@@ -28,6 +45,12 @@ def infer():
     x = torch.arange(64.0)
     quickly = {"cpp.vec_isa_ok": True, "cpp_cache_precompile_headers": False}
     return torch.compile(lambda x: x * 2 + 1, options=quickly)(x).equal(x * 2 + 1)
+
+
+def multiply():
+    """This needs no compiler."""
+    x = torch.ones(2, 2)
+    return torch.compile(lambda x: x @ x, options={"cpp.vec_isa_ok": False})(x).equal(x @ x)
 
 
 def on_a_gpu():
@@ -77,4 +100,7 @@ def why():
 
 
 if __name__ == "__main__":
-    print(json.dumps({task: globals()[task]() for task in sys.argv[1:]} | {"programs": programs}))
+    results = {task: globals()[task]() for task in sys.argv[1:]}
+    print(
+        json.dumps(results | {"programs": programs, "is_loaded_with_torch": is_loaded_with_torch})
+    )

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 
+import fork_server
 import pytest
 import tensorcas
 import torch
@@ -48,13 +49,17 @@ def device(request):
 
 
 @pytest.fixture
-def in_new_process(folder):
+def in_new_process(folder, request):
     """Runs code with `store`, `tensorcas` and `torch` defined, and returns what it prints."""
 
-    def run(code, status=0):
+    def run(code, status=0, preload=()):
         prologue = "import sys, torch, tensorcas\nstore = tensorcas.Store(sys.argv[1])\n"
-        command = [sys.executable, "-c", prologue + textwrap.dedent(code), folder]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        arguments = ["-c", prologue + textwrap.dedent(code), folder]
+        if request.node.get_closest_marker("gpu"):  # These tests are about how CUDA starts.
+            command = [sys.executable, *arguments]
+            result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        else:
+            result = fork_server.run(*arguments, preload=preload)
         assert result.returncode == status, result.stderr
         return result.stdout.strip()
 

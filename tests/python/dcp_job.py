@@ -1,4 +1,4 @@
-"""Run by torchrun, with a store and the scenarios to go through. Each asserts for itself."""
+"""Run as each rank of a job, with a store and the scenarios to go through. Each asserts for itself."""
 
 import copy
 import os
@@ -77,6 +77,21 @@ def ddp(store):
     saving.result()
     assert store.info("ddp/async").stored_bytes < size  # Once, and not once for each rank.
     assert_same(store.load("ddp/async"), expected)
+
+
+def guard(store):
+    """Only rank 0 has a bad loss. Running its step again would leave the ranks out of step."""
+    model = torch.nn.parallel.DistributedDataParallel(new_model(0))
+    optimizer, calls = torch.optim.SGD(model.parameters(), lr=1e-4), []
+
+    def step(loss):
+        calls.append(train(model, optimizer))
+        return loss
+
+    guarded = tensorcas.capture.Guard(store, "bad", step, {"model": model})
+    with pytest.warns(tensorcas.CaptureWarning, match="other ranks"):
+        guarded(torch.nan if dist.get_rank() == 0 else 1.0)
+    assert len(calls) == 1
 
 
 def fsdp(store):

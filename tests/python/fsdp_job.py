@@ -1,4 +1,4 @@
-"""Run by torchrun with a store. It compares load_into with load_state_dict on sharded training."""
+"""Run as each rank, with a store. It compares load_into with load_state_dict on sharded models."""
 
 import sys
 

@@ -1,5 +1,8 @@
 """A real redis-server on the loopback interface, for as long as a test needs it."""
 
+import contextlib
+import itertools
+import random
 import shutil
 import socket
 import subprocess
@@ -10,10 +13,16 @@ from pathlib import Path
 PASSWORD = "dummy"
 
 
+# These lie below the ports that the kernel gives to outgoing connections, one of which could
+# otherwise take a port before its server has started.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(20000, 32000), 1000))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class RedisServer:

@@ -2,11 +2,11 @@ import concurrent.futures
 import ctypes
 import os
 import pickle
-import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import fork_server
 import pytest
 import tensorcas
 import torch
@@ -113,8 +113,7 @@ def test_an_unseen_failure_blocks_no_rescue(store, folder, tmp_path, how):
 def test_a_failed_last_save_fails_the_script(store, folder, ending, status):
     (folder / "packs").touch()
     code = "import sys, tensorcas\nfuture = tensorcas.Store(sys.argv[1]).save_async('a', 1)\n"
-    command = [sys.executable, "-c", code + "print('buffered')\n" + ending, folder]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    result = fork_server.run("-c", code + "print('buffered')\n" + ending, folder)
     assert (result.returncode, result.stdout) == (status, "buffered\n")
     assert ("background save of 'a' failed" in result.stderr) == (status != 0)
 

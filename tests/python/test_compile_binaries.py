@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fork_server
 import pytest
 import torch
 from gpus import ON_STAND_IN
@@ -31,13 +32,23 @@ def job(root, machine, *tasks, **settings):
         | settings
     )
     result = subprocess.run(
-        [sys.executable, JOB, *tasks],
+        [sys.executable, JOB, "probe_less", *tasks],
         env=environment,
         cwd=root,
         capture_output=True,
         text=True,
         check=False,
     )
+    return report_of(result)
+
+
+def forked_job(*tasks, **settings):
+    return fork_server.run(
+        JOB, "start_late", "probe_less", *tasks, preload=fork_server.COMPILER, env=settings
+    )
+
+
+def report_of(result):
     assert result.returncode == 0 and "CacheWarning" not in result.stderr, result.stderr
     output = json.loads(result.stdout)
     return output | {"compiler_runs": sum("g++" in program for program in output["programs"])}
@@ -74,7 +85,6 @@ def test_a_fresh_machine_runs_no_compiler(root, cold):
 def test_an_entry_is_a_miss_under_another_capability_even_in_the_same_folder(root, cold):
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         pytest.skip("this CPU has no second capability")
-    capability = "avx2" if torch.backends.cpu.get_cpu_capability() == "AVX512" else "default"
     other = job(
         root,
         "cold",
@@ -82,33 +92,30 @@ def test_an_entry_is_a_miss_under_another_capability_even_in_the_same_folder(roo
         "load_standalone",
         "counters",
         "why",
-        ATEN_CPU_CAPABILITY=capability,
+        ATEN_CPU_CAPABILITY="default",
         **QUICKLY,
     )
     assert other["infer"] and other["counters"]["fx-graph"]["hits"] == 0
     assert "-bit vectors" in other["load_standalone"]
     assert "it was there for another context" in other["why"]
-    assert f"wanted  ATEN_CPU_CAPABILITY: {capability}" in other["why"]
+    assert "wanted  ATEN_CPU_CAPABILITY: default" in other["why"]
 
 
 def test_a_kernel_that_is_cut_off_in_the_folder_is_replaced(root, cold):
     for binary in (root / "cold").rglob("*.main.so"):
         os.truncate(binary, 5000)
-    again = job(root, "cold", "train")
+    folders = {"TENSORCAS_COMPILE_CACHE": root / "store", "TORCHINDUCTOR_CACHE_DIR": root / "cold"}
+    again = report_of(forked_job("train", **{name: str(path) for name, path in folders.items()}))
     assert (again["train"], again["compiler_runs"]) == (cold["train"], 0)
 
 
-def test_importing_torch_stays_cheap_and_safe():
-    code = "import sys, torch; assert 'tensorcas' not in sys.modules\n"
-    code += "torch.compile(lambda x: x @ x)(torch.ones(2, 2))"
-    settings = {"TENSORCAS_COMPILE_CACHE": __file__, **QUICKLY}
-    result = subprocess.run(
-        [sys.executable, "-c", code],
-        env=os.environ | settings,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+def test_importing_torch_stays_cheap(cold):
+    assert not cold["is_loaded_with_torch"]
+
+
+def test_settings_that_do_not_work_cost_one_warning():
+    result = forked_job("multiply", TENSORCAS_COMPILE_CACHE=__file__)
+    assert json.loads(result.stdout)["multiply"], result.stderr
     assert result.stderr.count("CacheWarning: the compile cache is off") == 1
 
 

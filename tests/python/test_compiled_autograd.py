@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from fork_server import COMPILER
 from tensorcas import capture
 from tensorcas.capture import compiled_autograd
 from torch import nn
@@ -45,7 +46,6 @@ def test_one_graph_serves_all_batch_sizes(store, has_hook, accumulates):
 
 
 def test_a_second_process_compiles_nothing(store, in_new_process, tmp_path, monkeypatch):
-    monkeypatch.setenv("CXX", "g++")
     code = """
         from torch._dynamo.utils import counters
         torch._inductor.config.cpp.vec_isa_ok = False
@@ -57,6 +57,6 @@ def test_a_second_process_compiles_nothing(store, in_new_process, tmp_path, monk
         torch.testing.assert_close(w.grad, w.detach().cos())
         print(counters["inductor"]["fxgraph_cache_miss"], counters["inductor"]["fxgraph_cache_hit"])
     """
-    assert in_new_process(code) == "1 0"
+    assert in_new_process(code, preload=COMPILER) == "1 0"
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "another"))
-    assert in_new_process(code) == "0 1"
+    assert in_new_process(code, preload=COMPILER) == "0 1"

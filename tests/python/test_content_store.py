@@ -3,6 +3,7 @@ import inspect
 import pytest
 import tensorcas
 import torch
+from fork_server import COMPILER
 from tensorcas import content_store
 from tensorcas.content_store import ContentStoreReader, ContentStoreWriter, hash_storage
 from torch.utils import _content_store as stock
@@ -66,7 +67,8 @@ def test_a_stock_dump_is_read(tmp_path):
 
 def test_pytorchs_repro_finds_its_data_in_a_new_process(in_new_process, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    in_new_process("""
+    in_new_process(
+        """
         from torch._dynamo.repro.after_aot import save_graph_repro
         from torch.fx.experimental.proxy_tensor import make_fx
         tensorcas.content_store.install()
@@ -74,15 +76,20 @@ def test_pytorchs_repro_finds_its_data_in_a_new_process(in_new_process, tmp_path
         with open("repro.py", "w") as file:
             graph = make_fx(lambda x: (x.relu(),))(x)
             save_graph_repro(file, graph, [x], "inductor", save_dir="data", command="get_args")
-    """)
+    """,
+        preload=COMPILER,
+    )
     assert [each.name for each in (tmp_path / "data").iterdir()] == ["tensorcas"]
     assert (
-        in_new_process("""
+        in_new_process(
+            """
         import runpy
         from torch._dynamo.debug_utils import InputReader
         load_args = runpy.run_path("repro.py")["load_args"]
         load_args(inputs := InputReader("data"))
         print(inputs.args[0].tolist())
-    """)
+    """,
+            preload=COMPILER,
+        )
         == "[0.0, 1.0, 2.0, 3.0, 4.0]"
     )

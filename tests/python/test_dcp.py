@@ -15,6 +15,7 @@ import tensorcas
 import torch
 import torch.distributed.checkpoint as dcp
 from dcp_job import assert_same
+from forked_ranks import run_ranks
 from tensorcas.dcp import Reader, Writer
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
@@ -26,20 +27,20 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 @pytest.fixture(scope="module")
 def from_four(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dcp") / "store"
-    job = torchrun(4, dcp_job.__file__, folder, "ddp", "fsdp", "one_rank_fails")
+    job = run_ranks(4, dcp_job.__file__, folder, "ddp", "guard", "fsdp", "one_rank_fails")
     assert job.returncode == 0, job.stderr[-5000:]
     return tensorcas.Store(folder)
 
 
 def test_three_ranks_load_what_four_saved(from_four):
-    job = torchrun(3, dcp_job.__file__, from_four.path, "reshard")
+    job = run_ranks(3, dcp_job.__file__, from_four.path, "reshard")
     assert job.returncode == 0, job.stderr[-5000:]
 
 
 def test_two_ranks_load_it_and_a_death_leaves_only_garbage(from_four):
     from_four.gc()
     packs = set(Path(from_four.path, "packs").iterdir())
-    job = torchrun(2, dcp_job.__file__, from_four.path, "reshard", "one_rank_dies")
+    job = run_ranks(2, dcp_job.__file__, from_four.path, "reshard", "one_rank_dies")
     assert "dying" in job.stdout, job.stderr[-5000:]
     orphans = set(Path(from_four.path, "packs").iterdir()) - packs
     assert len(orphans) == 2

@@ -3,27 +3,27 @@ import subprocess
 import sys
 from pathlib import Path
 
+import fork_server
 import pytest
 
 ROOT = Path(__file__).parents[2]
+DEMO = ROOT / "examples/finetune.py"
 PAGES = ["python", "training", "runs", "files", "many-machines", "damage", "capture"]
 
 
-def run_demo(*arguments):
-    command = [sys.executable, ROOT / "examples/finetune.py", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    assert "match bit for bit" in result.stdout
-    return result.stdout
-
-
-def test_the_demo_runs_on_a_real_model():
-    run_demo("--device=cpu", "--checkpoints=2", "--steps=1")
+def test_the_demo_runs_on_a_real_model(monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")  # Or it would download the model again.
+    options = ["--device=cpu", "--checkpoints=2", "--steps=1"]
+    demo = fork_server.run(DEMO, *options, preload=["transformers.models.gpt2.modeling_gpt2"])
+    assert demo.returncode == 0 and "match bit for bit" in demo.stdout, demo.stderr
 
 
 @pytest.mark.gpu
 def test_the_demo_picks_a_gpu_and_its_frozen_base_leaves_it_once():
-    summary = run_demo("--model=tiny", "--checkpoints=3").split("The frozen base")[1]
+    command = [sys.executable, DEMO, "--model=tiny", "--checkpoints=3"]
+    printed = subprocess.check_output(command, text=True)
+    assert "match bit for bit" in printed
+    summary = printed.split("The frozen base")[1]
     frozen, first, later = (int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", summary)[:3])
     trained = 3 * 4 * (12 * 64 * 64 + 13 * 64)  # A block of width 64, and its two moments.
     assert 0.99 * trained < later <= trained

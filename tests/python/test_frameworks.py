@@ -1,9 +1,9 @@
 """A run that is killed and resumed ends with the weights of one that was not."""
 
-import subprocess
-import sys
+import os
 from pathlib import Path
 
+import fork_server
 import pytest
 import tensorcas
 import torch
@@ -13,19 +13,27 @@ from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
 from tensorcas.lightning import CheckpointIO  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
-LOOP = [sys.executable, Path(__file__).parents[2] / "examples/resume.py"]
+LOOP = Path(__file__).parents[2] / "examples/resume.py"
 
 
 def test_a_plain_loop_survives_kill_9(tmp_path):
-    unbroken = subprocess.check_output([*LOOP, tmp_path / "a"], text=True).splitlines()
-    with subprocess.Popen([*LOOP, tmp_path / "b"], stdout=subprocess.PIPE, text=True) as victim:
-        next(line for line in victim.stdout if line.startswith("step 70"))
+    def start(name, **options):
+        return fork_server.Process(LOOP, tmp_path / name, preload=fork_server.COMPILER, **options)
+
+    unbroken = start("a").wait().stdout.splitlines()
+    reading, writing = os.pipe()
+    victim = start("b", stdout=writing)
+    os.close(writing)
+    with os.fdopen(reading) as lines:
+        next(line for line in lines if line.startswith("step 70"))
         victim.kill()
-    resumed = subprocess.check_output([*LOOP, tmp_path / "b"], text=True).splitlines()
+    victim.wait()
+    resumed = start("b").wait().stdout.splitlines()
     assert resumed[0].startswith("resuming after step")
     assert resumed[-1].startswith("weights")
     assert resumed[-1] == unbroken[-1]
-    assert len(tensorcas.Store(tmp_path / "b").names()) <= 4
+    # The last prune keeps three, and misses up to five saves that have not committed by then.
+    assert len(tensorcas.Store(tmp_path / "b").names()) <= 8
 
 
 class Model(lightning.LightningModule):

@@ -8,11 +8,11 @@ import tensorcas
 import torch
 import torch.distributed.checkpoint as dcp
 import zoo
+from forked_ranks import run_ranks
 from sameness import same
 from tensorcas._load import Loader
 from torch import nn, optim
 from torch.optim import lr_scheduler
-from torchrun import torchrun
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning"
@@ -144,7 +144,7 @@ def test_a_module_that_loads_itself_keeps_the_rules_for_keys(store, device):
 
 
 def test_sharded_modules_and_optimizers(folder):
-    job = torchrun(2, Path(__file__).with_name("fsdp_job.py"), tensorcas.Store(folder).path)
+    job = run_ranks(2, Path(__file__).with_name("fsdp_job.py"), tensorcas.Store(folder).path)
     assert job.returncode == 0, job.stderr[-5000:]
 
 

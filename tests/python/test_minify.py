@@ -1,10 +1,11 @@
+import functools
 import json
 import os
 import pickle
-import subprocess
-import sys
+import re
 import time
 
+import fork_server
 import pytest
 import tensorcas
 import torch
@@ -35,7 +36,7 @@ def names_of(trace):
 def run_script(path):
     """Without tensorcas, and from another folder."""
     code = f"import runpy, sys; sys.modules['tensorcas'] = None; runpy.run_path({str(path)!r})"
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    return fork_server.run("-c", code)
 
 
 def test_a_nan_from_backward_becomes_a_script(store, folder, tmp_path):
@@ -121,23 +122,25 @@ def test_a_device_that_raises(store):
     assert names_of(recording.trace.minify(capture.OnDevice("meta"))) != names_of(recording.trace)
 
 
-def needs_tanh_or_dies(trace):
+def needs_tanh_or_dies(mark, trace):
     names = names_of(trace)
     if "aten::tanh" in names and "aten::tanh_backward" in names:
         return True
     if "aten::tanh_backward" in names:
         os.kill(os.getpid(), 9)
-    if names == ["aten::tanh"]:
-        time.sleep(60)
+    if not mark.exists():  # It hangs once, so the timeout can be long enough for a busy machine.
+        mark.touch()
+        time.sleep(600)
     return False
 
 
-def test_crashes_and_hangs_do_not_end_the_search(store):
-    lines = []
-    trace = record_step(store, nn.Tanh())
-    small = trace.minify(needs_tanh_or_dies, timeout=1, progress=lines.append)
+def test_crashes_and_hangs_do_not_end_the_search(store, tmp_path):
+    lines, predicate = [], functools.partial(needs_tanh_or_dies, tmp_path / "has hung")
+    timeout = 30 if torch.cuda.is_available() else 5  # A spawned worker must import torch.
+    small = record_step(store, nn.Tanh()).minify(predicate, timeout=timeout, progress=lines.append)
     assert names_of(small) == ["aten::tanh", "aten::tanh_backward"]
-    assert lines[-1].startswith("2 ops") and " 0 crashed" not in lines[-1]
+    assert (tmp_path / "has hung").exists()
+    assert int(re.fullmatch(r"2 ops.*, (\d+) crashed or hung", lines[-1])[1]) > 1
 
 
 def has_tanh(trace):

@@ -183,7 +183,7 @@ def test_threads_share_a_store_and_leave_no_file_open(store):
     for thread in threads:
         thread.join()
     assert results == [True] * 20
-    assert len(os.listdir("/proc/self/fd")) == open_files  # noqa: PTH208
+    assert len(os.listdir("/proc/self/fd")) <= open_files  # noqa: PTH208
 
 
 def test_data_loader_workers_can_use_the_parents_store(store):

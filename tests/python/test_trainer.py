@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import tensorcas
 import torch
-from torchrun import torchrun
+from forked_ranks import run_ranks
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
 peft = pytest.importorskip("peft", reason="PEFT is not installed")
@@ -89,7 +89,7 @@ def test_the_best_checkpoint_outlasts_a_limit_and_a_restart(store, tmp_path):
 
 
 def test_two_ranks_resume(store, tmp_path):
-    job = torchrun(2, __file__, store.path, tmp_path)
+    job = run_ranks(2, __file__, store.path, tmp_path, preload=["transformers.trainer", "peft"])
     assert job.returncode == 0, job.stderr[-5000:]
     assert store.names() == ["trainer/checkpoint-8", "trainer/checkpoint-10"]
     assert not list(tmp_path.glob("output/checkpoint-*"))

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fork_server
 import fsspec
 import pytest
 import tensorcas
@@ -151,7 +152,8 @@ import torch.distributed.checkpoint as dcp
 writer = tensorcas.dcp.Writer(store, "sharded")
 dcp.async_save({{"x": torch.randn(100_000)}}, storage_writer=writer)
 """
-    subprocess.run([sys.executable, "-c", code], check=True, timeout=180)
+    script = fork_server.run("-c", code, preload=["torch.distributed.checkpoint"])
+    assert script.returncode == 0, script.stderr
     assert remote.names() == ["pending", "sharded", "late"]
     assert Cache(remote).get("c", "k") == b"v"
 
