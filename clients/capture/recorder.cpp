@@ -3,26 +3,30 @@
 #include <algorithm>
 #include <ranges>
 
-#include "tensorcas/display.h"
+#include "support/layouts.h"
 #include "tensorcas/hash.h"
 
 namespace tensorcas::capture {
 namespace {
 
 ConstBuffer extent_of(const Layout& layout, ConstBuffer storage) {
+  check_bounds({"operand"}, layout, storage.size);
   const std::uint64_t extent = layout.extent();
-  if (extent > 0 && layout.offset + extent > storage.size) {
-    throw InvalidArgumentError("a tensor " + describe(layout) +
-                               " reaches past its storage, which was freed or resized");
-  }
   storage.data = extent > 0 ? static_cast<const std::byte*>(storage.data) + layout.offset : nullptr;
   storage.size = extent;
   return storage;
 }
 
-bool covers(const Layout& outer, const Layout& inner) {
-  return inner.extent() == 0 || (outer.offset <= inner.offset &&
-                                 inner.offset + inner.extent() <= outer.offset + outer.extent());
+/// The layout's extent, less what the extents of some inputs cover at either end.
+ByteRange uncovered(const Layout& layout, const Trace& trace, std::span<const std::size_t> inputs) {
+  std::uint64_t begin = layout.offset;
+  std::uint64_t end = begin + layout.extent();
+  for (const std::size_t input : inputs) {
+    const Layout& other = trace.values[trace.inputs[input].value].layout;
+    if (other.offset <= begin) begin = std::clamp(other.offset + other.extent(), begin, end);
+    if (other.offset + other.extent() >= end) end = std::clamp(other.offset, begin, end);
+  }
+  return {begin, end - begin};
 }
 
 Argument integers(const std::vector<std::int64_t>& values) {
@@ -65,17 +69,14 @@ ValueId Recorder::use(const Seen& tensor) {
 
 ValueId Recorder::produce(const Seen& tensor) {
   Memory& memory = memories_[tensor.identity];
-  const auto is_within = [&](std::size_t input) {
-    return covers(trace_.values[trace_.inputs[input].value].layout, tensor.layout);
-  };
   // as_strided() can reach further into an input's storage than any input does.
-  if (!memory.inputs.empty() && std::ranges::none_of(memory.inputs, is_within))
+  if (!memory.inputs.empty() && uncovered(tensor.layout, trace_, memory.inputs).size > 0)
     add_input(tensor, memory);
   return add_value(tensor, memory);
 }
 
 void Recorder::add(Op op) {
-  for (const ValueId value : op.writes) is_written_.at(trace_.values.at(value).memory) = true;
+  for (const ValueId value : op.writes) written_memories_.insert(trace_.values.at(value).memory);
   trace_.ops.push_back(std::move(op));
 }
 
@@ -109,8 +110,33 @@ void Recorder::survives(std::uintptr_t identity, const ConstBuffer& storage) {
   };
   if (memory.inputs.empty()) return add_unless_freed("%" + std::to_string(first), first);
   for (const std::size_t input : memory.inputs) {
-    if (is_written_[first])
+    if (written_memories_.contains(first))
       add_unless_freed(std::string(trace_.inputs[input].name), trace_.inputs[input].value);
+  }
+}
+
+NameRecord Recorder::commit(const std::string& name) {
+  for (; !held_.empty(); held_.pop_back()) {
+    auto& [input, offset, bytes] = held_.back();
+    const auto& [layout, device, memory] = trace_.values[trace_.inputs[input].value];
+    erase_unreached(trace_, memory, offset, bytes);
+    bytes.insert(bytes.begin(), offset - layout.offset, std::byte{0});
+    bytes.resize(layout.extent());
+    const StorageSource source{{bytes.data(), bytes.size()}, layout.dtype};
+    trace_.inputs[input].data = transaction_.put_storages({&source, 1}).front();
+  }
+  return capture::commit(transaction_, name, trace_);
+}
+
+void Recorder::hold(const Seen& tensor, const Memory& memory) {
+  const auto [offset, size] = uncovered(tensor.layout, trace_, memory.inputs);
+  Bytes& bytes = held_.emplace_back(HeldBytes{trace_.inputs.size(), offset, Bytes(size)}).bytes;
+  if (size == 0) return;
+  const std::byte* from = static_cast<const std::byte*>(tensor.storage.data) + offset;
+  if (tensor.storage.device.is_cpu()) {
+    std::copy_n(from, size, bytes.begin());
+  } else {
+    hooks_.copy({bytes.data(), from, size, tensor.storage.device, tensor.storage.stream});
   }
 }
 
@@ -118,14 +144,17 @@ ValueId Recorder::add_value(const Seen& tensor, Memory& memory) {
   const auto value = static_cast<ValueId>(trace_.values.size());
   memory.values.push_back(value);
   trace_.values.push_back({tensor.layout, tensor.storage.device.str(), memory.values.front()});
-  is_written_.push_back(false);
   return value;
 }
 
 ValueId Recorder::add_input(const Seen& tensor, Memory& memory) {
   const StorageSource source{extent_of(tensor.layout, tensor.storage), tensor.layout.dtype};
   Input input{"input " + std::to_string(trace_.inputs.size())};
-  if (keeps_data_) input.data = transaction_.put_storages({&source, 1}).front();
+  if (keeps_data_ && tensor.layout.is_dense()) {
+    input.data = transaction_.put_storages({&source, 1}).front();
+  } else if (keeps_data_) {
+    hold(tensor, memory);
+  }
   input.value = add_value(tensor, memory);
   memory.inputs.push_back(unnamed_inputs_[input.value] = trace_.inputs.size());
   return trace_.inputs.emplace_back(std::move(input)).value;

@@ -1,14 +1,16 @@
+import functools
 import json
 import os
-import subprocess
-import sys
+import pickle
+import re
 import time
 
+import fork_server
 import pytest
 import tensorcas
 import torch
 from tensorcas import capture
-from tensorcas.capture._repro import write_repro
+from tensorcas.capture._graph import Graph
 from test_cli import run as cli
 from torch import nn
 
@@ -34,7 +36,7 @@ def names_of(trace):
 def run_script(path):
     """Without tensorcas, and from another folder."""
     code = f"import runpy, sys; sys.modules['tensorcas'] = None; runpy.run_path({str(path)!r})"
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    return fork_server.run("-c", code)
 
 
 def test_a_nan_from_backward_becomes_a_script(store, folder, tmp_path):
@@ -120,23 +122,25 @@ def test_a_device_that_raises(store):
     assert names_of(recording.trace.minify(capture.OnDevice("meta"))) != names_of(recording.trace)
 
 
-def needs_tanh_or_dies(trace):
+def needs_tanh_or_dies(mark, trace):
     names = names_of(trace)
     if "aten::tanh" in names and "aten::tanh_backward" in names:
         return True
     if "aten::tanh_backward" in names:
         os.kill(os.getpid(), 9)
-    if names == ["aten::tanh"]:
-        time.sleep(60)
+    if not mark.exists():  # It hangs once, so the timeout can be long enough for a busy machine.
+        mark.touch()
+        time.sleep(600)
     return False
 
 
-def test_crashes_and_hangs_do_not_end_the_search(store):
-    lines = []
-    trace = record_step(store, nn.Tanh())
-    small = trace.minify(needs_tanh_or_dies, timeout=1, progress=lines.append)
+def test_crashes_and_hangs_do_not_end_the_search(store, tmp_path):
+    lines, predicate = [], functools.partial(needs_tanh_or_dies, tmp_path / "has hung")
+    timeout = 30 if torch.cuda.is_available() else 5  # A spawned worker must import torch.
+    small = record_step(store, nn.Tanh()).minify(predicate, timeout=timeout, progress=lines.append)
     assert names_of(small) == ["aten::tanh", "aten::tanh_backward"]
-    assert lines[-1].startswith("2 ops") and " 0 crashed" not in lines[-1]
+    assert (tmp_path / "has hung").exists()
+    assert int(re.fullmatch(r"2 ops.*, (\d+) crashed or hung", lines[-1])[1]) > 1
 
 
 def has_tanh(trace):
@@ -192,11 +196,20 @@ def test_beside_a_gpu_the_worker_is_spawned(store, monkeypatch):
         trace.minify(lambda trace: True)
 
 
-def test_a_repro_holds_nothing_but_its_inputs_elements(store, tmp_path):
-    column = torch.full((400, 2), -7.0)[300:, 0]
+def test_a_repro_leaves_out_the_gaps_that_an_older_trace_holds(store, tmp_path):
+    rows = torch.full((100, 2), -7.0)
     with capture.record(store, "a") as recording:
-        recording.output("y", column.log())
-    write_repro(recording.trace, tmp_path, None)
+        recording.output("y", rows.log())
+    # Narrowing the input to a column leaves the other column in its data.
+    fields = pickle.loads(recording.trace._graph.core.encode())
+    (dtype, size, _, _, *rest), *place = fields[1][0]
+    fields[1][0] = ((dtype, size, [100], [2], *rest), *place)
+    older = capture.Trace(Graph(tensorcas._core.Trace.decode(pickle.dumps(fields, 4))), store, "a")
+
+    def nonzero(tensor):
+        return torch.empty(0).set_(tensor.untyped_storage()).count_nonzero()
+
+    assert nonzero(*older.inputs().values()) == 199
+    older.write_repro(tmp_path)
     (saved,) = torch.load(tmp_path / "tensors.pt")
-    assert torch.equal(saved, column)
-    assert torch.empty(0).set_(saved.untyped_storage()).count_nonzero() == 100
+    assert torch.equal(saved, rows[:, 0]) and nonzero(saved) == 100

@@ -1,4 +1,7 @@
-"""The ways in which a trace can fail. Each can judge a candidate, and write its check as code."""
+"""Defines the ways in which a trace can fail.
+
+Each can judge a candidate of a search, and write the same check as code for a repro.
+"""
 
 import abc
 import inspect
@@ -12,11 +15,11 @@ from .._core import Sighting
 from ..errors import Error
 from ._execute import as_recorded
 from ._graph import values_in
-from ._trace import Trace
+from ._replay import Replayable
 
 
 class Verdict(NamedTuple):
-    way: str
+    signature: str
     """Two traces fail in the same way if this is equal."""
     suspect: int | None = None
     """The position of the op to blame."""
@@ -27,7 +30,7 @@ class Failure(abc.ABC):
     """If so, ops that draw random numbers are first replaced by their results."""
 
     @abc.abstractmethod
-    def judge(self, trace: Trace) -> Verdict | None: ...
+    def judge(self, trace: Replayable) -> Verdict | None: ...
 
     def code(self) -> str:
         """Return the end of a repro, which has `run(*inputs)` and `inputs()`."""
@@ -38,27 +41,23 @@ class Failure(abc.ABC):
 class NonFinite(Failure):
     """An output holds a NaN, or an infinity that an op made."""
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         run, graph = trace._run({}), trace._graph
         sightings: list[Sighting] = []
         for position in run:
             values = [each.value for each in graph.inputs]
             if position > 0:
                 op = graph.ops[position - 1]
-                made = [
-                    value for value in values_in(op.results) if graph.values[value].memory == value
-                ]
+                made = (each for each in values_in(op.results) if graph.values[each].memory == each)
                 values = [*op.writes, *made]
             for value in values:
-                if (has_nan := nan_or_infinity(run.tensors[value])) is not None:
+                tensor = run.tensors[value]  # An op may return None in a tensor's place.
+                if tensor is not None and (has_nan := nan_or_infinity(tensor)) is not None:
                     sightings.append(Sighting(position - 1 if position else None, value, has_nan))
         if (culprit := graph.core.blame(sightings)) is None:
             return None
-        what = (
-            "NaN"
-            if any(each.op == culprit and each.has_nan for each in sightings)
-            else "an infinity"
-        )
+        gives_nan = any(each.op == culprit and each.has_nan for each in sightings)
+        what = "NaN" if gives_nan else "an infinity"
         return Verdict(f"op {graph.ops[culprit].origin.position} gives {what}", culprit)
 
     def code(self) -> str:
@@ -68,13 +67,9 @@ class NonFinite(Failure):
         )
 
 
-def nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
+def nan_or_infinity(tensor: torch.Tensor) -> bool | None:
     """True for a NaN, False for only infinities, and None if all values are finite."""
-    if (
-        tensor is None
-        or not tensor.numel()
-        or not (tensor.is_floating_point() or tensor.is_complex())
-    ):
+    if not tensor.numel() or not (tensor.is_floating_point() or tensor.is_complex()):
         return None
     tensor = tensor.detach() if tensor.layout == torch.strided else tensor.detach().to_dense()
     if tensor.is_complex():
@@ -87,7 +82,7 @@ def nan_or_infinity(tensor: torch.Tensor | None) -> bool | None:
 class Raises(Failure):
     """An op raises an exception."""
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         run = trace._run({})
         try:
             run.outputs()
@@ -107,22 +102,19 @@ class _Comparison(Failure):
     """As a part of an output's largest value. By default 0.001, or 0.05 for 16 bits or fewer."""
 
     @abc.abstractmethod
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]: ...
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]: ...
 
     @abc.abstractmethod
     def other_code(self) -> str: ...
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         expected = list(trace._run({}).outputs().values())
         try:
             found = self.other_outputs(trace)
         except Exception as error:
             return Verdict(f"it raises {type(getattr(error, 'inner_exception', error)).__name__}")
-        return (
-            Verdict("the results differ")
-            if any(differ(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
-            else None
-        )
+        differs = any(differ(*pair, self.tolerance) for pair in zip(found, expected, strict=True))
+        return Verdict("the results differ") if differs else None
 
     def code(self) -> str:
         return (
@@ -152,7 +144,7 @@ class Compiled(_Comparison):
     backend: str | Callable[..., Any] = "inductor"
     options: dict[str, Any] | None = None
 
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]:
         torch.compiler.reset()
         with as_recorded(trace._graph):
             module = trace.to_fx(guards=False)
@@ -175,7 +167,7 @@ class OnDevice(_Comparison):
 
     device: str = "cuda"
 
-    def other_outputs(self, trace: Trace) -> Sequence[torch.Tensor]:
+    def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]:
         return list(trace._run({}, self.device).outputs().values())
 
     def other_code(self) -> str:
@@ -184,12 +176,12 @@ class OnDevice(_Comparison):
 
 @dataclass(frozen=True)
 class Predicate(Failure):
-    function: Callable[[Trace], object]
+    function: Callable[[Any], object]
 
     def __repr__(self) -> str:
         return _name_of(self.function)
 
-    def judge(self, trace: Trace) -> Verdict | None:
+    def judge(self, trace: Replayable) -> Verdict | None:
         return Verdict("the predicate holds") if self.function(trace) else None
 
 
@@ -198,7 +190,7 @@ def _name_of(function: object) -> str:
     return f"{named.__module__}:{getattr(named, '__qualname__', '')}"
 
 
-def failure_of(trace: Trace, failure: Failure | Callable[[Trace], object] | None) -> Failure:
+def failure_of(trace: Replayable, failure: Failure | Callable[[Any], object] | None) -> Failure:
     if failure is None:
         has_raised = any(note.startswith(("it raised", "it fails: Raises")) for note in trace.notes)
         return Raises() if has_raised else NonFinite()

@@ -1,4 +1,7 @@
-"""Connects the core's search to a worker."""
+"""Runs the core's search for a small failing trace, with a worker that judges each candidate.
+
+The best trace so far is always in the store, so an interrupted search can go on from there.
+"""
 
 import contextlib
 import hashlib
@@ -6,22 +9,25 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from .. import _core
 from ..errors import InvalidArgumentError, NotFoundError
-from ._failures import Failure, Verdict, failure_of
-from ._trace import Trace, load
-from ._worker import Bench, Worker, WorkerLostError
+from ._failures import Failure, Verdict
+from ._replay import Replayable
+from ._worker import CandidateRunner, Worker, WorkerLostError
+
+T = TypeVar("T", bound=Replayable)
 
 
 def minify(
-    trace: Trace,
-    asked: Failure | Callable[[Trace], object] | None,
+    trace: T,
+    failure: Failure,
     name: str,
     timeout: float | None,
     progress: Callable[[str], object] | None,
-) -> Trace:
-    store, failure = trace.store, failure_of(trace, asked)
+) -> T:
+    store = trace.store
     if store is None or name == trace.name:
         raise InvalidArgumentError("minify a stored trace, and give the result another name")
     described = re.sub(r" at 0x[0-9a-f]+", "", repr(failure))
@@ -31,7 +37,7 @@ def minify(
     ]
     best = trace
     with contextlib.suppress(NotFoundError):
-        earlier = load(store, name, allow=trace._allow)
+        earlier = trace._load(store, name, trace._allow)
         if not any(note.startswith("minified from") for note in earlier.notes):
             raise InvalidArgumentError(
                 f"{name!r} is a recording, which would be lost; choose another name"
@@ -45,20 +51,21 @@ def minify(
         elif sys.stderr.isatty():
             print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
 
-    with contextlib.closing(Worker(Bench(store, failure, trace._allow, name, notes))) as worker:
+    runner = CandidateRunner(type(trace), store, failure, trace._allow, name, notes)
+    with contextlib.closing(Worker(runner)) as worker:
 
-        def adopt(candidate: _core.Candidate, way: str | None) -> bool:
+        def adopt(candidate: _core.Candidate, wanted: str | None) -> bool:
             nonlocal best
-            encoded = best._graph.core.encode(), candidate.trace.encode()
-            if is_stored := worker.call(timeout, "attempt", *encoded, candidate.sources, way):
-                best = load(store, name, allow=trace._allow)
+            traces = best._graph.core.encode(), candidate.trace.encode()
+            if is_stored := worker.call(timeout, "attempt", *traces, candidate.sources, wanted):
+                best = trace._load(store, name, trace._allow)
             return bool(is_stored)
 
         def attempt(candidate: _core.Candidate) -> _core.Trace | None:
             nonlocal attempts, lost
             attempts += 1
             try:
-                fails = adopt(candidate, verdict.way)
+                fails = adopt(candidate, verdict.signature)
             except WorkerLostError:
                 fails, lost = False, lost + 1
             size = f"{len(best.ops)} ops, {best.input_bytes} bytes"

@@ -1,4 +1,7 @@
-"""Watches the functions that read a tensor's values without running an op on it."""
+"""Watches the functions that hand out a tensor's values or memory without running an op on it.
+
+They are replaced only within the block.
+"""
 
 import contextlib
 import functools
@@ -25,7 +28,7 @@ def _in_lists(args: Sequence[Any]) -> Sequence[Any]:
 
 
 _READERS = [
-    (torch.Tensor, ["tolist", "numpy", "__dlpack__"], _first),
+    (torch.Tensor, ["tolist", "numpy", "data_ptr", "__dlpack__"], _first),
     (torch.Tensor, ["new_tensor"], _in_lists),
     (torch.Tensor, ["tensor_split"], _second),
     (torch, ["tensor", "as_tensor", "asarray"], _in_lists),

@@ -18,14 +18,16 @@ from ..errors import Error, InvalidArgumentError
 from ._execute import Run, Tensors
 from ._failures import Failure, Verdict
 from ._graph import Graph
-from ._tape import Tape
-from ._trace import Trace
+from ._op_recorder import OpRecorder
+from ._replay import Replayable
 
 
 @dataclass
-class Bench:
+class CandidateRunner:
     """What a worker does. Each call brings the encoded trace that it starts from."""
 
+    trace_type: type[Replayable]
+    """The class of the traces that the failure is given."""
     store: Store
     failure: Failure
     allow: list[str]
@@ -36,47 +38,44 @@ class Bench:
         return self.failure.judge(self._trace(encoded))
 
     def attempt(
-        self, parent: bytes, encoded: bytes, sources: Sequence[Source], way: str | None
+        self, parent: bytes, encoded: bytes, sources: Sequence[Source], signature: str | None
     ) -> bool:
-        """Store the candidate as the result if it fails in this way, or for None in any case."""
+        """Store the candidate as the result if it fails with this signature, or for None anyway."""
         graph = Graph(_core.Trace.decode(encoded))
         tensors = _fetch(self._trace(parent), sources)
         data = {each.value: tensor for each, tensor in zip(graph.inputs, tensors, strict=True)}
-        if way is not None:
+        if signature is not None:
+            candidate = self.trace_type(graph, None, "candidate", self.allow, data)
             try:
-                verdict = self.failure.judge(Trace(graph, None, "candidate", self.allow, data))
+                verdict = self.failure.judge(candidate)
             except Exception:
                 return False
-            if verdict is None or verdict.way != way:
+            if verdict is None or verdict.signature != signature:
                 return False
         self._record(graph, data)
         return True
 
-    def _trace(self, encoded: bytes) -> Trace:
-        return Trace(Graph(_core.Trace.decode(encoded)), self.store, "candidate", self.allow)
+    def _trace(self, encoded: bytes) -> Replayable:
+        graph = Graph(_core.Trace.decode(encoded))
+        return self.trace_type(graph, self.store, "candidate", self.allow)
 
     def _record(self, graph: Graph, data: Tensors) -> None:
-        tape = Tape(self.store)
-        with tape:
+        recorder = OpRecorder(self.store)
+        with recorder:
             for each in graph.inputs:
-                tape.name_input(each.name, data[each.value])
-        run = Run(
-            graph,
-            data,
-            is_guarded=False,
-            call=lambda function, args, kwargs, op: tape.run(function, args, kwargs, op.origin),
-        )
+                recorder.name_input(each.name, data[each.value])
+        run = Run(graph, data, is_guarded=False, recorder=recorder)
         with contextlib.suppress(Exception):  # That may be the failure.
             for name, tensor in run.outputs().items():
-                tape.add_output(name, tensor)
+                recorder.add_output(name, tensor)
         for note in self.notes:
-            tape.note(note)
-        if tape.failure is not None:
-            raise tape.failure
-        tape.recorder.commit(self.result)
+            recorder.note(note)
+        if recorder.failure is not None:
+            raise recorder.failure
+        recorder.core.commit(self.result)
 
 
-def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
+def _fetch(parent: Replayable, sources: Sequence[Source]) -> list[torch.Tensor]:
     tensors: list[torch.Tensor] = []
     run = parent._run({})
     for position in run:
@@ -85,19 +84,17 @@ def _fetch(parent: Trace, sources: Sequence[Source]) -> list[torch.Tensor]:
             tensor = run.tensors[source.value]
             for cut in source.cuts:
                 tensor = tensor.narrow(cut.dimension, cut.start, cut.length)
-            fills = (
-                torch.clone,
-                torch.zeros_like,
-                torch.ones_like,
-                torch.round if tensor.is_floating_point() else torch.clone,
-            )
+            rounded = torch.round if tensor.is_floating_point() else torch.clone
+            fills = torch.clone, torch.zeros_like, torch.ones_like, rounded
             tensors.append(fills[source.fill](tensor))
         if len(tensors) == len(sources):
             break
     return tensors
 
 
-def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: bool) -> None:
+def _serve(
+    runner: CandidateRunner, pipe: Connection, parents_end: Connection, is_forked: bool
+) -> None:
     parents_end.close()  # So that this ends when the parent does.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if is_forked:
@@ -106,22 +103,20 @@ def _serve(bench: Bench, pipe: Connection, parents_end: Connection, is_forked: b
         while True:
             method, arguments = pipe.recv()
             try:
-                pipe.send(getattr(bench, method)(*arguments))
+                pipe.send(getattr(runner, method)(*arguments))
+            except Error as error:
+                pipe.send(error)
             except Exception as error:
-                pipe.send(
-                    error
-                    if isinstance(error, Error)
-                    else Error(f"running the trace raised {error!r}")
-                )
+                pipe.send(Error(f"running the trace raised {error!r}"))
 
 
 class WorkerLostError(Error):
-    pass
+    """The process crashed or hung, and the next call starts another."""
 
 
 class Worker:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, runner: CandidateRunner) -> None:
+        self._runner = runner
         self._running: tuple[Any, Connection] | None = None
 
     def call(self, timeout: float | None, method: str, *arguments: object) -> Any:
@@ -153,7 +148,7 @@ class Worker:
         is_forked = not torch.cuda.is_available()
         context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(self._bench, theirs, ours, is_forked))
+        process = context.Process(target=_serve, args=(self._runner, theirs, ours, is_forked))
         try:
             process.start()
         except (pickle.PicklingError, AttributeError) as error:

@@ -1,4 +1,4 @@
-"""A cache for torch.compile that holds the binaries too, so that a fresh machine starts warm.
+"""Caches what torch.compile makes, with its binaries, so that a fresh machine starts warm.
 
 Entries are code: whoever can write to a cache can run code on its readers.
 """
@@ -9,7 +9,7 @@ from types import EllipsisType
 from .. import _core
 from .._store import StoreLike, as_store
 from ..cache import Cache, Counters, Remote, Stock
-from . import _environment, _hooks, _session, standalone
+from . import _environment, _patches, _session, standalone
 from ._bundle import Artifact, Bundle, LoadResult, record
 
 __all__ = [
@@ -44,7 +44,7 @@ def enable(
     cache = _environment.open_cache(opened, max_bytes, remote, stock)
     _session.switch_to(_session.Session(cache))
     _environment.publish(cache, max_bytes, stock)
-    _hooks.install()
+    _patches.install()
     _restart_workers()
     return cache
 
@@ -77,7 +77,6 @@ def why() -> str:
 
 def _restart_workers() -> None:
     """They have read the environment already, and start again on demand."""
-    if stop := getattr(
-        sys.modules.get("torch._inductor.async_compile"), "shutdown_compile_workers", None
-    ):
+    workers = sys.modules.get("torch._inductor.async_compile")
+    if stop := getattr(workers, "shutdown_compile_workers", None):
         stop()

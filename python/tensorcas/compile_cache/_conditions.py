@@ -1,4 +1,4 @@
-"""What a standalone graph takes for granted about its inputs, such as that a size is even.
+"""Finds, keeps and checks what a standalone graph takes for granted, such as that a size is even.
 
 torch.compile checks such conditions outside the graph, so a standalone artifact has none. Here
 they are Python expressions over `inputs`. They are kept after the end of the graph's pickle, where
@@ -21,15 +21,30 @@ from torch.utils._pytree import tree_leaves
 from .. import _core
 from ..errors import InvalidArgumentError
 from . import _hooks
-
-STATIC_ADVICE = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
+from ._graphs import serving_only
 
 _MARK = b"\n# tensorcas conditions: "
 _PLACEHOLDER = re.compile(r"L\['t(\d+)'\]")
 _NEEDLESS = re.compile(r"inputs\[\d+\]\.(stride\(\)\[\d+\]|storage_offset\(\)) == \d+|(\S+) == \2")
 """The graph asserts fixed strides itself, and takes any offset. The rest are always true."""
 
+# Inductor names the inputs arg0_1 and on, or for training primals_1 and on.
+_INPUT = rb"\n +(?:arg(\d+)_1|primals_(\d+))"
+_SYMBOL = re.compile(_INPUT + rb': "Sym\((.*?)\)"')
+"""An input that is a dynamic size, in the printed graph."""
+_EXAMPLE = re.compile(
+    _INPUT + rb" = (?:rand_strided\((\(.*?\)).* dtype=(torch\.\w+)\)|(-?\d+|False))"
+)
+"""An input's example, in the benchmark that ends Inductor's source. It rounds numbers."""
+_CONSTANT = re.compile(rb"\] example_inputs\[(\d+)\]: (-?\d[\d.e+-]*|True|False)")
+"""The exact number, in the lines that describe the graph's cache key."""
+
 _on_inputs: ContextVar[Callable[[list[Any]], None] | None] = ContextVar("on_inputs", default=None)
+
+
+def refusal(reason: str) -> InvalidArgumentError:
+    advice = 'pass dynamic_shapes="from_example_inputs" to compile it for fixed sizes'
+    return InvalidArgumentError(f"{reason}; {advice}")
 
 
 @functools.cache
@@ -49,8 +64,6 @@ def _install() -> None:
 @contextlib.contextmanager
 def watching_inputs() -> Iterator[list[list[Any]]]:
     """Yield a list that receives the symbolic inputs with which the block compiles its graph."""
-    from ._graphs import serving_only
-
     seen: list[list[Any]] = []
 
     def notify(inputs: list[Any]) -> None:
@@ -72,10 +85,7 @@ def of_graph(
     """Collect the conditions of both the tracing that made the graph and its compilation."""
     examples = tree_leaves(list(examples))
     if not is_static and (not seen or len(seen[0]) < len(examples)):
-        raise InvalidArgumentError(
-            f"PyTorch {torch.__version__} does not tell which sizes the graph is right for; "
-            + STATIC_ADVICE
-        )
+        raise refusal(f"PyTorch {torch.__version__} does not tell which sizes the graph is for")
     fixed = [_example_of(each) for each in examples]
     compiled = fixed if is_static else seen[0][len(seen[0]) - len(examples) :]
     traced = tree_leaves(
@@ -95,6 +105,7 @@ def of_graph(
     for at, value in values:
         if isinstance(value, torch.Tensor):
             conditions.append(f"inputs[{at}].dim() == {value.dim()}")
+            conditions.append(f"inputs[{at}].dtype == {value.dtype}")
         if sizes := _symbolic_parts(value):
             by_environment.setdefault(sizes[0].node.shape_env, []).append((at, value))
         elif isinstance(value, torch.Tensor) and not value.is_nested:
@@ -108,9 +119,7 @@ def of_graph(
     try:
         broken = None if any(map(_symbolic_parts, fixed)) else first_broken(conditions)(fixed)
     except NameError as error:
-        raise InvalidArgumentError(
-            f"a condition on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
-        ) from None
+        raise refusal(f"a condition on the graph's sizes cannot be kept ({error})") from None
     if broken:
         raise InvalidArgumentError(
             f"the graph was traced under the condition {broken}, which the example inputs break; "
@@ -128,10 +137,7 @@ def _guards(environment: Any, values: list[tuple[int, Any]], is_static: bool) ->
         if symbols <= ours:
             guards.append(guard)
         elif symbols & ours and not is_static:
-            raise InvalidArgumentError(
-                f"the graph relies on {guard.expr}, which its inputs alone do not decide; "
-                + STATIC_ADVICE
-            )
+            raise refusal(f"the graph relies on {guard.expr}, which its inputs alone do not decide")
     try:
         code = environment.produce_guards(
             [value for _, value in values],
@@ -140,9 +146,7 @@ def _guards(environment: Any, values: list[tuple[int, Any]], is_static: bool) ->
             ignore_static=False,
         )
     except Exception as error:
-        raise InvalidArgumentError(
-            f"the conditions on the graph's sizes cannot be kept ({error}); {STATIC_ADVICE}"
-        ) from error
+        raise refusal(f"the conditions on the graph's sizes cannot be kept ({error})") from error
     return [
         _PLACEHOLDER.sub(lambda found: f"inputs[{values[int(found[1])][0]}]", each) for each in code
     ]
@@ -172,14 +176,14 @@ def _example_of(value: Any) -> Any:
         for numbers in (value.size(), value.stride(), [value.storage_offset()])
     )
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        return torch.empty(2**56, dtype=torch.uint8, device="meta").as_strided(size, stride, offset)
+        return torch.empty(2**56, dtype=value.dtype, device="meta").as_strided(size, stride, offset)
 
 
 def first_broken(conditions: Sequence[str]) -> Callable[[Sequence[Any]], str | None]:
     """Return a function of a call's inputs. Like the pickle before them, conditions are code."""
     from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-    names = {**SYMPY_INTERP, "inf": math.inf}
+    names = {**SYMPY_INTERP, "inf": math.inf, "torch": torch}
     tests = [(each, eval(f"lambda inputs: {each}", names)) for each in conditions]
 
     def find(inputs: Sequence[Any]) -> str | None:
@@ -198,42 +202,52 @@ def marked(pickled: bytes, conditions: Sequence[str]) -> bytes:
     return pickled.partition(_MARK)[0] + _MARK + json.dumps(conditions).encode() + b"\n"
 
 
-def attached(binary: bytes, conditions: Sequence[str]) -> bytes:
-    """Add the conditions to an artifact in PyTorch's binary form."""
-    from torch.utils._appending_byte_serializer import BytesReader, BytesWriter
-
-    reader, writer = BytesReader(binary), BytesWriter()
-    while True:  # The payload is the last field.
-        field = reader.read_bytes()
-        if reader.is_finished():
-            break
-        writer.write_bytes(field)
-    if b"AOTCompiledArtifact" in binary[:64]:
-        writer.write_bytes(marked(field, conditions))
-    else:
-        bundle = _core.Bundle()
-        for each in _core.Bundle.parse(field).artifacts():
-            is_graph, content = each.type == "aot_autograd", each.content
-            bundle.add(each.type, each.key, marked(content, conditions) if is_graph else content)
-        writer.write_bytes(bundle.serialize())
-    return writer.to_bytes()
+def attach(artifact: _core.Standalone, conditions: Sequence[str]) -> None:
+    """Put the conditions after the graph's pickle, which is the payload or lies in its bundle."""
+    if artifact.is_aot():
+        artifact.payload = marked(artifact.payload, conditions)
+        return
+    bundle = _core.Bundle()
+    for each in _core.Bundle.parse(artifact.payload).artifacts():
+        is_graph, content = each.type == "aot_autograd", each.content
+        bundle.add(each.type, each.key, marked(content, conditions) if is_graph else content)
+    artifact.payload = bundle.serialize()
 
 
-def kept_in(payload: bytes) -> list[str] | None:
-    _, mark, rest = payload.rpartition(_MARK)
-    return list(json.loads(rest.partition(b"\n")[0])) if mark else None
+def of_artifact(payload: bytes, pickled: bytes) -> tuple[list[str], list[str]]:
+    """Return the conditions of a stored graph: those on any call, and one for each plain input.
+
+    `pickled` is its cache entry. A graph that was saved without conditions is held to its example
+    inputs, for which it is certainly right. Only if each dynamic size is an input of its own, as
+    in a graph from Dynamo, does the entry have all the conditions on those sizes.
+    """
+    _, is_marked, kept = payload.rpartition(_MARK)
+    constants = {int(at): value for at, value in reversed(_CONSTANT.findall(payload))}
+    symbols = {int(arg or int(primal) - 1): name for arg, primal, name in _SYMBOL.findall(payload)}
+    has_guards = bool(symbols) and dynamic_sizes(payload) <= {*symbols.values()}
+    examples = {}
+    for arg, primal, size, dtype, number in _EXAMPLE.findall(payload):
+        at = int(arg or int(primal) - 1)
+        tests = [b"inputs[%d].dtype == %b" % (at, dtype)] if dtype else []
+        if size and not is_marked and not has_guards:
+            tests.append(b"inputs[%d].size() == %b" % (at, size))
+        if number and not is_marked and not (has_guards and at in symbols):
+            tests.append(b"inputs[%d] == %b" % (at, constants.get(at, number)))
+        examples[at] = b" and ".join(tests).decode("ascii") or "True"
+
+    plain = list(examples.values())
+    if is_marked:
+        return json.loads(kept.partition(b"\n")[0]), plain
+    if has_guards:
+        entry, numbers = pickle.loads(pickled), sorted(symbols)
+        guards = (entry[0] if isinstance(entry, tuple) else entry).guards_expr or "True"
+        return [_PLACEHOLDER.sub(lambda found: f"inputs[{numbers[int(found[1])]}]", guards)], plain
+    return [f"len(inputs) == {len(plain)}", *plain] if dynamic_sizes(payload) else [], plain
 
 
-def recovered(pickled: bytes, numbers: Sequence[int]) -> list[str]:
-    """For a graph that was saved without conditions. Its cache entry has those on the sizes that
-    are inputs themselves, at the positions `numbers`. In a graph from Dynamo, all sizes are."""
-    entry = pickle.loads(pickled)
-    guards = getattr(entry[0] if isinstance(entry, tuple) else entry, "guards_expr", None) or ""
-    if not guards or any(int(each) >= len(numbers) for each in _PLACEHOLDER.findall(guards)):
-        return []
-    return [_PLACEHOLDER.sub(lambda found: f"inputs[{numbers[int(found[1])]}]", guards)]
-
-
-def has_dynamic_sizes(payload: bytes) -> bool:
-    """Inductor's source gives each one a variable."""
-    return re.search(rb"\n +[su]\d+ = (?:arg\d+_1|primals_\d+)", payload) is not None
+def dynamic_sizes(payload: bytes) -> set[bytes]:
+    """Return the symbols in the types of the graph's inputs, and those that its code reads."""
+    lines = re.findall(
+        rb'\n +(?:arg\d+_1|primals_\d+): ".*?"|\n +[su]\d+ = (?:arg|primals_)', payload
+    )
+    return set(re.findall(rb"\b[su]\d+\b(?!\[)", b"".join(lines)))

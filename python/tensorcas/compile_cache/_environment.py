@@ -1,33 +1,29 @@
-"""The cache's settings as environment variables, which is how they reach compile workers."""
+"""Keeps the cache's settings in environment variables, which is how they reach compile workers."""
 
 import os
 import re
 from typing import cast
-
-from _tensorcas_autoload import VARIABLE
 
 from .. import _core
 from .._store import Store
 from ..cache import Cache, Remote, Stock, warn
 from ..errors import Error, InvalidArgumentError
 
+VARIABLE = "TENSORCAS_COMPILE_CACHE"
 _SIZE, _REMOTE, _STOCK, _READONLY = (
     f"{VARIABLE}_{part}" for part in ("SIZE", "REMOTE", "STOCK", "READONLY")
 )
 
 
 def open_cache(store: Store, max_bytes: int | None, remote: Remote, stock: Stock) -> Cache:
-    """Without the remote tier, if that cannot be set up."""
-    local = Cache(store, max_bytes=max_bytes, stock=stock)
+    """Open it without the remote tier, if that cannot be set up."""
+    cache = Cache(store, max_bytes=max_bytes, stock=stock)
     try:
-        return (
-            local
-            if remote is None
-            else Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
-        )
+        if remote is not None:
+            cache = Cache(store, max_bytes=max_bytes, remote=remote, stock=stock)
     except Error as error:
         warn(f"the compile cache does without its remote tier: {error}")
-        return local
+    return cache
 
 
 def cache_from_variables() -> Cache | None:

@@ -1,4 +1,7 @@
-"""The enabled cache, as the hooks use it: nothing here raises into a compile."""
+"""Holds the cache that this process has enabled, in the form that the hooks use.
+
+An error of the cache is counted, and never raised into a compile.
+"""
 
 import collections
 import contextlib
@@ -29,7 +32,7 @@ class Session:
         self._timers: dict[int, threading.Timer] = {}
 
     @contextlib.contextmanager
-    def guard(self, cache: str) -> Iterator[None]:
+    def counting_errors(self, cache: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -53,7 +56,7 @@ class Session:
         context: Context,
         accept: Callable[[bytes, str], bool] | None = None,
     ) -> bytes | None:
-        with self.guard(cache):
+        with self.counting_errors(cache):
             # Imported bundles are under the CPU's context alone.
             value: bytes | None = self.cache.get(
                 cache, key, context=context(), accept=accept, fallback_context=_core.host_context()
@@ -76,7 +79,7 @@ class Session:
         **entry: Any,
     ) -> None:
         """The first writer wins, unless PyTorch was served that entry and had no use for it."""
-        with self.guard(cache):
+        with self.counting_errors(cache):
             replace = replace or (cache, key) in self._served
             self.cache.put(
                 cache,
@@ -101,10 +104,8 @@ class Session:
 
 def _is_worker() -> bool:
     """A compile worker is killed without warning."""
-    is_main = getattr(
-        sys.modules.get("torch._inductor.compile_worker.utils"), "in_toplevel_process", None
-    )
-    return is_main is not None and not is_main()
+    utils = sys.modules.get("torch._inductor.compile_worker.utils")
+    return not getattr(utils, "in_toplevel_process", lambda: True)()
 
 
 _current: Session | None = None

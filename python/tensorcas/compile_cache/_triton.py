@@ -1,4 +1,7 @@
-"""Triton's kernels and launchers. Its own keys hold its version, ptxas and the GPU architecture."""
+"""Serves Triton's kernels and launchers from the store.
+
+Triton's own keys hold its version, ptxas and the GPU architecture, so those need no context.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +22,7 @@ def patch_triton(module: ModuleType) -> None:
     write, write_group = manager.put, manager.put_group
 
     def store(session: Session, self: Any, name: str, files: Mapping[str, str]) -> None:
-        with session.guard(_CACHE):
+        with session.counting_errors(_CACHE):
             if module.knobs.compilation.override:
                 return  # Kernels that were edited by hand get the key of the original.
             bundle = _core.Bundle()
@@ -28,7 +31,7 @@ def patch_triton(module: ModuleType) -> None:
             session.put(_CACHE, f"{self.key}/{name}", _context.runtime, bundle.serialize())
 
     def restore(session: Session, self: Any, name: str) -> dict[str, str] | None:
-        with session.guard(_CACHE):
+        with session.counting_errors(_CACHE):
             if (blob := session.get(_CACHE, f"{self.key}/{name}", _context.runtime)) is not None:
                 return {
                     file.key: write(self, file.content, file.key)
