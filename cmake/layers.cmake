@@ -11,9 +11,10 @@ endfunction()
 
 # Makes the object library tensorcas_FOLDER, with '_' for each '/', from all .cpp files in FOLDER.
 # ABOVE names the layers that it builds on, which must exist already, so there can be no cycle. It
-# may use whatever those may. USES names other people's libraries.
+# may use whatever those may. INCLUDES names folders of headers alone, and USES other people's
+# libraries.
 function(tensorcas_layer folder)
-  cmake_parse_arguments(layer "" "" "ABOVE;USES" ${ARGN})
+  cmake_parse_arguments(layer "" "" "ABOVE;INCLUDES;USES" ${ARGN})
   string(REPLACE / _ target tensorcas_${folder})
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
   add_library(${target} OBJECT ${sources})
@@ -31,5 +32,5 @@ function(tensorcas_layer folder)
   endforeach()
   list(REMOVE_DUPLICATES below)
   set_target_properties(${target} PROPERTIES LAYERS_BELOW "${below}")
-  tensorcas_allow_includes(${folder} ${below})
+  tensorcas_allow_includes(${folder} ${below} ${layer_INCLUDES})
 endfunction()

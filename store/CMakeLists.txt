@@ -1,93 +1,29 @@
-add_library(
-  tensorcas_store OBJECT
-  advice.cpp
-  async/available_memory.cpp
-  async/background.cpp
-  async/budget.cpp
-  async/capture.cpp
-  async/save_queue.cpp
-  async/stager.cpp
-  backends/block_cache.cpp
-  backends/distance.cpp
-  backends/folders.cpp
-  backends/local_backend.cpp
-  backends/object_backend.cpp
-  backends/retrier.cpp
-  catalog.cpp
-  check/checker.cpp
-  check/inspection.cpp
-  check/lost_records.cpp
-  check/repair.cpp
-  check/salvage.cpp
-  chunk_map.cpp
-  codec/codec.cpp
-  codec/plane_coder.cpp
-  codec/sample.cpp
-  codec/tiered_code.cpp
-  codec/zstd.cpp
-  copy_path.cpp
-  format/config.cpp
-  format/log.cpp
-  format/marker.cpp
-  format/meta.cpp
-  format/node_format.cpp
-  format/node_kinds.cpp
-  format/pack.cpp
-  format/reserve.cpp
-  gc/exclusive.cpp
-  gc/families.cpp
-  gc/gc.cpp
-  gc/leftovers.cpp
-  gc/repacking.cpp
-  gc/selection.cpp
-  gc/sweeper.cpp
-  geometry/layouts.cpp
-  hash.cpp
-  index/errors.cpp
-  index/index.cpp
-  index/index_file.cpp
-  index/index_home.cpp
-  index/names.cpp
-  index/table.cpp
-  ledger.cpp
-  load/delivery.cpp
-  load/load.cpp
-  load/object_reader.cpp
-  load/pack_reader.cpp
-  load/read_plan.cpp
-  load/reader.cpp
-  load/snapshot.cpp
-  parts/join.cpp
-  parts/part.cpp
-  parts/receipt.cpp
-  push.cpp
-  repository.cpp
-  runs/history.cpp
-  runs/place.cpp
-  runs/prune.cpp
-  runs/spelling.cpp
-  save/chunk_writer.cpp
-  save/draft.cpp
-  save/object_encoder.cpp
-  save/object_writer.cpp
-  save/pack_writer.cpp
-  save/parent.cpp
-  save/reliance.cpp
-  save/save.cpp
-  save/snapshot_writer.cpp
-  save/transaction.cpp
-  soundness.cpp
-  store.cpp)
-# Parsing the standard library once for several files builds in a third of the time. Names in
-# anonymous namespaces must therefore differ between files.
-set_target_properties(tensorcas_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 19)
-target_link_libraries(tensorcas_store PUBLIC tensorcas_cpu_kernels deps::fmt deps::json deps::lmdb
-                                             deps::xxhash deps::zstd)
+# The layers of the store, from the lowest up. docs/architecture.md says what each is for.
+tensorcas_layer(store/backend ABOVE support)
+tensorcas_layer(store/device ABOVE support)
+tensorcas_layer(store/codec ABOVE store/device kernels/cpu USES deps::zstd)
+tensorcas_layer(store/format ABOVE store/codec store/backend)
+tensorcas_layer(store/log ABOVE store/format)
+tensorcas_layer(store/index ABOVE store/log USES deps::lmdb)
+tensorcas_layer(store/runs ABOVE store/index)
+tensorcas_layer(store/context ABOVE store/index)
+tensorcas_layer(store/read ABOVE store/context)
+tensorcas_layer(store/write ABOVE store/read store/runs)
+tensorcas_layer(store/async ABOVE store/write)
+tensorcas_layer(store/parts ABOVE store/async)
+tensorcas_layer(store/maintenance ABOVE store/write)
+tensorcas_layer(store ABOVE store/parts store/maintenance)
 
-set(sources cuda/context.cpp cuda/download.cpp cuda/pinned.cpp cuda/probe.cpp cuda/queue.cpp
-            cuda/side_stream.cpp cuda/upload.cpp)
-list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
-list(APPEND sources ${TENSORCAS_CUDA_KERNEL_SOURCES})
+# All that a program needs of the store, but for one implementation of device/gpu.h.
+get_target_property(layers tensorcas_store LAYERS_BELOW)
+list(TRANSFORM layers REPLACE / _)
+list(TRANSFORM layers PREPEND tensorcas_)
+list(APPEND layers tensorcas_store)
+set(TENSORCAS_STORE_LAYERS ${layers} PARENT_SCOPE)
+
+tensorcas_allow_includes(store/device/cuda store/device kernels/cuda kernels/cpu support)
+tensorcas_allow_includes(store/device/no_cuda store/device)
+file(GLOB sources CONFIGURE_DEPENDS device/cuda/*.cpp ../kernels/cuda/*.cpp ../kernels/cuda/*.cu)
 set(TENSORCAS_CUDA_SOURCES ${sources} PARENT_SCOPE)
 
 set(gpu tensorcas_gpu)
@@ -100,11 +36,11 @@ elseif(TENSORCAS_CUDA)
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   target_compile_definitions(tensorcas_gpu PRIVATE TENSORCAS_CUDA_ARCHITECTURES="${architectures}")
 else()
-  add_library(tensorcas_gpu OBJECT no_cuda.cpp)
+  add_library(tensorcas_gpu OBJECT device/no_cuda/no_cuda.cpp)
   target_link_libraries(tensorcas_gpu PUBLIC tensorcas_settings)
 endif()
 
-set(parts tensorcas_support tensorcas_cpu_kernels tensorcas_store ${gpu})
+set(parts ${layers} ${gpu})
 
 # For the project's own programs, which then need no library path.
 add_library(tensorcas_static STATIC)

@@ -1,12 +1,17 @@
+// Every method of Store. Each waits for the pending saves that it must see, and then hands its job
+// to the layer that does it. docs/architecture.md has the map.
+
 #include "tensorcas/store.h"
 
 #include <algorithm>
 
-#include "store/async/save_queue.h"
-#include "store/catalog.h"
-#include "store/format/reserve.h"
+#include "store/async/async_save.h"
+#include "store/maintenance/maintenance.h"
+#include "store/parts/part.h"
+#include "store/read/load.h"
 #include "store/runs/history.h"
-#include "support/text.h"
+#include "store/write/snapshot_writer.h"
+#include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
@@ -19,29 +24,6 @@ std::shared_ptr<Backend> folder_backend(const std::string& folder) {
   return local_backend(folder);
 }
 
-std::vector<NameRecord> snapshots_of(Catalog& catalog, const std::string& checkpoint) {
-  return catalog.query([&](Index& index) { return snapshots_of(index.names(), checkpoint); });
-}
-
-/// A checkpoint's folder stands for its only snapshot, or for the one file with a model's weights.
-std::string weights_among(std::span<const NameRecord> members, const std::string& folder) {
-  std::vector<std::string> weights;
-  std::string listed;
-  for (const NameRecord& member : members) {
-    if (member.name.text == folder) return folder;  // It has just been saved.
-    const std::string file = member.name.text.substr(folder.size() + 1);
-    const std::string stem = file.substr(0, file.find('.'));
-    // An optimizer that is alone has lost its model to a crash.
-    if ((members.size() == 1 && !stem.starts_with("opt")) || stem == "model" ||
-        stem == "pytorch_model" || stem == "adapter_model") {
-      weights.push_back(member.name.text);
-    }
-    if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
-  }
-  if (weights.size() == 1) return weights.front();
-  throw NotFoundError(quote(folder) + " is a folder of snapshots; name one, such as " + listed);
-}
-
 }  // namespace
 
 bool is_url(std::string_view location) {
@@ -50,17 +32,100 @@ bool is_url(std::string_view location) {
 }
 
 Store::Store(const std::string& folder, const StoreOptions& options)
-    : repository_(std::make_shared<Repository>(folder_backend(folder), true, options)) {}
+    : context_(std::make_shared<StoreContext>(folder_backend(folder), true, options)) {}
 
 Store::Store(std::shared_ptr<Backend> backend, const StoreOptions& options)
-    : repository_(std::make_shared<Repository>(std::move(backend), false, options)) {}
+    : context_(std::make_shared<StoreContext>(std::move(backend), false, options)) {}
+
+std::string Store::location() const { return context_->backend->location(); }
+
+bool Store::is_readonly() const { return context_->options.readonly; }
+
+// Saving
+
+SaveResult Store::save(const std::string& name, std::span<const TensorToSave> tensors,
+                       const SaveOptions& options) const {
+  SnapshotWriter writer(context_, name, tensors, options);
+  SaveQueue& pending = SaveQueue::of(*context_);
+  pending.wait(options.hooks);
+  pending.check_parent(*context_, options);
+  const SaveResult result = retry_on_conflict([&] { return writer.write(options.hooks); });
+  pending.throw_unseen_failure(name);
+  return result;
+}
+
+PendingSave Store::save_async(const std::string& name, std::span<const TensorToSave> tensors,
+                              const SaveOptions& options) const {
+  SaveQueue& pending = SaveQueue::of(*context_);
+  // A call that is going to throw an earlier failure finishes its own save first.
+  if (AsyncSave::is_staging() || pending.has_unseen_failure()) {
+    return finished_save(save(name, tensors, options));
+  }
+  const auto writer = std::make_shared<SnapshotWriter>(context_, name, tensors, options);
+  pending.check_parent(*context_, options);
+  const auto write = [writer](StagingQueue& staged) { return writer->write({}, &staged); };
+  return std::make_shared<AsyncSave>(context_, name, writer->storages(), &writer->masks(), write)
+      ->stage_and_start(options, writer->memory_size());
+}
+
+void Store::wait(const Hooks& hooks) const {
+  SaveQueue::of(*context_).wait(hooks);
+  SaveQueue::of(*context_).throw_unseen_failure();
+}
+
+Part Store::save_part(const std::string& name, std::span<const ShardToSave> shards,
+                      const SaveOptions& options) const {
+  return tensorcas::save_part(context_, name, shards, options);
+}
+
+Part Store::stage_part(const std::string& name, std::span<const ShardToSave> shards,
+                       const SaveOptions& options) const {
+  return tensorcas::stage_part(context_, name, shards, options);
+}
+
+SaveResult Store::join(const std::string& name, std::span<const Bytes> receipts,
+                       const JoinOptions& options) const {
+  return join_parts(context_, name, receipts, options);
+}
+
+Transaction Store::begin(const Hooks& hooks, Reuse reuse) const { return {context_, hooks, reuse}; }
+
+// Loading
+
+Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
+  SaveQueue::of(*context_).wait(hooks, &name);
+  SaveQueue::of(*context_).throw_unseen_failure_of(name);
+  Reader objects = reader(hooks);
+  NameRecord record;
+  try {
+    record = objects.resolve({kSnapshots, name});
+  } catch (const NotFoundError&) {
+    const std::vector<NameRecord> members =
+        context_->open_log().query([&](Index& index) { return snapshots_of(index.names(), name); });
+    if (members.empty()) throw;
+    return open(weights_among(members, name), hooks);
+  }
+  return {std::move(objects), std::move(record)};
+}
+
+std::vector<LoadedTensor> Store::load(const std::string& name, const LoadOptions& options) const {
+  return load_tensors(open(name, options.hooks), options);
+}
+
+void Store::load_into(const std::string& name, std::span<const TensorToFill> tensors,
+                      const Hooks& hooks) const {
+  fill_tensors(open(name, hooks), tensors);
+}
+
+Reader Store::reader(const Hooks& hooks) const { return {context_, hooks}; }
+
+// Looking at what is stored
 
 std::vector<NameRecord> Store::list(const std::string& prefix, const std::string& space) const {
-  std::vector<NameRecord> records = Catalog(*repository_).names(space, prefix);
-  if (space == kSnapshots) {
-    std::erase_if(records, [&](const NameRecord& each) { return !covers(prefix, each.name.text); });
-  }
-  std::reverse(records.begin(), records.end());
+  std::vector<NameRecord> records = context_->open_log().query([&](Index& index) {
+    return names_under(index.names(), {space, prefix});
+  });
+  std::ranges::reverse(records);
   return records;
 }
 
@@ -71,15 +136,13 @@ std::vector<std::string> Store::names(const std::string& prefix) const {
 }
 
 std::optional<std::string> Store::latest(const std::string& prefix) const {
-  return Catalog(*repository_).query([&](Index& index) {
-    return latest_checkpoint(index.names(), prefix);
-  });
+  return context_->open_log().query(
+      [&](Index& index) { return latest_checkpoint(index.names(), prefix); });
 }
 
 std::optional<std::string> Store::parent_for(const std::string& name) const {
-  const auto record = Catalog(*repository_).query([&](Index& index) {
-    return default_parent(index.names(), name);
-  });
+  const auto record =
+      context_->open_log().query([&](Index& index) { return default_parent(index.names(), name); });
   return record ? std::optional(record->name.text) : std::nullopt;
 }
 
@@ -88,7 +151,7 @@ bool Store::contains(const std::string& name, const std::string& space) const {
 }
 
 std::optional<NameRecord> Store::find(const Name& name) const {
-  return Catalog(*repository_).query([&](Index& index) { return index.names().find(name); });
+  return context_->open_log().find(name);
 }
 
 SnapshotInfo Store::info(const std::string& name) const {
@@ -97,55 +160,43 @@ SnapshotInfo Store::info(const std::string& name) const {
 }
 
 StoreStats Store::stats() const {
-  return Catalog(*repository_).query([](Index& index) {
-    StoreStats stats{.unique_bytes = index.head().chunk_bytes, .chunks = index.head().chunks};
-    for (const NameRecord& record : index.names().starting_with({kSnapshots})) {
-      ++stats.snapshots;
-      stats.logical_bytes += record.logical_bytes;
-    }
-    for (const PackStatus& status : index.packs()) {
-      if (status.state == PackStatus::State::kDropped) continue;
-      ++stats.packs;
-      stats.stored_bytes += status.pack.size;
-    }
-    return stats;
-  });
+  return context_->open_log().query([](Index& index) { return index.stats(); });
 }
 
-std::string Store::location() const { return repository_->backend->location(); }
+std::map<std::string, std::uint64_t> Store::exclusive_bytes(const Hooks& hooks) const {
+  return count_exclusive_bytes(*context_, hooks);
+}
 
-bool Store::is_readonly() const { return repository_->options.readonly; }
+// Maintenance
+
+PushResult Store::push(const Store& target, const PushOptions& options) const {
+  SaveQueue::of(*context_).wait(options.hooks);
+  SaveQueue::of(*target.context_).wait(options.hooks);
+  return push_names(context_, target.context_, options);
+}
 
 void Store::remove(const std::string& name, const std::string& space) const {
-  repository_->check_writable();
-  if (space == kSnapshots) repository_->queue().wait({}, &name);
-  Catalog catalog(*repository_);
-  with_reserve(*repository_->backend, [&] {
-    catalog.commit([&] {
-      std::vector<NameRecord> doomed;
-      if (space == kSnapshots) doomed = snapshots_of(catalog, name);
-      if (doomed.empty()) doomed.push_back(catalog.resolve({space, name}));
-      std::vector<Change> changes;
-      for (NameRecord& record : doomed) changes.emplace_back(RemoveName{std::move(record.name)});
-      return changes;
-    });
-  });
+  if (space == kSnapshots) SaveQueue::of(*context_).wait({}, &name);
+  remove_name(*context_, {space, name});
 }
 
-Snapshot Store::open(const std::string& name, const Hooks& hooks) const {
-  repository_->queue().wait(hooks, &name);
-  repository_->queue().throw_unseen_failure_of(name);
-  Reader objects(repository_, hooks);
-  NameRecord record;
-  try {
-    record = objects.resolve({kSnapshots, name});
-  } catch (const NotFoundError&) {
-    Catalog catalog(*repository_);
-    const std::vector<NameRecord> members = snapshots_of(catalog, name);
-    if (members.empty()) throw;
-    return open(weights_among(members, name), hooks);
-  }
-  return {std::move(objects), std::move(record)};
+PruneResult Store::prune(const std::string& prefix, const PruneOptions& options) const {
+  return prune_runs(*context_, prefix, options);
+}
+
+GcResult Store::gc(const GcOptions& options) const {
+  if (!options.only_for) SaveQueue::of(*context_).wait(options.hooks);
+  return collect_garbage(*context_, options);
+}
+
+CheckResult Store::check(const CheckOptions& options) const {
+  SaveQueue::of(*context_).wait(options.hooks);
+  return check_store(*context_, options);
+}
+
+RepairResult Store::repair(const RepairOptions& options) const {
+  SaveQueue::of(*context_).wait(options.hooks);
+  return repair_store(*context_, options);
 }
 
 }  // namespace tensorcas

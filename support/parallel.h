@@ -28,8 +28,8 @@ void parallel_ranges(std::size_t count, std::size_t grain, int threads,
 
 /// Cuts `count` items into runs of at most `max_items` whose sizes add up to at most `max_bytes`.
 template <class SizeOf>
-std::vector<IndexRange> runs_of(std::size_t count, std::uint64_t max_bytes, std::size_t max_items,
-                                const SizeOf& size_of) {
+std::vector<IndexRange> batches_of(std::size_t count, std::uint64_t max_bytes,
+                                   std::size_t max_items, const SizeOf& size_of) {
   std::vector<IndexRange> runs;
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < count; ++i) {

@@ -71,71 +71,67 @@ class Footprint {
   std::vector<Step> steps_;  ///< Innermost first. The first is the run itself.
 };
 
-/// Walks through a storage a window at a time, so that its own memory stays small.
-class ReachWalk {
+/// The bytes that several tensors occupy together. Any thread may ask about any window.
+class Reach {
  public:
+  /// A window may be this large at most, which bounds the memory of an answer.
   static constexpr std::uint64_t kWindowSize = 1 << 20;
 
   /// The layouts must have elements.
-  ReachWalk(std::span<Layout* const> layouts, std::uint64_t storage_size) : size_(storage_size) {
-    for (const Layout* layout : layouts) ahead_.emplace_back(*layout);
-    std::ranges::sort(ahead_, std::greater(), &Footprint::begin);
+  explicit Reach(std::span<Layout* const> layouts) {
+    for (const Layout* layout : layouts) footprints_.emplace_back(*layout);
+    std::ranges::sort(footprints_, {}, &Footprint::begin);
+    for (const Footprint& each : footprints_) {
+      furthest_.push_back(std::max(each.end(), furthest_.empty() ? 0 : furthest_.back()));
+    }
   }
 
-  /// Moves to the next window, which at first is the first. False if there is none.
-  bool advance() {
-    window_ = {window_.end(), std::min(kWindowSize, size_ - window_.end())};
-    if (window_.size == 0) return false;
-    std::erase_if(current_, [&](const Footprint& each) { return each.end() <= window_.offset; });
-    for (; !ahead_.empty() && ahead_.back().begin() < window_.end(); ahead_.pop_back()) {
-      current_.push_back(std::move(ahead_.back()));
-    }
-    reached_.clear();
-    for (const Footprint& footprint : current_) {
-      footprint.for_each_run_in(window_, [&](ByteRange run) {
-        reached_.push_back(run);
-        if (reached_.size() == kWindowSize) join_runs();  // That leaves at most half.
+  /// The parts of the window that hold elements, in order. No two of them touch.
+  std::vector<ByteRange> reached(ByteRange window) const {
+    std::vector<ByteRange> runs;
+    std::size_t i = std::ranges::upper_bound(furthest_, window.offset) - furthest_.begin();
+    for (; i < footprints_.size() && footprints_[i].begin() < window.end(); ++i) {
+      if (footprints_[i].end() <= window.offset) continue;
+      footprints_[i].for_each_run_in(window, [&](ByteRange run) {
+        runs.push_back(run);
+        if (runs.size() == kWindowSize) join(runs);  // That leaves at most half.
       });
     }
-    join_runs();
-    return true;
+    join(runs);
+    return runs;
   }
 
-  /// These two divide the window. Each is in order, and no two of its ranges touch.
-  const std::vector<ByteRange>& reached() const { return reached_; }
-  std::vector<ByteRange> gaps() const {
+  /// The rest of the window.
+  std::vector<ByteRange> gaps(ByteRange window) const {
     std::vector<ByteRange> gaps;
-    std::uint64_t at = window_.offset;
-    for (const ByteRange run : reached_) {
+    std::uint64_t at = window.offset;
+    for (const ByteRange run : reached(window)) {
       if (at < run.offset) gaps.push_back({at, run.offset - at});
       at = run.end();
     }
-    if (at < window_.end()) gaps.push_back({at, window_.end() - at});
+    if (at < window.end()) gaps.push_back({at, window.end() - at});
     return gaps;
   }
 
  private:
-  void join_runs() {
-    if (!std::ranges::is_sorted(reached_, {}, &ByteRange::offset)) {
-      std::ranges::stable_sort(reached_, {}, &ByteRange::offset);
+  static void join(std::vector<ByteRange>& runs) {
+    if (!std::ranges::is_sorted(runs, {}, &ByteRange::offset)) {
+      std::ranges::stable_sort(runs, {}, &ByteRange::offset);
     }
     std::size_t kept = 0;
-    for (const ByteRange run : reached_) {
-      if (kept > 0 && run.offset <= reached_[kept - 1].end()) {
-        ByteRange& last = reached_[kept - 1];
+    for (const ByteRange run : runs) {
+      if (kept > 0 && run.offset <= runs[kept - 1].end()) {
+        ByteRange& last = runs[kept - 1];
         last.size = std::max(last.end(), run.end()) - last.offset;
       } else {
-        reached_[kept++] = run;
+        runs[kept++] = run;
       }
     }
-    reached_.resize(kept);
+    runs.resize(kept);
   }
 
-  std::uint64_t size_;
-  ByteRange window_;
-  std::vector<Footprint> ahead_;  ///< The next to begin is the last.
-  std::vector<Footprint> current_;
-  std::vector<ByteRange> reached_;
+  std::vector<Footprint> footprints_;    ///< In the order in which they begin.
+  std::vector<std::uint64_t> furthest_;  ///< The highest end of those up to each.
 };
 
 }  // namespace tensorcas

@@ -17,7 +17,7 @@
 
 namespace tensorcas {
 
-struct Repository;
+struct StoreContext;
 
 /// A name is any UTF-8 text of 1 to 4096 bytes without NUL. Each client has its own `space`.
 struct Name {
@@ -67,7 +67,7 @@ enum class Reuse {
 /// Writes objects, then publishes them under a name. Destroying it before commit() discards them.
 class Transaction {
  public:
-  Transaction(std::shared_ptr<const Repository> repository, Hooks hooks, Reuse reuse);
+  Transaction(std::shared_ptr<const StoreContext> store, Hooks hooks, Reuse reuse);
   Transaction(Transaction&&) noexcept;
   Transaction& operator=(Transaction&&) noexcept;
   ~Transaction();
@@ -122,7 +122,7 @@ class Reader {
  public:
   /// Use Store::reader(). `within` is the log position of a save that this reads for, and that
   /// already holds gc back.
-  Reader(std::shared_ptr<const Repository> repository, Hooks hooks,
+  Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
          std::optional<std::uint64_t> within = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;

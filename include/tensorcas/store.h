@@ -223,13 +223,12 @@ class Store {
 
   /// The folder of a checkpoint stands for its only snapshot, or for its file of model weights.
   Snapshot open(const std::string& name, const Hooks& hooks = {}) const;
-  Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const {
-    return {repository_, hooks, reuse};
-  }
-  Reader reader(const Hooks& hooks = {}) const { return {repository_, hooks}; }
+  /// These two reach the objects below snapshots; see objects.h.
+  Transaction begin(const Hooks& hooks = {}, Reuse reuse = Reuse::kTrusted) const;
+  Reader reader(const Hooks& hooks = {}) const;
 
  private:
-  std::shared_ptr<const Repository> repository_;
+  std::shared_ptr<const StoreContext> context_;
 };
 
 }  // namespace tensorcas

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "store/async/background.h"
+#include "store/async/async_save.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -25,9 +25,16 @@ Queues& queues() {
 
 }  // namespace
 
-SaveQueue& SaveQueue::of(const std::string& location) {
+PendingSave finished_save(const SaveResult& result) {
+  const auto outcome = std::make_shared<SaveOutcome>();
+  outcome->result = result;
+  outcome->done = true;
+  return PendingSave(outcome);
+}
+
+SaveQueue& SaveQueue::of(const StoreContext& store) {
   const std::lock_guard lock(queues().mutex);
-  return queues().by_location[location];
+  return queues().by_location[store.backend->location()];
 }
 
 Budget& SaveQueue::staging_budget(Device device) {
@@ -50,7 +57,7 @@ std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<Sav
   return outcome;
 }
 
-void SaveQueue::hold_back(std::weak_ptr<Background> work) {
+void SaveQueue::hold_back(std::weak_ptr<AsyncSave> work) {
   const std::lock_guard lock(mutex_);
   std::erase_if(held_back_, [](const auto& each) { return each.expired(); });
   held_back_.push_back(std::move(work));
@@ -78,6 +85,11 @@ std::vector<std::shared_ptr<const AddressSet>> SaveQueue::promises() {
     if (job.promised) all.push_back(job.promised);
   }
   return all;
+}
+
+void SaveQueue::check_parent(const StoreContext& store, const SaveOptions& options) {
+  if (!options.parent || options.parent->empty() || last(&*options.parent)) return;
+  store.open_log().resolve({kSnapshots, *options.parent});
 }
 
 std::optional<PendingSave> SaveQueue::last(const std::string* name) {

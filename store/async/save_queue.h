@@ -5,10 +5,11 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
-#include "store/async/budget.h"
+#include "store/context/store_context.h"
+#include "store/device/budget.h"
+#include "store/write/deduplicator.h"
 #include "support/fork.h"
 #include "tensorcas/pending_save.h"
 
@@ -29,15 +30,15 @@ struct SaveOutcome {
   std::exception_ptr failure{};
 };
 
-class Background;
+/// A handle on a save that is done already.
+PendingSave finished_save(const SaveResult& result);
 
-using AddressSet = std::unordered_set<Address>;
+class AsyncSave;
 
-/// This process's pending saves to one store. A thread runs them in order, while there are any.
 class SaveQueue {
  public:
   /// Lasts as long as the process.
-  static SaveQueue& of(const std::string& location);
+  static SaveQueue& of(const StoreContext& store);
 
   /// Held while a save is being staged. Two at once could each hold what the other waits for.
   Budget& turn() { return turn_; }
@@ -47,11 +48,15 @@ class SaveQueue {
   std::shared_ptr<SaveOutcome> push(std::string name, std::function<SaveResult()> work);
 
   /// For work that holds a budget and is not pushed yet. Whoever waits for one starts all such.
-  void hold_back(std::weak_ptr<Background> work);
+  void hold_back(std::weak_ptr<AsyncSave> work);
   void start_held_back();
   /// Tells later saves that these chunks will have been stored before their turn.
   void promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks);
   std::vector<std::shared_ptr<const AddressSet>> promises();
+
+  /// Throws NotFoundError if the options name a parent that is neither stored nor pending. A
+  /// misspelt one would otherwise cost the deltas without a word.
+  void check_parent(const StoreContext& store, const SaveOptions& options);
 
   /// The last pending save, or the last with this name or in a folder of this name.
   std::optional<PendingSave> last(const std::string* name = nullptr);
@@ -82,7 +87,7 @@ class SaveQueue {
   std::map<Device, Budget> staging_;
   std::deque<Job> jobs_;  // The first is running.
   std::deque<std::shared_ptr<SaveOutcome>> failed_;
-  std::vector<std::weak_ptr<Background>> held_back_;
+  std::vector<std::weak_ptr<AsyncSave>> held_back_;
 };
 
 }  // namespace tensorcas

@@ -1,23 +1,21 @@
 #pragma once
 
-#include "store/async/capture.h"
 #include "store/async/save_queue.h"
-#include "store/gpu.h"
-#include "store/repository.h"
+#include "store/context/store_context.h"
+#include "store/device/gpu.h"
+#include "store/write/staging_queue.h"
 #include "support/progress.h"
 
 namespace tensorcas {
 
-/// The part of an asynchronous save that runs in its call. It copies every chunk on the host, which
-/// is quicker than hashing it, and on a GPU that runs the kernels only the new ones.
 class Stager final : public StagingArea {
  public:
-  /// `before_waiting` must start the work that drains the capture.
-  Stager(const Repository& repository, SaveQueue& queue, Capture& capture, const Hooks& hooks,
+  /// `before_waiting` must start the work that drains the staged chunks.
+  Stager(const StoreContext& store, SaveQueue& queue, StagingQueue& staged, const Hooks& hooks,
          std::function<void()> before_waiting);
 
-  /// Fills the capture. Returns the addresses of the chunks that it staged from GPUs. A save that
-  /// verifies may have to write any of those, so it needs them all.
+  /// Stages every chunk that the save may need. Returns the addresses of the chunks that it staged
+  /// from GPUs. A save that verifies may have to write any of those, so it needs them all.
   AddressSet run(bool all_chunks);
 
   /// The host budget, as it stands for this save.
@@ -27,21 +25,23 @@ class Stager final : public StagingArea {
   Lease reserve_device(Device device, std::uint64_t bytes) override;
   std::uint64_t host_room() override;
   Lease try_reserve_device(Device device, std::uint64_t bytes) override;
-  void hand_over(std::unique_ptr<StagedBatch> batch) override { capture_.push(std::move(batch)); }
+  void hand_over(std::unique_ptr<StagedBatch> batch) override {
+    staged_chunks_.push(std::move(batch));
+  }
 
  private:
   using Chunks = std::span<const ChunkMap::Chunk>;
 
   Lease reserve(Device device, std::uint64_t bytes, std::uint64_t limit);
-  void stage_copies(const ChunkMap::Place& place);
+  void stage_copies(const ChunkMap::Group& group);
   /// False if the GPU is too full for that.
-  bool stage_from_gpu(const ChunkMap::Place& place, std::shared_ptr<GpuChunks>&& started,
+  bool stage_from_gpu(const ChunkMap::Group& group, std::shared_ptr<GpuChunks>&& started,
                       bool all_chunks);
   std::vector<std::uint8_t> flag_new(Chunks chunks, AddressSet& chosen);
 
-  const Repository& repository_;
+  const StoreContext& store_;
   SaveQueue& queue_;
-  Capture& capture_;
+  StagingQueue& staged_chunks_;
   const Hooks& hooks_;
   Progress progress_;
   std::function<void()> before_waiting_;

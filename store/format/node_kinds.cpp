@@ -66,6 +66,17 @@ Node storage_node(std::uint64_t size, std::span<const Address> chunks) {
   return {kStorageKind, {chunks.begin(), chunks.end()}, WireWriter().put(size).take()};
 }
 
+std::vector<Node> storage_nodes(std::span<const ConstBuffer> buffers,
+                                std::span<const Address> chunks) {
+  std::vector<Node> nodes;
+  nodes.reserve(buffers.size());
+  for (const ConstBuffer& buffer : buffers) {
+    nodes.push_back(storage_node(buffer.size, chunks.first(chunk_count(buffer.size))));
+    chunks = chunks.subspan(chunk_count(buffer.size));
+  }
+  return nodes;
+}
+
 StoredStorage parse_storage(Node node) {
   WireReader in = payload_of(node, kStorageKind, "a storage");
   const auto size = in.get<std::uint64_t>();

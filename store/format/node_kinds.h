@@ -45,6 +45,9 @@ void put_key(WireWriter& out, const KeyPath& key);
 KeyPath get_key(WireReader& in);
 
 Node storage_node(std::uint64_t size, std::span<const Address> chunks);
+/// One for each buffer. `chunks` has the addresses of all their chunks, buffer after buffer.
+std::vector<Node> storage_nodes(std::span<const ConstBuffer> buffers,
+                                std::span<const Address> chunks);
 StoredStorage parse_storage(Node node);
 
 Node sharded_node(const ShardedStorage& storage);
@@ -58,23 +61,5 @@ StoredSnapshot parse_snapshot(const Node& node);
 
 /// Throws LimitError if a snapshot may not be this large.
 void check_snapshot_size(std::uint64_t tensors, std::uint64_t structure_bytes);
-
-/// put_snapshot(), for a Transaction or a Draft.
-template <class Objects>
-Address put_snapshot_nodes(Objects& objects, ByteSpan structure, std::span<Entry> entries,
-                           std::span<const StoredTensor> tensors,
-                           std::span<const Address> attachments) {
-  check_snapshot_size(entries.size(), structure.size());
-  std::vector<Node> nodes;
-  nodes.reserve(tensors.size());
-  for (const StoredTensor& tensor : tensors) nodes.push_back(tensor_node(tensor));
-  const std::vector<Address> addresses = objects.put_nodes(nodes);
-  for (std::size_t i = 0; i < entries.size(); ++i) entries[i].tensor = addresses[i];
-
-  const StorageSource source{{structure.data(), structure.size()}};
-  Node root = snapshot_node(objects.put_storages({&source, 1}).front(), entries);
-  root.children.insert(root.children.end(), attachments.begin(), attachments.end());
-  return objects.put_nodes({&root, 1}).front();
-}
 
 }  // namespace tensorcas

@@ -1,8 +1,9 @@
 #include "store/format/pack.h"
 
 #include <array>
-#include <cerrno>
 
+#include "kernels/cpu/blake3.h"
+#include "store/format/node_format.h"
 #include "support/checksum.h"
 #include "support/text.h"
 
@@ -23,40 +24,10 @@ static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == kPackTrailerSize);
 constexpr std::uint64_t kPlainRowSize = 56;
 constexpr std::uint16_t kHasLineage = 1;
 
-constexpr std::uint64_t kUsualTableSize = std::uint64_t{48} << 10;
 constexpr std::uint64_t kMaxTableSize = std::uint64_t{256} << 20;
 
 std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
   return checksum(table, WireReader(id, "a pack's name").get<std::uint64_t>());
-}
-
-Bytes read_table_bytes(Backend& backend, const PackRef& pack) {
-  const std::string name = pack_file(pack.id);
-  const auto file = backend.open_sized(name, pack.size);
-  if (!file) throw CorruptError(name + " is missing");
-  if (file->size() != pack.size || pack.size < sizeof(Trailer)) {
-    throw CorruptError(name + " does not have the size that was written");
-  }
-  // Most tables then come with the same request.
-  Bytes tail(std::min(pack.size, backend.is_remote() ? kUsualTableSize : sizeof(Trailer)));
-  if (read_from_pack(*file, pack.size - tail.size(), tail) != tail.size()) {
-    throw CorruptError(name + " is missing or cut short");
-  }
-  const auto trailer = WireReader(ByteSpan(tail).last(sizeof(Trailer)), "a pack").get<Trailer>();
-  tail.resize(tail.size() - sizeof trailer);
-  const std::uint64_t table_end = pack.size - sizeof trailer;
-  if (trailer.magic != kPackMagic || trailer.table_size > std::min(table_end, kMaxTableSize)) {
-    throw CorruptError("the end of " + name + " is damaged");
-  }
-  Bytes table(trailer.table_size);
-  const ByteSpan known = ByteSpan(tail).last(std::min(tail.size(), table.size()));
-  std::ranges::copy_backward(known, table.end());
-  read_from_pack(*file, table_end - table.size(),
-                 std::span(table).first(table.size() - known.size()));
-  if (table_checksum(pack.id, table) != trailer.table_checksum) {
-    throw CorruptError("the table of " + name + " is damaged");
-  }
-  return table;
 }
 
 }  // namespace
@@ -81,7 +52,7 @@ Slot get_slot(WireReader& in) {
   return slot;
 }
 
-std::uint64_t footprint(const Slot& slot) {
+std::uint64_t size_in_pack(const Slot& slot) {
   return slot.stored_size + kPlainRowSize + (slot.lineage ? sizeof(Lineage) : 0);
 }
 
@@ -97,8 +68,13 @@ WriterTag writer_of(const PackId& id) {
 
 std::string pack_file(const PackId& id) { return std::string(kPackFolder) + "/" + to_hex(id); }
 
-std::uint64_t object_checksum(const Address& address, ByteSpan decoded) {
-  return checksum(decoded, address.first_word());
+std::optional<PackId> parse_pack_id(std::string_view text) {
+  PackId id;
+  return from_hex(text, id) ? std::optional(id) : std::nullopt;
+}
+
+Address address_of(Form form, ByteSpan bytes) {
+  return form == Form::kNode ? hash_node(bytes) : kernels::blake3(bytes);
 }
 
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
@@ -107,36 +83,31 @@ Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }
 
-std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into,
-                           decltype(&FileReader::read) read) {
-  for (bool is_retry = false;; is_retry = true) {
-    try {
-      return (file.*read)(offset, into);
-    } catch (const IoError& error) {
-      if (error.code() != EIO) throw;
-      if (is_retry) throw CorruptError(error.what());
-    }
-  }
-}
-
 bool lies_within(const Slot& slot, std::uint64_t objects_end) {
   return slot.size <= kChunkSize && slot.stored_size <= slot.size &&
          std::uint64_t{slot.offset} + slot.stored_size <= objects_end;
 }
 
-bool is_intact(Backend& backend, const PackRef& pack) {
-  try {
-    read_table_bytes(backend, pack);
-    return true;
-  } catch (const CorruptError&) {
-    return false;
+std::uint64_t parse_table_size(const PackRef& pack, ByteSpan trailer) {
+  const auto [size, table_checksum, magic] = WireReader(trailer, "a pack").get<Trailer>();
+  if (magic != kPackMagic || size > std::min(pack.size - sizeof(Trailer), kMaxTableSize)) {
+    throw CorruptError("the end of " + pack_file(pack.id) + " is damaged");
+  }
+  return size;
+}
+
+void check_pack_table(const PackRef& pack, ByteSpan end) {
+  WireReader in(end, "a pack");
+  const ByteSpan table = in.raw(end.size() - sizeof(Trailer));
+  if (table_checksum(pack.id, table) != in.get<Trailer>().table_checksum) {
+    throw CorruptError("the table of " + pack_file(pack.id) + " is damaged");
   }
 }
 
-std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack) {
+std::vector<PackEntry> parse_pack_table(const PackRef& pack, ByteSpan end) {
   const std::string name = pack_file(pack.id);
-  const Bytes table = read_table_bytes(backend, pack);
-  const std::uint64_t objects_end = pack.size - sizeof(Trailer) - table.size();
+  const ByteSpan table = end.first(end.size() - sizeof(Trailer));
+  const std::uint64_t objects_end = pack.size - end.size();
   WireReader in(table, name.c_str());
   std::vector<PackEntry> entries;
   entries.reserve(table.size() / kPlainRowSize);

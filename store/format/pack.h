@@ -8,17 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "store/backend/file_names.h"
 #include "store/codec/codec.h"
 #include "support/posix.h"
 #include "support/wire.h"
 #include "tensorcas/address.h"
-#include "tensorcas/backend.h"
 
 namespace tensorcas {
-
-inline constexpr const char* kPackFolder = "packs";
-/// A pack ends with the object that takes it past this size.
-inline constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
 
 using PackId = RandomId;
 
@@ -33,7 +29,7 @@ enum class Form : std::uint8_t { kChunk = 0, kNode = 1 };
 struct Lineage {
   /// What a delta is the difference from. For a whole copy, the base that had grown too far away.
   Address base{};
-  std::uint64_t family = 0;  ///< The first word of the oldest ancestor's address.
+  std::uint64_t history = 0;  ///< The first word of the oldest ancestor's address.
   /// A delta's run: its base and the deltas against it, up to this one.
   std::uint64_t run_bytes = 0;
   std::uint16_t run_length = 0;
@@ -72,7 +68,7 @@ struct Copy {
 };
 
 /// One way to read an object: a copy and, if that is a delta, a whole copy of its base.
-struct Source {
+struct Location {
   Copy copy{};
   std::optional<Copy> base{};
 };
@@ -80,7 +76,7 @@ struct Source {
 inline constexpr std::uint64_t kPackTrailerSize = 24;
 
 /// What the entry takes in a pack, with its row of the table.
-std::uint64_t footprint(const Slot& slot);
+std::uint64_t size_in_pack(const Slot& slot);
 
 /// Ends a pack's id, and ties it to the marker of the operation that wrote it.
 using WriterTag = std::uint64_t;
@@ -88,24 +84,27 @@ PackId new_pack_id(WriterTag writer);
 WriterTag writer_of(const PackId& id);
 
 std::string pack_file(const PackId& id);
+/// The reverse, from a file's name without its folder.
+std::optional<PackId> parse_pack_id(std::string_view text);
 
-/// Seeded with the address, so that the right bytes of another object fail too.
-std::uint64_t object_checksum(const Address& address, ByteSpan decoded);
+/// Hashes the bytes of a chunk or of a stored node.
+Address address_of(Form form, ByteSpan bytes);
+
+/// An object's checksum is seeded with its address, so that the bytes of another object fail too.
+inline std::uint64_t checksum_seed(const Address& address) { return address.first_word(); }
 
 /// What follows the last object of a pack.
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries);
 
-/// Calls `read`, but what a disk cannot read on a second try is a CorruptError.
-std::size_t read_from_pack(FileReader& file, std::uint64_t offset, MutableByteSpan into,
-                           decltype(&FileReader::read) read = &FileReader::read);
-
 /// Whether the entry's object has a possible size, and ends by `objects_end`.
 bool lies_within(const Slot& slot, std::uint64_t objects_end);
 
-/// Whether the file is there, with the size and the table that were written.
-bool is_intact(Backend& backend, const PackRef& pack);
-
-/// Throws CorruptError if the file is missing, has another size, or its table is damaged.
-std::vector<PackEntry> read_pack_table(Backend& backend, const PackRef& pack);
+/// The size of a pack's table, from the last kPackTrailerSize bytes of the pack.
+std::uint64_t parse_table_size(const PackRef& pack, ByteSpan trailer);
+/// `end` is what encode_pack_table() gave. Like the functions around it, this throws CorruptError
+/// if the bytes are damaged.
+void check_pack_table(const PackRef& pack, ByteSpan end);
+/// For a table that has been checked.
+std::vector<PackEntry> parse_pack_table(const PackRef& pack, ByteSpan end);
 
 }  // namespace tensorcas

@@ -1,6 +1,6 @@
 #pragma once
 
-// Trouble with the index. The catalog handles both kinds, so neither reaches a caller.
+// Trouble with the index. The log handles both kinds, so neither reaches a caller.
 
 #include <stdexcept>
 

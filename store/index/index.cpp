@@ -16,6 +16,12 @@ std::vector<Copy> parse_copies(ByteSpan value) {
   return copies;
 }
 
+PackStatus parse_status(ByteSpan value) {
+  WireReader in(value, kTheIndex);
+  return {in.get<PackRef>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
+          in.get<PackStatus::State>(), in.get<std::uint8_t>() != 0};
+}
+
 }  // namespace
 
 Index::Index(Table& table) : table_(table) {
@@ -30,25 +36,18 @@ std::vector<Copy> Index::copies(const Address& address) {
   return found;
 }
 
-std::vector<Source> Index::sources(const Address& address) {
-  std::vector<Source> sources;
+std::vector<Location> Index::locations(const Address& address) {
+  std::vector<Location> locations;
   for (const Copy& copy : copies(address)) {
     if (copy.slot.base() == nullptr) {
-      sources.push_back({copy});
+      locations.push_back({copy});
       continue;
     }
     for (const Copy& base : copies(*copy.slot.base())) {
-      if (base.slot.base() == nullptr) sources.push_back({copy, base});
+      if (base.slot.base() == nullptr) locations.push_back({copy, base});
     }
   }
-  return sources;
-}
-
-std::vector<std::vector<Source>> Index::sources(std::span<const Address> addresses) {
-  std::vector<std::vector<Source>> all;
-  all.reserve(addresses.size());
-  for (const Address& address : addresses) all.push_back(sources(address));
-  return all;
+  return locations;
 }
 
 bool Index::may_be_a_base(const Address& address) {
@@ -67,59 +66,63 @@ std::vector<PackEntry> Index::entries_in(const PackId& pack) {
   return entries;
 }
 
-std::optional<PackStatus> Index::pack(const PackId& id) {
+std::optional<PackStatus> Index::find_pack(const PackId& id) {
   const auto value = table_.get(key_of('p', id));
-  if (!value) return std::nullopt;
-  return WireReader(*value, kTheIndex).get<PackStatus>();
-}
-
-std::vector<PackStatus> Index::packs() {
-  std::vector<PackStatus> packs;
-  table_.scan("p", [&](std::string_view /*key*/, ByteSpan value) {
-    packs.push_back(WireReader(value, kTheIndex).get<PackStatus>());
-    return true;
-  });
-  return packs;
+  return value ? std::optional(parse_status(*value)) : std::nullopt;
 }
 
 bool Index::is_suspect(const PackId& id) {
-  return head_.suspect_packs > 0 && table_.get(key_of('d', id));
+  return head_.suspect_packs > 0 && find_pack(id).value_or(PackStatus()).is_suspect;
 }
 
-void Index::apply(std::span<const LoadedRecord> records, std::uint64_t known_last) {
-  if (head_.record == 0) head_.begun_at = known_last;
-  std::set<PackId> dropped;
-  for (const auto& [record, tables] : records) {
-    if (record.number != head_.record + 1) continue;
-    auto entries = tables.begin();
-    const bool may_amend = record.sets_one_name();
-    for (const Change& change : record.changes) {
-      if (const auto status = PackStatus::after(change, record.number)) {
-        table_.put(key_of('p', status->pack.id), stored_form(*status));
-      }
-      if (const auto* add = std::get_if<AddPack>(&change)) add_copies(add->pack.id, *entries++);
-      if (const auto* drop = std::get_if<DropPack>(&change)) dropped.insert(drop->pack.id);
-      if (const auto* set = std::get_if<SetName>(&change)) {
-        if (!may_amend || !names().amend(set->record)) names().set(set->record, ++head_.names_set);
-      }
-      if (const auto* remove = std::get_if<RemoveName>(&change)) names().remove(remove->name);
-      if (const auto* suspect = std::get_if<SuspectPack>(&change)) {
-        set_flag(key_of('d', suspect->pack), true, head_.suspect_packs);
-      }
-      if (std::holds_alternative<RecordsLost>(change) && record.number > head_.begun_at) {
-        throw IndexDamaged("it may hold what the log has lost");
-      }
+StoreStats Index::stats() {
+  StoreStats stats{.unique_bytes = head_.chunk_bytes, .chunks = head_.chunks};
+  for (const NameRecord& record : names().starting_with({kSnapshots})) {
+    ++stats.snapshots;
+    stats.logical_bytes += record.logical_bytes;
+  }
+  table_.scan("p", [&](std::string_view /*key*/, ByteSpan value) {
+    if (const PackStatus status = parse_status(value); !status.is_dropped()) {
+      ++stats.packs;
+      stats.stored_bytes += status.ref.size;
     }
+    return true;
+  });
+  return stats;
+}
+
+void Index::catch_up(std::span<const LogRecord> records, const TableOf& table_of,
+                     std::uint64_t known_last) {
+  if (head_.record == 0) head_.begun_at = known_last;
+  table_of_ = &table_of;
+  for (const LogRecord& record : records) {
+    if (record.number != head_.record + 1) continue;
+    apply(record);
     head_.record = record.number;
     head_.record_checksum = record.checksum;
   }
-  for (const PackId& id : dropped) set_flag(key_of('d', id), false, head_.suspect_packs);
-  if (!dropped.empty()) forget_copies(dropped);
+  if (!dropped_.empty()) forget_dropped_copies();
   table_.put(Table::kFirstKey, stored_form(head_));
 }
 
-void Index::add_copies(const PackId& pack, const std::vector<PackEntry>& entries) {
-  for (const PackEntry& entry : entries) {
+void Index::set_pack(const PackStatus& status) {
+  if (is_suspect(status.ref.id)) --head_.suspect_packs;
+  if (status.is_suspect) ++head_.suspect_packs;
+  WireWriter value;
+  value.put(status.ref).put(status.added).put(status.since).put(status.state);
+  table_.put(key_of('p', status.ref.id), value.put<std::uint8_t>(status.is_suspect).bytes());
+}
+
+void Index::set_name(const NameRecord& record, bool keeps_place) {
+  keeps_place ? names().replace(record) : names().set(record, ++head_.names_set);
+}
+
+void Index::note_lost_records(std::uint64_t record) {
+  if (record > head_.begun_at) throw IndexDamaged("it may hold what the log has lost");
+}
+
+void Index::add_objects_of(const PackRef& pack) {
+  for (const PackEntry& entry : (*table_of_)(pack)) {
     const auto& [address, slot] = entry;
     std::vector<Copy> known = copies(address);
     if (known.empty() && slot.form == Form::kChunk) {
@@ -128,22 +131,22 @@ void Index::add_copies(const PackId& pack, const std::vector<PackEntry>& entries
     }
     // One pack can hold an object twice: as a delta, and whole as the base of others.
     const auto is_revived = [&](const Copy& copy) {
-      return copy.pack == pack && copy.slot.offset == entry.slot.offset;
+      return copy.pack == pack.id && copy.slot.offset == entry.slot.offset;
     };
     if (std::any_of(known.begin(), known.end(), is_revived)) continue;
-    known.insert(known.begin(), Copy{pack, slot});
+    known.insert(known.begin(), Copy{pack.id, slot});
     put_copies(key_of(Table::kUnlinkedPrefix, address), known);
     if (slot.base() == nullptr) {
-      set_flag(key_of('b', address), false, head_.missing_bases);
+      set_base_missing(address, false);
     } else if (!has_whole_copy(*slot.base())) {
-      set_flag(key_of('b', *slot.base()), true, head_.missing_bases);
+      set_base_missing(*slot.base(), true);
     }
   }
 }
 
 /// A dropped pack's table may be gone already, so this has to look at every address.
-void Index::forget_copies(const std::set<PackId>& packs) {
-  const auto is_dropped = [&](const Copy& copy) { return packs.contains(copy.pack); };
+void Index::forget_dropped_copies() {
+  const auto is_dropped = [&](const Copy& copy) { return dropped_.contains(copy.pack); };
   std::vector<std::string> keys;
   table_.scan({&Table::kUnlinkedPrefix, 1}, [&](std::string_view key, ByteSpan value) {
     const std::vector<Copy> known = parse_copies(value);
@@ -176,10 +179,11 @@ bool Index::has_whole_copy(const Address& address) {
                              [](const Copy& copy) { return copy.slot.base() == nullptr; });
 }
 
-void Index::set_flag(const std::string& key, bool is_set, std::uint64_t& count) {
-  if (is_set == (count > 0 && table_.get(key))) return;
-  is_set ? table_.put(key, {}) : table_.erase(key);
-  is_set ? ++count : --count;
+void Index::set_base_missing(const Address& base, bool is_missing) {
+  const std::string key = key_of('b', base);
+  if (is_missing == (head_.missing_bases > 0 && table_.get(key))) return;
+  is_missing ? table_.put(key, {}) : table_.erase(key);
+  is_missing ? ++head_.missing_bases : --head_.missing_bases;
 }
 
 }  // namespace tensorcas

@@ -1,25 +1,23 @@
 #pragma once
 
+// An Index gives meaning to the entries of the LMDB table, for the length of one transaction. They
+// hold the state of the store after some record of its log, and where each object lies. All of it
+// can be rebuilt from the log and the packs. keys.h lists the entries.
+
 #include <functional>
 #include <optional>
 #include <set>
 #include <vector>
 
-#include "store/format/log.h"
-#include "store/format/pack.h"
 #include "store/index/names.h"
+#include "store/log/log_state.h"
+#include "tensorcas/store.h"
 
 namespace tensorcas {
 
-/// A log record, with the table of each pack that it adds, in order.
-struct LoadedRecord {
-  LogRecord record{};
-  std::vector<std::vector<PackEntry>> tables{};
-};
-
-/// What the entries of the index mean: the state of the store after some record of its log.
-class Index {
+class Index final : public LogState {
  public:
+  /// The first entry: how far the index has read, and some totals.
   struct Head {
     std::uint64_t record = 0;
     std::uint64_t record_checksum = 0;
@@ -30,41 +28,49 @@ class Index {
     std::uint64_t missing_bases = 0;
     std::uint64_t begun_at = 0;  ///< The last record of the log when this index was empty.
   };
+  using TableOf = std::function<std::span<const PackEntry>(const PackRef&)>;
 
   explicit Index(Table& table);
 
   const Head& head() const { return head_; }
+  std::optional<PackStatus> find_pack(const PackId& id) override;
+  std::optional<NameRecord> find_name(const Name& name) override { return names().find(name); }
+  NameIndex names() { return NameIndex(table_); }
+  StoreStats stats();
 
-  /// Newest first. Damage to the index can hide a copy, but never invent one.
-  std::vector<Copy> copies(const Address& address);
-  /// Every way to read the object, in the order of its copies. A delta without its base is none.
-  std::vector<Source> sources(const Address& address);
-  std::vector<std::vector<Source>> sources(std::span<const Address> addresses);
-  /// Whether the object has or had a whole copy that a delta could be leaning on.
+  /// What a Locator answers. Damage to the index can hide a location, but never invent one.
+  std::vector<Location> locations(const Address& address);
+  /// Whether the object has or had a whole copy that a delta could depend on.
   bool may_be_a_base(const Address& address);
   /// What the index remembers of a pack's table. It looks at every address.
   std::vector<PackEntry> entries_in(const PackId& pack);
 
-  std::optional<PackStatus> pack(const PackId& id);
-  std::vector<PackStatus> packs();
-  bool is_suspect(const PackId& id);
-
-  NameIndex names() { return NameIndex(table_); }
-
   /// Applies those of the consecutive records that follow head(). `known_last` is the log's last
   /// record, as listed before the first of all was read.
-  void apply(std::span<const LoadedRecord> records, std::uint64_t known_last);
+  void catch_up(std::span<const LogRecord> records, const TableOf& table_of,
+                std::uint64_t known_last);
 
  private:
-  void add_copies(const PackId& pack, const std::vector<PackEntry>& entries);
-  void forget_copies(const std::set<PackId>& packs);
+  void set_pack(const PackStatus& status) override;
+  void add_objects_of(const PackRef& pack) override;
+  void drop_objects_of(const PackRef& pack) override { dropped_.insert(pack.id); }
+  void set_name(const NameRecord& record, bool keeps_place) override;
+  void remove_name(const Name& name) override { names().remove(name); }
+  void note_lost_records(std::uint64_t record) override;
+
+  /// Newest first.
+  std::vector<Copy> copies(const Address& address);
   void put_copies(std::string_view key, const std::vector<Copy>& copies);
+  void forget_dropped_copies();
   bool has_whole_copy(const Address& address);
-  /// Adds or removes an entry without a value, and keeps count of those.
-  void set_flag(const std::string& key, bool is_set, std::uint64_t& count);
+  bool is_suspect(const PackId& id);
+  void set_base_missing(const Address& base, bool is_missing);
 
   Table& table_;
   Head head_;
+  // These two are used during catch_up().
+  const TableOf* table_of_ = nullptr;
+  std::set<PackId> dropped_;
 };
 
 }  // namespace tensorcas

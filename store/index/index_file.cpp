@@ -12,9 +12,9 @@
 #include <filesystem>
 #include <thread>
 
-#include "store/backends/distance.h"
+#include "store/backend/latency.h"
 #include "store/index/errors.h"
-#include "store/index/index_home.h"
+#include "store/index/index_folder.h"
 
 namespace tensorcas {
 namespace {
@@ -22,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
-constexpr std::uint64_t kLayoutVersion = 3;
+constexpr std::uint64_t kLayoutVersion = 4;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr const char* kTurnFile = "turn";
@@ -44,7 +44,9 @@ std::uint64_t nanoseconds(const timespec& time) {
   return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec;
 }
 
-mode_t file_mode(const std::string& folder) { return IndexHome::is_in_store(folder) ? 0644 : 0600; }
+mode_t file_mode(const std::string& folder) {
+  return IndexFolder::is_in_store(folder) ? 0644 : 0600;
+}
 
 /// With its parents.
 bool make_index_folder(const std::filesystem::path& folder, mode_t mode) {
@@ -55,7 +57,7 @@ bool make_index_folder(const std::filesystem::path& folder, mode_t mode) {
 
 FileDescriptor open_folder(const std::filesystem::path& folder) {
   constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
-  const bool is_private = !IndexHome::is_in_store(folder);
+  const bool is_private = !IndexFolder::is_in_store(folder);
   FileDescriptor fd(folder.c_str(), kFlags);
   if (!fd && errno == ENOENT) {
     check_call(make_index_folder(folder, is_private ? 0700 : 0755));

@@ -2,7 +2,6 @@
 //
 //   (first)                            the head
 //   'b' address                        nothing: a delta needs this base, and no table has it
-//   'd' pack id                        nothing: the pack is suspect
 //   'f' hash(space, folder) ~sequence  nothing: a name within the folder; newest first
 //   'n' hash(space) name NUL hash      the name's ~sequence; in the order of their first bytes
 //   'o' hash(space) ~sequence          its NameRecord; newest first

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "kernels/cpu/blake3.h"
-#include "store/format/log.h"
+#include "store/format/record.h"
 #include "store/index/keys.h"
 
 namespace tensorcas {
@@ -113,15 +113,11 @@ bool NameIndex::is_older(const Name& a, const Name& b) {
   return rank > text_of(required(table_.get(name_key(b))));
 }
 
-bool NameIndex::amend(const NameRecord& record) {
-  const auto found = table_.get(name_key(record.name));
-  if (!found) return false;
-  const std::string rank(text_of(*found));
-  if (record_at(record.name.space, rank).saved_at_ns != record.saved_at_ns) return false;
+void NameIndex::replace(const NameRecord& record) {
+  const std::string rank(text_of(required(table_.get(name_key(record.name)))));
   WireWriter value;
   put_name_record(value, record);
   table_.put(records_list(record.name.space) + rank, value.bytes());
-  return true;
 }
 
 void NameIndex::set(const NameRecord& record, std::uint64_t sequence) {

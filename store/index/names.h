@@ -32,8 +32,8 @@ class NameIndex {
 
   /// `sequence` is higher than any before.
   void set(const NameRecord& record, std::uint64_t sequence);
-  /// Replaces the record of a name, which keeps its place. False if it has another time, or none.
-  bool amend(const NameRecord& record);
+  /// Replaces the record of a name that exists, and leaves it where it is in the order.
+  void replace(const NameRecord& record);
   void remove(const Name& name);
 
  private:

@@ -3,8 +3,9 @@
 
 #include "store/async/save_queue.h"
 #include "store/format/node_kinds.h"
+#include "store/parts/part.h"
 #include "store/parts/receipt.h"
-#include "store/save/snapshot_writer.h"
+#include "store/write/snapshot_writer.h"
 #include "support/boxes.h"
 #include "support/text.h"
 
@@ -12,9 +13,9 @@ namespace tensorcas {
 namespace {
 
 /// The shards of one key.
-class Puzzle {
+class ShardedTensor {
  public:
-  explicit Puzzle(KeyPath key) : key_(std::move(key)) {}
+  explicit ShardedTensor(KeyPath key) : key_(std::move(key)) {}
 
   void add(Receipt::Shard shard) {
     if (!layout_) {
@@ -32,7 +33,7 @@ class Puzzle {
   Entry entry(std::uint32_t alias_group) const { return {key_, {}, alias_group, device_}; }
 
   /// A tensor in one piece is stored like any other. For the rest, it appends the node to put.
-  StoredTensor solve(std::vector<Node>& nodes) const {
+  StoredTensor assemble(std::vector<Node>& nodes) const {
     if (!layout_) refuse("is in no part");
     if (layout_->extent() == 0) return {*layout_, any_storage_};
     ShardedStorage sharded{layout_->dtype.size, layout_->shape};
@@ -59,56 +60,56 @@ class Puzzle {
   std::map<Box, Address> shards_;
 };
 
-class Puzzles {
+class ShardedTensors {
  public:
-  Puzzle& operator[](const KeyPath& key) {
+  ShardedTensor& operator[](const KeyPath& key) {
     const auto [position, is_new] = positions_.try_emplace(key, in_order_.size());
     return is_new ? in_order_.emplace_back(key) : in_order_[position->second];
   }
-  const std::vector<Puzzle>& in_order() const { return in_order_; }
+  const std::vector<ShardedTensor>& in_order() const { return in_order_; }
 
  private:
   std::map<KeyPath, std::size_t> positions_;
-  std::vector<Puzzle> in_order_;
+  std::vector<ShardedTensor> in_order_;
 };
 
 }  // namespace
 
-SaveResult Store::join(const std::string& name, std::span<const Bytes> receipts,
-                       const JoinOptions& options) const {
-  SnapshotWriter writer(repository_, name, options.tensors, options.save);
-  Puzzles puzzles;
-  for (const KeyPath& key : options.order) puzzles[key];
-  std::vector<Handover> handovers;
+SaveResult join_parts(const std::shared_ptr<const StoreContext>& store, const std::string& name,
+                      std::span<const Bytes> receipts, const JoinOptions& options) {
+  SnapshotWriter writer(store, name, options.tensors, options.save);
+  ShardedTensors sharded;
+  for (const KeyPath& key : options.order) sharded[key];
+  std::vector<PreparedPacks> prepared;
   std::vector<Address> storages;
   SaveResult sizes;
   for (const Bytes& bytes : receipts) {
     Receipt receipt = Receipt::decode(bytes);
-    handovers.push_back(std::move(receipt.handover));
+    prepared.push_back(std::move(receipt.prepared));
     sizes.new_bytes += receipt.new_bytes;
     sizes.downloaded_bytes += receipt.downloaded_bytes;
     for (Receipt::Shard& shard : receipt.shards) {
       storages.push_back(shard.storage);
-      Puzzle& puzzle = puzzles[shard.key];
-      puzzle.add(std::move(shard));
+      ShardedTensor& tensor = sharded[shard.key];
+      tensor.add(std::move(shard));
     }
   }
 
   std::vector<Entry> entries;
   std::vector<StoredTensor> tensors;
   std::vector<Node> nodes;
-  for (const Puzzle& puzzle : puzzles.in_order()) {
-    sizes.logical_bytes += tensors.emplace_back(puzzle.solve(nodes)).layout.extent();
-    entries.push_back(puzzle.entry(static_cast<std::uint32_t>(entries.size())));
+  for (const ShardedTensor& tensor : sharded.in_order()) {
+    sizes.logical_bytes += tensors.emplace_back(tensor.assemble(nodes)).layout.extent();
+    entries.push_back(tensor.entry(static_cast<std::uint32_t>(entries.size())));
   }
 
-  repository_->queue().wait(options.save.hooks);
-  Draft draft(repository_, options.save.hooks,
-              options.save.verify ? Reuse::kVerified : Reuse::kTrusted);
-  draft.take_over(handovers, storages);
-  draft.put_nodes(nodes);
-  sizes = writer.write_after(draft, std::move(entries), std::move(tensors), sizes);
-  repository_->queue().throw_unseen_failure(name);
+  SaveQueue::of(*store).wait(options.save.hooks);
+  WriteBatch batch(store, options.save.hooks,
+                   options.save.verify ? Reuse::kVerified : Reuse::kTrusted);
+  batch.committer().adopt(prepared, storages);
+  batch.put_nodes(nodes);
+  sizes = writer.write_after(batch, std::move(entries), std::move(tensors), sizes);
+  SaveQueue::of(*store).throw_unseen_failure(name);
   return sizes;
 }
 

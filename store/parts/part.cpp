@@ -1,11 +1,12 @@
 #include <fmt/core.h>
 #include <algorithm>
 
-#include "store/async/background.h"
+#include "store/async/async_save.h"
 #include "store/format/node_kinds.h"
+#include "store/parts/part.h"
 #include "store/parts/receipt.h"
-#include "store/save/draft.h"
-#include "store/save/parent.h"
+#include "store/write/parent.h"
+#include "store/write/write_batch.h"
 #include "support/boxes.h"
 #include "support/text.h"
 
@@ -31,13 +32,13 @@ void check_shard(const ShardToSave& shard) {
 /// memory and at nothing else of its caller's.
 class PartWriter {
  public:
-  PartWriter(std::shared_ptr<const Repository> repository, const std::string& name,
+  PartWriter(std::shared_ptr<const StoreContext> store, const std::string& name,
              std::span<const ShardToSave> shards, const SaveOptions& options)
-      : repository_(std::move(repository)),
+      : store_(std::move(store)),
         name_{kSnapshots, name},
         parent_(options.parent),
         reuse_(options.verify ? Reuse::kVerified : Reuse::kTrusted) {
-    repository_->check_writable();
+    store_->check_writable();
     check_name(name_);
     for (const ShardToSave& shard : shards) {
       check_shard(shard);
@@ -46,35 +47,36 @@ class PartWriter {
       receipt_.shards.push_back(
           {key, dtype, shape, box, device.empty() ? values.device.str() : device});
     }
-    check_parent(*repository_, options);
+    SaveQueue::of(*store_).check_parent(*store_, options);
   }
 
   std::span<const StorageSource> storages() const { return sources_; }
 
-  std::uint64_t memory_size() const {
-    std::uint64_t bytes = 0;
-    for (const StorageSource& source : sources_) bytes += source.buffer.size;
-    return metadata_size(sources_.size(), bytes);
+  std::uint64_t bytes() const {
+    std::uint64_t total = 0;
+    for (const StorageSource& source : sources_) total += source.buffer.size;
+    return total;
   }
 
-  void write(const Hooks& hooks, Capture* capture = nullptr) {
-    Draft draft(repository_, hooks, reuse_, capture != nullptr ? capture->marker : nullptr);
-    link_to_parent(draft);
-    const std::vector<Address> storages =
-        capture != nullptr ? draft.put_storages(sources_, *capture) : draft.put_storages(sources_);
+  void write(const Hooks& hooks, StagingQueue* staged = nullptr) {
+    WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr);
+    link_to_parent(batch);
+    const std::vector<Address> storages = batch.put_storages(sources_, {.staged = staged});
     auto storage = storages.begin();
     for (std::size_t i = 0; i < sources_.size(); ++i) {
-      if (capture == nullptr || capture->keeps(i)) receipt_.shards[i].storage = *storage++;
+      if (staged == nullptr || staged->keeps(i)) receipt_.shards[i].storage = *storage++;
     }
-    receipt_.new_bytes = draft.new_bytes();
-    receipt_.downloaded_bytes = draft.downloaded_bytes();
-    receipt_.handover = draft.hand_over(name_.text);
-    marker_ = draft.marker();
+    receipt_.new_bytes = batch.new_bytes();
+    receipt_.downloaded_bytes = batch.downloaded_bytes();
+    batch.committer().flush();
+    if (hooks.progress) hooks.progress(bytes(), bytes());  // The last chance to cancel.
+    receipt_.prepared = batch.committer().prepare(quote(name_.text));
+    marker_ = batch.marker();
   }
 
   /// Follows write().
   Bytes receipt(const std::vector<bool>& kept) const {
-    Receipt receipt{receipt_.handover, receipt_.new_bytes, receipt_.downloaded_bytes};
+    Receipt receipt{receipt_.prepared, receipt_.new_bytes, receipt_.downloaded_bytes};
     for (std::size_t i = 0; i < kept.size(); ++i) {
       if (kept[i]) receipt.shards.push_back(receipt_.shards[i]);
     }
@@ -83,7 +85,7 @@ class PartWriter {
 
  private:
   /// A shard's parent is the one that had the same key and box.
-  void link_to_parent(Draft& draft) {
+  void link_to_parent(WriteBatch& batch) {
     std::map<KeyPath, std::map<Box, std::size_t>> ours;
     std::multimap<KeyPath, std::size_t> keys;
     for (std::size_t i = 0; i < sources_.size(); ++i) {
@@ -92,7 +94,7 @@ class PartWriter {
       if (!ours.contains(shard.key)) keys.emplace(shard.key, i);
       ours[shard.key].emplace(shard.box, i);
     }
-    with_parent(draft, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
+    with_parent(batch, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
       std::vector<Address> storages;
       for (const auto& [first, before] : pairs) storages.push_back(before.storage);
       const std::vector<Node> nodes = reader.nodes(storages);
@@ -113,7 +115,7 @@ class PartWriter {
     return {{Box::whole(tensor.layout.shape), tensor.storage}};
   }
 
-  std::shared_ptr<const Repository> repository_;
+  std::shared_ptr<const StoreContext> store_;
   Name name_;
   std::optional<std::string> parent_;
   Reuse reuse_;
@@ -124,9 +126,9 @@ class PartWriter {
 
 class Part::Impl {
  public:
-  explicit Impl(std::shared_ptr<PartWriter> writer, std::shared_ptr<Background> background = {})
+  explicit Impl(std::shared_ptr<PartWriter> writer, std::shared_ptr<AsyncSave> async_save = {})
       : writer_(std::move(writer)),
-        background_(std::move(background)),
+        async_save_(std::move(async_save)),
         kept_(writer_->storages().size(), true) {}
 
   void keep_only(std::span<const std::size_t> shards) {
@@ -137,23 +139,23 @@ class Part::Impl {
       }
       kept[shard] = true;
     }
-    if (background_) background_->keep_only(kept);
+    if (async_save_) async_save_->keep_only(kept);
     kept_ = std::move(kept);
   }
 
   Bytes receipt(const Hooks& hooks) {
-    if (background_) {
-      const PendingSave pending = background_->start();
+    if (async_save_) {
+      const PendingSave pending = async_save_->start();
       pending.wait(hooks);
       pending.get();
-      background_.reset();
+      async_save_.reset();
     }
     return writer_->receipt(kept_);
   }
 
  private:
   std::shared_ptr<PartWriter> writer_;
-  std::shared_ptr<Background> background_;
+  std::shared_ptr<AsyncSave> async_save_;
   std::vector<bool> kept_;
 };
 
@@ -161,25 +163,25 @@ void Part::keep_only(std::span<const std::size_t> shards) { impl_->keep_only(sha
 
 Bytes Part::receipt(const Hooks& hooks) { return impl_->receipt(hooks); }
 
-Part Store::save_part(const std::string& name, std::span<const ShardToSave> shards,
-                      const SaveOptions& options) const {
-  const auto writer = std::make_shared<PartWriter>(repository_, name, shards, options);
-  repository_->queue().wait(options.hooks);
-  despite_conflicts([&] { writer->write(options.hooks); });
+Part save_part(const std::shared_ptr<const StoreContext>& store, const std::string& name,
+               std::span<const ShardToSave> shards, const SaveOptions& options) {
+  const auto writer = std::make_shared<PartWriter>(store, name, shards, options);
+  SaveQueue::of(*store).wait(options.hooks);
+  retry_on_conflict([&] { writer->write(options.hooks); });
   return Part(std::make_shared<Part::Impl>(writer));
 }
 
-Part Store::stage_part(const std::string& name, std::span<const ShardToSave> shards,
-                       const SaveOptions& options) const {
-  if (Background::is_staging()) return save_part(name, shards, options);
-  const auto writer = std::make_shared<PartWriter>(repository_, name, shards, options);
-  const auto background = std::make_shared<Background>(repository_, name, writer->storages(),
-                                                       [writer](Capture& capture) {
-                                                         writer->write({}, &capture);
-                                                         return SaveResult{};
-                                                       });
-  background->stage(options, writer->memory_size());
-  return Part(std::make_shared<Part::Impl>(writer, background));
+Part stage_part(const std::shared_ptr<const StoreContext>& store, const std::string& name,
+                std::span<const ShardToSave> shards, const SaveOptions& options) {
+  if (AsyncSave::is_staging()) return save_part(store, name, shards, options);
+  const auto writer = std::make_shared<PartWriter>(store, name, shards, options);
+  const auto async_save = std::make_shared<AsyncSave>(store, name, writer->storages(), nullptr,
+                                                      [writer](StagingQueue& staged) {
+                                                        writer->write({}, &staged);
+                                                        return SaveResult{};
+                                                      });
+  async_save->stage(options, metadata_size(shards.size(), writer->bytes()));
+  return Part(std::make_shared<Part::Impl>(writer, async_save));
 }
 
 }  // namespace tensorcas

@@ -13,7 +13,7 @@ constexpr std::uint64_t kReceiptVersion = 2;
 
 Bytes Receipt::encode() const {
   WireWriter out;
-  out.put(handover.marker).array<PackRef>(handover.written).array<TrustedPack>(handover.counted_on);
+  out.put(prepared.marker).array<PackRef>(prepared.written).array<ReusedPack>(prepared.reused);
   out.put(new_bytes).put(downloaded_bytes);
   for (const auto& [key, dtype, shape, box, device, storage] : shards) {
     put_key(out, key);
@@ -31,7 +31,7 @@ Receipt Receipt::decode(ByteSpan bytes) {
         "a receipt is not what a part gave; pass it on unchanged, and run the same tensorcas in "
         "every process");
   }
-  Receipt receipt{{in.get<MarkerInfo>(), in.array<PackRef>(), in.array<TrustedPack>()},
+  Receipt receipt{{in.get<MarkerInfo>(), in.array<PackRef>(), in.array<ReusedPack>()},
                   in.get<std::uint64_t>(),
                   in.get<std::uint64_t>()};
   while (!in.at_end()) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "store/save/object_writer.h"
+#include "store/write/committer.h"
 #include "tensorcas/parts.h"
 
 namespace tensorcas {
@@ -16,7 +16,7 @@ struct Receipt {
     Address storage{};
   };
 
-  Handover handover{};
+  PreparedPacks prepared{};
   std::uint64_t new_bytes = 0;
   std::uint64_t downloaded_bytes = 0;
   std::vector<Shard> shards{};

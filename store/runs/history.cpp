@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "tensorcas/display.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas {
@@ -19,6 +20,14 @@ bool holds_checkpoints(NameIndex names, const std::string& name) {
 }
 
 }  // namespace
+
+std::vector<NameRecord> names_under(NameIndex names, const Name& prefix) {
+  std::vector<NameRecord> records = names.starting_with(prefix);
+  std::erase_if(records, [&](const NameRecord& each) {
+    return prefix.space == kSnapshots && !covers(prefix.text, each.name.text);
+  });
+  return records;
+}
 
 std::optional<std::string> latest_checkpoint(NameIndex names, const std::string& prefix) {
   std::map<std::string, std::string> placed_by;
@@ -69,6 +78,32 @@ std::vector<NameRecord> snapshots_of(NameIndex names, const std::string& checkpo
     snapshots.insert(std::ranges::find_if(snapshots, is_older), std::move(*own));
   }
   return snapshots;
+}
+
+std::optional<NameRecord> newest_snapshot_of(NameIndex names, const std::string& checkpoint) {
+  const auto member = names.latest({kSnapshots, checkpoint + '/'}, [&](const NameRecord& each) {
+    return place_of(each.name.text).checkpoint == checkpoint;
+  });
+  const auto own = names.find({kSnapshots, checkpoint});
+  return member && (!own || names.is_older(own->name, member->name)) ? member : own;
+}
+
+std::string weights_among(std::span<const NameRecord> members, const std::string& folder) {
+  std::vector<std::string> weights;
+  std::string listed;
+  for (const NameRecord& member : members) {
+    if (member.name.text == folder) return folder;  // It has just been saved.
+    const std::string file = member.name.text.substr(folder.size() + 1);
+    const std::string stem = file.substr(0, file.find('.'));
+    // An optimizer that is alone has lost its model to a crash.
+    if ((members.size() == 1 && !stem.starts_with("opt")) || stem == "model" ||
+        stem == "pytorch_model" || stem == "adapter_model") {
+      weights.push_back(member.name.text);
+    }
+    if (listed.size() < 200) listed += (listed.empty() ? "" : ", ") + quote(member.name.text);
+  }
+  if (weights.size() == 1) return weights.front();
+  throw NotFoundError(quote(folder) + " is a folder of snapshots; name one, such as " + listed);
 }
 
 std::vector<NameRecord> later_checkpoints(NameIndex names, const std::string& name,

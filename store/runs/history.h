@@ -1,6 +1,8 @@
 #pragma once
 
-// Questions about the order of a run's checkpoints, which is the order of their names in the log.
+// These functions answer questions about the order of a run's checkpoints, which is the order of
+// their names in the log.
+//
 // A snapshot that is added to a checkpoint's folder takes over the folder's time, and the folder
 // stands where the first snapshot with that time does. So adding to it does not make it the latest.
 
@@ -11,6 +13,10 @@
 #include "tensorcas/runs.h"
 
 namespace tensorcas {
+
+/// The names that a listing with this prefix shows, newest first. For snapshots, those are the ones
+/// that the prefix covers().
+std::vector<NameRecord> names_under(NameIndex names, const Name& prefix);
 
 /// The newest checkpoint that the prefix covers. A prefix within a checkpoint gives a snapshot.
 std::optional<std::string> latest_checkpoint(NameIndex names, const std::string& prefix);
@@ -29,6 +35,13 @@ auto placing_snapshot(const Records& snapshots, Projection record_of = {}) {
 
 /// The snapshots of a checkpoint, newest first: one of its own name, and those in its folder.
 std::vector<NameRecord> snapshots_of(NameIndex names, const std::string& checkpoint);
+
+/// The first of snapshots_of(), found without reading them all.
+std::optional<NameRecord> newest_snapshot_of(NameIndex names, const std::string& checkpoint);
+
+/// The snapshot that a load of a checkpoint's folder means: its only one, or the one with a model's
+/// weights. Throws NotFoundError, with the names to choose from, if that is not clear.
+std::string weights_among(std::span<const NameRecord> members, const std::string& folder);
 
 /// What to set again after this name, so that it goes into the middle of its folder's history: the
 /// snapshots there that are later, oldest first.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <span>
 
-#include "store/runs/spelling.h"
+#include "store/runs/name_part.h"
 #include "tensorcas/runs.h"
 
 namespace tensorcas {
@@ -9,10 +9,10 @@ namespace {
 
 /// Whether a folder is one checkpoint, given the parts of a name below it. It is a run instead if
 /// those count steps of their own, as in "epoch-2/step-500" or "sweep/3/best".
-bool is_one_checkpoint(const Spelling& folder, std::span<const Spelling> below) {
+bool is_one_checkpoint(const NamePart& folder, std::span<const NamePart> below) {
   const bool counts = folder.counts_progress();
   if (!counts && !folder.is_only_a_number() && !folder.has_role()) return false;
-  return std::ranges::none_of(below, [&](const Spelling& part) {
+  return std::ranges::none_of(below, [&](const NamePart& part) {
     if (counts && (part.is_deepspeed_tag() || (part.step() && part.step() == folder.step()))) {
       return false;
     }
@@ -27,7 +27,7 @@ bool is_one_checkpoint(const Spelling& folder, std::span<const Spelling> below) 
 }  // namespace
 
 RunPlace place_of(std::string_view name) {
-  std::vector<Spelling> parts;
+  std::vector<NamePart> parts;
   std::vector<std::size_t> ends;
   for (std::size_t begin = 0; begin <= name.size(); begin = ends.back() + 1) {
     ends.push_back(std::min(name.find('/', begin), name.size()));
@@ -38,7 +38,7 @@ RunPlace place_of(std::string_view name) {
     if (last > 0 && parts[last - 1].names_a_sweep() && parts[last].is_only_a_number()) continue;
     if (is_one_checkpoint(parts[last], std::span(parts).subspan(last + 1))) break;
   }
-  const Spelling& own = parts[last];
+  const NamePart& own = parts[last];
   RunPlace place{.checkpoint = std::string(name.substr(0, ends[last])),
                  .step = own.step(),
                  .step_is_in_doubt = own.step_is_in_doubt(),
@@ -56,7 +56,7 @@ bool covers(std::string_view prefix, std::string_view name) {
   const std::size_t begin = prefix.rfind('/') + 1;
   const std::size_t end = std::min(name.find('/', begin), name.size());
   return end >= place_of(name).checkpoint.size() &&
-         Spelling(name.substr(begin, end - begin)).run_name_may_end_at(prefix.size() - begin);
+         NamePart(name.substr(begin, end - begin)).run_name_may_end_at(prefix.size() - begin);
 }
 
 }  // namespace tensorcas

@@ -3,7 +3,7 @@
 
 #include <cerrno>
 
-#include "store/format/log.h"
+#include "store/log/log_files.h"
 #include "tensorcas/files.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/shards.h"

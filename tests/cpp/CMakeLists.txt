@@ -66,5 +66,5 @@ endif()
 
 # Other scripts build these. Here they get compile commands, for clang-tidy and editors.
 add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL kernel_digests.cpp ../../examples/cpp/buffers.cpp)
-target_link_libraries(built_elsewhere PRIVATE tensorcas_cpu_kernels)
+target_link_libraries(built_elsewhere PRIVATE tensorcas_kernels_cpu)
 set_target_properties(built_elsewhere PROPERTIES UNITY_BUILD OFF)

@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "store/format/log.h"
+#include "store/log/log_files.h"
 #include "support/checksum.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"

@@ -138,12 +138,12 @@ class EmulatedAsync : public Emulated {
  protected:
   EmulatedAsync() {
     backend_->set_hook([&](const std::string& operation, const std::string& /*name*/) {
-      if (std::this_thread::get_id() != caller_) background_.pass();
+      if (std::this_thread::get_id() != caller_) async_.pass();
       if (operation == "publish" && fail_next_pack_.exchange(false)) throw IoError(EIO, "injected");
     });
   }
   ~EmulatedAsync() override {
-    background_.open();
+    async_.open();
     finish_pending_saves();
   }
 
@@ -152,7 +152,7 @@ class EmulatedAsync : public Emulated {
         .save_async(name, {{flat_tensor("x", as_const(buffer))}});
   }
 
-  Gate background_;
+  Gate async_;
   std::thread::id caller_ = std::this_thread::get_id();
   std::atomic<bool> fail_next_pack_ = false;
   std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
@@ -173,7 +173,7 @@ TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
   EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize);
   EXPECT_EQ(emulation::live_device_bytes(), before);
 
-  background_.open();
+  async_.open();
   EXPECT_EQ(second.get().new_bytes, kChunkSize);
   EXPECT_EQ(second.get().downloaded_bytes, kChunkSize);
   const emulation::Counters counters = emulation::take_counters();
@@ -190,7 +190,7 @@ TEST_F(EmulatedAsync, WhatExceedsTheDeviceBudgetGoesToTheHost) {
   start("a", buffer, 3 * kChunkSize);
   EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize + 20'000);
   gpu_->write(buffer, Bytes(data.size()));
-  background_.open();
+  async_.open();
   EXPECT_EQ(load(Store(backend_), "a"), (State{{"x", data}}));
 }
 
@@ -200,7 +200,7 @@ TEST_F(EmulatedAsync, ASaveThatCountedOnAFailedOneFailsToo) {
   fail_next_pack_ = true;
   const PendingSave first = start("1", buffer, 0);
   const PendingSave second = start("2", buffer, 0);
-  background_.open();
+  async_.open();
   EXPECT_ERROR(first.get(), IoError, "injected");
   EXPECT_ERROR(second.get(), ConflictError, "an earlier save failed");
   start("3", buffer, 0).get();
@@ -209,7 +209,7 @@ TEST_F(EmulatedAsync, ASaveThatCountedOnAFailedOneFailsToo) {
 }
 
 TEST_F(EmulatedAsync, AFailureOfAnyCudaCallLeaksNothingAndCommitsNothingWrong) {
-  background_.open();
+  async_.open();
   const MutableBuffer buffer = gpu_->allocate(2 * kChunkSize + 1);
   const std::uint64_t before = emulation::live_device_bytes();
   for (const std::uint64_t budget : {kChunkSize, 64 * kMiB}) {

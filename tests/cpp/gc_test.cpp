@@ -5,7 +5,7 @@
 #include <csignal>
 #include <random>
 
-#include "store/format/log.h"
+#include "store/log/log_files.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
 

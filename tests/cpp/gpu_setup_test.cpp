@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "store/async/available_memory.h"
+#include "store/device/available_memory.h"
 #include "tensorcas/gpu.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/gate.h"

@@ -5,7 +5,7 @@
 #include <random>
 #include <thread>
 
-#include "store/format/marker.h"
+#include "store/log/marker.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"
 

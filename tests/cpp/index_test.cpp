@@ -6,9 +6,9 @@
 
 #include <random>
 
-#include "store/format/log.h"
 #include "store/index/errors.h"
 #include "store/index/index_file.h"
+#include "store/log/log_files.h"
 #include "tests/cpp/support/fixtures.h"
 
 namespace tensorcas::test {

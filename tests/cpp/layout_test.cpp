@@ -1,6 +1,7 @@
 #include <cstring>
 
-#include "store/geometry/layouts.h"
+#include "store/device/copy_path.h"
+#include "store/write/alias_groups.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -51,22 +52,23 @@ TEST(AliasGroups, HaveZerosWhereNoTensorHasAnElement) {
     const ConstBuffer buffer{matrix.data(), 36, device};
     const AliasGroups groups = find_alias_groups(
         {{{{}, {{kInt32, {3}, {3}, 4}, buffer}}, {{}, {{kInt32, {2}, {1}, 12}, buffer}}}}, hooks);
-    const ConstBuffer stored = groups.storages[0].buffer;
-    EXPECT_TRUE(stored.device.is_cpu());
-    EXPECT_THAT(std::span(static_cast<const std::int32_t*>(stored.data), stored.size / 4),
-                ElementsAre(2, 0, 4, 5, 0, 0, 8));
-    EXPECT_EQ(groups.downloaded_bytes > 0, !device.is_cpu());
+    const ChunkMap map(groups.storages, &groups.masks);
+    std::vector<std::int32_t> stored(7, -1);
+    StagedChunk staged;
+    copy_chunks(map.groups().at(0), map.groups().at(0).chunks,
+                reinterpret_cast<std::byte*>(stored.data()), &staged, hooks);
+    EXPECT_THAT(stored, ElementsAre(2, 0, 4, 5, 0, 0, 8));
   }
 }
 
-TEST(AliasGroups, AreNotCopiedIfTheirGapsAreFilledOrZero) {
+TEST(AliasGroups, NeedNoMaskIfTheirGapsAreFilledOrZero) {
   const std::vector<std::int32_t> memory = {1, 2, 0, 3, 4, 0};
   const auto column = [&](std::uint64_t index) {
     return TensorToSave{{}, {{kInt32, {2}, {3}, 4 * index}, {memory.data(), 24}}};
   };
-  EXPECT_THAT(find_alias_groups({{column(0), column(1), column(2)}}).copies, IsEmpty());
-  EXPECT_THAT(find_alias_groups({{column(0), column(1)}}).copies, IsEmpty());
-  EXPECT_EQ(find_alias_groups({{column(0), column(2)}}).copies.size(), 1);
+  EXPECT_THAT(find_alias_groups({{column(0), column(1), column(2)}}).masks, IsEmpty());
+  EXPECT_THAT(find_alias_groups({{column(0), column(1)}}).masks, IsEmpty());
+  EXPECT_EQ(find_alias_groups({{column(0), column(2)}}).masks.size(), 1);
 }
 
 TEST(AliasGroups, TrimmingKeepsWideElementsAligned) {

@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 
 #include "store/format/limits.h"
-#include "store/format/log.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
-#include "store/save/object_encoder.h"
-#include "store/save/pack_writer.h"
+#include "store/log/log_files.h"
+#include "store/write/object_encoder.h"
+#include "store/write/pack_writer.h"
 #include "tests/cpp/support/fixtures.h"
 
 namespace tensorcas::test {

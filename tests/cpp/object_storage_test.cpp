@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "store/format/log.h"
+#include "store/log/log_files.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"
 

@@ -1,8 +1,8 @@
 #include <random>
 
-#include "store/format/log.h"
-#include "store/format/marker.h"
 #include "store/format/node_kinds.h"
+#include "store/log/log_files.h"
+#include "store/log/marker.h"
 #include "support/boxes.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"

@@ -1,4 +1,4 @@
-#include "store/save/object_writer.h"
+#include "store/write/write_batch.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -84,11 +84,12 @@ TEST_F(Push, DoesNotTakeALostNodeForAChunk) {
 
 TEST_F(Push, RefusesBytesUnderAnotherAddress) {
   const Address address = blake3(bytes_of("honest"));
-  const Repository forger(source_files_, false, {});
-  ObjectWriter writer(forger, Reuse::kTrusted, {});
-  writer.write(address, Form::kChunk, bytes_of("forged"), {}, 0);
-  writer.flush();
-  writer.commit("", [&](const FindName&) { return NameChanges{{{{kSnapshots, "a"}, address}}}; });
+  WriteBatch forger(std::make_shared<StoreContext>(source_files_, false, StoreOptions()), {}, {});
+  forger.write({{{address, Form::kChunk, bytes_of("forged")}}}, 0);
+  forger.committer().flush();
+  forger.committer().commit("", [&](const FindName&) {
+    return NameChanges{{{{kSnapshots, "a"}, address}}};
+  });
   EXPECT_THROW(source_.push(target_), CorruptError);
   EXPECT_EQ(target_.stats().chunks, 0);
 }

@@ -1,7 +1,7 @@
 // What check says, what repair rescues, and how known damage heals.
 
-#include "store/advice.h"
-#include "store/format/log.h"
+#include "store/backend/command_hint.h"
+#include "store/log/log_files.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -293,9 +293,9 @@ TEST_F(Repairs, SnapshotsOutliveTheWholeLog) {
 }
 
 TEST_F(Repairs, AdviceIsSafeToPaste) {
-  EXPECT_EQ(command_for("gc", *local_backend("/a/b-1.x")), "tensorcas gc /a/b-1.x");
-  EXPECT_EQ(command_for("gc", *local_backend("/it's $(x)")), R"(tensorcas gc '/it'\''s $(x)')");
-  EXPECT_EQ(command_for("gc", *local_backend("/'\n\\")), R"(tensorcas gc $'/\x27\x0a\\')");
+  EXPECT_EQ(command_hint("gc", *local_backend("/a/b-1.x")), "tensorcas gc /a/b-1.x");
+  EXPECT_EQ(command_hint("gc", *local_backend("/it's $(x)")), R"(tensorcas gc '/it'\''s $(x)')");
+  EXPECT_EQ(command_hint("gc", *local_backend("/'\n\\")), R"(tensorcas gc $'/\x27\x0a\\')");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "store/format/log.h"
+#include "store/log/log_files.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"
 

@@ -26,8 +26,7 @@ target_compile_definitions(tensorcas_emulated_gpu PRIVATE TENSORCAS_CUDA_ARCHITE
 set_target_properties(tensorcas_emulated_gpu PROPERTIES UNITY_BUILD ON)
 
 add_library(tensorcas_emulated STATIC)
-target_link_libraries(tensorcas_emulated PUBLIC tensorcas_emulated_gpu tensorcas_store
-                                                tensorcas_cpu_kernels tensorcas_support stand_in)
+target_link_libraries(tensorcas_emulated PUBLIC tensorcas_emulated_gpu ${TENSORCAS_STORE_LAYERS} stand_in)
 
 if(NOT TENSORCAS_TORCH)
   return()

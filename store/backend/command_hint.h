@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensorcas/backend.h"
+
+namespace tensorcas {
+
+/// "tensorcas VERB STORE", to paste into a shell.
+std::string command_hint(std::string_view verb, const Backend& backend);
+
+}  // namespace tensorcas

@@ -1,0 +1,18 @@
+#pragma once
+
+// These are the names that a store gives to its files and folders. docs/format.md describes what
+// each one holds.
+
+#include <cstdint>
+
+namespace tensorcas {
+
+inline constexpr const char* kConfigFile = "config";
+inline constexpr const char* kLogFolder = "log";
+inline constexpr const char* kSpareLogFolder = "spare-log";
+inline constexpr const char* kPackFolder = "packs";
+
+/// A pack ends with the object that takes it past this size.
+inline constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
+
+}  // namespace tensorcas

@@ -1,0 +1,40 @@
+#pragma once
+
+// A StoreContext is what stands behind a Store: its backend, its options, and the place of its
+// index. Every operation gets one. It holds no open file, lock or thread, so it may be shared
+// between threads and survives fork().
+
+#include <memory>
+
+#include "store/index/indexed_log.h"
+#include "support/block_pool.h"
+#include "support/fork.h"
+#include "tensorcas/store.h"
+
+namespace tensorcas {
+
+struct StoreContext {
+  /// Opens or creates the store. `is_folder` says that its location is a path on this machine.
+  StoreContext(std::shared_ptr<Backend> files, bool is_folder, const StoreOptions& settings);
+
+  /// Throws if the store was opened read-only.
+  void check_writable() const;
+
+  /// A view of the store's state, for one operation.
+  IndexedLog open_log(std::optional<std::uint64_t> position = {}) const {
+    return {*backend, index_folder, position};
+  }
+
+  /// How much encoded data may wait for the disk in one save.
+  std::size_t write_buffer_size() const;
+  /// How much moves to or from a GPU at a time. Two such batches are pinned on the host.
+  std::size_t gpu_batch_size() const;
+
+  std::shared_ptr<Backend> backend;
+  StoreOptions options;  ///< With `threads` resolved.
+  mutable IndexFolder index_folder;
+  /// Host memory for the copies that asynchronous saves make.
+  mutable PerProcess<BlockPool> staging_blocks;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "store/index/indexed_log.h"
+
+namespace tensorcas {
+
+/// The packs in which an operation has met damage, on their way to the log.
+class DamageReport {
+ public:
+  /// Either the copy or its base is at fault.
+  void add(const Location& failed) {
+    packs_.insert(failed.copy.pack);
+    if (failed.base) packs_.insert(failed.base->pack);
+  }
+  void add(const PackId& pack) { packs_.insert(pack); }
+  bool empty() const { return packs_.empty(); }
+
+  /// Leaves out what the log says already, and packs that could not be read because gc took them.
+  std::vector<Change> changes(IndexedLog& log) const {
+    return log.query([&](Index& index) {
+      std::vector<Change> changes;
+      for (const PackId& id : packs_) {
+        const auto status = index.find_pack(id);
+        if (status && !status->is_dropped() && !status->is_suspect) {
+          changes.emplace_back(SuspectPack{id});
+        }
+      }
+      return changes;
+    });
+  }
+
+ private:
+  std::set<PackId> packs_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,38 @@
+#pragma once
+
+// A Locator says where objects lie. Loads, saves and pushes find objects only through this
+// interface. Its answers are hints: a reader checks whatever it finds at a location, so a wrong or
+// outdated answer costs another try, and never gives wrong bytes.
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "store/format/pack.h"
+
+namespace tensorcas {
+
+/// How many addresses to look up at a time.
+inline constexpr std::size_t kLookupBatch = 1024;
+
+class Locator {
+ public:
+  virtual ~Locator() = default;
+
+  /// For each address, every way to read the object, newest first. A delta counts only if there is
+  /// a whole copy of its base.
+  virtual std::vector<std::vector<Location>> locate(std::span<const Address> addresses) = 0;
+
+  /// For any number of addresses. `take` gets the position of each and its first location, or null.
+  void locate_each(std::span<const Address> addresses,
+                   const std::function<void(std::size_t, const Location*)>& take) {
+    for (std::size_t next = 0; next < addresses.size();) {
+      const std::size_t count = std::min(addresses.size() - next, kLookupBatch);
+      for (const std::vector<Location>& found : locate(addresses.subspan(next, count))) {
+        take(next++, found.empty() ? nullptr : &found.front());
+      }
+    }
+  }
+};
+
+}  // namespace tensorcas

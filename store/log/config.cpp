@@ -1,0 +1,122 @@
+#include "store/log/config.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "store/backend/latency.h"
+#include "store/backend/reserve.h"
+#include "store/log/log_files.h"
+#include "support/json.h"
+#include "support/text.h"
+#include "support/wire.h"
+#include "tensorcas/address.h"
+#include "tensorcas/error.h"
+
+namespace tensorcas {
+namespace {
+
+Json current_config() {
+  return {{"format", "tensorcas"},
+          {"version", kFormatVersion},
+          {"hash", "blake3"},
+          {"chunk_size", kChunkSize}};
+}
+
+Bytes config_bytes(const Backend& backend) {
+  Json config = current_config();
+  if (backend.is_remote()) config["id"] = to_hex(random_id());
+  return WireWriter().raw(bytes_of(config.dump() + "\n")).take();
+}
+
+Json read_config(FileReader& file) {
+  std::string text(std::min<std::uint64_t>(file.size(), kMaxJsonSize), '\0');
+  text.resize(file.read(0, std::as_writable_bytes(std::span(text))));
+  return parse_small_json(text);
+}
+
+/// What is wrong with it, if anything. Throws FormatError for a newer version.
+std::optional<std::string> config_problem(Json config, const std::string& where) {
+  if (!config.is_object() || config["format"] != "tensorcas") {
+    return fmt::format(
+        "{} is not a tensorcas store: its file 'config' is another program's, or is damaged; "
+        "choose a new or empty folder, or restore that file",
+        where);
+  }
+  if (config["version"].is_number_integer() && config["version"] > kFormatVersion) {
+    throw FormatError(
+        fmt::format("{} has format version {}, and this build reads up to {}; upgrade tensorcas, "
+                    "or if no later one wrote it, restore its file 'config'",
+                    where, config["version"].dump(), kFormatVersion));
+  }
+  const Json expected = current_config();
+  for (const auto& [key, value] : expected.items()) {
+    if (config[key] != value) {
+      return fmt::format("{} has {} {} in its file 'config', not {}; restore that file", where, key,
+                         quote(config[key].dump()), value.dump());
+    }
+  }
+  return std::nullopt;
+}
+
+/// A record that this version can read shows that the folder is a store, and of which format.
+bool has_log(Backend& backend) {
+  try {
+    return read_record(backend, 1).has_value();
+  } catch (const CorruptError&) {
+    return false;
+  }
+}
+
+std::vector<std::string> contents(Backend& backend, const std::string& where) {
+  try {
+    std::vector<std::string> names = backend.list("");
+    std::erase(names, "lost+found");
+    return names;
+  } catch (const IoError& error) {
+    if (error.code() != ENOTDIR) throw;
+    throw FormatError(where + " is a file, and a store is a folder; choose a new or empty folder");
+  }
+}
+
+}  // namespace
+
+std::string open_or_create(Backend& backend, bool create) {
+  const std::string where = quote(backend.location());
+  auto file = backend.open(kConfigFile);
+  std::vector<std::string> names;
+  if (!file) {
+    names = contents(backend, where);
+    if (names.empty()) {
+      if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
+      backend.put_if_absent(kConfigFile, config_bytes(backend));
+      restore_reserve(backend);
+    }
+    // Another process may have made it since the first look.
+    const bool exists = names.empty() || std::ranges::count(names, kConfigFile) != 0;
+    file = exists ? open_eventually(backend, kConfigFile) : backend.open(kConfigFile);
+  }
+  if (file && file->size() == 0) {  // It may be in the middle of that.
+    eventually(backend.lag(),
+               [&] { return !(file = backend.open(kConfigFile)) || file->size() > 0; });
+  }
+  Json config = file ? read_config(*file) : Json();
+  const std::optional<std::string> problem =
+      file ? config_problem(config, where)
+           : fmt::format(
+                 "{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
+                 "new or empty folder",
+                 where, names.empty() ? "something" : quote(std::ranges::min(names)));
+  if (problem && !has_log(backend)) throw FormatError(*problem);
+  return backend.is_remote() && !problem ? config["id"].dump() : "";
+}
+
+bool config_needs_repair(Backend& backend) {
+  const auto file = backend.open(kConfigFile);
+  return !file || config_problem(read_config(*file), quote(backend.location()));
+}
+
+void rewrite_config(Backend& backend) { backend.put(kConfigFile, config_bytes(backend)); }
+
+}  // namespace tensorcas

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "store/log/replayed_log.h"
+
+namespace tensorcas {
+
+struct PackUse {
+  const ReplayedLog::Pack* pack = nullptr;
+  std::uint64_t kept_bytes = 0;
+  bool may_move = true;
+
+  std::uint64_t waste() const { return pack->ref.size - kept_bytes; }
+};
+
+/// Picks the suspect packs, the sparsest until the rest hold little garbage, and then the small
+/// ones. Those added after the record `merge_until` are not picked for being small.
+std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t merge_until);
+
+}  // namespace tensorcas

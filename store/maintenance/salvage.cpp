@@ -1,0 +1,98 @@
+#include "store/maintenance/salvage.h"
+
+#include <algorithm>
+
+#include "store/maintenance/add_copies.h"
+#include "store/maintenance/verify.h"
+
+namespace tensorcas {
+namespace {
+
+/// What the disk cannot read is left as zeros.
+Bytes readable_bytes(FileReader& file) {
+  constexpr std::uint64_t kLargestPack = std::uint64_t{128} << 20;
+  constexpr std::size_t kStep = std::size_t{16} << 10;
+  Bytes bytes(std::min(file.size(), kLargestPack));
+  for (std::size_t at = 0; at < bytes.size(); at += kStep) {
+    unless_damaged([&] {
+      return read_from_pack(file, at,
+                            std::span(bytes).subspan(at, std::min(kStep, bytes.size() - at)));
+    });
+  }
+  return bytes;
+}
+
+/// Rules out nearly every offset without the cost of an exception.
+bool looks_like_row(ByteSpan rest, std::size_t at) {
+  constexpr std::size_t kHashes = sizeof(Address) + sizeof(std::uint64_t);
+  WireReader in(rest.subspan(kHashes), "a row");
+  const Slot slot{0,
+                  in.get<std::uint32_t>(),
+                  in.get<std::uint32_t>(),
+                  in.get<std::uint32_t>(),
+                  in.get<Form>(),
+                  in.get<Codec>()};
+  return slot.form <= Form::kNode && slot.codec <= Codec::kDictionary &&
+         in.get<std::uint16_t>() <= 1 && slot.stored_size > 0 && lies_within(slot, at) &&
+         std::ranges::count(rest.first(kHashes), std::byte{0}) < 8;
+}
+
+}  // namespace
+
+std::vector<PackEntry> guess_rows(ByteSpan pack) {
+  const std::size_t row_size = size_in_pack({});
+  std::vector<PackEntry> rows;
+  std::uint64_t claimed = 0;  // Bounds the work on data that happens to look like rows.
+  for (std::size_t end = pack.size(); end >= row_size && claimed <= 4 * pack.size(); --end) {
+    const std::size_t at = end - row_size;
+    if (!looks_like_row(pack.subspan(at), at)) continue;
+    WireReader in(pack.subspan(at), "a row");
+    const auto row = unless_damaged([&] { return PackEntry{in.get<Address>(), get_slot(in)}; });
+    if (row) claimed += size_in_pack(rows.emplace_back(*row).slot);
+  }
+  std::ranges::reverse(rows);
+  return rows;
+}
+
+std::vector<PackEntry> guess_rows(Backend& backend, const PackId& pack) {
+  const auto file = backend.open(pack_file(pack));
+  return file ? guess_rows(readable_bytes(*file)) : std::vector<PackEntry>();
+}
+
+std::size_t salvage(const StoreContext& store, ReplayedLog& log, const PackId& pack,
+                    std::vector<PackEntry> remembered, bool dry_run) {
+  std::vector<PackEntry> rows = guess_rows(*store.backend, pack);
+  rows.insert(rows.end(), remembered.begin(), remembered.end());
+  std::ranges::stable_partition(rows,
+                                [](const PackEntry& row) { return row.slot.base() == nullptr; });
+
+  PackReader reader(*store.backend);
+  std::unordered_map<Address, Copy> rescued;
+  const auto location_of_row = [&](const PackEntry& row) -> std::optional<Location> {
+    const Copy copy{pack, row.slot};
+    const Address* base = row.slot.base();
+    if (base == nullptr) return Location{copy};
+    if (const auto own = rescued.find(*base); own != rescued.end() && !own->second.slot.base()) {
+      return Location{copy, own->second};
+    }
+    const ReplayedLog::Object* whole = find_sound_base(log, *base, Trust::kNone, reader);
+    return whole != nullptr ? std::optional(Location{copy, whole->copy()}) : std::nullopt;
+  };
+  std::erase_if(rows, [&](const PackEntry& row) {
+    const auto find_other = row.slot.base() != nullptr ? find_sound_copy : find_sound_base;
+    if (rescued.contains(row.address) || find_other(log, row.address, Trust::kNone, reader))
+      return true;
+    const auto location = location_of_row(row);
+    return !location || !reader.is_sound(row.address, *location) ||
+           !rescued.emplace(row.address, location->copy).second;
+  });
+
+  if (!dry_run && !rows.empty()) {
+    add_copies(log, store, [&](PackWriter& packs) {
+      for (const PackEntry& row : rows) packs.add(row, reader.read(Copy{pack, row.slot}));
+    });
+  }
+  return rows.size();
+}
+
+}  // namespace tensorcas

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "store/maintenance/gc_plan.h"
+#include "store/maintenance/leftovers.h"
+
+namespace tensorcas {
+
+/// The only code that deletes stored data. Each of its commits follows the very record that its
+/// plan is up to date with, so no name can come between the decision and the deed.
+class Sweeper {
+ public:
+  Sweeper(Backend& backend, ThreadPool& pool, std::chrono::seconds grace = kDefaultGrace)
+      : backend_(backend), pool_(pool), grace_(grace), log_(backend) {}
+
+  ReplayedLog& log() { return log_; }
+  Leftovers find_leftovers() { return {backend_, log_, grace_}; }
+  /// Later selections pin these.
+  void spare(ReplayedLog::PackSet packs) { spared_ = std::move(packs); }
+  /// Follows select().
+  const GcPlan& plan() const { return *plan_; }
+
+  /// Selects anew, which prefers the newest copies.
+  void select();
+  /// Retires the packs that hold nothing selected, drops those that no running operation may be
+  /// using, and deletes what is dropped.
+  void sweep();
+  void remove(const Leftovers& leftovers);
+
+  bool is_garbage(const ReplayedLog::Pack& pack) const;
+  /// Packs retired by this record or an earlier one are of no use to any running operation.
+  std::uint64_t horizon() const;
+
+  std::uint64_t deleted_bytes() const { return deleted_bytes_; }
+  std::uint64_t deleted_packs() const { return deleted_packs_; }
+
+ private:
+  void bring_up_to_date();
+  /// `decide` gives the change for one pack, if any.
+  void commit(const std::function<std::optional<Change>(const ReplayedLog::Pack&)>& decide);
+  void delete_dropped();
+
+  Backend& backend_;
+  ThreadPool& pool_;
+  std::chrono::seconds grace_;
+  ReplayedLog log_;
+  ReplayedLog::PackSet spared_;
+  std::unique_ptr<GcPlan> plan_;
+  std::uint64_t deleted_bytes_ = 0;
+  std::uint64_t deleted_packs_ = 0;
+};
+
+}  // namespace tensorcas

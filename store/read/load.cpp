@@ -1,0 +1,136 @@
+#include "store/read/load.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "store/device/gpu.h"
+#include "support/aligned_buffer.h"
+#include "support/layouts.h"
+#include "support/text.h"
+
+namespace tensorcas {
+namespace {
+
+bool starts_with(const KeyPath& key, const KeyPath& prefix) {
+  return key.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), key.begin());
+}
+
+[[noreturn]] void refuse_key(const Snapshot& snapshot, const KeyPath& key) {
+  std::vector<std::string> known;
+  for (const Entry& entry : snapshot.entries()) known.push_back(to_string(entry.key));
+  throw NotFoundError(fmt::format("{} has no tensor {}{}", quote(snapshot.record().name.text),
+                                  quote(to_string(key)), suggest(to_string(key), known)));
+}
+
+std::vector<std::size_t> select(const Snapshot& snapshot, const std::vector<KeyPath>& keys) {
+  const std::vector<Entry>& entries = snapshot.entries();
+  std::vector<bool> wanted(entries.size(), keys.empty());
+  for (const KeyPath& key : keys) {
+    bool found = false;
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      if (starts_with(entries[i].key, key)) wanted[i] = found = true;
+    }
+    if (!found) refuse_key(snapshot, key);
+  }
+  std::vector<std::size_t> selected;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (wanted[i]) selected.push_back(i);
+  }
+  return selected;
+}
+
+std::vector<std::size_t> match(const Snapshot& snapshot, std::span<const TensorToFill> tensors) {
+  std::map<KeyPath, std::size_t> positions;
+  for (std::size_t i = 0; i < snapshot.entries().size(); ++i) {
+    positions.emplace(snapshot.entries()[i].key, i);
+  }
+  std::vector<std::size_t> matched;
+  for (const TensorToFill& target : tensors) {
+    const auto found = positions.find(target.key);
+    if (found == positions.end()) refuse_key(snapshot, target.key);
+    matched.push_back(found->second);
+  }
+  return matched;
+}
+
+void check_fillable(const TensorToFill& target, const Layout& saved) {
+  const auto& [layout, storage] = target.tensor;
+  check_buffer(storage.data, storage.size);
+  check_bounds(target.key, layout, storage.size);
+  const auto refuse = [&](const std::string& reason) {
+    throw InvalidArgumentError(fmt::format("cannot load into {}: {}; nothing was written",
+                                           quote(to_string(target.key)), reason));
+  };
+  if (layout.dtype != saved.dtype || layout.shape != saved.shape) {
+    refuse(fmt::format("it is {}, and the saved one is {}", describe(layout), describe(saved)));
+  }
+  if (!layout.has_same_bytes_as(saved) &&
+      (!storage.device.is_cpu() || layout.conjugated != saved.conjugated ||
+       layout.negated != saved.negated)) {
+    refuse("its strides or flags are not the saved ones, so use load() and copy the result");
+  }
+}
+
+std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
+  if (size == 0) return nullptr;
+  if (!device.is_cpu()) return allocate_on_gpu(size, device);
+  const auto memory = std::make_shared<AlignedBuffer>(size);
+  return {memory, memory->data()};
+}
+
+}  // namespace
+
+std::vector<LoadedTensor> load_tensors(Snapshot snapshot, const LoadOptions& options) {
+  std::vector<std::size_t> selected = select(snapshot, options.keys);
+  if (options.skip_damaged) {
+    const std::vector<std::size_t> sound = snapshot.sound_entries();
+    std::erase_if(selected, [&](std::size_t i) { return !std::ranges::binary_search(sound, i); });
+  }
+  std::vector<LoadedTensor> loaded(selected.size());
+  std::vector<StorageRead> reads;
+  for (Region& region : snapshot.plan(selected)) {
+    const std::shared_ptr<void> memory = allocate(region.size, options.device);
+    const MutableBuffer buffer{memory.get(), region.size, options.device, options.stream};
+    reads.push_back({region.storage, region.offset, buffer, /*untouched=*/true});
+    for (auto& [entry, layout] : region.members) {
+      const auto position = std::lower_bound(selected.begin(), selected.end(), entry);
+      loaded[position - selected.begin()] = {
+          snapshot.entries()[entry].key, {std::move(layout), buffer}, memory};
+    }
+  }
+  snapshot.reader().read(reads);
+  return loaded;
+}
+
+void fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors) {
+  const std::vector<StoredTensor> saved = snapshot.tensors(match(snapshot, tensors));
+  std::vector<StorageRead> direct;
+  std::vector<std::size_t> restrided;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    check_fillable(tensors[i], saved[i].layout);
+    const auto& [layout, storage] = tensors[i].tensor;
+    if (!layout.has_same_bytes_as(saved[i].layout)) {
+      restrided.push_back(i);
+    } else if (layout.extent() > 0) {
+      direct.push_back({saved[i].storage,
+                        saved[i].layout.offset,
+                        {static_cast<std::byte*>(storage.data) + layout.offset, layout.extent(),
+                         storage.device, storage.stream}});
+    }
+  }
+  snapshot.reader().read(direct);
+
+  for (const std::size_t i : restrided) {
+    Layout layout = saved[i].layout;
+    const AlignedBuffer copy(layout.extent());
+    const StorageRead read{
+        saved[i].storage, std::exchange(layout.offset, 0), {copy.data(), layout.extent()}};
+    snapshot.reader().read({&read, 1});
+    copy_values(layout, copy.data(), tensors[i].tensor.layout, tensors[i].tensor.storage.data);
+  }
+}
+
+}  // namespace tensorcas

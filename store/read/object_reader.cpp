@@ -1,0 +1,172 @@
+#include "store/read/object_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "store/backend/command_hint.h"
+#include "store/backend/latency.h"
+#include "support/text.h"
+
+namespace tensorcas {
+
+ObjectReader::ObjectReader(const StoreContext& store, std::optional<std::uint64_t> within)
+    : store_(store), log_(store.open_log(within)), readers_(*store.backend, store.options.threads) {
+  if (within || store.options.readonly) return;
+  const std::uint64_t position = log_.position();
+  try {
+    marker_.emplace(*store.backend, position);
+  } catch (const IoError&) {
+    return;  // Reading needs no right to write.
+  }
+}
+
+std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
+                                  const Receiver& receiver, std::uint64_t most_bytes) {
+  const int threads = store_.options.threads;
+  std::vector<std::size_t> unread;
+  std::uint64_t bytes = 0;
+  const auto count = [&](std::uint64_t size) {
+    bytes += size;
+    if (bytes <= most_bytes) return;
+    throw LimitError(
+        "the metadata to read is more than a save would write; the store is forged, "
+        "or a client asked for too many nodes at once");
+  };
+  std::vector<ReadJob> jobs;
+  jobs.reserve(addresses.size());
+  log_.locate_each(addresses, [&](std::size_t i, const Location* location) {
+    if (location == nullptr || location->copy.slot.form != form) return unread.push_back(i);
+    count(location->copy.slot.size);
+    jobs.push_back({i, *location});
+  });
+
+  const ReadPlan plan(std::move(jobs), threads, store_.backend->is_remote());
+  const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
+  std::vector<std::vector<std::size_t>> failed(threads);
+  parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
+    if (task < lookahead) prefetch(plan.hints(task), worker);
+    prefetch(plan.hints(task + lookahead), worker);
+    for (const ReadRange& range : plan.reads(task)) {
+      run(range, slice(plan.jobs(task), range.jobs), addresses, receiver, worker, failed[worker]);
+    }
+  });
+
+  const std::size_t uncounted = unread.size();
+  for (const auto& some : failed) unread.insert(unread.end(), some.begin(), some.end());
+  try {
+    for (std::size_t i = 0; i < unread.size(); ++i) {
+      const ByteSpan object = recover(addresses[unread[i]], form);
+      if (i < uncounted) count(object.size());
+      receiver.take(unread[i], object, 0);
+    }
+  } catch (const CorruptError&) {
+    log_damage();
+    throw;
+  }
+  log_damage();
+  return bytes;
+}
+
+void ObjectReader::prefetch(std::span<const ReadRange> ranges, int worker) {
+  for (const ReadRange& range : ranges) {
+    unless_unreadable([&] {
+      readers_[worker].prefetch(range.pack, range.offset, range.size);
+      return ByteSpan();
+    });
+  }
+}
+
+void ObjectReader::run(const ReadRange& range, std::span<const ReadJob> jobs,
+                       std::span<const Address> addresses, const Receiver& receiver, int worker,
+                       std::vector<std::size_t>& failed) {
+  PackReader& packs = readers_[worker];
+  const auto stored =
+      unless_unreadable([&] { return packs.read(range.pack, range.offset, range.size); });
+  std::vector<StoredObject> objects;
+  for (const auto& [index, location] : jobs) {
+    const Slot& slot = location.copy.slot;
+    if (!stored) {
+      failed.push_back(index);
+      continue;
+    }
+    objects.push_back({addresses[index], location,
+                       stored->subspan(slot.offset - range.offset, slot.stored_size),
+                       receiver.room ? receiver.room(index, slot.size) : nullptr});
+  }
+  packs.decode(objects, [&](std::size_t i, const DecodeResult& result) {
+    const std::size_t index = jobs[i].index;
+    result.failure ? failed.push_back(index) : receiver.take(index, result.bytes, worker);
+  });
+}
+
+ByteSpan ObjectReader::recover(const Address& address, Form form) {
+  constexpr int kMaxAttempts = 16;
+  std::string problem = "is in no readable pack";
+  std::exception_ptr io_failure;
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    const std::uint64_t position = log_.position();
+    const std::vector<Location> locations = log_.locate({&address, 1}).front();
+    for (const Location& location : locations) {
+      try {
+        if (location.copy.slot.form != form) throw CorruptError("it is another form of object");
+        return readers_[0].fetch(address, location);
+      } catch (const CorruptError& error) {
+        damage_.add(location);
+        problem = fmt::format("in {} is damaged ({})", pack_file(location.copy.pack), error.what());
+      } catch (const IoError& error) {
+        if (error.code() == ETIMEDOUT) throw;
+        io_failure = std::current_exception();
+      }
+    }
+    log_.refresh();
+    if (attempt == 0 || log_moves_past(position, locations)) continue;  // gc may have moved it.
+    check_still_named();
+    if (!locations.empty() || std::exchange(rebuilt_index_, true)) break;
+    log_.distrust_index();
+  }
+  check_still_named();
+  if (io_failure) std::rethrow_exception(io_failure);
+  throw CorruptError(fmt::format(
+      "in the store {}, the {} {} {}; save the same content again, or to see what is hurt run {}",
+      quote(store_.backend->location()), form == Form::kChunk ? "chunk" : "node",
+      address.hex().substr(0, 16), problem, command_hint("check --deep", *store_.backend)));
+}
+
+/// On a shared file system a pack can be gone before the record that dropped it shows.
+bool ObjectReader::log_moves_past(std::uint64_t position, std::span<const Location> locations) {
+  Backend& backend = *store_.backend;
+  const auto is_newly_missing = [&](const Copy& copy) {
+    return !copy.is_suspect && !backend.open(pack_file(copy.pack));
+  };
+  const auto lacks_a_pack = [&](const Location& location) {
+    return is_newly_missing(location.copy) || (location.base && is_newly_missing(*location.base));
+  };
+  const bool may_lag = backend.lag().count() > 0 && std::ranges::any_of(locations, lacks_a_pack);
+  return eventually(may_lag ? backend.lag() : std::chrono::milliseconds(), [&] {
+    log_.refresh();
+    return log_.position() != position;
+  });
+}
+
+void ObjectReader::log_damage() {
+  const DamageReport damage = std::exchange(damage_, {});
+  if (damage.empty() || store_.options.readonly) return;
+  unless_unreadable([&] {  // A load needs no right to write.
+    log_.commit([&] { return damage.changes(log_); });
+    return true;
+  });
+}
+
+void ObjectReader::check_still_named() {
+  if (!resolved_) return;
+  const NameRecord& before = *resolved_;
+  const auto now = log_.find(before.name);
+  if (now && now->address == before.address) return;
+  throw NotFoundError(fmt::format(
+      "{} was {} and its space was freed while it was being read; load {}", quote(before.name.text),
+      now ? "replaced" : "removed", now ? "it again" : "another snapshot"));
+}
+
+}  // namespace tensorcas

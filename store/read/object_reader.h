@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/context/store_context.h"
+#include "store/index/damage_report.h"
+#include "store/index/indexed_log.h"
+#include "store/log/marker.h"
+#include "store/read/pack_reader.h"
+#include "store/read/read_plan.h"
+
+namespace tensorcas {
+
+/// The load pipeline: finds objects, and reads, decodes and checks them on several threads.
+class ObjectReader {
+ public:
+  /// Where the objects go. Several threads call both, with an index into the addresses.
+  struct Receiver {
+    /// Gets checked bytes, which are valid during the call.
+    std::function<void(std::size_t index, ByteSpan bytes, int worker)> take;
+    /// Optional: memory of this size to decode into before the check, or null.
+    std::function<std::byte*(std::size_t index, std::size_t size)> room{};
+  };
+
+  /// `within` is as for a Reader.
+  explicit ObjectReader(const StoreContext& store, std::optional<std::uint64_t> within = {});
+
+  /// Throws NotFoundError, with names that are near.
+  NameRecord resolve(const Name& name) { return resolved_.emplace(log_.resolve(name)); }
+
+  /// Delivers each object once, in any order, or throws CorruptError if one has no sound copy. The
+  /// damage that it meets is logged. Returns the size of the objects, and throws LimitError before
+  /// it reads any if that would be more than `most_bytes`.
+  std::uint64_t fetch(std::span<const Address> addresses, Form form, const Receiver& receiver,
+                      std::uint64_t most_bytes = UINT64_MAX);
+
+ private:
+  void prefetch(std::span<const ReadRange> ranges, int worker);
+  /// Appends the index of each job that fails to `failed`.
+  void run(const ReadRange& range, std::span<const ReadJob> jobs,
+           std::span<const Address> addresses, const Receiver& receiver, int worker,
+           std::vector<std::size_t>& failed);
+  /// The slow path: tries every copy, then again with a newer index.
+  ByteSpan recover(const Address& address, Form form);
+  bool log_moves_past(std::uint64_t position, std::span<const Location> locations);
+  void check_still_named();
+  void log_damage();
+
+  const StoreContext& store_;
+  IndexedLog log_;
+  std::optional<Marker> marker_;
+  PackReaders readers_;
+  std::optional<NameRecord> resolved_;
+  DamageReport damage_;
+  bool rebuilt_index_ = false;
+};
+
+}  // namespace tensorcas

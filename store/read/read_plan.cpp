@@ -1,0 +1,98 @@
+#include "store/read/read_plan.h"
+
+#include <algorithm>
+
+#include "store/read/pack_reader.h"
+
+namespace tensorcas {
+namespace {
+
+/// A task fills whole huge pages, so that two threads seldom fault in the same one.
+constexpr std::uint64_t kTaskBytes = std::uint64_t{4} << 20;
+constexpr std::size_t kTaskObjects = 4096;
+constexpr std::uint64_t kCheaperThanASystemCall = 4096;
+
+constexpr std::uint64_t kSmallestRequest = std::uint64_t{1} << 20;
+constexpr std::uint64_t kLargestRequest = std::uint64_t{8} << 20;
+constexpr std::uint64_t kCheaperThanARequest = std::uint64_t{128} << 10;
+
+/// Groups sorted copies that lie within `max_gap` of each other in a pack.
+std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
+                                 std::uint64_t max_gap) {
+  std::vector<ReadRange> ranges;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const auto& [pack, slot, is_suspect] = *copies[i];
+    const std::uint64_t end = std::uint64_t{slot.offset} + slot.stored_size;
+    if (ranges.empty() || ranges.back().pack != pack ||
+        slot.offset > ranges.back().offset + ranges.back().size + max_gap ||
+        end - ranges.back().offset > max_size) {
+      ranges.push_back({{i, i}, pack, slot.offset, 0});
+    }
+    ReadRange& last = ranges.back();
+    last.size = std::max(last.size, end - last.offset);
+    ++last.jobs.end;
+  }
+  return ranges;
+}
+
+bool lies_before(const Copy& a, const Copy& b) {
+  return std::tie(a.pack, a.slot.offset) < std::tie(b.pack, b.slot.offset);
+}
+
+void sort_by_place(std::span<ReadJob> jobs) {
+  std::ranges::sort(
+      jobs, lies_before, [](const ReadJob& job) -> auto& { return job.location.copy; });
+}
+
+std::vector<const Copy*> copies_of(std::span<const ReadJob> jobs) {
+  std::vector<const Copy*> copies;
+  for (const ReadJob& job : jobs) copies.push_back(&job.location.copy);
+  return copies;
+}
+
+}  // namespace
+
+ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
+    : jobs_(std::move(jobs)), is_remote_(is_remote) {
+  const auto size_of = [&](std::size_t i) { return jobs_[i].location.copy.slot.size; };
+  std::uint64_t share = 0;
+  for (std::size_t i = 0; i < jobs_.size(); ++i) share += size_of(i);
+  share /= threads;
+
+  if (is_remote) {  // Each task is one request.
+    sort_by_place(jobs_);
+    for (const ReadRange& range :
+         ranges_of(copies_of(jobs_), std::clamp(share, kSmallestRequest, kLargestRequest),
+                   kCheaperThanARequest)) {
+      tasks_.push_back(range.jobs);
+    }
+    return;
+  }
+  tasks_ = batches_of(jobs_.size(), std::clamp<std::uint64_t>(share / 2, kChunkSize, kTaskBytes),
+                      kTaskObjects, size_of);
+  for (const IndexRange task : tasks_) sort_by_place(slice(std::span(jobs_), task));
+}
+
+std::span<const ReadJob> ReadPlan::jobs(std::size_t task) const {
+  return slice(std::span(jobs_), tasks_[task]);
+}
+
+std::vector<ReadRange> ReadPlan::reads(std::size_t task) const {
+  const std::vector<const Copy*> copies = copies_of(jobs(task));
+  return is_remote_ ? ranges_of(copies, kLargestRequest, kCheaperThanARequest)
+                    : ranges_of(copies, PackReader::kLocalRead, kCheaperThanASystemCall);
+}
+
+std::vector<ReadRange> ReadPlan::hints(std::size_t task) const {
+  if (is_remote_ || task >= tasks_.size()) return {};
+  std::vector<const Copy*> copies = copies_of(jobs(task));
+  for (const ReadJob& job : jobs(task)) {
+    if (job.location.base) copies.push_back(&*job.location.base);
+  }
+  std::ranges::sort(copies, [](const Copy* a, const Copy* b) { return lies_before(*a, *b); });
+  std::vector<ReadRange> ranges = ranges_of(copies, kTaskBytes, 0);
+  std::erase_if(ranges, [](const ReadRange& each) { return each.size <= PackReader::kLocalRead; });
+  return ranges;
+}
+
+}  // namespace tensorcas

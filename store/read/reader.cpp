@@ -1,0 +1,206 @@
+#include <unordered_map>
+
+#include "store/format/limits.h"
+#include "store/format/node_format.h"
+#include "store/read/delivery.h"
+#include "support/boxes.h"
+#include "support/layouts.h"
+#include "support/text.h"
+#include "tensorcas/objects.h"
+
+namespace tensorcas {
+namespace {
+
+/// Bytes of a storage that are one array, and memory that is another. Both boxes count in bytes.
+struct Transfer {
+  Address storage;
+  std::uint64_t offset;
+  Box from;
+  Box to;
+  MutableBuffer into;
+};
+
+MutableBuffer part_of(MutableBuffer buffer, std::uint64_t offset, std::uint64_t size) {
+  return {static_cast<std::byte*>(buffer.data) + offset, size, buffer.device, buffer.stream};
+}
+
+void add_transfers(const ShardedStorage& sharded, const Box& to, const MutableBuffer& into,
+                   std::vector<Transfer>& transfers) {
+  for (const auto& [box, storage] : sharded.shards) {
+    if (overlap(box, to))
+      transfers.push_back({storage, 0, in_bytes(box, sharded.element_size), to, into});
+  }
+}
+
+void add_transfers(const ShardedStorage& sharded, const StorageRead& read,
+                   std::vector<Transfer>& transfers) {
+  const Box whole = in_bytes(Box::whole(sharded.shape), sharded.element_size);
+  if (read.offset > volume_of(whole) || read.into.size > volume_of(whole) - read.offset) {
+    throw CorruptError("a tensor lies outside the sharded storage " + read.storage.hex());
+  }
+  std::uint64_t done = 0;
+  for (const Box& box : boxes_of_range(whole.sizes, read.offset, read.into.size)) {
+    add_transfers(sharded, box, part_of(read.into, done, volume_of(box)), transfers);
+    done += volume_of(box);
+  }
+}
+
+void check_box_read(const BoxRead& read) {
+  Layout row_major = Layout::contiguous(read.layout.dtype, read.layout.shape);
+  row_major.conjugated = read.layout.conjugated;
+  row_major.negated = read.layout.negated;
+  if (!read.layout.has_same_bytes_as(row_major)) {
+    throw InvalidArgumentError("the " + describe(read.layout) +
+                               " is not row-major; read all of it");
+  }
+  if (!read.box.lies_within(read.layout.shape) ||
+      read.into.size != volume_of(read.box) * read.layout.dtype.size) {
+    throw InvalidArgumentError("a box must lie within its " + describe(read.layout) +
+                               ", and have the size of its buffer");
+  }
+}
+
+}  // namespace
+
+class Reader::Impl {
+  using Storage = std::variant<StoredStorage, ShardedStorage>;
+  using Storages = std::unordered_map<Address, Storage>;
+
+ public:
+  Impl(std::shared_ptr<const StoreContext> store, Hooks hooks, std::optional<std::uint64_t> within)
+      : store_(std::move(store)),
+        hooks_(std::move(hooks)),
+        progress_(hooks_),
+        objects_(*store_, within) {}
+
+  NameRecord resolve(const Name& name) { return objects_.resolve(name); }
+
+  std::vector<Node> nodes(std::span<const Address> addresses) {
+    std::uint64_t allowance = kMaxStoredNodeBytes;
+    std::vector<Node> nodes = stored_nodes(addresses, allowance);
+    for (Node& node : nodes) {
+      node = unfold(std::move(node), [&](auto parts) { return stored_nodes(parts, allowance); });
+    }
+    return nodes;
+  }
+
+  void read(std::span<const StorageRead> reads) {
+    const Storages storages = storages_of(reads);
+    Delivery delivery(*store_, objects_, progress_, hooks_);
+    std::vector<Transfer> transfers;
+    for (const StorageRead& read : reads) {
+      expect(read.into);
+      if (read.untouched && read.into.device.is_cpu()) {
+        advise_huge_pages({static_cast<std::byte*>(read.into.data), read.into.size});
+      }
+    }
+    for (const StorageRead& read : reads) {
+      const Storage& storage = storages.at(read.storage);
+      if (const auto* plain = std::get_if<StoredStorage>(&storage)) {
+        delivery.add(read, *plain);
+      } else {
+        add_transfers(std::get<ShardedStorage>(storage), read, transfers);
+      }
+    }
+    deliver(transfers, storages_of<Transfer>(transfers), delivery);
+  }
+
+  void read_boxes(std::span<const BoxRead> reads) {
+    std::ranges::for_each(reads, check_box_read);
+    const Storages storages = storages_of(reads);
+    std::vector<Transfer> transfers;
+    for (const auto& [storage, layout, box, into] : reads) {
+      expect(into);
+      if (into.size == 0) continue;
+      const Box to = in_bytes(box, layout.dtype.size);
+      const auto* sharded = std::get_if<ShardedStorage>(&storages.at(storage));
+      if (sharded == nullptr) {
+        const Box from = in_bytes(Box::whole(layout.shape), layout.dtype.size);
+        transfers.push_back({storage, layout.offset, from, to, into});
+      } else if (sharded->shape == layout.shape && sharded->element_size == layout.dtype.size &&
+                 layout.offset == 0) {
+        add_transfers(*sharded, to, into, transfers);
+      } else {
+        throw CorruptError("a tensor does not match the sharded storage " + storage.hex());
+      }
+    }
+    Delivery delivery(*store_, objects_, progress_, hooks_);
+    deliver(transfers, storages_of<Transfer>(transfers), delivery);
+  }
+
+ private:
+  std::vector<Node> stored_nodes(std::span<const Address> addresses, std::uint64_t& allowance) {
+    std::vector<Node> nodes(addresses.size());
+    const auto parse = [&](std::size_t i, ByteSpan bytes, int worker) {
+      nodes[i] = parse_node(bytes);
+      progress_.advance(0, worker);
+    };
+    allowance -= objects_.fetch(addresses, Form::kNode, {parse}, allowance);
+    return nodes;
+  }
+
+  template <class Read>
+  Storages storages_of(std::span<const Read> reads) {
+    Storages storages;
+    std::vector<Address> addresses;
+    for (const Read& read : reads) {
+      if (storages.try_emplace(read.storage).second) addresses.push_back(read.storage);
+    }
+    auto address = addresses.begin();
+    for (Node& node : nodes(addresses)) {
+      storages[*address++] = node.kind == kShardedKind ? Storage(parse_sharded(node))
+                                                       : Storage(parse_storage(std::move(node)));
+    }
+    return storages;
+  }
+
+  void expect(const MutableBuffer& into) {
+    check_buffer(into.data, into.size);
+    progress_.expect(into.size);
+  }
+
+  static void deliver(std::span<const Transfer> transfers, const Storages& storages,
+                      Delivery& delivery) {
+    for (const Transfer& each : transfers) {
+      const auto* storage = std::get_if<StoredStorage>(&storages.at(each.storage));
+      if (storage == nullptr) throw CorruptError("a shard is damaged: it has shards of its own");
+      for_each_run(each.from, each.to,
+                   [&](std::uint64_t from, std::uint64_t to, std::uint64_t size) {
+                     delivery.add({each.storage, each.offset + from, part_of(each.into, to, size)},
+                                  *storage);
+                   });
+    }
+    delivery.finish();
+  }
+
+  std::shared_ptr<const StoreContext> store_;
+  Hooks hooks_;
+  Progress progress_;
+  ObjectReader objects_;
+};
+
+Reader::Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
+               std::optional<std::uint64_t> within)
+    : impl_(std::make_unique<Impl>(std::move(store), std::move(hooks), within)) {}
+Reader::Reader(Reader&&) noexcept = default;
+Reader& Reader::operator=(Reader&&) noexcept = default;
+Reader::~Reader() = default;
+
+NameRecord Reader::resolve(const Name& name) { return impl_->resolve(name); }
+
+std::vector<Node> Reader::nodes(std::span<const Address> addresses) {
+  return impl_->nodes(addresses);
+}
+
+void Reader::read(std::span<const StorageRead> reads) { impl_->read(reads); }
+
+void Reader::read_boxes(std::span<const BoxRead> reads) { impl_->read_boxes(reads); }
+
+Bytes Reader::read_storage(const Address& storage) {
+  Bytes bytes(parse_storage(node(storage)).size);
+  const StorageRead whole{storage, 0, {bytes.data(), bytes.size()}};
+  read({&whole, 1});
+  return bytes;
+}
+
+}  // namespace tensorcas

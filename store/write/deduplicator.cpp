@@ -1,0 +1,80 @@
+#include "store/write/deduplicator.h"
+
+#include <algorithm>
+
+namespace tensorcas {
+
+std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunks, int threads,
+                                          const FindMissing& find_missing, AddressSet& chosen) {
+  std::vector<std::uint8_t> flags(chunks.size());
+  parallel_ranges(chunks.size(), kLookupBatch, threads, [&](IndexRange range, int worker) {
+    std::ranges::copy(find_missing(addresses_of(slice(chunks, range)), worker),
+                      &flags[range.begin]);
+  });
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (flags[i] != 0 && !chosen.insert(*chunks[i].address).second) flags[i] = 0;
+  }
+  return flags;
+}
+
+bool Deduplicator::holds_all(std::span<const Address> addresses) {
+  const std::lock_guard lock(mutex_);
+  return std::all_of(addresses.begin(), addresses.end(),
+                     [&](const Address& address) { return held_.contains(address); });
+}
+
+std::optional<ParentChunk> Deduplicator::find_parent(const Address& parent, const Address& child) {
+  const std::lock_guard lock(mutex_);
+  const auto location = reused_.find(parent);
+  // Other deltas may depend on a lost copy of the child, and only a whole one heals them.
+  if (!location || log_.query([&](Index& index) { return index.may_be_a_base(child); })) {
+    return std::nullopt;
+  }
+  return ParentChunk{parent, *location};
+}
+
+void Deduplicator::reuse_base_of(const ParentChunk& parent) {
+  const std::lock_guard lock(mutex_);
+  reused_.reuse_base(parent.base_address(), parent.base_copy());
+}
+
+bool Deduplicator::is_sound(const Address& address, int worker) {
+  std::unique_lock lock(mutex_);
+  const auto location = reused_.find(address);
+  lock.unlock();
+  if (!location) return false;
+  const auto bytes = unless_unreadable(
+      [&] { return unless_damaged([&] { return readers_[worker].fetch(address, *location); }); });
+  if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
+  lock.lock();
+  damage_.add(*location);
+  return false;
+}
+
+std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> addresses,
+                                                bool claim_missing, int worker) {
+  std::unique_lock lock(mutex_);
+  std::vector<Address> unknown;
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (held_.contains(addresses[i])) continue;
+    unknown.push_back(addresses[i]);
+    positions.push_back(i);
+  }
+  auto missing = reused_.reuse(unknown);
+  if (reuse_ == Reuse::kVerified) {
+    lock.unlock();
+    for (std::size_t i = 0; i < unknown.size(); ++i) {
+      if (missing[i] == 0 && !is_sound(unknown[i], worker)) missing[i] = 1;
+    }
+    lock.lock();
+  }
+  std::vector<std::uint8_t> flags(addresses.size());
+  for (std::size_t i = 0; i < unknown.size(); ++i) {
+    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]).second;
+    flags[positions[i]] = is_first ? missing[i] : 0;
+  }
+  return flags;
+}
+
+}  // namespace tensorcas

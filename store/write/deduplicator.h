@@ -1,0 +1,71 @@
+#pragma once
+
+// The second step of a save: deciding which objects have to be written.
+//
+// A write batch *holds* an object once it has either found it in the store or claimed it for
+// writing. Each object is claimed once, however many threads and tensors bring it.
+
+#include <mutex>
+#include <unordered_set>
+
+#include "store/device/chunk_map.h"
+#include "store/index/damage_report.h"
+#include "store/write/object_encoder.h"
+#include "store/write/reuse_set.h"
+
+namespace tensorcas {
+
+using AddressSet = std::unordered_set<Address>;
+
+/// Returns a flag for each address, which is set if that object would have to be written.
+using FindMissing = std::function<std::vector<std::uint8_t>(std::span<const Address>, int worker)>;
+
+/// For chunks that a GPU has hashed, says which must cross the bus: the first with each missing
+/// address, unless that is in `chosen` already. It adds their addresses to `chosen`.
+std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunks, int threads,
+                                          const FindMissing& find_missing, AddressSet& chosen);
+
+/// Many threads may use it at once. Each passes its number as `worker`.
+class Deduplicator {
+ public:
+  /// While several threads use this, nobody else may use the log.
+  Deduplicator(IndexedLog& log, Backend& backend, PackReaders& readers, Reuse reuse,
+               std::uint64_t began_at)
+      : log_(log), readers_(readers), reuse_(reuse), reused_(log, backend, began_at) {}
+
+  /// Holds the objects that the store has. Returns a flag for each address, set if it is missing.
+  std::vector<std::uint8_t> missing(std::span<const Address> addresses, int worker) {
+    return look_up(addresses, false, worker);
+  }
+  /// Like missing(), but the caller must now write the flagged ones, and nobody else will.
+  std::vector<std::uint8_t> claim(std::span<const Address> addresses, int worker) {
+    return look_up(addresses, true, worker);
+  }
+  bool holds_all(std::span<const Address> addresses);
+
+  /// Finds a stored chunk for `child` to be a delta of. Nothing if it cannot or must not be one.
+  std::optional<ParentChunk> find_parent(const Address& parent, const Address& child);
+  /// Says that a new delta depends on the parent's base.
+  void reuse_base_of(const ParentChunk& parent);
+  /// Reads a stored object to see whether it is undamaged.
+  bool is_sound(const Address& address, int worker);
+
+  // These three are for one thread alone, as a commit is.
+  void hold(std::span<const Address> objects) { held_.insert(objects.begin(), objects.end()); }
+  ReuseSet& reused() { return reused_; }
+  DamageReport& damage() { return damage_; }
+
+ private:
+  std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
+                                    int worker);
+
+  IndexedLog& log_;
+  PackReaders& readers_;
+  Reuse reuse_;
+  std::mutex mutex_;  // Guards the log and all that follows.
+  ReuseSet reused_;
+  DamageReport damage_;
+  AddressSet held_;
+};
+
+}  // namespace tensorcas

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "store/index/indexed_log.h"
+#include "store/read/pack_reader.h"
+
+namespace tensorcas {
+
+struct ReusedPack {
+  PackId id{};
+  /// Whether it was suspect already when it was reused. If so, what is needed of it has been read.
+  std::uint8_t was_suspect = 0;
+
+  friend auto operator<=>(const ReusedPack&, const ReusedPack&) = default;
+};
+
+class ReuseSet {
+ public:
+  /// `began_at` is the position of the save's marker. Packs that were retired by then count as
+  /// gone, since gc will not wait for this save before it deletes them.
+  ReuseSet(IndexedLog& log, Backend& backend, std::uint64_t began_at)
+      : log_(log), backend_(backend), began_at_(began_at) {}
+
+  /// Reuses the objects that the store has. Returns a flag for each, which is set if it is missing.
+  std::vector<std::uint8_t> reuse(std::span<const Address> addresses);
+
+  /// A way to read the object that could be reused.
+  std::optional<Location> find(const Address& address);
+  /// Reuses a whole copy that find() gave, as the base of a new delta.
+  void reuse_base(const Address& address, const Copy& copy);
+
+  /// In a remote store, reuse() looks at no file. This looks at them all at once, and returns the
+  /// reused packs that are missing or broken.
+  std::vector<PackId> broken_packs();
+  /// As of the last confirm().
+  std::vector<ReusedPack> packs() const;
+  /// Adds packs that another writer has confirmed. If one of those goes, no other can replace it.
+  void adopt(std::span<const ReusedPack> packs);
+
+  /// Checks everything against the log as it is now, and turns to other copies where gc has moved
+  /// some. Returns the retired packs that the commit must revive, or nothing if an object is gone.
+  std::optional<std::vector<PackRef>> confirm();
+
+ private:
+  /// From the best to the worst.
+  enum class Standing { kLive, kJustRetired, kRetired, kGone };
+  struct Pack {
+    Standing standing = Standing::kGone;
+    PackRef ref{};
+    bool is_suspect = false;
+    bool reused = false;
+  };
+
+  Pack& pack(const PackId& id);
+  Standing standing(const Location& location);
+  bool may_be_sound(const Address& address, const Location& location);
+  /// Null if none stands as well as `worst`.
+  const Location* best(const Address& address, const std::vector<Location>& locations,
+                       Standing worst);
+  void reuse(const Location& location);
+  bool reuse_again(std::span<const Address> addresses, bool as_bases);
+
+  IndexedLog& log_;
+  Backend& backend_;
+  std::uint64_t began_at_;
+  std::unique_ptr<PackReader> reader_;
+  std::map<PackId, Pack> packs_;
+  std::vector<Address> objects_;
+  std::vector<Address> bases_;
+  std::set<ReusedPack> adopted_;
+};
+
+}  // namespace tensorcas

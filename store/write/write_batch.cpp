@@ -1,0 +1,233 @@
+#include "store/write/write_batch.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "store/format/meta.h"
+#include "store/format/node_format.h"
+#include "store/format/node_kinds.h"
+#include "store/write/chunk_hasher.h"
+#include "store/write/save_time.h"
+#include "tensorcas/display.h"
+
+namespace tensorcas {
+namespace {
+
+std::int64_t unix_ns() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+const StoreContext& writable(const StoreContext* store) {
+  store->check_writable();
+  return *store;
+}
+
+}  // namespace
+
+WriteBatch::WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, Reuse reuse,
+                       std::shared_ptr<Marker> marker)
+    : store_(std::move(store)),
+      hooks_(std::move(hooks)),
+      progress_(hooks_),
+      log_(writable(store_.get()).open_log()),
+      marker_(marker ? std::move(marker)
+                     : std::make_shared<Marker>(*store_->backend, log_.position())),
+      readers_(*store_->backend, store_->options.threads),
+      deduplicator_(log_, *store_->backend, readers_, reuse, marker_->position()),
+      encoders_(store_->options.threads),
+      packs_(*store_->backend, *marker_, store_->write_buffer_size()),
+      committer_(*store_->backend, log_, *marker_, deduplicator_, packs_) {}
+
+// Step 1, hash: storages become StagedChunks, which have addresses.
+
+std::vector<Address> WriteBatch::put_storages(std::span<const StorageSource> sources,
+                                              const ByteOrigin& origin) {
+  const auto& [masks, fetch, staged] = origin;
+  const auto where = fetch != nullptr ? ChunkMap::Bytes::kElsewhere : ChunkMap::Bytes::kInMemory;
+  std::optional<ChunkMap> own_map;
+  const ChunkMap& map = staged != nullptr ? staged->map : own_map.emplace(sources, masks, where);
+  std::vector<DeltaHints> hints = find_delta_hints(sources);
+  ChunkHasher hasher(*store_, map, deduplicator_, progress_, [&](auto chunks, int worker) {
+    return put_chunks(chunks, sources, hints, worker);
+  });
+  if (staged != nullptr) {
+    hasher.hash_staged(*staged);
+  } else if (fetch != nullptr) {
+    hasher.hash_fetched(*fetch);
+  } else {
+    hasher.hash_memory(hooks_);
+  }
+  downloaded_bytes_ += hasher.downloaded_bytes();
+
+  std::vector<Node> nodes = storage_nodes(map.buffers(), map.addresses());
+  std::erase_if(nodes, [&, first = nodes.data()](const Node& node) {
+    return origin.staged != nullptr && !origin.staged->keeps(&node - first);
+  });
+  return put_nodes(nodes);
+}
+
+std::vector<Address> WriteBatch::put_nodes(std::span<const Node> nodes) {
+  constexpr std::size_t kNodesPerTask = 1024;
+  check_node_sizes(nodes);
+  std::vector<Address> results(nodes.size());
+  parallel_ranges(nodes.size(), kNodesPerTask, store_->options.threads,
+                  [&](IndexRange range, int worker) {
+                    put_nodes(slice(nodes, range), slice(std::span(results), range), worker);
+                    progress_.advance(0, worker);
+                  });
+  return results;
+}
+
+// Step 2, deduplicate: the chunks and nodes that the store lacks become PlainObjects.
+
+bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
+                            std::span<const StorageSource> sources, std::span<DeltaHints> hints,
+                            int worker) {
+  std::vector<Address> addresses;
+  for (const StagedChunk& chunk : chunks) addresses.push_back(*chunk.source->address);
+  const auto is_new = deduplicator_.claim(addresses, worker);
+
+  std::vector<PlainObject> objects;
+  std::vector<std::pair<std::size_t, DeltaHints*>> tries;
+  for (std::size_t i = 0; i < chunks.size(); ++i) {
+    if (is_new[i] == 0) continue;
+    const auto& [original, buffer, position, address] = *chunks[i].source;
+    objects.push_back(
+        {*address, Form::kChunk, chunks[i].bytes, Elements::of(sources[buffer].dtype)});
+    if (const Address* parent = hints[buffer].next_try(position, original.size())) {
+      objects.back().parent = deduplicator_.find_parent(*parent, *address);
+      tries.emplace_back(objects.size() - 1, &hints[buffer]);
+    }
+  }
+  const std::vector<bool> resembles_parent = write(objects, worker);
+  for (const auto& [object, its_hints] : tries) its_hints->record_try(resembles_parent[object]);
+  return !objects.empty();
+}
+
+void WriteBatch::put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker) {
+  std::vector<Address> addresses;
+  std::vector<Bytes> stored;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    require_held(nodes[i].children, "a node's child");
+    results[i] = fold(nodes[i], [&](const Address& address, Bytes bytes) {
+      addresses.push_back(address);
+      stored.push_back(std::move(bytes));
+    });
+  }
+  const auto is_new = deduplicator_.claim(addresses, worker);
+  std::vector<PlainObject> objects;
+  for (std::size_t i = 0; i < stored.size(); ++i) {
+    if (is_new[i] != 0) objects.push_back({addresses[i], Form::kNode, stored[i]});
+  }
+  write(objects, worker);
+}
+
+// Step 3, encode: PlainObjects become EncodedObjects, which are compressed or are deltas.
+
+std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int worker) {
+  std::vector<bool> resembles_parent(objects.size());
+  if (!compresses()) {
+    for (const auto& each : objects) pack(ObjectEncoder::raw(each.address, each.form, each.bytes));
+    return resembles_parent;
+  }
+  const auto base_of = [&](std::size_t i) {
+    const ParentChunk& parent = *objects[i].parent;
+    return unless_unreadable([&] {
+      const ByteSpan base = readers_[worker].fetch(parent.base_address(), {parent.base_copy()});
+      return ConstBuffer{base.data(), base.size()};
+    });
+  };
+  encoders_[worker].encode(objects, base_of, [&](std::size_t i, const EncodedObject& encoded) {
+    const Slot& slot = encoded.entry.slot;
+    if (slot.base() != nullptr) deduplicator_.reuse_base_of(*objects[i].parent);
+    resembles_parent[i] = slot.lineage.has_value();
+    pack(encoded);
+  });
+  return resembles_parent;
+}
+
+void WriteBatch::write_encoded(const EncodedObject& object, ByteSpan bytes, int worker) {
+  const auto& [address, slot] = object.entry;
+  bool stays = compresses();
+  if (stays && slot.base() != nullptr) {
+    const auto base = deduplicator_.find_parent(*slot.base(), address);
+    stays = base && !base->location.base && deduplicator_.is_sound(base->address, worker);
+    if (base && stays) deduplicator_.reuse_base_of(*base);
+  }
+  if (stays) return pack(object);
+  write({{{address, slot.form, bytes, slot.lineage.value_or(Lineage()).elements}}}, worker);
+}
+
+// Step 4, pack: EncodedObjects go into pack files, which are written while the rest goes on.
+
+void WriteBatch::pack(const EncodedObject& object) {
+  packs_.add(object.entry, object.bytes);
+  if (object.entry.slot.form == Form::kChunk) new_bytes_ += object.entry.slot.size;
+}
+
+// Step 5, commit: once the packs are durable, one log record adds them and sets the names.
+
+NameRecord WriteBatch::commit(NameRecord record, std::span<const Entry> entries) {
+  record.stored_bytes = committer_.flush();
+  progress_.report();  // The last chance to cancel.
+  committer_.commit(quote(record.name.text), [&](const FindName& find) {
+    check_changes({{record}}, find);
+    const auto earlier = time_to_keep(record, entries, log_, [&] { return reader(); });
+    record.saved_at_ns = earlier.value_or(unix_ns());
+    return NameChanges{{record}};
+  });
+  return record;
+}
+
+void WriteBatch::commit(const Decide& decide) {
+  committer_.flush();
+  progress_.report();
+  committer_.commit("the transaction", [&](const FindName& find) {
+    NameChanges changes = decide(find);
+    check_changes(changes, find);
+    for (NameRecord& record : changes.set) record.saved_at_ns = unix_ns();
+    return changes;
+  });
+}
+
+// What the steps use along the way.
+
+std::vector<DeltaHints> WriteBatch::find_delta_hints(std::span<const StorageSource> sources) {
+  std::vector<DeltaHints> hints(sources.size());
+  std::vector<Address> parents;
+  for (const StorageSource& source : sources) {
+    if (source.parent) parents.push_back(*source.parent);
+  }
+  if (parents.empty() || !compresses()) return hints;
+  unless_unreadable([&] {
+    std::vector<Node> nodes = reader().nodes(parents);
+    auto node = nodes.begin();
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      if (!sources[i].parent) continue;
+      if (node->kind == kStorageKind) hints[i].parents = parse_storage(std::move(*node)).chunks;
+      ++node;
+    }
+    return true;
+  });
+  return hints;
+}
+
+void WriteBatch::check_changes(const NameChanges& changes, const FindName& find) {
+  std::ranges::for_each(changes.removed, check_name);
+  for (const NameRecord& record : changes.set) {
+    check_name(record.name);
+    check_meta(record.meta);
+    const std::optional<NameRecord> before = find(record.name);
+    if (before && before->address == record.address) continue;
+    require_held({&record.address, 1}, "the target of " + quote(record.name.text));
+  }
+}
+
+void WriteBatch::require_held(std::span<const Address> addresses, std::string_view what) {
+  if (!deduplicator_.holds_all(addresses)) {
+    throw InvalidArgumentError(std::string(what) +
+                               " was not put in this transaction; put it first");
+  }
+}
+
+}  // namespace tensorcas
