@@ -63,7 +63,7 @@ class Replayable:
     @property
     def input_bytes(self) -> int:
         return sum(
-            _core.extent(self._graph.values[each.value].layout) for each in self._graph.inputs
+            self._graph.values[each.value].layout.extent() for each in self._graph.inputs
         )
 
     def inputs(self, device: torch.device | str | None = None) -> dict[str, torch.Tensor]:

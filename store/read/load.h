@@ -1,0 +1,16 @@
+// Finds the snapshot that a name means, and loads its tensors into the caller's memory.
+#pragma once
+
+#include "store/context/store_context.h"
+#include "tensorcas/store.h"
+
+namespace tensorcas {
+
+/// Opens the snapshot of this name or, for a checkpoint's folder, the one with its weights.
+Snapshot open_checkpoint(StoreContext& context, Reader reader, const std::string& name);
+
+std::vector<LoadedTensor> load_tensors(Snapshot snapshot, const LoadOptions& options);
+
+void fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors);
+
+}  // namespace tensorcas
