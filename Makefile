@@ -23,6 +23,7 @@ demo: build
 build: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-build-isolation --no-deps \
 	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
+	$(PYTHON) -m nanobind.stubgen --quiet --module tensorcas._core --output-file python/tensorcas/_core.pyi
 
 # pytest keeps one core busy, so the others run beside it.
 test: test-cpp build

@@ -17,6 +17,7 @@ endforeach()
 target_link_libraries(tensorcas_static PUBLIC ${clients})
 target_link_libraries(tensorcas_core PRIVATE ${clients})
 
+tensorcas_allow_includes(clients/torch clients/structure clients/pickle support)
 if(TENSORCAS_TORCH)
   add_subdirectory(torch)
 endif()

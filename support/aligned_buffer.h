@@ -1,12 +1,13 @@
 #pragma once
 
+// An AlignedBuffer is uninitialised memory of a fixed size, aligned for SIMD.
+
 #include <cstddef>
 #include <memory>
 #include <new>
 
 namespace tensorcas {
 
-/// Uninitialised memory of a fixed size, aligned for SIMD.
 class AlignedBuffer {
  public:
   explicit AlignedBuffer(std::size_t size)

@@ -1,5 +1,9 @@
 #pragma once
 
+// A BlockPool hands out page-aligned blocks of host memory, which it allocates on demand up to a
+// limit and then reuses. A forked child inherits none of their pages. The pool must outlive its
+// blocks.
+
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
@@ -10,8 +14,6 @@
 
 namespace tensorcas {
 
-/// Page-aligned blocks of host memory, allocated on demand up to a limit and then reused. A forked
-/// child inherits none of their pages. The pool must outlive its blocks.
 class BlockPool {
  public:
   static constexpr std::size_t kBlockSize = std::size_t{4} << 20;

@@ -1,5 +1,7 @@
 #pragma once
 
+// These functions view or copy text as bytes, and bytes as text. They do not look at the encoding.
+
 #include <string>
 #include <string_view>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Checksums detect damage to stored bytes. They are much faster than addresses, and are never used
+// to tell whether two objects are equal.
+
 #include <cstdint>
 
 #include "tensorcas/buffer.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+// This parses the small JSON texts of a store, such as a snapshot's meta, within limits of size and
+// depth.
+
 #include <nlohmann/json.hpp>
 
 namespace tensorcas {

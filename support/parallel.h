@@ -1,5 +1,7 @@
 #pragma once
 
+// These functions spread a loop over threads, and cut work into batches.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>

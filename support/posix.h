@@ -1,5 +1,8 @@
 #pragma once
 
+// These are thin wrappers around the system calls that the store needs: files that are safe across
+// fork(), errors with advice, and random numbers.
+
 #include <sys/types.h>
 
 #include <array>

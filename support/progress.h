@@ -1,5 +1,7 @@
 #pragma once
 
+// A Progress counts the bytes of an operation, and calls its progress hook now and then.
+
 #include <atomic>
 #include <chrono>
 #include <cstdint>
@@ -8,7 +10,6 @@
 
 namespace tensorcas {
 
-/// Counts the bytes of an operation, and calls its progress hook now and then.
 class Progress {
  public:
   explicit Progress(const Hooks& hooks) : hooks_(hooks) {}

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "clients/pickle/dump.h"
 #include "clients/pickle/builder.h"
+#include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
 #include "support/text.h"
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The store cuts data into chunks, and knows each chunk by a hash of its bytes, which is its
+// address. Equal bytes have equal addresses, and so are stored once.
+
 #include <array>
 #include <compare>
 #include <cstddef>

@@ -1,5 +1,8 @@
 #pragma once
 
+// These types describe memory that the caller owns, on the host or on a GPU, and the hooks through
+// which a long call reaches back to its caller.
+
 #include <compare>
 #include <cstddef>
 #include <cstdint>

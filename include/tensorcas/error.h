@@ -1,5 +1,8 @@
 #pragma once
 
+// These are the exceptions that the library throws. Each message names the cause, and what to do
+// next.
+
 #include <stdexcept>
 #include <string>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// These are the options and results of Store::check(), which looks for damage, and of
+// Store::repair(), which mends it.
+
 #include <cstdint>
 #include <string>
 #include <vector>

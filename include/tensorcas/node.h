@@ -1,5 +1,8 @@
 #pragma once
 
+// A store holds two forms of object. Chunks hold bytes, and nodes tie chunks together into
+// storages, tensors and snapshots.
+
 #include <string>
 #include <vector>
 

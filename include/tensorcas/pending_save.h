@@ -1,5 +1,7 @@
 #pragma once
 
+// This is what a save returns: its result, or a handle on a result that is still to come.
+
 #include <cstdint>
 #include <memory>
 

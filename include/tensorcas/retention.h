@@ -1,5 +1,8 @@
 #pragma once
 
+// These are the options and results of Store::prune(), which chooses the checkpoints to keep, and
+// of Store::gc(), which frees the space of the others.
+
 #include <chrono>
 #include <cstdint>
 #include <optional>

@@ -18,7 +18,8 @@ struct RunPlace {
   /// epoch, score or time. It has a NUL in the place of each of those.
   std::string run{};
   std::optional<std::uint64_t> step{};
-  /// The checkpoint's name has several numbers that could be the step.
+  /// The checkpoint's name has several numbers that could be the step, or one that could be a
+  /// job's.
   bool step_is_in_doubt = false;
   /// It has a step, or a part to play, such as "best" or "last".
   bool is_named_like_a_checkpoint = false;

@@ -1,5 +1,9 @@
 #pragma once
 
+// A snapshot is what one save stores: tensors under their keys, and the structure around them. This
+// header is for front ends that build or read snapshots piece by piece. Most programs need only
+// Store::save() and Store::load().
+
 #include <cstdint>
 #include <span>
 #include <string>

@@ -1,5 +1,8 @@
 #pragma once
 
+// Start here. A Store saves sets of tensors under names, stores each piece of their data once, and
+// loads them back bit for bit. docs/cpp.md has a complete example.
+
 #include <cstdint>
 #include <map>
 #include <memory>

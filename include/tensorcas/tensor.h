@@ -1,5 +1,8 @@
 #pragma once
 
+// These types describe a tensor without PyTorch: the type of its elements, where they lie in a
+// buffer, and the key under which it is saved.
+
 #include <cstdint>
 #include <string>
 #include <variant>

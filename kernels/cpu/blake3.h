@@ -1,5 +1,8 @@
 #pragma once
 
+// This is BLAKE3 on the host, in a fast form and in a plain one that the tests compare it with. Any
+// thread may call either.
+
 #include <array>
 #include <cstdint>
 #include <string_view>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Every kernel is loaded and launched through these helpers, which turn failures into exceptions.
+
 #include <cuda_runtime.h>
 
 #include <cstddef>

@@ -87,7 +87,7 @@ std::shared_ptr<Cache> open_cache(const Store& store, std::uint64_t max_bytes,
 }
 
 bool find_entry(Cache& self, const cache::Key& key,
-                const nb::typed<nb::callable, bool(Bytes, Bytes)>& accept,
+                const nb::typed<nb::callable, bool(Bytes, std::string)>& accept,
                 const std::optional<std::string>& fallback) {
   const auto ask = [&](const cache::Entry& entry) {
     const WithGil gil;

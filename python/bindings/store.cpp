@@ -95,12 +95,16 @@ PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t k
 
 ImportResult import_files(const Store& store, const Bytes& path, const std::string& name,
                           const std::optional<std::string>& parent, bool overwrite) {
-  return even_if_incomplete([&] { return import_path(store, string_of(path), name, {parent, overwrite, python_hooks()}); });
+  return even_if_incomplete([&] {
+    return import_path(store, string_of(path), name, {parent, overwrite, python_hooks()});
+  });
 }
 
 ExportResult export_files(const Store& store, const std::string& name, const Bytes& path,
                           bool overwrite, const std::optional<std::string>& key) {
-  return even_if_incomplete([&] { return export_path(store, name, string_of(path), {overwrite, python_hooks(), key}); });
+  return even_if_incomplete([&] {
+    return export_path(store, name, string_of(path), {overwrite, python_hooks(), key});
+  });
 }
 
 void bind_pending_save(nb::module_& module) {

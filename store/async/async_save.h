@@ -1,5 +1,9 @@
 #pragma once
 
+// An AsyncSave has two halves. On the caller's thread it stages the tensors, which means that it
+// copies what the save needs of them. Then the thread of a SaveQueue writes that copy, while the
+// caller goes on.
+
 #include "store/async/save_queue.h"
 #include "store/context/store_context.h"
 #include "store/write/staging_queue.h"

@@ -1,5 +1,9 @@
 #pragma once
 
+// A SaveQueue runs the asynchronous saves of one process to one store, in the order of their calls.
+// It keeps the budgets that they share, and remembers each failure until somebody has seen it. Any
+// thread may use it.
+
 #include <atomic>
 #include <deque>
 #include <map>

@@ -1,5 +1,8 @@
 #pragma once
 
+// A Stager copies the chunks of one asynchronous save into a StagingQueue, within the memory
+// budgets. From a GPU it takes only those that the store lacks. It runs on the caller's thread.
+
 #include "store/async/save_queue.h"
 #include "store/context/store_context.h"
 #include "store/device/gpu.h"

@@ -1,5 +1,9 @@
 #pragma once
 
+// A BlockCache turns many small reads of remote files into few large ones, which all threads share.
+// A file's blocks go when it is closed, so that no later operation mistakes them for what the
+// server has.
+
 #include <deque>
 #include <functional>
 #include <future>
@@ -10,8 +14,6 @@
 
 namespace tensorcas {
 
-/// Turns many small reads of remote files into few large ones, which all threads share. A file's
-/// blocks go when it is closed, so that no later operation mistakes them for what the server has.
 class BlockCache {
  public:
   using Read = std::function<std::size_t(std::uint64_t offset, MutableByteSpan into)>;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Error messages use this to name the command that helps, quoted for a shell.
+
 #include <string>
 #include <string_view>
 

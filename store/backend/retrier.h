@@ -1,5 +1,9 @@
 #pragma once
 
+// A Retrier repeats the requests to one server that fail with EAGAIN. All of them share an outage's
+// deadline, so that a thousand requests and their cleanup give up as soon as one would. Any thread
+// may use it.
+
 #include <atomic>
 #include <chrono>
 #include <string>
@@ -8,9 +12,6 @@
 
 namespace tensorcas {
 
-/// Repeats the requests to one server that fail with EAGAIN. All of them share an outage's
-/// deadline, so that a thousand requests and their cleanup give up as soon as one would.
-/// Thread-safe.
 class Retrier {
  public:
   explicit Retrier(std::chrono::milliseconds patience) : patience_(patience) {}

@@ -1,5 +1,9 @@
 #pragma once
 
+// These classes compress and decompress one object at a time on the host, either whole or as a
+// delta, which is its difference from a base. The rest of the store reaches them through
+// batch_codec.h.
+
 #include <cstdint>
 
 #include "store/codec/plane_coder.h"

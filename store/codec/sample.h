@@ -1,5 +1,8 @@
 #pragma once
 
+// A Sample says what a byte plane looks like, from a few of its bytes. That is far cheaper than
+// trying to compress it.
+
 #include <cstdint>
 #include <vector>
 
@@ -7,7 +10,6 @@
 
 namespace tensorcas {
 
-/// What a byte plane looks like, from a few of its bytes: far cheaper than trying to compress it.
 struct Sample {
   struct Symbol {
     std::uint8_t value;

@@ -1,5 +1,7 @@
 #pragma once
 
+// These classes wrap zstd, and keep its contexts between calls. Each thread needs its own.
+
 #include <memory>
 #include <optional>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// These functions find out how much host memory asynchronous saves may use without starving the
+// training.
+
 #include <cstdint>
 #include <string>
 

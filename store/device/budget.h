@@ -1,5 +1,8 @@
 #pragma once
 
+// A Budget bounds the memory that pending saves hold. Whoever would exceed it waits until another
+// save has finished. Any thread may use it.
+
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>

@@ -1,12 +1,14 @@
 #pragma once
 
+// A DamageReport collects the packs in which an operation has met damage, and turns them into
+// changes for the log. No later save then reuses anything in them unread.
+
 #include <set>
 
 #include "store/index/indexed_log.h"
 
 namespace tensorcas {
 
-/// The packs in which an operation has met damage, on their way to the log.
 class DamageReport {
  public:
   /// Either the copy or its base is at fault.

@@ -1,5 +1,15 @@
 #pragma once
 
+// An IndexFile is one thread's connection to the LMDB file in a folder, for the length of one
+// operation.
+//
+// LMDB's own locking is off. Each transaction holds flock() on the folder instead, so there is no
+// reader table to fill up or go stale, any number of connections can exist in a process, and a wait
+// can time out.
+//
+// LMDB crashes on a file that was cut short or overwritten. So each write ends by recording the
+// file's size and times in a seal, and a file that does not match its seal is replaced unopened.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,14 +23,6 @@ struct MDB_env;
 
 namespace tensorcas {
 
-/// One thread's connection to the LMDB file in a folder, for the length of one operation.
-///
-/// LMDB's own locking is off. Each transaction holds flock() on the folder instead, so there is no
-/// reader table to fill up or go stale, any number of connections can exist in a process, and a
-/// wait can time out.
-///
-/// LMDB crashes on a file that was cut short or overwritten. So each write ends by recording the
-/// file's size and times in a seal, and a file that does not match its seal is replaced unopened.
 class IndexFile {
  public:
   explicit IndexFile(std::string folder) : folder_(std::move(folder)) {}

@@ -1,5 +1,9 @@
 #pragma once
 
+// An IndexFolder chooses where a store's index lives, which needs mmap() and flock() and so a local
+// disk. It prefers the user's choice, then the store's own folder, then one in the user's cache,
+// and last a temporary one that goes away with this object. Any thread may use it.
+
 #include <sys/types.h>
 
 #include <atomic>
@@ -8,9 +12,6 @@
 
 namespace tensorcas {
 
-/// Chooses the folder for a store's index, which needs mmap() and flock() and so a local disk. It
-/// prefers the user's choice, then the store's own, then one in the user's cache, and last a
-/// temporary one that goes away with this object. Thread-safe.
 class IndexFolder {
  public:
   /// `identity` tells the store from others. `may_use_store` says that it is the path of a folder

@@ -1,5 +1,8 @@
 #pragma once
 
+// A NameIndex keeps the names of a store in the index, by their text and by their age. A question
+// about some of them never has to look at all.
+
 #include <functional>
 #include <optional>
 #include <vector>
@@ -9,7 +12,6 @@
 
 namespace tensorcas {
 
-/// The names in the index. No question about some of them has to look at all.
 class NameIndex {
  public:
   using Test = std::function<bool(const NameRecord&)>;

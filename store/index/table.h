@@ -1,5 +1,12 @@
 #pragma once
 
+// A Table is an ordered map within one LMDB transaction. It throws IndexDamaged rather than give a
+// wrong answer.
+//
+// LMDB has no checksums, and after a flipped bit it returns wrong entries or skips some. So every
+// entry has a checksum and names the key that follows it, which proves that nothing lies between.
+// Values are valid until the next write.
+
 #include <functional>
 #include <optional>
 #include <string>
@@ -12,11 +19,6 @@ struct MDB_cursor;
 
 namespace tensorcas {
 
-/// An ordered map, within one LMDB transaction, that throws IndexDamaged rather than mislead.
-///
-/// LMDB has no checksums, and after a flipped bit it returns wrong entries or skips some. So every
-/// entry has a checksum and names the key that follows it, which proves that nothing lies between.
-/// Values are valid until the next write.
 class Table {
  public:
   /// Entries with these keys have no links, so they are cheaper, and damage can hide one.

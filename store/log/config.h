@@ -1,5 +1,8 @@
 #pragma once
 
+// The file 'config' marks a folder as a store, and gives the version of its format. These functions
+// create it, check it and mend it.
+
 #include "tensorcas/backend.h"
 
 namespace tensorcas {

@@ -1,5 +1,8 @@
 #pragma once
 
+// A Checker looks for damage in all of a store's files but the index. A check uses it once, and a
+// repair before and after its work.
+
 #include "store/context/store_context.h"
 #include "store/log/marker.h"
 #include "store/maintenance/damage_scan.h"
@@ -15,7 +18,6 @@ struct BadLogFile {
   bool is_unwritten_spare;
 };
 
-/// One look at all of a store's files but the index. A repair takes several.
 class Checker {
  public:
   Checker(const StoreContext& store, const Hooks& hooks, bool may_write);

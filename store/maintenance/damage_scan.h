@@ -1,5 +1,8 @@
 #pragma once
 
+// A DamageScan reads the objects of a store, and finds the packs that are damaged and the names
+// that no longer load whole. It changes nothing.
+
 #include <set>
 
 #include "store/log/replayed_log.h"
@@ -8,7 +11,6 @@
 
 namespace tensorcas {
 
-/// Reads a log's objects, and finds the packs that are damaged and the names that are hurt.
 class DamageScan {
  public:
   DamageScan(Backend& backend, const ReplayedLog& log, ThreadPool& pool, bool deep);

@@ -1,14 +1,17 @@
 #pragma once
 
+// A GcPlan lists the copies that gc keeps: one of each object that a name reaches, and a whole one
+// of each base that those need. Everything else is garbage.
+//
+// A copy that has a duplicate is kept only after it has been read and checked. What is left of an
+// object that repair has written off stays where it is, in case it heals, and so does all that it
+// may need.
+
 #include "store/log/replayed_log.h"
 #include "store/maintenance/thread_pool.h"
 
 namespace tensorcas {
 
-/// The copies that gc keeps: one of each object that a name reaches, and a whole one of each base
-/// that those need. A copy that has a duplicate is kept only after it has been read and checked.
-/// What is left of an object that repair has written off stays where it is, in case it heals, and
-/// so does all that it may need.
 class GcPlan {
  public:
   using Object = ReplayedLog::Object;

@@ -1,11 +1,13 @@
 #pragma once
 
+// This finds the files that writers have left behind when they died or gave up, and tells them from
+// those of writers that are still at work.
+
 #include "store/log/marker.h"
 #include "store/log/replayed_log.h"
 
 namespace tensorcas {
 
-/// What writers that died or gave up have left behind.
 struct Leftovers {
   /// Catches the log up.
   Leftovers(Backend& backend, ReplayedLog& log, std::chrono::seconds grace = kDefaultGrace);

@@ -21,9 +21,9 @@ namespace {
 std::optional<std::vector<NameRecord>> indexed_names(const StoreContext& store,
                                                      const ReplayedLog& log) {
   try {
-    IndexedLog log = store.open_log();
-    if (log.position() < log.position()) return std::nullopt;
-    return log.query([](Index& index) { return index.names().all(); });
+    IndexedLog indexed = store.open_log();
+    if (indexed.position() < log.position()) return std::nullopt;
+    return indexed.query([](Index& index) { return index.names().all(); });
   } catch (const CorruptError&) {
     return std::nullopt;
   }

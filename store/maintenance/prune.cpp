@@ -147,8 +147,9 @@ void settle_doubts(Run& run) {
   for (Checkpoint& checkpoint : run) {
     if (checkpoint.is_kept || !checkpoint.place.step_is_in_doubt) continue;
     if (!checkpoint.step_in_meta()) {
-      refuse_to_prune("several numbers in " + quote(checkpoint.place.checkpoint) +
-                      " could be its step; save the step in its meta, or write it as \"step-100\"");
+      refuse_to_prune(
+          "the name " + quote(checkpoint.place.checkpoint) +
+          " does not make its step clear; save the step in its meta, or write it as \"step-100\"");
     }
     checkpoint.is_kept = kept_steps.contains(checkpoint.step_in_meta());
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+// gc frees the garbage in a pack by copying the rest into a new one, which is called repacking.
+// This chooses the packs for which that is worth the writing.
+
 #include "store/log/replayed_log.h"
 
 namespace tensorcas {

@@ -1,12 +1,14 @@
 #pragma once
 
+// A Sweeper deletes the packs that a GcPlan does not need. No other code deletes stored data. Each
+// of its commits follows the very record that its plan is up to date with, so no save can come
+// between the decision and the deletion.
+
 #include "store/maintenance/gc_plan.h"
 #include "store/maintenance/leftovers.h"
 
 namespace tensorcas {
 
-/// The only code that deletes stored data. Each of its commits follows the very record that its
-/// plan is up to date with, so no name can come between the decision and the deed.
 class Sweeper {
  public:
   Sweeper(Backend& backend, ThreadPool& pool, std::chrono::seconds grace = kDefaultGrace)

@@ -1,5 +1,8 @@
 #pragma once
 
+// A ThreadPool spreads the work of one gc, check or repair over threads, gives each its own reader
+// and encoder, and reports their progress.
+
 #include "store/read/pack_reader.h"
 #include "store/write/object_encoder.h"
 #include "support/parallel.h"
@@ -7,7 +10,6 @@
 
 namespace tensorcas {
 
-/// The threads of one gc, check or repair.
 class ThreadPool {
  public:
   struct Worker {

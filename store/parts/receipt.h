@@ -1,11 +1,13 @@
 #pragma once
 
+// When many processes save one snapshot, each sends a Receipt to the one that commits. It says
+// which shards the sender wrote, and into which packs. It is never stored.
+
 #include "store/write/committer.h"
 #include "tensorcas/parts.h"
 
 namespace tensorcas {
 
-/// What a part tells the process that joins it. It is never stored.
 struct Receipt {
   struct Shard {
     KeyPath key{};

@@ -1,5 +1,8 @@
 #pragma once
 
+// The last step of a load: a Delivery brings ranges of storages to their places, on the host and on
+// GPUs. Ranges that follow each other in one chunk share its decoding.
+
 #include <map>
 
 #include "store/format/node_kinds.h"
@@ -8,8 +11,6 @@
 
 namespace tensorcas {
 
-/// Brings ranges of storages to their places, on the host and on GPUs. Ranges that follow each
-/// other in one chunk share its decoding.
 class Delivery {
  public:
   Delivery(const StoreContext& store, ObjectReader& objects, Progress& progress, const Hooks& hooks)

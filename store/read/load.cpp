@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "store/device/gpu.h"
+#include "store/runs/history.h"
 #include "support/aligned_buffer.h"
 #include "support/layouts.h"
 #include "support/text.h"
-#include "store/runs/history.h"
 
 namespace tensorcas {
 namespace {
@@ -84,9 +84,10 @@ std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
 
 }  // namespace
 
-Snapshot open_checkpoint(StoreContext& context, Reader reader, const std::string& name) {
+Snapshot open_checkpoint(const StoreContext& context, Reader reader, const std::string& name) {
   const auto members_now = [&] {
-    return context.open_log().query([&](Index& index) { return snapshots_of(index.names(), name); });
+    return context.open_log().query(
+        [&](Index& index) { return snapshots_of(index.names(), name); });
   };
   NameRecord record;
   try {
@@ -105,8 +106,10 @@ Snapshot open_checkpoint(StoreContext& context, Reader reader, const std::string
     throw NotFoundError(quote(name) + " is a folder of snapshots; name one, such as " + listed);
   }
   Snapshot snapshot(std::move(reader), std::move(record));
-  const bool is_import_without_tensors = snapshot.entries().empty() && !snapshot.attachments().empty();
-  if (const auto weights = is_import_without_tensors ? weights_among(members_now(), name) : std::nullopt)
+  const bool is_import_without_tensors =
+      snapshot.entries().empty() && !snapshot.attachments().empty();
+  if (const auto weights =
+          is_import_without_tensors ? weights_among(members_now(), name) : std::nullopt)
     return open_checkpoint(context, std::move(snapshot.reader()), *weights);
   return snapshot;
 }

@@ -7,7 +7,7 @@
 namespace tensorcas {
 
 /// Opens the snapshot of this name or, for a checkpoint's folder, the one with its weights.
-Snapshot open_checkpoint(StoreContext& context, Reader reader, const std::string& name);
+Snapshot open_checkpoint(const StoreContext& context, Reader reader, const std::string& name);
 
 std::vector<LoadedTensor> load_tensors(Snapshot snapshot, const LoadOptions& options);
 

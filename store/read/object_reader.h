@@ -1,5 +1,9 @@
 #pragma once
 
+// An ObjectReader turns addresses into checked bytes. It finds the objects, and reads and decodes
+// them on several threads. If one copy fails it tries the others, and it never hands out wrong
+// bytes. It serves one operation.
+
 #include <functional>
 #include <memory>
 #include <span>
@@ -14,7 +18,6 @@
 
 namespace tensorcas {
 
-/// The load pipeline: finds objects, and reads, decodes and checks them on several threads.
 class ObjectReader {
  public:
   /// Where the objects go. Several threads call both, with an index into the addresses.

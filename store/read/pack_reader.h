@@ -1,5 +1,8 @@
 #pragma once
 
+// A PackReader reads objects whose locations are known, decodes them, and checks them against their
+// checksums. It keeps a few packs open. Each thread needs its own.
+
 #include <memory>
 #include <vector>
 #include "store/codec/batch_codec.h"

@@ -24,6 +24,14 @@ bool is_one_checkpoint(const NamePart& folder, std::span<const NamePart> below) 
   });
 }
 
+/// A cluster's job numbers are long and arbitrary. Steps that large are round, or have zeros
+/// before.
+bool may_be_a_job(const NamePart& folder, std::string_view text) {
+  const std::uint64_t number = folder.step().value_or(0);
+  return folder.is_only_a_number() && !text.starts_with('0') && number >= 1'000'000 &&
+         number % 10 != 0 && number % 16 != 0;
+}
+
 }  // namespace
 
 RunPlace place_of(std::string_view name) {
@@ -43,6 +51,10 @@ RunPlace place_of(std::string_view name) {
                  .step = own.step(),
                  .step_is_in_doubt = own.step_is_in_doubt(),
                  .is_named_like_a_checkpoint = own.has_changing_number() || own.has_role()};
+  if (last + 1 < parts.size() && may_be_a_job(own, name.substr(place.folder().size()))) {
+    place.step.reset();
+    place.step_is_in_doubt = true;
+  }
   place.run = place.folder() + own.pattern();
   return place;
 }

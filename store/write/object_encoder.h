@@ -1,5 +1,8 @@
 #pragma once
 
+// The third step of a save: compressing each new object. A chunk that resembles the one in the same
+// place in the parent snapshot is stored as a delta, if that pays.
+
 #include "store/codec/batch_codec.h"
 #include "store/format/pack.h"
 

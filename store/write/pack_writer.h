@@ -1,5 +1,9 @@
 #pragma once
 
+// The fourth step of a save: streaming encoded objects into new packs. Each pack has a thread that
+// writes and then syncs it, so the callers go on encoding meanwhile, until `buffer_bytes` are
+// waiting for the disk.
+
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -11,8 +15,6 @@
 
 namespace tensorcas {
 
-/// Streams objects into new packs. Each pack has a thread that writes and then syncs it, so the
-/// callers go on encoding meanwhile, until `buffer_bytes` are waiting for the disk.
 class PackWriter {
  public:
   PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes);

@@ -1,5 +1,9 @@
 #pragma once
 
+// A ReuseSet remembers the stored objects that a save counts on instead of writing them again, and
+// the packs that hold them. gc may take those packs while the save runs, so the commit confirms
+// each one. It serves one thread at a time.
+
 #include <map>
 #include <set>
 #include <span>

@@ -1,5 +1,9 @@
 #pragma once
 
+// A save begins here. A SnapshotWriter checks the arguments, finds the tensors that share memory,
+// and pairs each with its like in the parent snapshot. Then it puts their storages and nodes into a
+// WriteBatch, and commits that.
+
 #include "store/write/alias_groups.h"
 #include "store/write/write_batch.h"
 #include "tensorcas/store.h"

@@ -1,5 +1,8 @@
 #pragma once
 
+// A StagingQueue carries the copied chunks of an asynchronous save from the caller's thread, which
+// pushes them, to the thread that writes them.
+
 #include <deque>
 #include <unordered_set>
 

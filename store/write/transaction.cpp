@@ -62,7 +62,10 @@ NameRecord Transaction::commit(NameRecord record) {
 }
 
 void Transaction::commit(const Decide& decide) {
-  impl_->run([&](WriteBatch& batch) { return batch.commit(decide); });
+  impl_->run([&](WriteBatch& batch) {
+    batch.commit(decide);
+    return true;
+  });
   impl_->end();
 }
 

@@ -2,6 +2,7 @@
 
 #include "store/backend/command_hint.h"
 #include "store/log/log_files.h"
+#include "support/checksum.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -116,7 +117,7 @@ TEST_F(Repairs, ADeepCheckSeesThroughAForgedChecksum) {
   ASSERT_EQ(frozen.address, blake3(first_.at("frozen")));
   Bytes bytes = *backend_->files().at(file(1));
   bytes[0] ^= std::byte{1};
-  table[0].slot.checksum = object_checksum(frozen.address, ByteSpan(bytes).first(9000));
+  table[0].slot.checksum = checksum(ByteSpan(bytes).first(9000), checksum_seed(frozen.address));
   const Bytes end = encode_pack_table(pack(1).id, table);
   std::copy_backward(end.begin(), end.end(), bytes.end());
   backend_->put(file(1), bytes);

@@ -1,4 +1,4 @@
-"""Run as each rank of a job, with a store and the scenarios to go through. Each asserts for itself."""
+"""Run as each rank of a job, with a store and the scenarios to go through."""
 
 import copy
 import os

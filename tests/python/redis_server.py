@@ -19,10 +19,10 @@ _PORTS = itertools.cycle(random.SystemRandom().sample(range(20000, 32000), 1000)
 
 
 def free_port():
-    for port in _PORTS:
+    while True:
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+            probe.bind(("127.0.0.1", next(_PORTS)))
+            return probe.getsockname()[1]
 
 
 class RedisServer:

@@ -62,9 +62,7 @@ class Replayable:
 
     @property
     def input_bytes(self) -> int:
-        return sum(
-            self._graph.values[each.value].layout.extent() for each in self._graph.inputs
-        )
+        return sum(self._graph.values[each.value].layout.extent() for each in self._graph.inputs)
 
     def inputs(self, device: torch.device | str | None = None) -> dict[str, torch.Tensor]:
         """Return new copies of the inputs, in the order that `to_fx()` takes them."""

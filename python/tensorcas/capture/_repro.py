@@ -7,8 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _gaps, _memory
-from .._core import Layout
+from .. import _memory
 from ..errors import InvalidArgumentError
 from ._failures import Failure
 from ._graph import READ, Op, call_of, is_tensor, overload_of

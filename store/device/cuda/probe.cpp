@@ -110,7 +110,7 @@ std::string find_obstacle(Device device, Stream stream, const Hooks& hooks) {
   }
   if (gives_known_answers(device, stream, hooks)) return {};
   return "the kernels gave a wrong answer in their self-test; check the GPU for faults, and run "
-         "worker/gpu-check on it";
+         "tools/gpu-check on it";
 }
 
 }  // namespace
