@@ -195,6 +195,7 @@ def test_another_runs_names_do_not_confuse_a_push(store, tmp_path):
     [
         (["a/3-1000", "a/3-1500"], {}, {"keep_every": 1000}, "save the step in its meta"),
         (["a/ckpt_0_100", "a/ckpt_1_100"], {}, {"keep_last": 1}, "save the step in its meta"),
+        (["a/4812347/model", "a/4812391/model"], {}, {"keep_last": 1}, "save the step in its meta"),
         (["a/1", "a/2"], {"score": 1}, {"keep_best": "score"}, "'max'"),
         (["a/1", "a/2"], {"neg_loss": 1}, {"keep_best": "neg_loss"}, "'max'"),
         (["a/1", "a/2"], {"loss": "0.5"}, {"keep_best": "loss"}, "is not a number"),
