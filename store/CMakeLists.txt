@@ -2,7 +2,7 @@
 tensorcas_layer(store/backend ABOVE support)
 tensorcas_layer(store/device ABOVE support)
 tensorcas_layer(store/codec ABOVE store/device kernels/cpu USES deps::zstd)
-tensorcas_layer(store/format ABOVE store/codec store/backend)
+tensorcas_layer(store/format ABOVE store/codec store/backend USES deps::isal)
 tensorcas_layer(store/log ABOVE store/format)
 tensorcas_layer(store/index ABOVE store/log USES deps::lmdb)
 tensorcas_layer(store/runs ABOVE store/index)

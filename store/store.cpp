@@ -150,7 +150,15 @@ SnapshotInfo Store::info(const std::string& name) const {
 }
 
 StoreStats Store::stats() const {
-  return context_->open_log().query([](Index& index) { return index.stats(); });
+  IndexedLog log = context_->open_log();
+  log.widen();
+  log.read_tables();
+  StoreStats stats = log.query([](Index& index) { return index.stats(); });
+  const DiskUsage usage =
+      context_->backend->usage().value_or(DiskUsage{stats.stored_bytes, stats.packs});
+  stats.disk_bytes = usage.bytes;
+  stats.files = usage.files;
+  return stats;
 }
 
 std::map<std::string, std::uint64_t> Store::exclusive_bytes(const Hooks& hooks) const {
@@ -186,7 +194,8 @@ CheckResult Store::check(const CheckOptions& options) const {
 
 RepairResult Store::repair(const RepairOptions& options) const {
   SaveQueue::of(*context_).wait(options.hooks);
-  return repair_store(*context_, options);
+  return repair_store(*context_, options,
+                      options.from != nullptr ? options.from->context_.get() : nullptr);
 }
 
 }  // namespace tensorcas

@@ -40,6 +40,11 @@ class FileReader {
   virtual void prefetch(std::uint64_t /*offset*/, std::uint64_t /*size*/) {}
 };
 
+struct DiskUsage {
+  std::uint64_t bytes = 0;
+  std::uint64_t files = 0;
+};
+
 /// Must be safe to call from several threads at once.
 class Backend {
  public:
@@ -53,8 +58,8 @@ class Backend {
   virtual bool put_if_absent(const std::string& name, ByteSpan bytes) = 0;
   /// Null if there is no such file.
   virtual std::unique_ptr<FileReader> open(const std::string& name) = 0;
-  /// open(), for a file that was written with this size. A backend may take that on trust, and the
-  /// reads then come short if it is wrong.
+  /// open(), for a file that was written with this size, or at most this. A backend may take that
+  /// on trust, and the reads then come short if it is wrong.
   virtual std::unique_ptr<FileReader> open_sized(const std::string& name, std::uint64_t /*size*/) {
     return open(name);
   }
@@ -78,6 +83,19 @@ class Backend {
   virtual std::vector<std::string> list_unfinished(const std::string& /*folder*/) { return {}; }
   /// Nothing if there is no known limit.
   virtual std::optional<std::uint64_t> free_space() { return std::nullopt; }
+  /// Of everything in the store's place. Nothing if that cannot be told.
+  virtual std::optional<DiskUsage> usage() { return std::nullopt; }
+  /// put_if_absent() on a full disk. The file `donor` goes, and the new one gets its space, if
+  /// possible without any moment in which another program could take that.
+  virtual bool put_in_place_of(const std::string& donor, const std::string& name, ByteSpan bytes) {
+    remove(donor);
+    return put_if_absent(name, bytes);
+  }
+  /// Keeps a file from being purged for its age. Returns whether it had become old.
+  virtual bool refresh(const std::string& /*name*/) { return false; }
+  /// Whether a small save may put its data into its commit record. That needs a put_if_absent()
+  /// that never leaves part of a file, and the right to delete what other users wrote.
+  virtual bool takes_inline_packs() const { return false; }
   /// Whether each call costs a round trip, so that the store should make few, large and parallel
   /// ones.
   virtual bool is_remote() const { return false; }

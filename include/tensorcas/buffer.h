@@ -94,6 +94,10 @@ struct Hooks {
   /// Moves tensors for a GPU on which the kernels cannot run (see gpu.h), and returns when the copy
   /// is done. The default is cudaMemcpyAsync; a framework can reach GPUs that this cannot.
   std::function<void(const DeviceCopy&)> copy{};
+
+  /// Gets a message for the user when a load has met damage, and has got the right bytes all the
+  /// same.
+  std::function<void(const std::string&)> survived_damage{};
 };
 
 /// The number of GPUs this process can use: 0 without a driver, or in a build without CUDA.

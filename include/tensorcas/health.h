@@ -11,6 +11,8 @@
 
 namespace tensorcas {
 
+class Store;
+
 struct CheckOptions {
   /// Read every stored byte and recompute every address. Otherwise it reads the log, the packs'
   /// tables, the nodes, and all of the packs in which damage is known.
@@ -51,6 +53,8 @@ struct RepairOptions {
   /// Change nothing, and say what would be done.
   bool dry_run = false;
   Hooks hooks{};
+  /// Another store, such as a pushed copy, from which to fetch what this one has lost.
+  const Store* from = nullptr;
 };
 
 struct RepairResult {

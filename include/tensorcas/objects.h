@@ -17,6 +17,7 @@
 
 namespace tensorcas {
 
+struct ReadSession;
 struct StoreContext;
 
 /// A name is any UTF-8 text of 1 to 4096 bytes without NUL. Each client has its own `space`.
@@ -34,6 +35,8 @@ struct NameRecord {
   std::uint64_t logical_bytes = 0;
   std::uint64_t stored_bytes = 0;  ///< What the save added to the store.
   std::string meta = "{}";         ///< A JSON object of at most 64 KiB.
+  /// Counts the saves of a run, so that each checks another share of the chunks that it reuses.
+  std::uint32_t scrub_turn = 0;
 };
 
 /// One commit's worth. Removing a name that does not exist is no error.
@@ -120,10 +123,9 @@ struct BoxRead {
 /// Reads objects and checks each against its checksum; throws CorruptError if one is damaged.
 class Reader {
  public:
-  /// Use Store::reader(). `within` is the log position of a save that this reads for, and that
-  /// already holds gc back.
+  /// Use Store::reader(). A save passes its own `session` when it reads its parent.
   Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
-         std::optional<std::uint64_t> within = {});
+         std::shared_ptr<ReadSession> session = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;
   ~Reader();

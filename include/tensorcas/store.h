@@ -128,6 +128,10 @@ struct StoreStats {
   std::uint64_t stored_bytes = 0;   ///< Of all packs.
   std::uint64_t chunks = 0;
   std::uint64_t packs = 0;
+  /// All that the store's folder takes, as `du` counts it: the packs, the log, the index and what
+  /// crashes have left. At a URL these two count the packs alone.
+  std::uint64_t disk_bytes = 0;
+  std::uint64_t files = 0;
 };
 
 /// Whether it starts like "s3://", and so is not taken for a path.
@@ -219,8 +223,9 @@ class Store {
   /// Looks for damage, without the index. What it finds is logged, if the store is writable, so
   /// that saving the same content again heals every snapshot that shares it.
   CheckResult check(const CheckOptions& options = {}) const;
-  /// Mends the config, the log and the index, copies what is readable out of broken packs, and
-  /// writes off what is lost, so that gc works again. It deletes no data and removes no hurt name.
+  /// Mends the config, the log, the index and every pack whose parity allows it. It copies what is
+  /// readable out of other broken packs, and writes off what is lost, so that gc works again. It
+  /// deletes no data, and removes a name only if the file system has purged its files.
   /// Safe beside any other use of the store, and to interrupt.
   RepairResult repair(const RepairOptions& options = {}) const;
 

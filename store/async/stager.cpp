@@ -128,13 +128,14 @@ std::vector<std::uint8_t> Stager::flag_new(Chunks chunks, AddressSet& chosen) {
   std::vector<std::optional<ReuseSet>> stored(logs.size());
   const auto find_missing = [&](std::span<const Address> addresses, int worker) {
     if (!stored[worker]) {
-      stored[worker].emplace(logs[worker].emplace(store_.open_log()), *store_.backend,
-                             staged_chunks_.marker->position());
+      IndexedLog& log = logs[worker].emplace(store_.open_log());
+      stored[worker].emplace(log, log, *store_.backend, staged_chunks_.marker->position());
     }
-    std::vector<std::uint8_t> missing = stored[worker]->reuse(addresses);
+    const auto found = stored[worker]->reuse(addresses);
+    std::vector<std::uint8_t> missing(addresses.size());
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
-      if (std::ranges::any_of(promised_, holds)) missing[i] = 0;
+      if (!found[i] && std::ranges::none_of(promised_, holds)) missing[i] = 1;
     }
     return missing;
   };

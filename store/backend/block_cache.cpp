@@ -2,86 +2,113 @@
 
 #include <algorithm>
 
+#include "store/backend/file_names.h"
+#include <optional>
+
 namespace tensorcas {
 namespace {
 
-constexpr std::uint64_t kCachedBlockSize = std::uint64_t{4} << 20;
-constexpr std::size_t kMostCachedBlocks = 32;
-/// So many reads within a block are made as they are, unless they continue from the block before.
-constexpr int kExactReads = 2;
+constexpr std::uint64_t kMostCachedBytes = 3 * kLargestPack;
+constexpr std::uint64_t kLargeBlock = std::uint64_t{4} << 20;
+/// So many reads within a stretch get a small block, unless they continue from the one before.
+constexpr int kSmallBlocks = 2;
+/// A pack has children before their parents, and a reader goes from the parents to the children.
+constexpr std::uint64_t kLookBehind = std::uint64_t{256} << 10;
+constexpr std::uint64_t kLookAhead = std::uint64_t{64} << 10;
+/// The pack of a small save comes whole.
+constexpr std::uint64_t kFirstBlock = std::uint64_t{1280} << 10;
 
 }  // namespace
 
-std::shared_ptr<BlockCache::File> BlockCache::find(const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  const auto known = open_.find(name);
-  return known != open_.end() ? known->second.lock() : nullptr;
-}
-
-std::shared_ptr<BlockCache::File> BlockCache::open(const std::string& name, std::uint64_t size) {
+std::shared_ptr<BlockCache::File> BlockCache::open(const std::string& name, Read from_server) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<File> file = open_[name].lock();
-  if (!file) open_[name] = file = std::make_shared<File>(*this, name, size);
+  if (!file) open_[name] = file = std::make_shared<File>(*this, name, std::move(from_server));
   return file;
 }
 
 BlockCache::File::~File() {
+  std::deque<Block> own;  // Destroying one waits for its download.
   const std::lock_guard lock(cache_.mutex_);
-  std::erase_if(cache_.blocks_, [&](const Block& block) { return block.file == this; });
+  const auto is_own = [&](const Block& block) { return block.file == this; };
+  std::ranges::copy_if(cache_.blocks_, std::back_inserter(own), is_own);
+  std::erase_if(cache_.blocks_, is_own);
   if (cache_.open_[name_].expired()) cache_.open_.erase(name_);
 }
 
-std::size_t BlockCache::File::read(std::uint64_t offset, MutableByteSpan into,
-                                   const Read& from_server) {
-  std::size_t done = 0;
-  while (done < into.size()) {
-    const std::uint64_t at = offset + done;
-    const std::size_t size = std::min(into.size() - done, kCachedBlockSize - at % kCachedBlockSize);
-    const std::size_t count = read_in_block(at, into.subspan(done, size), from_server);
-    done += count;
-    if (count < size) break;
-  }
-  return done;
+std::size_t BlockCache::File::read(std::uint64_t offset, MutableByteSpan into) {
+  std::unique_lock lock(cache_.mutex_);
+  const Block* found = block_with(offset, offset + into.size());
+  const auto block = found != nullptr ? std::optional(*found) : std::nullopt;
+  lock.unlock();
+  return block ? read_from(*block, offset, into) : from_server_(offset, into);
 }
 
-std::size_t BlockCache::File::read_in_block(std::uint64_t offset, MutableByteSpan into,
-                                            const Read& from_server) {
-  const std::uint64_t number = offset / kCachedBlockSize;
-  const std::uint64_t begin = number * kCachedBlockSize;
-  const auto is_wanted = [&](const Block& each) {
-    return each.file == this && each.number == number;
+std::size_t BlockCache::File::read_among_others(std::uint64_t offset, MutableByteSpan into) {
+  const std::uint64_t end = offset + into.size();
+  const auto find_or_add = [&](std::deque<Block>& evicted) {
+    const std::lock_guard lock(cache_.mutex_);
+    if (const Block* found = block_with(offset, end)) return *found;
+    const std::uint64_t stretch = offset / kLargeBlock;
+    int& misses = misses_[stretch];
+    if (stretch > 0 && misses == 0 && misses_[stretch - 1] > kSmallBlocks) misses = kSmallBlocks;
+    const bool is_large = ++misses > kSmallBlocks;
+    const std::uint64_t begin = is_large               ? stretch * kLargeBlock
+                                : offset < kFirstBlock ? 0
+                                                       : offset - kLookBehind;
+    // Large blocks overlap by an object's size, so that each object lies within one.
+    const std::uint64_t reach = is_large ? begin + kLargeBlock + kLookBehind : kFirstBlock;
+    return add_block(begin, std::max(reach, end + kLookAhead), std::launch::deferred, evicted);
   };
+  std::deque<Block> evicted;
+  return read_from(find_or_add(evicted), offset, into);
+}
 
-  std::unique_lock lock(cache_.mutex_);
+void BlockCache::File::prefetch(std::uint64_t offset, std::uint64_t size) {
+  std::deque<Block> evicted;
+  const std::lock_guard lock(cache_.mutex_);
+  if (block_with(offset, offset + size) == nullptr)
+    add_block(offset, offset + size, std::launch::async, evicted);
+}
+
+const BlockCache::File::Block* BlockCache::File::block_with(std::uint64_t begin,
+                                                            std::uint64_t end) const {
+  const auto found = std::ranges::find_if(cache_.blocks_, [&](const Block& block) {
+    return block.file == this && block.begin <= begin && end <= block.end;
+  });
+  return found != cache_.blocks_.end() ? &*found : nullptr;
+}
+
+BlockCache::File::Block BlockCache::File::add_block(std::uint64_t begin, std::uint64_t end,
+                                                    std::launch how, std::deque<Block>& evicted) {
   std::deque<Block>& blocks = cache_.blocks_;
-  auto block = std::ranges::find_if(blocks, is_wanted);
-  if (block == blocks.end()) {
-    int& misses = misses_[number];
-    if (number > 0 && misses == 0 && misses_[number - 1] > kExactReads) misses = kExactReads;
-    if (++misses <= kExactReads) {
-      lock.unlock();
-      return from_server(offset, into);
-    }
-    if (blocks.size() == kMostCachedBlocks) blocks.pop_front();
-    // Whichever thread asks for it first runs this, while the one that made it is still waiting.
-    auto download = std::async(std::launch::deferred, [&] {
-      Bytes bytes(std::min(kCachedBlockSize, size_ - begin));
-      bytes.resize(from_server(begin, bytes));
-      return bytes;
-    });
-    block = blocks.insert(blocks.end(), {this, number, download.share()});
+  std::uint64_t total = end - begin;
+  for (const Block& block : blocks) total += block.end - block.begin;
+  for (; total > kMostCachedBytes && !blocks.empty(); blocks.pop_front()) {
+    total -= blocks.front().end - blocks.front().begin;
+    evicted.push_back(std::move(blocks.front()));
   }
-  const std::shared_future<Bytes> future = block->bytes;
-  lock.unlock();
+  // If it is deferred, the first thread that asks for the bytes runs this.
+  auto download = std::async(how, [begin, end, from_server = from_server_] {
+    Bytes bytes(end - begin);
+    bytes.resize(from_server(begin, bytes));
+    return bytes;
+  });
+  return blocks.emplace_back(Block{this, begin, end, download.share()});
+}
 
+std::size_t BlockCache::File::read_from(const Block& block, std::uint64_t offset,
+                                        MutableByteSpan into) {
   try {
-    const ByteSpan bytes = future.get();
-    const ByteSpan rest = bytes.subspan(std::min(bytes.size(), offset - begin));
+    const ByteSpan bytes = block.bytes.get();
+    const ByteSpan rest = bytes.subspan(std::min(bytes.size(), offset - block.begin));
     return std::copy_n(rest.begin(), std::min(rest.size(), into.size()), into.begin()) -
            into.begin();
   } catch (...) {
-    lock.lock();
-    std::erase_if(blocks, is_wanted);  // So that the next read tries again.
+    const std::lock_guard lock(cache_.mutex_);  // The next read is to try again.
+    std::erase_if(cache_.blocks_, [&](const Block& each) {
+      return each.file == this && each.begin == block.begin && each.end == block.end;
+    });
     throw;
   }
 }

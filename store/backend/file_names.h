@@ -7,12 +7,17 @@
 
 namespace tensorcas {
 
+inline constexpr const char* kCanaryFile = "canary";
 inline constexpr const char* kConfigFile = "config";
 inline constexpr const char* kLogFolder = "log";
 inline constexpr const char* kSpareLogFolder = "spare-log";
 inline constexpr const char* kPackFolder = "packs";
+inline constexpr const char* kReserveFolder = "reserves";
+inline constexpr const char* kSummaryFolder = "summaries";
 
 /// A pack ends with the object that takes it past this size.
 inline constexpr std::uint64_t kPackSize = std::uint64_t{64} << 20;
+/// No pack is larger, with its table and its parity.
+inline constexpr std::uint64_t kLargestPack = kPackSize + (std::uint64_t{8} << 20);
 
 }  // namespace tensorcas

@@ -47,8 +47,8 @@ void share_like(const fs::path& root, int fd) {
 }
 
 void inherit_sticky_bit(const fs::path& folder) {
+  if (!is_sticky(folder.parent_path())) return;
   struct stat status {};
-  if (stat(folder.parent_path().c_str(), &status) != 0 || (status.st_mode & S_ISVTX) == 0) return;
   const FileDescriptor fd(folder.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   if (fd && fstat(fd.get(), &status) == 0 && (status.st_mode & S_ISVTX) == 0) {
     fchmod(fd.get(), (status.st_mode & ALLPERMS) | S_ISVTX);
@@ -79,6 +79,40 @@ void make_subfolder(const fs::path& folder) {
   } else if (errno != EEXIST) {
     throw_errno("create the folder", folder);
   }
+}
+
+bool is_sticky(const fs::path& folder) {
+  struct stat status {};
+  return stat(folder.c_str(), &status) == 0 && (status.st_mode & S_ISVTX) != 0;
+}
+
+bool refresh_times(const fs::path& file) {
+  constexpr std::time_t kDay = std::time_t{24} * 60 * 60;
+  struct stat status {};
+  if (lstat(file.c_str(), &status) != 0 || status.st_mtime > std::time(nullptr) - kDay)
+    return false;
+  utimensat(AT_FDCWD, file.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);  // It may be another user's.
+  return true;
+}
+
+DiskUsage disk_usage(const fs::path& folder) {
+  const auto delay = delay_fork();
+  DiskUsage usage;
+  const auto count = [&](const fs::path& path) {
+    struct stat status {};
+    if (lstat(path.c_str(), &status) != 0) return;
+    usage.bytes += std::uint64_t{512} * status.st_blocks;
+    ++usage.files;
+  };
+  count(folder);
+  std::error_code error;
+  for (fs::recursive_directory_iterator
+           entry(folder, fs::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end; entry.increment(error)) {
+    count(entry->path());
+  }
+  return usage;
 }
 
 bool is_on_local_disk(fs::path path) {

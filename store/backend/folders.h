@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "support/file_system.h"
+#include "tensorcas/backend.h"
 
 namespace tensorcas {
 
@@ -26,6 +27,13 @@ void share_like(const std::filesystem::path& root, int fd);
 void inherit_sticky_bit(const std::filesystem::path& folder);
 /// A store from a stranger could otherwise have files written or deleted elsewhere.
 void refuse_link(const std::filesystem::path& folder);
+
+bool is_sticky(const std::filesystem::path& folder);
+/// If the file was last changed more than a day ago, this sets its times to now and returns true.
+/// It does no more often, because backups copy a file again when its time changes.
+bool refresh_times(const std::filesystem::path& file);
+/// Counts what `du` would.
+DiskUsage disk_usage(const std::filesystem::path& folder);
 
 /// Whether only this host can change what is there. An unknown file system counts as shared.
 bool is_on_local_disk(std::filesystem::path path);

@@ -32,6 +32,21 @@ class LocalWriter final : public FileWriter {
     share_like(root, fd_.get());
   }
 
+  /// Writes over the file `donor`, and so needs no new inode and, up to its size, no new space.
+  /// Nothing if that file is gone, or has another name, as in a backup of hard links.
+  static std::unique_ptr<LocalWriter> over(const fs::path& donor, const fs::path& path) {
+    struct stat status {};
+    FileDescriptor fd(donor.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    const fs::path temporary = unpublished_name(path);
+    if (!fd || fstat(fd.get(), &status) != 0 || status.st_nlink != 1 || !S_ISREG(status.st_mode) ||
+        rename(donor.c_str(), temporary.c_str()) != 0) {
+      return nullptr;
+    }
+    std::unique_ptr<LocalWriter> writer(new LocalWriter(path, temporary, std::move(fd)));
+    sync_folder(donor.parent_path());  // Or a power cut could leave it with both names.
+    return writer;
+  }
+
   ~LocalWriter() override { unlink(temporary_.c_str()); }
 
   // Large aligned writes bypass the page cache. That takes a tenth of the CPU time, and does not
@@ -69,11 +84,13 @@ class LocalWriter final : public FileWriter {
 
   /// Nothing if the file system has no way to do that.
   std::optional<bool> publish_if_absent() {
+    if (is_over_another_ && ftruncate(fd_.get(), static_cast<off_t>(size_)) != 0)
+      throw_errno("write", path_);
     sync();
     close();
     int result = link(temporary_.c_str(), path_.c_str());
-    if (result != 0 && (errno == EPERM || is_unsupported(errno))) {
-      // No hard links here, as on exFAT.
+    if (result != 0 && (errno == EPERM || errno == ENOSPC || is_unsupported(errno))) {
+      // There are no hard links here, as on exFAT, or each counts as an inode, as on tmpfs.
       result = renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
       if (result != 0 && (errno == EINVAL || is_unsupported(errno))) return std::nullopt;
     }
@@ -88,6 +105,12 @@ class LocalWriter final : public FileWriter {
   }
 
  private:
+  LocalWriter(fs::path path, fs::path temporary, FileDescriptor fd)
+      : path_(std::move(path)),
+        temporary_(std::move(temporary)),
+        fd_(std::move(fd)),
+        is_over_another_(true) {}
+
   void set_direct(bool direct) {
     if (direct == direct_) return;
     if (fcntl(fd_.get(), F_SETFL, direct ? O_DIRECT : 0) == 0) {
@@ -110,6 +133,7 @@ class LocalWriter final : public FileWriter {
   fs::path path_;
   fs::path temporary_;
   FileDescriptor fd_;
+  bool is_over_another_ = false;
   std::uint64_t size_ = 0;
   bool direct_ = false;
   bool may_be_direct_ = true;
@@ -167,6 +191,21 @@ class LocalBackend final : public Backend {
     const std::optional<bool> created = file->publish_if_absent();
     return created ? *created : write_in_place(name, bytes);
   }
+
+  bool put_in_place_of(const std::string& donor, const std::string& name, ByteSpan bytes) override {
+    check_exclusive();
+    refuse_link((root_ / donor).parent_path());
+    prepare((root_ / name).parent_path());
+    const auto file = is_shared_ ? nullptr : LocalWriter::over(root_ / donor, root_ / name);
+    if (!file) return Backend::put_in_place_of(donor, name, bytes);
+    file->append(bytes);
+    const std::optional<bool> created = file->publish_if_absent();
+    return created ? *created : write_in_place(name, bytes);
+  }
+
+  bool takes_inline_packs() const override { return !is_shared_ && !is_sticky(root_); }
+  bool refresh(const std::string& name) override { return refresh_times(root_ / name); }
+  std::optional<DiskUsage> usage() override { return disk_usage(root_); }
 
   void put_unsynced(const std::string& name, ByteSpan bytes) override {
     const auto file = writer(name);

@@ -4,7 +4,6 @@
 #include "store/backend/file_names.h"
 #include "store/backend/retrier.h"
 #include "support/fork.h"
-#include "tensorcas/address.h"
 #include "tensorcas/object_storage.h"
 
 namespace tensorcas {
@@ -33,21 +32,25 @@ class DownloadedFile final : public FileReader {
 
 class RemoteFile final : public FileReader {
  public:
-  RemoteFile(std::shared_ptr<BlockCache::File> cached, BlockCache::Read from_server)
-      : cached_(std::move(cached)), from_server_(std::move(from_server)) {}
+  RemoteFile(std::shared_ptr<BlockCache::File> cached, std::uint64_t size)
+      : cached_(std::move(cached)), size_(size) {}
 
-  std::uint64_t size() const override { return cached_->size(); }
+  std::uint64_t size() const override { return size_; }
   std::size_t read(std::uint64_t offset, MutableByteSpan into) override {
-    into = clipped(into, offset, size());
-    return into.empty() ? 0 : from_server_(offset, into);
+    into = clipped(into, offset, size_);
+    return into.empty() ? 0 : cached_->read(offset, into);
   }
   std::size_t read_among_others(std::uint64_t offset, MutableByteSpan into) override {
-    return cached_->read(offset, clipped(into, offset, size()), from_server_);
+    into = clipped(into, offset, size_);
+    return into.empty() ? 0 : cached_->read_among_others(offset, into);
+  }
+  void prefetch(std::uint64_t offset, std::uint64_t size) override {
+    cached_->prefetch(offset, size);
   }
 
  private:
   std::shared_ptr<BlockCache::File> cached_;
-  BlockCache::Read from_server_;
+  std::uint64_t size_;
 };
 
 /// A file goes up in one request, which can be repeated and leaves nothing if it is cut off.
@@ -56,7 +59,7 @@ class BufferedFile final : public FileWriter {
   explicit BufferedFile(std::function<void(ByteSpan)> upload) : upload_(std::move(upload)) {}
 
   void append(ByteSpan bytes) override {
-    if (!bytes_.empty()) bytes_.reserve(kPackSize + 2 * kChunkSize);
+    if (!bytes_.empty()) bytes_.reserve(kLargestPack);
     bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
   }
   void publish() override { upload_(std::exchange(bytes_, {})); }
@@ -73,6 +76,7 @@ class ObjectBackend final : public Backend {
 
   std::string location() const override { return location_; }
   bool is_remote() const override { return true; }
+  bool takes_inline_packs() const override { return true; }
 
   std::unique_ptr<FileWriter> create(const std::string& name) override {
     return std::make_unique<BufferedFile>(
@@ -86,13 +90,19 @@ class ObjectBackend final : public Backend {
   void touch(const std::string& name) override { put(name, {}); }
 
   std::unique_ptr<FileReader> open(const std::string& name) override {
-    if (name.starts_with(std::string(kPackFolder) + "/")) return open_pack(name);
+    if (name.starts_with(std::string(kPackFolder) + "/")) {
+      const auto size = retrier_.run([&] { return storage_->size(name); });
+      return size ? open_sized(name, *size) : nullptr;
+    }
     auto bytes = retrier_.run([&] { return storage_->get(name); });
     return bytes ? std::make_unique<DownloadedFile>(std::move(*bytes)) : nullptr;
   }
 
   std::unique_ptr<FileReader> open_sized(const std::string& name, std::uint64_t size) override {
-    return reader_of(name, std::make_shared<BlockCache::File>(cache_.get(), name, size));
+    const auto from_server = [this, name](std::uint64_t offset, MutableByteSpan into) {
+      return retrier_.run([&] { return storage_->read(name, offset, into); });
+    };
+    return std::make_unique<RemoteFile>(cache_.get().open(name, from_server), size);
   }
 
   std::vector<std::string> list(const std::string& folder) override {
@@ -109,24 +119,6 @@ class ObjectBackend final : public Backend {
       request();
       return true;
     });
-  }
-
-  std::unique_ptr<FileReader> open_pack(const std::string& name) {
-    std::shared_ptr<BlockCache::File> cached = cache_.get().find(name);
-    if (!cached) {
-      const auto size = retrier_.run([&] { return storage_->size(name); });
-      if (!size) return nullptr;
-      cached = cache_.get().open(name, *size);
-    }
-    return reader_of(name, std::move(cached));
-  }
-
-  std::unique_ptr<FileReader> reader_of(const std::string& name,
-                                        std::shared_ptr<BlockCache::File> cached) {
-    return std::make_unique<RemoteFile>(
-        std::move(cached), [this, name](std::uint64_t offset, MutableByteSpan into) {
-          return retrier_.run([&] { return storage_->read(name, offset, into); });
-        });
   }
 
   std::shared_ptr<ObjectStorage> storage_;

@@ -1,13 +1,36 @@
 #include "store/backend/reserve.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <random>
+
+#include "store/backend/file_names.h"
+#include "store/backend/latency.h"
 
 namespace tensorcas {
 namespace {
 
-constexpr const char* kReserveFile = "reserve";
-constexpr std::size_t kReserveSize = std::size_t{128} << 10;
+/// A prune and a gc write up to eight files before they can delete one.
+constexpr int kReserveFiles = 12;
+
+std::vector<std::string> reserve_files(Backend& backend, bool that_exist) {
+  std::vector<std::string> names;
+  if (!backend.free_space()) return names;
+  const std::vector<std::string> listed = backend.list(kReserveFolder);
+  for (int i = 0; i < kReserveFiles; ++i) {
+    if ((std::ranges::count(listed, std::to_string(i)) != 0) == that_exist)
+      names.push_back(kReserveFolder + ("/" + std::to_string(i)));
+  }
+  return names;
+}
+
+/// It is noise, which a compressing file system cannot shrink.
+Bytes filler() {
+  Bytes noise(kReserveFileSize);
+  std::minstd_rand generator;
+  for (std::byte& byte : noise) byte = static_cast<std::byte>(generator());
+  return noise;
+}
 
 }  // namespace
 
@@ -16,25 +39,45 @@ bool is_out_of_space(const IoError& error) {
 }
 
 void restore_reserve(Backend& backend) {
-  if (!backend.free_space() || backend.open(kReserveFile)) return;
-  Bytes noise(kReserveSize);  // Which a compressing file system cannot shrink.
-  std::minstd_rand generator;
-  for (std::byte& byte : noise) byte = static_cast<std::byte>(generator());
+  const Bytes noise = filler();
   try {
-    backend.put_unsynced(kReserveFile, noise);
+    for (const std::string& name : reserve_files(backend, false)) backend.put_unsynced(name, noise);
   } catch (const IoError& error) {
     if (!is_out_of_space(error)) throw;
   }
 }
 
-void with_reserve(Backend& backend, const std::function<void()>& commit) {
+bool put_using_reserve(Backend& backend, const std::string& name, ByteSpan bytes) {
   try {
-    return commit();
+    return backend.put_if_absent(name, bytes);
   } catch (const IoError& error) {
-    if (!is_out_of_space(error) || !backend.open(kReserveFile)) throw;
+    if (!is_out_of_space(error)) throw;
+    const std::vector<std::string> donors = reserve_files(backend, true);
+    const std::size_t needed = bytes.size() / kReserveFileSize + 1;
+    if (donors.size() < needed) throw;
+    for (std::size_t i = 1; i < needed; ++i) backend.remove(donors[i]);
+    return backend.put_in_place_of(donors.front(), name, bytes);
   }
-  backend.remove(kReserveFile);
-  commit();
+}
+
+std::vector<std::uint8_t> remove_files(Backend& backend, std::span<const std::string> names) {
+  std::vector<std::uint8_t> is_gone(names.size());
+  if (names.empty()) return is_gone;
+  const std::vector<std::string> wanted = reserve_files(backend, false);
+  parallel_requests(backend, names.size(), [&](std::size_t i) {
+    try {
+      try {
+        if (i < wanted.size()) backend.put_in_place_of(names[i], wanted[i], filler());
+      } catch (const IoError& error) {
+        if (!is_out_of_space(error)) throw;
+      }
+      backend.remove(names[i]);
+      is_gone[i] = 1;
+    } catch (const IoError& error) {
+      if (error.code() != EPERM) throw;
+    }
+  });
+  return is_gone;
 }
 
 }  // namespace tensorcas

@@ -27,10 +27,6 @@ StoreOptions resolved(StoreOptions options, const Backend& backend) {
   return options;
 }
 
-std::string opened_identity(Backend& backend, const StoreOptions& options) {
-  return backend.location() + open_or_create(backend, options.create && !options.readonly);
-}
-
 /// `most`, or less if a share of the budget does not cover it.
 std::uint64_t within(std::uint64_t most, std::uint64_t budget, std::uint64_t shares) {
   return budget == 0 ? most : std::min(most, budget / shares);
@@ -42,7 +38,8 @@ StoreContext::StoreContext(std::shared_ptr<Backend> files, bool is_folder,
                            const StoreOptions& settings)
     : backend(std::move(files)),
       options(resolved(settings, *backend)),
-      index_folder(opened_identity(*backend, options), is_folder && !options.readonly,
+      config(open_or_create(*backend, options.create && !options.readonly)),
+      index_folder(backend->location() + config.id, is_folder && !options.readonly,
                    options.index_dir) {
   prepare_gpus();
 }

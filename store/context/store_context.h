@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "store/index/indexed_log.h"
+#include "store/log/config.h"
 #include "support/block_pool.h"
 #include "support/fork.h"
 #include "tensorcas/store.h"
@@ -21,9 +22,13 @@ struct StoreContext {
   void check_writable() const;
 
   /// A view of the store's state, for one operation.
-  IndexedLog open_log(std::optional<std::uint64_t> position = {}) const {
-    return {*backend, index_folder, position};
-  }
+  IndexedLog open_log() const { return {*backend, index_folder}; }
+
+  /// Whether a small save may go into one file. A program of version 1 would take such a record for
+  /// a damaged one, so the store must be closed to those already.
+  bool takes_inline_packs() const { return config.version > 1 && backend->takes_inline_packs(); }
+  /// Whether snapshots get manifests. Those help only hosts that do not share an index.
+  bool wants_manifests() const { return backend->is_remote() || backend->lag().count() > 0; }
 
   /// How much encoded data may wait for the disk in one save.
   std::size_t write_buffer_size() const;
@@ -32,6 +37,7 @@ struct StoreContext {
 
   std::shared_ptr<Backend> backend;
   StoreOptions options;  ///< With `threads` resolved.
+  Config config;         ///< As it was when the store was opened.
   mutable IndexFolder index_folder;
   /// Host memory for the copies that asynchronous saves make.
   mutable PerProcess<BlockPool> staging_blocks;

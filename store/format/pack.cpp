@@ -4,6 +4,8 @@
 
 #include "kernels/cpu/blake3.h"
 #include "store/format/node_format.h"
+#include "store/format/parity.h"
+#include "store/format/record.h"
 #include "support/checksum.h"
 #include "support/text.h"
 
@@ -12,6 +14,8 @@ namespace {
 
 using Magic = std::array<char, 8>;
 constexpr Magic kPackMagic = {'t', 'c', 'a', 's', 'p', 'a', 'c', 'k'};
+
+constexpr std::string_view kParitySuffix = ".2";
 
 struct Trailer {
   std::uint64_t table_size;
@@ -27,7 +31,7 @@ constexpr std::uint16_t kHasLineage = 1;
 constexpr std::uint64_t kMaxTableSize = std::uint64_t{256} << 20;
 
 std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
-  return checksum(table, WireReader(id, "a pack's name").get<std::uint64_t>());
+  return checksum(table, WireReader(id.random, "a pack's name").get<std::uint64_t>());
 }
 
 }  // namespace
@@ -56,21 +60,48 @@ std::uint64_t size_in_pack(const Slot& slot) {
   return slot.stored_size + kPlainRowSize + (slot.lineage ? sizeof(Lineage) : 0);
 }
 
+void put_pack_status(WireWriter& out, const PackStatus& status) {
+  out.put(status.ref).put(status.added).put(status.since).put(status.state);
+  out.put<std::uint8_t>(status.is_suspect ? 1 : 0).put<std::uint8_t>(status.is_bulk ? 1 : 0);
+}
+
+PackStatus get_pack_status(WireReader& in) {
+  const PackStatus status{in.get<PackRef>(),           in.get<std::uint64_t>(),
+                          in.get<std::uint64_t>(),     in.get<PackStatus::State>(),
+                          in.get<std::uint8_t>() != 0, in.get<std::uint8_t>() != 0};
+  in.expect(status.state <= PackStatus::State::kDropped, "a pack's state is invalid");
+  return status;
+}
+
 PackId new_pack_id(WriterTag writer) {
-  PackId id = random_id();
-  std::memcpy(&id[id.size() - sizeof writer], &writer, sizeof writer);
-  return id;
+  RandomId random = random_id();
+  std::memcpy(&random[random.size() - sizeof writer], &writer, sizeof writer);
+  return {random};
 }
 
 WriterTag writer_of(const PackId& id) {
-  return WireReader(ByteSpan(id).last(sizeof(WriterTag)), "a pack's name").get<WriterTag>();
+  return WireReader(ByteSpan(id.random).last(sizeof(WriterTag)), "a pack's name").get<WriterTag>();
 }
 
-std::string pack_file(const PackId& id) { return std::string(kPackFolder) + "/" + to_hex(id); }
+std::string pack_file(const PackId& id) {
+  if (id.is_inline()) return log_file(id.record());
+  return (kPackFolder + ("/" + to_hex(id.random)))
+      .append(id.home == PackId::kWithParity ? kParitySuffix : "");
+}
 
 std::optional<PackId> parse_pack_id(std::string_view text) {
-  PackId id;
-  return from_hex(text, id) ? std::optional(id) : std::nullopt;
+  PackId id{.home = text.ends_with(kParitySuffix) ? PackId::kWithParity : PackId::kWithoutParity};
+  if (id.home == PackId::kWithParity) text.remove_suffix(kParitySuffix.size());
+  return from_hex(text, id.random) ? std::optional(id) : std::nullopt;
+}
+
+std::uint64_t body_size(const PackRef& pack) {
+  const std::uint64_t body = pack.id.home == PackId::kWithoutParity ? pack.size
+                             : has_twin(pack)
+                                 ? pack.size - std::min(pack.size, sizeof(std::uint64_t))
+                                 : size_without_parity(pack.size).value_or(0);
+  if (body < kPackTrailerSize) throw CorruptError(pack_file(pack.id) + " has an impossible size");
+  return body;
 }
 
 Address address_of(Form form, ByteSpan bytes) {
@@ -90,7 +121,7 @@ bool lies_within(const Slot& slot, std::uint64_t objects_end) {
 
 std::uint64_t parse_table_size(const PackRef& pack, ByteSpan trailer) {
   const auto [size, table_checksum, magic] = WireReader(trailer, "a pack").get<Trailer>();
-  if (magic != kPackMagic || size > std::min(pack.size - sizeof(Trailer), kMaxTableSize)) {
+  if (magic != kPackMagic || size > std::min(body_size(pack) - sizeof(Trailer), kMaxTableSize)) {
     throw CorruptError("the end of " + pack_file(pack.id) + " is damaged");
   }
   return size;
@@ -107,7 +138,7 @@ void check_pack_table(const PackRef& pack, ByteSpan end) {
 std::vector<PackEntry> parse_pack_table(const PackRef& pack, ByteSpan end) {
   const std::string name = pack_file(pack.id);
   const ByteSpan table = end.first(end.size() - sizeof(Trailer));
-  const std::uint64_t objects_end = pack.size - end.size();
+  const std::uint64_t objects_end = body_size(pack) - end.size();
   WireReader in(table, name.c_str());
   std::vector<PackEntry> entries;
   entries.reserve(table.size() / kPlainRowSize);

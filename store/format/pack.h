@@ -1,6 +1,7 @@
 #pragma once
 
-// The pack file format: encoded objects, then a checksummed table of them.
+// A pack is a file of encoded objects. Its body ends with a checksummed table of them, and parity
+// follows the body. These types describe packs, and where an object lies in one.
 
 #include <cstdint>
 #include <optional>
@@ -16,12 +17,48 @@
 
 namespace tensorcas {
 
-using PackId = RandomId;
+struct PackId {
+  /// A file in packs/ as version 1 wrote it, or one with parity.
+  static constexpr std::uint64_t kWithoutParity = 0;
+  static constexpr std::uint64_t kWithParity = 1;
+
+  RandomId random{};
+  /// One of those two or, for an inline pack, 1 more than the number of its record.
+  std::uint64_t home = kWithParity;
+
+  /// An inline pack shares one file with the record that added it.
+  bool is_inline() const { return home > kWithParity; }
+  std::uint64_t record() const { return home - 1; }
+  PackId in_record(std::uint64_t number) const { return {random, number + 1}; }
+
+  friend auto operator<=>(const PackId&, const PackId&) = default;
+};
 
 struct PackRef {
   PackId id{};
   std::uint64_t size = 0;
 };
+
+/// What the log says about one pack.
+struct PackStatus {
+  /// gc first retires a pack that no name needs, and a save can still revive it. Later gc drops it.
+  enum class State : std::uint8_t { kLive, kRetired, kDropped };
+
+  PackRef ref{};
+  std::uint64_t added = 0;  ///< The number of the first record that mentions it.
+  std::uint64_t since = 0;  ///< The number of the record that gave it its state.
+  State state = State::kLive;
+  bool is_suspect = false;  ///< Whether damage has been found in it.
+  /// It is one of many that came with a manifest, so an index reads its table only when it must.
+  bool is_bulk = false;
+
+  bool is_live() const { return state == State::kLive; }
+  bool is_retired() const { return state == State::kRetired; }
+  bool is_dropped() const { return state == State::kDropped; }
+};
+
+void put_pack_status(WireWriter& out, const PackStatus& status);
+PackStatus get_pack_status(WireReader& in);
 
 enum class Form : std::uint8_t { kChunk = 0, kNode = 1 };
 
@@ -93,13 +130,23 @@ Address address_of(Form form, ByteSpan bytes);
 /// An object's checksum is seeded with its address, so that the bytes of another object fail too.
 inline std::uint64_t checksum_seed(const Address& address) { return address.first_word(); }
 
-/// What follows the last object of a pack.
+/// An inline pack of up to this size has no parity. The spare of its record is a whole twin
+/// instead.
+inline constexpr std::uint64_t kLargestTwinnedPack = std::uint64_t{72} << 10;
+inline bool has_twin(const PackRef& pack) {
+  return pack.id.is_inline() && pack.size <= kLargestTwinnedPack;
+}
+
+/// Where the table's trailer ends. Throws CorruptError if no pack can have this size.
+std::uint64_t body_size(const PackRef& pack);
+
+/// What ends the body of a pack.
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries);
 
 /// Whether the entry's object has a possible size, and ends by `objects_end`.
 bool lies_within(const Slot& slot, std::uint64_t objects_end);
 
-/// The size of a pack's table, from the last kPackTrailerSize bytes of the pack.
+/// The size of a pack's table, from the last kPackTrailerSize bytes of its body.
 std::uint64_t parse_table_size(const PackRef& pack, ByteSpan trailer);
 /// `end` is what encode_pack_table() gave. Like the functions around it, this throws CorruptError
 /// if the bytes are damaged.

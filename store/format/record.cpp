@@ -24,7 +24,9 @@ enum class Tag : std::uint8_t {
   kDropPack = 5,
   kSuspectPack = 6,
   kWriteOff = 7,
-  kRecordsLost = 8
+  kRecordsLost = 8,
+  kAddManifest = 9,
+  kFence = 10
 };
 
 bool is_valid(const std::string& text, std::size_t longest) {
@@ -41,8 +43,27 @@ Name get_name(WireReader& in) {
   return name;
 }
 
+/// The home of a pack comes last in a change, and version 1 has none.
+void put_home(WireWriter& out, const PackId& id) {
+  if (id.home != PackId::kWithoutParity) out.put(id.home);
+}
+
+std::uint64_t get_home(WireReader& in) {
+  return in.at_end() ? PackId::kWithoutParity : in.get<std::uint64_t>();
+}
+
+void put_pack(WireWriter& out, const PackRef& pack) {
+  put_home(out.put(pack.id.random).put(pack.size), pack.id);
+}
+
+PackRef get_pack(WireReader& in) {
+  const auto random = in.get<RandomId>();
+  const auto size = in.get<std::uint64_t>();
+  return {{random, get_home(in)}, size};
+}
+
 Tag put_body(WireWriter& out, const AddPack& change) {
-  out.put(change.pack);
+  put_pack(out, change.pack);
   return Tag::kAddPack;
 }
 
@@ -57,17 +78,17 @@ Tag put_body(WireWriter& out, const RemoveName& change) {
 }
 
 Tag put_body(WireWriter& out, const RetirePack& change) {
-  out.put(change.pack);
+  put_pack(out, change.pack);
   return Tag::kRetirePack;
 }
 
 Tag put_body(WireWriter& out, const DropPack& change) {
-  out.put(change.pack);
+  put_pack(out, change.pack);
   return Tag::kDropPack;
 }
 
 Tag put_body(WireWriter& out, const SuspectPack& change) {
-  out.put(change.pack);
+  put_home(out.put(change.pack.random), change.pack);
   return Tag::kSuspectPack;
 }
 
@@ -78,10 +99,20 @@ Tag put_body(WireWriter& out, const WriteOff& change) {
 
 Tag put_body(WireWriter& /*out*/, const RecordsLost& /*change*/) { return Tag::kRecordsLost; }
 
-Change get_body(Tag tag, WireReader& in) {
+Tag put_body(WireWriter& out, const AddManifest& change) {
+  put_pages(out.put(change.snapshot), change.pages);
+  return Tag::kAddManifest;
+}
+
+Tag put_body(WireWriter& out, const Fence& change) {
+  out.put(change.id);
+  return Tag::kFence;
+}
+
+Change get_body(Tag tag, std::uint64_t number, WireReader& in) {
   switch (tag) {
     case Tag::kAddPack:
-      return AddPack{in.get<PackRef>()};
+      return AddPack{get_pack(in)};
     case Tag::kSetName: {
       NameRecord record = get_name_record(in);
       in.expect(is_valid_meta(record.meta), "it holds invalid meta");
@@ -90,20 +121,40 @@ Change get_body(Tag tag, WireReader& in) {
     case Tag::kRemoveName:
       return RemoveName{get_name(in)};
     case Tag::kRetirePack:
-      return RetirePack{in.get<PackRef>()};
+      return RetirePack{get_pack(in)};
     case Tag::kDropPack:
-      return DropPack{in.get<PackRef>()};
+      return DropPack{get_pack(in)};
     case Tag::kSuspectPack:
-      return SuspectPack{in.get<PackId>()};
+      return SuspectPack{{in.get<RandomId>(), get_home(in)}};
     case Tag::kWriteOff:
       return WriteOff{in.get<Address>()};
     case Tag::kRecordsLost:
       return RecordsLost{};
+    case Tag::kAddManifest:
+      return AddManifest{in.get<Address>(), get_pages(in)};
+    case Tag::kFence:
+      return Fence{number, in.get<RandomId>()};
   }
   refuse_newer(fmt::format("a log entry of type {}", static_cast<int>(tag)));
 }
 
 }  // namespace
+
+std::string Fence::file() const {
+  return log_file(record, kSummaryFolder) + ".fence." + to_hex(id);
+}
+
+bool needs_version_2(const Change& change) {
+  const auto* set = std::get_if<SetName>(&change);
+  const auto* add = std::get_if<AddPack>(&change);
+  const auto* drop = std::get_if<DropPack>(&change);
+  return (set != nullptr && set->record.scrub_turn != 0) ||
+         (add != nullptr && add->pack.id.home != PackId::kWithoutParity) ||
+         (drop != nullptr && drop->pack.id.home != PackId::kWithoutParity) ||
+         std::holds_alternative<AddManifest>(change) || std::holds_alternative<Fence>(change);
+}
+
+bool starts_like_a_record(ByteSpan bytes) { return text_of(bytes).starts_with(kLogMagic); }
 
 LogRecord parse_record(ByteSpan bytes, std::uint64_t number) {
   const std::string name = log_file(number);
@@ -120,7 +171,7 @@ LogRecord parse_record(ByteSpan bytes, std::uint64_t number) {
   while (!in.at_end()) {
     const auto tag = in.get<Tag>();
     WireReader body(in.sized(), what);
-    record.changes.push_back(get_body(tag, body));
+    record.changes.push_back(get_body(tag, number, body));
     body.expect_end();
   }
   return record;
@@ -157,6 +208,7 @@ void put_name_record(WireWriter& out, const NameRecord& record) {
   put_name(out, record.name);
   out.put(record.address).put(record.saved_at_ns);
   out.put(record.logical_bytes).put(record.stored_bytes).text(record.meta);
+  if (record.scrub_turn != 0) out.put(record.scrub_turn);
 }
 
 NameRecord get_name_record(WireReader& in) {
@@ -165,7 +217,8 @@ NameRecord get_name_record(WireReader& in) {
           in.get<std::int64_t>(),
           in.get<std::uint64_t>(),
           in.get<std::uint64_t>(),
-          in.text()};
+          in.text(),
+          in.at_end() ? 0 : in.get<std::uint32_t>()};
 }
 
 void check_name(const Name& name) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The commit log: records numbered from 1, each created once by put-if-absent. A record has a spare
-// copy, since losing one would bring back an older version of a name without a word.
+// A record is one commit: a list of changes to the packs and names of a store. These functions turn
+// records into bytes and back.
 
 #include <cstdint>
 #include <optional>
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <algorithm>
-#include "store/format/pack.h"
+#include "store/format/manifest.h"
 #include "support/wire.h"
 #include "tensorcas/objects.h"
 
@@ -41,10 +41,25 @@ struct SuspectPack {
 struct WriteOff {
   Address address;
 };
-/// Earlier records are lost, and empty ones take their place. What was derived from them is void.
+/// Earlier records are lost. What was derived from them is void.
 struct RecordsLost {};
+/// Says where the objects of the snapshot with this address lie.
+struct AddManifest {
+  Address snapshot;
+  ManifestPages pages;
+};
+/// Announces a fence: a small file that is deleted before any later record is. See log_position.h.
+struct Fence {
+  std::uint64_t record = 0;  ///< The number of the record that announces it.
+  RandomId id{};
+
+  std::string file() const;
+};
 using Change = std::variant<AddPack, SetName, RemoveName, RetirePack, DropPack, SuspectPack,
-                            WriteOff, RecordsLost>;
+                            WriteOff, RecordsLost, AddManifest, Fence>;
+
+/// Whether version 1 of the format has no way to say this.
+bool needs_version_2(const Change& change);
 
 template <class Kind>
 std::size_t count_of(std::span<const Change> changes) {
@@ -68,9 +83,12 @@ std::optional<std::uint64_t> record_number(std::string_view name);
 /// A random nonce makes the record's checksum stand for all of its history, which matters when a
 /// store is restored from a backup and then does the same things again.
 Bytes encode_record(std::uint64_t number, std::uint64_t nonce, std::span<const Change> changes);
+/// Whether a file that starts with these bytes looks like a record without a pack.
+bool starts_like_a_record(ByteSpan bytes);
 /// Throws CorruptError unless the bytes are a sound record with this number.
 LogRecord parse_record(ByteSpan bytes, std::uint64_t number);
 
+/// Nothing may follow a name's record, since its last field is optional.
 void put_name_record(WireWriter& out, const NameRecord& record);
 NameRecord get_name_record(WireReader& in);
 

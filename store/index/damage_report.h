@@ -17,6 +17,8 @@ class DamageReport {
     if (failed.base) packs_.insert(failed.base->pack);
   }
   void add(const PackId& pack) { packs_.insert(pack); }
+  void add(const std::set<PackId>& packs) { packs_.insert(packs.begin(), packs.end()); }
+  bool contains(const PackId& pack) const { return packs_.contains(pack); }
   bool empty() const { return packs_.empty(); }
 
   /// Leaves out what the log says already, and packs that could not be read because gc took them.

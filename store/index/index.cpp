@@ -18,8 +18,12 @@ std::vector<Copy> parse_copies(ByteSpan value) {
 
 PackStatus parse_status(ByteSpan value) {
   WireReader in(value, kTheIndex);
-  return {in.get<PackRef>(), in.get<std::uint64_t>(), in.get<std::uint64_t>(),
-          in.get<PackStatus::State>(), in.get<std::uint8_t>() != 0};
+  return get_pack_status(in);
+}
+
+std::string unread_key(bool is_bulk, const PackStatus& pack) {
+  return key_of(is_bulk ? 'v' : 'u', __builtin_bswap64(pack.added))
+      .append(text_of(stored_form(pack.ref.id)));
 }
 
 }  // namespace
@@ -81,48 +85,128 @@ StoreStats Index::stats() {
     ++stats.snapshots;
     stats.logical_bytes += record.logical_bytes;
   }
-  table_.scan("p", [&](std::string_view /*key*/, ByteSpan value) {
-    if (const PackStatus status = parse_status(value); !status.is_dropped()) {
-      ++stats.packs;
-      stats.stored_bytes += status.ref.size;
-    }
-    return true;
-  });
+  for (const PackStatus& status : all_packs()) {
+    if (status.is_dropped()) continue;
+    ++stats.packs;
+    stats.stored_bytes += status.ref.size;
+  }
   return stats;
 }
 
-void Index::catch_up(std::span<const LogRecord> records, const TableOf& table_of,
-                     std::uint64_t known_last) {
-  if (head_.record == 0) head_.begun_at = known_last;
-  table_of_ = &table_of;
-  for (const LogRecord& record : records) {
-    if (record.number != head_.record + 1) continue;
-    apply(record);
-    head_.record = record.number;
-    head_.record_checksum = record.checksum;
-  }
+std::vector<PackStatus> Index::all_packs() {
+  std::vector<PackStatus> packs;
+  table_.scan("p", [&](std::string_view /*key*/, ByteSpan value) {
+    packs.push_back(parse_status(value));
+    return true;
+  });
+  return packs;
+}
+
+ManifestPages Index::find_manifest(const Address& snapshot) {
+  const auto value = table_.get(key_of('m', snapshot));
+  WireReader in(value.value_or(ByteSpan()), kTheIndex);
+  return value ? get_pages(in) : ManifestPages();
+}
+
+std::vector<PackRef> Index::unread_tables(bool with_bulk, std::size_t most) {
+  std::vector<PackRef> packs;
+  const auto take = [&](std::string_view /*key*/, ByteSpan value) {
+    packs.push_back(WireReader(value, kTheIndex).get<PackRef>());
+    return packs.size() < most;
+  };
+  if (with_bulk) table_.scan("v", take);
+  if (packs.size() < most) table_.scan("u", take);
+  return packs;
+}
+
+void Index::catch_up(const LogTail& tail, std::uint64_t known_last) {
+  if (head_.position.record == 0) head_.begun_at = known_last;
+  apply(tail, head_.position);
+}
+
+void Index::finish() {
   if (!dropped_.empty()) forget_dropped_copies();
+  for (const WriterTag writer : writers_) table_.erase(key_of('t', writer));
   table_.put(Table::kFirstKey, stored_form(head_));
 }
 
 void Index::set_pack(const PackStatus& status) {
-  if (is_suspect(status.ref.id)) --head_.suspect_packs;
+  const std::optional<PackStatus> before = find_pack(status.ref.id);
+  if (!before) ++head_.entries;
+  if (before && before->is_suspect) --head_.suspect_packs;
   if (status.is_suspect) ++head_.suspect_packs;
   WireWriter value;
-  value.put(status.ref).put(status.added).put(status.since).put(status.state);
-  table_.put(key_of('p', status.ref.id), value.put<std::uint8_t>(status.is_suspect).bytes());
+  put_pack_status(value, status);
+  table_.put(key_of('p', status.ref.id), value.bytes());
+}
+
+void Index::add_objects_of(const PackStatus& pack) {
+  mark_as_read(pack);
+  const WriterTag writer = writer_of(pack.ref.id);
+  const bool is_own = table_.get(key_of('t', writer)).has_value();
+  if (is_own) writers_.insert(writer);
+  const bool is_bulk = pack.is_bulk && !is_own;
+  table_.put(unread_key(is_bulk, pack), stored_form(pack.ref));
+  ++(is_bulk ? head_.unread_bulk_tables : head_.unread_tables);
+}
+
+void Index::drop_objects_of(const PackStatus& pack) {
+  mark_as_read(pack);
+  dropped_.insert(pack.ref.id);
+}
+
+bool Index::mark_as_read(const PackStatus& pack) {
+  for (const bool is_bulk : {false, true}) {
+    std::uint64_t& count = is_bulk ? head_.unread_bulk_tables : head_.unread_tables;
+    if (count == 0 || !table_.get(unread_key(is_bulk, pack))) continue;
+    table_.erase(unread_key(is_bulk, pack));
+    --count;
+    return true;
+  }
+  return false;
 }
 
 void Index::set_name(const NameRecord& record, bool keeps_place) {
+  if (!find_name(record.name)) ++head_.entries;
   keeps_place ? names().replace(record) : names().set(record, ++head_.names_set);
+}
+
+void Index::remove_name(const Name& name) {
+  if (find_name(name)) --head_.entries;
+  names().remove(name);
+}
+
+void Index::set_manifest(const AddManifest& manifest) {
+  WireWriter value;
+  put_pages(value, manifest.pages);
+  if (value.bytes().size() < Table::kMaxValueSize / 2)
+    table_.put(key_of('m', manifest.snapshot), value.bytes());
+}
+
+/// It forgets what the summary has forgotten, or the index would grow for ever.
+void Index::after_summary(const Summary& summary) {
+  std::set<std::string> kept;
+  for (const PackStatus& pack : summary.packs) kept.insert(key_of('p', pack.ref.id));
+  for (const AddManifest& manifest : summary.manifests) kept.insert(key_of('m', manifest.snapshot));
+  std::vector<std::string> obsolete;
+  for (const char* prefix : {"m", "p"}) {
+    table_.scan(prefix, [&](std::string_view key, ByteSpan /*value*/) {
+      if (!kept.contains(std::string(key))) obsolete.emplace_back(key);
+      return true;
+    });
+  }
+  for (const std::string& key : obsolete) table_.erase(key);
+  head_.entries = summary.packs.size() + summary.names.size();
 }
 
 void Index::note_lost_records(std::uint64_t record) {
   if (record > head_.begun_at) throw IndexDamaged("it may hold what the log has lost");
 }
 
-void Index::add_objects_of(const PackRef& pack) {
-  for (const PackEntry& entry : (*table_of_)(pack)) {
+void Index::add_table(const PackId& pack, std::span<const PackEntry> entries) {
+  const std::optional<PackStatus> status = find_pack(pack);
+  if (!status || !mark_as_read(*status)) return;
+  for (const PackEntry& entry : entries) {
     const auto& [address, slot] = entry;
     std::vector<Copy> known = copies(address);
     if (known.empty() && slot.form == Form::kChunk) {
@@ -131,10 +215,10 @@ void Index::add_objects_of(const PackRef& pack) {
     }
     // One pack can hold an object twice: as a delta, and whole as the base of others.
     const auto is_revived = [&](const Copy& copy) {
-      return copy.pack == pack.id && copy.slot.offset == entry.slot.offset;
+      return copy.pack == pack && copy.slot.offset == entry.slot.offset;
     };
     if (std::any_of(known.begin(), known.end(), is_revived)) continue;
-    known.insert(known.begin(), Copy{pack.id, slot});
+    known.insert(known.begin(), Copy{pack, slot});
     put_copies(key_of(Table::kUnlinkedPrefix, address), known);
     if (slot.base() == nullptr) {
       set_base_missing(address, false);

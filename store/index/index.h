@@ -9,6 +9,7 @@
 #include <set>
 #include <vector>
 
+#include "store/index/keys.h"
 #include "store/index/names.h"
 #include "store/log/log_state.h"
 #include "tensorcas/store.h"
@@ -19,22 +20,27 @@ class Index final : public LogState {
  public:
   /// The first entry: how far the index has read, and some totals.
   struct Head {
-    std::uint64_t record = 0;
-    std::uint64_t record_checksum = 0;
+    LogPosition position{};
+    std::uint64_t entries = 0;  ///< Names and packs.
     std::uint64_t names_set = 0;
     std::uint64_t chunks = 0;
     std::uint64_t chunk_bytes = 0;
     std::uint64_t suspect_packs = 0;
     std::uint64_t missing_bases = 0;
     std::uint64_t begun_at = 0;  ///< The last record of the log when this index was empty.
+    std::uint64_t unread_tables = 0;
+    std::uint64_t unread_bulk_tables = 0;
   };
-  using TableOf = std::function<std::span<const PackEntry>(const PackRef&)>;
 
   explicit Index(Table& table);
 
   const Head& head() const { return head_; }
   std::optional<PackStatus> find_pack(const PackId& id) override;
   std::optional<NameRecord> find_name(const Name& name) override { return names().find(name); }
+  std::vector<PackStatus> all_packs() override;
+  std::vector<NameRecord> all_names() override { return names().all(); }
+  ManifestPages find_manifest(const Address& snapshot) override;
+  Summary make_summary() { return summarize(head_.position); }
   NameIndex names() { return NameIndex(table_); }
   StoreStats stats();
 
@@ -45,19 +51,32 @@ class Index final : public LogState {
   /// What the index remembers of a pack's table. It looks at every address.
   std::vector<PackEntry> entries_in(const PackId& pack);
 
-  /// Applies those of the consecutive records that follow head(). `known_last` is the log's last
-  /// record, as listed before the first of all was read.
-  void catch_up(std::span<const LogRecord> records, const TableOf& table_of,
-                std::uint64_t known_last);
+  /// The oldest packs whose objects are not in the index yet.
+  std::vector<PackRef> unread_tables(bool with_bulk, std::size_t most);
+
+  // The rest are for a transaction that writes, which must end with finish().
+
+  /// Applies what follows head(). `known_last` is the log's last record, as listed before the first
+  /// of all was read.
+  void catch_up(const LogTail& tail, std::uint64_t known_last);
+  /// It has no effect unless the table is unread.
+  void add_table(const PackId& pack, std::span<const PackEntry> entries);
+  /// Packs with this tag will not count as bulk here.
+  void expect_packs_of(WriterTag writer) { table_.put(key_of('t', writer), {}); }
+  void finish();
 
  private:
   void set_pack(const PackStatus& status) override;
-  void add_objects_of(const PackRef& pack) override;
-  void drop_objects_of(const PackRef& pack) override { dropped_.insert(pack.id); }
+  void add_objects_of(const PackStatus& pack) override;
+  void drop_objects_of(const PackStatus& pack) override;
   void set_name(const NameRecord& record, bool keeps_place) override;
-  void remove_name(const Name& name) override { names().remove(name); }
+  void remove_name(const Name& name) override;
+  void set_manifest(const AddManifest& manifest) override;
   void note_lost_records(std::uint64_t record) override;
+  void after_summary(const Summary& summary) override;
 
+  /// Returns whether it was unread.
+  bool mark_as_read(const PackStatus& pack);
   /// Newest first.
   std::vector<Copy> copies(const Address& address);
   void put_copies(std::string_view key, const std::vector<Copy>& copies);
@@ -68,9 +87,9 @@ class Index final : public LogState {
 
   Table& table_;
   Head head_;
-  // These two are used during catch_up().
-  const TableOf* table_of_ = nullptr;
+  // What finish() has to forget.
   std::set<PackId> dropped_;
+  std::set<WriterTag> writers_;
 };
 
 }  // namespace tensorcas

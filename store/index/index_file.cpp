@@ -22,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
-constexpr std::uint64_t kLayoutVersion = 4;
+constexpr std::uint64_t kLayoutVersion = 5;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr const char* kTurnFile = "turn";

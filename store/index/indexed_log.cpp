@@ -7,8 +7,10 @@
 
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
+#include "store/log/compaction.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
+#include "store/log/summary_files.h"
 #include "support/text.h"
 #include "support/unless_damaged.h"
 
@@ -23,21 +25,68 @@ constexpr std::chrono::milliseconds kTimeForATable{20};
 
 }  // namespace
 
-IndexedLog::IndexedLog(Backend& backend, IndexFolder& folders,
-                       std::optional<std::uint64_t> position)
+IndexedLog::IndexedLog(Backend& backend, IndexFolder& folders)
     : backend_(backend),
       folders_(folders),
       folder_(folders.folder()),
       file_(std::make_unique<IndexFile>(folder_)),
-      position_(position) {}
+      may_use_recent_summary_(backend.is_remote()) {}
 
 std::vector<std::vector<Location>> IndexedLog::locate(std::span<const Address> addresses) {
-  return query([&](Index& index) {
-    std::vector<std::vector<Location>> all;
-    all.reserve(addresses.size());
+  std::vector<std::vector<Location>> all;
+  const auto look_up = [&](Index& index) {
+    if (index.head().unread_tables > 0 || (is_wide_ && index.head().unread_bulk_tables > 0))
+      return false;
+    all.clear();
     for (const Address& address : addresses) all.push_back(index.locations(address));
-    return all;
-  });
+    return true;
+  };
+  while (!query(look_up)) read_tables();
+  return all;
+}
+
+void IndexedLog::read_tables() {
+  for (std::optional<FileDescriptor> turn;;) {
+    const auto [packs, count] = query([&](Index& index) {
+      const Index::Head& head = index.head();
+      return std::pair(index.unread_tables(is_wide_, 8 * kFewPacks),
+                       head.unread_tables + (is_wide_ ? head.unread_bulk_tables : 0));
+    });
+    if (count == 0) return;
+    if (packs.empty()) {
+      distrust_index();
+    } else if (count > kFewPacks && !turn) {
+      // All of a host's ranks may come here at once, and one can read for all.
+      turn = file_->wait_for_turn(kTimeForATable * count);
+    } else {
+      read_tables(packs);
+    }
+  }
+}
+
+void IndexedLog::read_tables(std::span<const PackRef> packs) {
+  std::vector<std::vector<PackEntry>> tables(packs.size());
+  for (std::size_t first = 0, end = 0; first < packs.size(); first = end) {
+    for (std::size_t entries = 0; end < packs.size() && entries < kEntriesPerTransaction;) {
+      const std::size_t count =
+          std::min<std::size_t>(packs.size() - end, request_concurrency(backend_));
+      parallel_requests(backend_, count, [&](std::size_t i) {
+        // The objects of a lost table count as absent: loads report them, and saves write them
+        // again.
+        unless_damaged(
+            [&] { return &(tables[end + i] = read_pack_table(backend_, packs[end + i])); });
+      });
+      for (const std::size_t stop = end + count; end < stop; ++end) entries += tables[end].size();
+    }
+    update([&](Index& index) {
+      for (std::size_t i = first; i < end; ++i) index.add_table(packs[i].id, tables[i]);
+    });
+    for (std::size_t i = first; i < end; ++i) tables[i] = std::vector<PackEntry>();
+  }
+}
+
+void IndexedLog::expect_packs_of(WriterTag writer) {
+  update([&](Index& index) { index.expect_packs_of(writer); });
 }
 
 std::optional<NameRecord> IndexedLog::find(const Name& name) {
@@ -62,38 +111,97 @@ std::vector<NameRecord> IndexedLog::names(const std::string& space, const std::s
 }
 
 std::uint64_t IndexedLog::position() {
-  return query([](Index& index) { return index.head().record; });
+  return query([](Index& index) { return index.head().position.record; });
 }
 
-void IndexedLog::commit(const PrepareChanges& prepare) {
-  const auto last_record = [&] {
-    refresh();
-    return position();
+void IndexedLog::commit(const PrepareChanges& prepare, const InlinePack* pack,
+                        const PackTables& tables) {
+  const auto caught_up = [&] {
+    may_use_recent_summary_ = false;
+    if (!std::exchange(expects_commit_, false)) refresh();
+    const LogPosition position = query([](Index& index) { return index.head().position; });
+    return CaughtUp{position, lacks_a_fence_};
   };
-  if (!commit_record(backend_, last_record, prepare)) return;
+  std::optional<LogRecord> record = commit_record(backend_, caught_up, prepare, {pack});
   try {
-    last_record();
+    if (record) after_commit(std::move(*record), tables);
   } catch (const std::exception&) {
-    // The commit stands. The next operation brings the index up to date.
+    refresh();  // The commit stands. What is left to do falls to the next operation.
   }
 }
 
+void IndexedLog::after_commit(LogRecord record, const PackTables& tables) {
+  const std::uint64_t number = record.number;
+  const LogTail own{.records = {std::move(record)}};
+  Index::Head head;
+  auto next = tables.begin();
+  do {
+    auto end = next;
+    update([&](Index& index) {
+      index.catch_up(own, 0);
+      end = next;
+      for (std::size_t count = 0; end != tables.end() && count < kEntriesPerTransaction; ++end) {
+        const std::vector<PackEntry> entries = parse_pack_table(end->first, end->second);
+        const PackId& id = end->first.id;
+        index.add_table(id.is_inline() ? id.in_record(number) : id, entries);
+        count += entries.size();
+      }
+      head = index.head();
+    });
+    next = end;
+  } while (next != tables.end());
+  position_ = number;
+
+  constexpr std::uint64_t kEntriesWorthARequest = 2000;
+  if (backend_.is_remote() && head.position.is_fenced() &&
+      number % (head.entries / kEntriesWorthARequest + 1) == 0) {
+    backend_.put_unsynced(kRecentSummaryFile,
+                          query([](Index& index) { return index.make_summary(); }).encode());
+  }
+  if (is_compaction_due(head.position, head.entries)) compact_log_gently(backend_);
+}
+
 void IndexedLog::visit(const std::function<void(Index&)>& body) {
+  with_index([&] {
+    bool is_current = false;  // It is not if someone else is rebuilding it.
+    file_->read([&](Table& table) {
+      Index index(table);
+      is_current = index.head().position.record >= position_;
+      if (is_current) body(index);
+    });
+    return is_current;
+  });
+}
+
+void IndexedLog::update(const std::function<void(Index&)>& body) {
+  with_index([&] {
+    write(body);
+    return true;
+  });
+}
+
+Index::Head IndexedLog::write(const std::function<void(Index&)>& body) {
+  Index::Head head;
+  file_->write([&](Table& table) {
+    Index index(table);
+    body(index);
+    index.finish();
+    head = index.head();
+  });
+  return head;
+}
+
+void IndexedLog::with_index(const std::function<bool()>& step) {
   for (int rebuilds = 0;;) {
     try {
       if (std::exchange(distrusted_, false)) {
         refresh();
+        may_use_recent_summary_ = false;
         if (++rebuilds > kMaxRebuilds) throw IndexUnavailable("it keeps being damaged");
         file_->discard();
       }
       if (!position_) position_ = catch_up();
-      bool current = false;
-      file_->read([&](Table& table) {
-        Index index(table);
-        current = index.head().record >= position_;  // Not so if someone else is rebuilding it.
-        if (current) body(index);
-      });
-      if (current) return;
+      if (step()) return;
       refresh();
     } catch (const IndexDamaged&) {
       distrust_index();
@@ -112,79 +220,49 @@ void IndexedLog::visit(const std::function<void(Index&)>& body) {
 }
 
 std::uint64_t IndexedLog::catch_up() {
-  Index::Head head;
-  file_->read([&](Table& table) { head = Index(table).head(); });
-  check_history(head);
-  const std::uint64_t known_last = head.record == 0 ? last_listed_record(backend_) : 0;
+  LogPosition position;
+  file_->read([&](Table& table) { position = Index(table).head().position; });
+  TailOptions options{.trusts_an_empty_tail = expects_commit_};
+  const auto apply = [&](const LogTail& tail) {
+    position = write([&](Index& index) { index.catch_up(tail, options.known_last); }).position;
+  };
 
-  for (std::optional<FileDescriptor> turn;;) {
-    Batch batch = read_batch(head.record, known_last, turn ? SIZE_MAX : kFewPacks);
-    if (batch.records.empty() && batch.packs_ahead == 0) return head.record;
-    if (batch.records.empty()) {
-      // All of a host's ranks come here at once after a large save, and one can read for all.
-      turn = file_->wait_for_turn(kTimeForATable * batch.packs_ahead);
-      file_->read([&](Table& table) { head = Index(table).head(); });
-      continue;
-    }
-    const auto table_of = [&](const PackRef& pack) -> std::span<const PackEntry> {
-      // Only if the record that added a pack is lost does another kind mention it first.
-      if (!batch.tables.contains(pack.id)) batch.tables.emplace(pack.id, read_table(pack));
-      return batch.tables.at(pack.id);
-    };
-    file_->write([&](Table& table) {
-      Index index(table);
-      index.catch_up(batch.records, table_of, known_last);
-      head = index.head();
-    });
+  bool is_checked = position.record == 0;
+  if (position.record == 0 && may_use_recent_summary_) {
+    if (auto recent = read_summary_file(backend_, kRecentSummaryFile)) apply({std::move(recent)});
+    // In a copy of a bucket it may be ahead of the log. Only a writer would come to harm by that.
+    is_checked = position.record == 0 || !expects_commit_;
+  }
+  if (!is_checked && !belongs_to_this_log(position)) {
+    std::optional<Summary> summary = read_summary_after(backend_, position.record);
+    if (!summary) throw IndexDamaged("it belongs to another history");
+    apply({std::move(summary)});
+  }
+  if (position.record == 0) options.known_last = last_listed_record(backend_);
+
+  while (true) {
+    const LogTail tail = read_log_after(backend_, position, options);
+    const std::uint64_t reached = position.record + tail.records.size();
+    if (tail.summary || !tail.records.empty()) apply(tail);
+    lacks_a_fence_ = tail.lacks_a_fence && !has_fence(backend_, position);
+    if (tail.reaches_the_end && position.record >= reached) return position.record;
   }
 }
 
 /// An index can outlive its log, when a store is restored from a backup or made anew.
-void IndexedLog::check_history(const Index::Head& head) {
-  if (head.record == 0) return;
-  try {
-    const auto record = read_record(backend_, head.record);
-    if (!record || record->checksum != head.record_checksum) {
-      throw IndexDamaged("it belongs to another history");
-    }
-  } catch (const CorruptError&) {
-    // The index has what the damaged record said, which keeps the store readable.
-  }
-}
-
-/// It stops before records that add more than `most_packs` packs.
-IndexedLog::Batch IndexedLog::read_batch(std::uint64_t after, std::uint64_t known_last,
-                                         std::size_t most_packs) {
-  Batch batch;
-  for (std::size_t entries = 0; entries < kEntriesPerTransaction;) {
-    std::vector<LogRecord> records =
-        read_next_records(backend_, after + batch.records.size() + 1, known_last, backend_.lag());
-    std::vector<PackRef> packs;
-    for (const LogRecord& record : records) {
-      entries += record.changes.size() + 1;
-      for (const Change& change : record.changes) {
-        if (const auto* add = std::get_if<AddPack>(&change)) packs.push_back(add->pack);
-      }
-    }
-    if (packs.size() > most_packs) batch.packs_ahead = packs.size();
-    if (records.empty() || batch.packs_ahead > 0) break;
-
-    std::vector<std::vector<PackEntry>> tables(packs.size());
-    parallel_requests(backend_, packs.size(),
-                      [&](std::size_t i) { tables[i] = read_table(packs[i]); });
-    for (std::size_t i = 0; i < packs.size(); ++i) {
-      entries += tables[i].size();
-      if (auto& known = batch.tables[packs[i].id]; known.empty()) known = std::move(tables[i]);
-    }
-    std::ranges::move(records, std::back_inserter(batch.records));
-  }
-  return batch;
-}
-
-/// The objects of a damaged table count as absent: loads report them, and saves write them again.
-std::vector<PackEntry> IndexedLog::read_table(const PackRef& pack) {
-  auto table = unless_damaged([&] { return read_pack_table(backend_, pack); });
-  return table ? std::move(*table) : std::vector<PackEntry>();
+bool IndexedLog::belongs_to_this_log(const LogPosition& position) {
+  const auto matches = [&](const std::optional<LogRecord>& record) {
+    return record && record->checksum == position.checksum;
+  };
+  const auto spare = [&] {
+    const auto bytes = read_record_bytes(backend_, position.record, kSpareLogFolder);
+    return bytes ? std::optional(parse_record(*bytes, position.record)) : std::nullopt;
+  };
+  // The spare has no large pack around it, which would have to be downloaded.
+  if (backend_.is_remote() && matches(unless_damaged(spare).value_or(std::nullopt))) return true;
+  // If the record is damaged, the index has what it said, which keeps the store readable.
+  return unless_damaged([&] { return matches(read_record(backend_, position.record)); })
+      .value_or(true);
 }
 
 }  // namespace tensorcas

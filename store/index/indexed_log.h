@@ -3,7 +3,7 @@
 // An IndexedLog is how everyday operations see the state of a store: through an index on a local
 // disk, so that they need not read the whole log. It brings the index up to date before it answers.
 // If the index is damaged or unusable, it builds another, so trouble with the index never reaches
-// the caller.
+// the caller. It reads the tables of new packs only once somebody looks for an object.
 //
 // One IndexedLog serves one operation, and one thread at a time.
 
@@ -20,11 +20,13 @@
 
 namespace tensorcas {
 
+/// The tables of the packs that a writer has made, each as encode_pack_table() gave it.
+using PackTables = std::vector<std::pair<PackRef, Bytes>>;
+
 class IndexedLog final : public Locator {
  public:
-  /// Use StoreContext::open_log(). Given a `position` that the same operation has reached already,
-  /// the first query does not look for newer records.
-  IndexedLog(Backend& backend, IndexFolder& folders, std::optional<std::uint64_t> position);
+  /// Use StoreContext::open_log().
+  IndexedLog(Backend& backend, IndexFolder& folders);
 
   /// Returns ask(index), on a state no older than the first query or the last refresh(). `ask` may
   /// run more than once. It holds a lock, so it must be brief and do no I/O.
@@ -36,6 +38,14 @@ class IndexedLog final : public Locator {
   }
 
   std::vector<std::vector<Location>> locate(std::span<const Address> addresses) override;
+  bool widen() override { return !std::exchange(is_wide_, true); }
+  /// Reads the tables that locate() would. It is for a query() about objects.
+  void read_tables();
+  /// Reads these tables too, even if they are bulk.
+  void read_tables(std::span<const PackRef> packs);
+  /// Says that the packs of this writer are this host's own, so that locate() will cover them.
+  void expect_packs_of(WriterTag writer);
+
   std::optional<NameRecord> find(const Name& name);
   /// Like find(), but it throws NotFoundError, and suggests similar names.
   NameRecord resolve(const Name& name);
@@ -49,22 +59,25 @@ class IndexedLog final : public Locator {
   /// Makes the next query rebuild the index.
   void distrust_index() { distrusted_ = true; }
 
-  /// Commits as commit.h describes. `prepare` may query this log.
-  void commit(const PrepareChanges& prepare);
+  /// Says, before the first query, that a commit follows soon. At a URL that spares some requests:
+  /// the commit goes by what the first query saw, and finds out by itself if that was out of date.
+  void expect_commit() { expects_commit_ = backend_.is_remote(); }
+
+  /// Commits as commit.h describes. `prepare` may query this log. With the `tables` of the new
+  /// packs, the index need not read them back. Now and then it goes on to compact the log.
+  void commit(const PrepareChanges& prepare, const InlinePack* pack = nullptr,
+              const PackTables& tables = {});
 
  private:
-  /// Consecutive records, and the tables of the packs that they add.
-  struct Batch {
-    std::vector<LogRecord> records;
-    std::map<PackId, std::vector<PackEntry>> tables;
-    std::size_t packs_ahead = 0;  ///< How many the next records add, if they were too many to read.
-  };
-
+  /// Runs `step` on an index that has caught up, until it returns true.
+  void with_index(const std::function<bool()>& step);
   void visit(const std::function<void(Index&)>& body);
+  void update(const std::function<void(Index&)>& body);
+  Index::Head write(const std::function<void(Index&)>& body);
+
   std::uint64_t catch_up();
-  void check_history(const Index::Head& head);
-  Batch read_batch(std::uint64_t after, std::uint64_t known_last, std::size_t most_packs);
-  std::vector<PackEntry> read_table(const PackRef& pack);
+  bool belongs_to_this_log(const LogPosition& position);
+  void after_commit(LogRecord record, const PackTables& tables);
 
   Backend& backend_;
   IndexFolder& folders_;
@@ -72,6 +85,10 @@ class IndexedLog final : public Locator {
   std::unique_ptr<IndexFile> file_;
   std::optional<std::uint64_t> position_;
   bool distrusted_ = false;
+  bool may_use_recent_summary_;
+  bool lacks_a_fence_ = false;
+  bool is_wide_ = false;
+  bool expects_commit_ = false;
 };
 
 }  // namespace tensorcas

@@ -3,10 +3,14 @@
 //   (first)                            the head
 //   'b' address                        nothing: a delta needs this base, and no table has it
 //   'f' hash(space, folder) ~sequence  nothing: a name within the folder; newest first
+//   'm' address                        the pages of that snapshot's manifest
 //   'n' hash(space) name NUL hash      the name's ~sequence; in the order of their first bytes
 //   'o' hash(space) ~sequence          its NameRecord; newest first
 //   'p' pack id                        its PackStatus
 //   's' hash(space, folder) ~sequence  as 'f', for the names directly in the folder
+//   't' writer tag                     nothing: a rank on this host writes packs with this tag
+//   'u' record, pack id                its PackRef: the pack's table has not been read yet
+//   'v' record, pack id                as 'u', for a bulk pack that another host wrote
 //   (unlinked) address                 its copies
 #pragma once
 

@@ -23,6 +23,11 @@ class Locator {
   /// a whole copy of its base.
   virtual std::vector<std::vector<Location>> locate(std::span<const Address> addresses) = 0;
 
+  /// At first it leaves out the packs that other hosts wrote in bulk. After this call it answers
+  /// for the whole store, which may take a read of every pack's table. Returns false if it did
+  /// already.
+  virtual bool widen() = 0;
+
   /// For any number of addresses. `take` gets the position of each and its first location, or null.
   void locate_each(std::span<const Address> addresses,
                    const std::function<void(std::size_t, const Location*)>& take) {

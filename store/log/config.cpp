@@ -8,8 +8,10 @@
 #include "store/backend/latency.h"
 #include "store/backend/reserve.h"
 #include "store/log/log_files.h"
+#include "store/log/summary_files.h"
 #include "support/json.h"
 #include "support/text.h"
+#include "support/unless_damaged.h"
 #include "support/wire.h"
 #include "tensorcas/address.h"
 #include "tensorcas/error.h"
@@ -17,17 +19,26 @@
 namespace tensorcas {
 namespace {
 
-Json current_config() {
+Json config_of(int version) {
   return {{"format", "tensorcas"},
-          {"version", kFormatVersion},
+          {"version", version},
           {"hash", "blake3"},
           {"chunk_size", kChunkSize}};
 }
 
-Bytes config_bytes(const Backend& backend) {
-  Json config = current_config();
+Bytes bytes_of_config(const Json& config) { return copy_of(bytes_of(config.dump() + "\n")); }
+
+Bytes new_config(const Backend& backend, int version) {
+  Json config = config_of(version);
   if (backend.is_remote()) config["id"] = to_hex(random_id());
-  return WireWriter().raw(bytes_of(config.dump() + "\n")).take();
+  return bytes_of_config(config);
+}
+
+void write_canary(Backend& backend) {
+  if (backend.is_remote()) return;
+  backend.put_unsynced(
+      kCanaryFile,
+      bytes_of("If this file goes, tensorcas knows that old files are purged here.\n"));
 }
 
 Json read_config(FileReader& file) {
@@ -50,7 +61,7 @@ std::optional<std::string> config_problem(Json config, const std::string& where)
                     "or if no later one wrote it, restore its file 'config'",
                     where, config["version"].dump(), kFormatVersion));
   }
-  const Json expected = current_config();
+  const Json expected = config_of(config["version"] == 1 ? 1 : kFormatVersion);
   for (const auto& [key, value] : expected.items()) {
     if (config[key] != value) {
       return fmt::format("{} has {} {} in its file 'config', not {}; restore that file", where, key,
@@ -62,11 +73,8 @@ std::optional<std::string> config_problem(Json config, const std::string& where)
 
 /// A record that this version can read shows that the folder is a store, and of which format.
 bool has_log(Backend& backend) {
-  try {
-    return read_record(backend, 1).has_value();
-  } catch (const CorruptError&) {
-    return false;
-  }
+  return unless_damaged([&] { return read_record(backend, 1).has_value(); }).value_or(false) ||
+         read_summary_after(backend, 0);
 }
 
 std::vector<std::string> contents(Backend& backend, const std::string& where) {
@@ -82,7 +90,7 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
 
 }  // namespace
 
-std::string open_or_create(Backend& backend, bool create) {
+Config open_or_create(Backend& backend, bool create) {
   const std::string where = quote(backend.location());
   auto file = backend.open(kConfigFile);
   std::vector<std::string> names;
@@ -90,7 +98,8 @@ std::string open_or_create(Backend& backend, bool create) {
     names = contents(backend, where);
     if (names.empty()) {
       if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
-      backend.put_if_absent(kConfigFile, config_bytes(backend));
+      backend.put_if_absent(kConfigFile, new_config(backend, kFormatVersion));
+      write_canary(backend);
       restore_reserve(backend);
     }
     // Another process may have made it since the first look.
@@ -109,7 +118,8 @@ std::string open_or_create(Backend& backend, bool create) {
                  "new or empty folder",
                  where, names.empty() ? "something" : quote(std::ranges::min(names)));
   if (problem && !has_log(backend)) throw FormatError(*problem);
-  return backend.is_remote() && !problem ? config["id"].dump() : "";
+  if (problem) return {};
+  return {config["version"].get<int>(), backend.is_remote() ? config["id"].dump() : ""};
 }
 
 bool config_needs_repair(Backend& backend) {
@@ -117,6 +127,26 @@ bool config_needs_repair(Backend& backend) {
   return !file || config_problem(read_config(*file), quote(backend.location()));
 }
 
-void rewrite_config(Backend& backend) { backend.put(kConfigFile, config_bytes(backend)); }
+void rewrite_config(Backend& backend, int version) {
+  backend.put(kConfigFile, new_config(backend, version));
+}
+
+void upgrade_config(Backend& backend) {
+  const auto file = backend.open(kConfigFile);
+  Json config = file ? read_config(*file) : Json();
+  if (!config.is_object() || config["version"] != 1) return;
+  config["version"] = kFormatVersion;
+  write_canary(backend);
+  backend.put(kConfigFile, bytes_of_config(config));
+  restore_reserve(backend);
+  backend.remove("reserve");  // Version 1 had one file for that.
+}
+
+bool is_purged(Backend& backend) {
+  if (backend.is_remote() || backend.open(kCanaryFile)) return false;
+  const auto file = backend.open(kConfigFile);
+  const Json config = file ? read_config(*file) : Json();
+  return config.is_object() && config.value("version", Json()) == kFormatVersion;
+}
 
 }  // namespace tensorcas

@@ -5,20 +5,48 @@
 
 #include "store/backend/command_hint.h"
 #include "store/backend/latency.h"
+#include "store/log/pack_files.h"
+#include "support/unless_damaged.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
 
-Bytes read_record_bytes(FileReader& file) {
-  Bytes bytes(std::min<std::uint64_t>(file.size(), kMaxRecordSize));
-  bytes.resize(file.read(0, bytes));
-  return bytes;
+struct StoredRecord {
+  Bytes bytes;
+  LogRecord record;
+};
+
+StoredRecord read_stored(FileReader& file, std::uint64_t number) {
+  const auto parsed = [&](Bytes bytes) {
+    LogRecord record = parse_record(bytes, number);
+    return StoredRecord{std::move(bytes), std::move(record)};
+  };
+  const auto first_bytes = [&](std::uint64_t most) {
+    Bytes bytes(std::min(file.size(), most));
+    bytes.resize(file.read(0, bytes));
+    return bytes;
+  };
+  constexpr std::uint64_t kUsualSize = 4096;
+  Bytes bytes = first_bytes(kUsualSize);
+  const auto from_pack = [&] {
+    return unless_damaged([&] { return parsed(read_inline_record(file, number)); });
+  };
+  if (!starts_like_a_record(bytes)) {
+    auto found = from_pack();
+    return found ? std::move(*found) : parsed(std::move(bytes));
+  }
+  try {
+    return parsed(file.size() > kUsualSize ? first_bytes(kMaxRecordSize) : std::move(bytes));
+  } catch (const CorruptError&) {
+    if (auto found = from_pack()) return std::move(*found);  // A pack can start with any bytes.
+    throw;
+  }
 }
 
 std::optional<LogRecord> read_copy(Backend& backend, std::uint64_t number, const char* folder) {
-  const auto bytes = read_log_file(backend, log_file(number, folder));
-  return bytes ? std::optional(parse_record(*bytes, number)) : std::nullopt;
+  const auto file = backend.open(log_file(number, folder));
+  return file ? std::optional(read_stored(*file, number).record) : std::nullopt;
 }
 
 [[noreturn]] void refuse_lost_record(const Backend& backend, const std::string& problem) {
@@ -30,8 +58,10 @@ std::optional<LogRecord> read_copy(Backend& backend, std::uint64_t number, const
 std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number,
                                           std::uint64_t known_last) {
   if (auto record = read_record(backend, number)) return record;
-  if (number > known_last && !backend.open(log_file(number + 1)) &&
-      !backend.open(log_file(number, kSpareLogFolder))) {
+  // An object store does not lose both copies of one record, and there each look is a request.
+  if (number > known_last &&
+      (backend.is_remote() ||
+       (!backend.open(log_file(number + 1)) && !backend.open(log_file(number, kSpareLogFolder))))) {
     return std::nullopt;
   }
   // They may have been committed since the first look.
@@ -41,40 +71,25 @@ std::optional<LogRecord> read_next_record(Backend& backend, std::uint64_t number
 
 }  // namespace
 
-std::optional<Bytes> read_log_file(Backend& backend, const std::string& name) {
-  const auto file = backend.open(name);
-  return file ? std::optional(read_record_bytes(*file)) : std::nullopt;
-}
-
-bool try_append(Backend& backend, std::uint64_t number, std::span<const Change> changes) {
-  const Bytes bytes = encode_record(number, random_word(), changes);
-  const std::string spare = log_file(number, kSpareLogFolder);
-  if (backend.open(spare)) return false;
-  if (!backend.put_if_absent(log_file(number), bytes)) {
-    // A request whose answer was lost is repeated, and then finds its own work.
-    const auto winner = open_eventually(backend, log_file(number));
-    if (!winner || read_record_bytes(*winner) != bytes) return false;
-  }
-  try {
-    backend.put_unsynced(spare, bytes);
-  } catch (const IoError&) {
-    // The commit stands. repair makes the spares that are missing.
-  }
-  return true;
+std::optional<Bytes> read_record_bytes(Backend& backend, std::uint64_t number, const char* folder) {
+  const auto file = backend.open(log_file(number, folder));
+  return file ? std::optional(read_stored(*file, number).bytes) : std::nullopt;
 }
 
 std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
-  const auto spare = [&]() -> std::optional<LogRecord> {
-    try {
-      return read_copy(backend, number, kSpareLogFolder);
-    } catch (const CorruptError&) {
-      return std::nullopt;
-    }
+  const auto spare = [&] {
+    return unless_damaged([&] { return read_copy(backend, number, kSpareLogFolder); })
+        .value_or(std::nullopt);
   };
   try {
     if (auto record = read_copy(backend, number, kLogFolder)) return record;
   } catch (const CorruptError& error) {
     if (auto record = spare()) return record;
+    if (const auto mended = MendedPack::open(backend, PackId().in_record(number))) {
+      auto record =
+          unless_damaged([&] { return parse_record(read_inline_record(*mended, number), number); });
+      if (record) return record;
+    }
     refuse_lost_record(backend, error.what());
   } catch (const IoError&) {
     if (auto record = spare()) return record;
@@ -84,40 +99,40 @@ std::optional<LogRecord> read_record(Backend& backend, std::uint64_t number) {
 }
 
 std::vector<LogRecord> read_next_records(Backend& backend, std::uint64_t first,
-                                         std::uint64_t known_last, std::chrono::milliseconds lag) {
+                                         std::uint64_t known_last) {
   const std::uint64_t known = known_last >= first ? known_last - first + 1 : 1;
-  std::vector<std::optional<LogRecord>> run(
+  std::vector<std::optional<LogRecord>> batch(
       std::min<std::uint64_t>(known, request_concurrency(backend)));
-  std::exception_ptr loss;
-  const auto read = [&](std::size_t i) {
+  parallel_requests(backend, batch.size(), [&](std::size_t i) {
     try {
-      run[i] = read_next_record(backend, first + i, known_last);
+      batch[i] = read_next_record(backend, first + i, known_last);
     } catch (const CorruptError&) {
-      if (i == 0) loss = std::current_exception();
+      if (i == 0) throw;
     }
-  };
-  const bool is_sound = eventually(lag, [&] {
-    loss = nullptr;
-    parallel_requests(backend, run.size(), read);
-    return !loss;
   });
-  if (!is_sound) std::rethrow_exception(loss);
   std::vector<LogRecord> records;
-  for (std::optional<LogRecord>& record : run) {
+  for (std::optional<LogRecord>& record : batch) {
     if (!record) break;
     records.push_back(std::move(*record));
   }
   return records;
 }
 
-std::uint64_t last_listed_record(Backend& backend) {
-  std::uint64_t last = 0;
+std::vector<std::uint64_t> list_records(Backend& backend) {
+  std::vector<std::uint64_t> numbers;
   for (const char* folder : {kLogFolder, kSpareLogFolder}) {
     for (const std::string& name : backend.list(folder)) {
-      last = std::max(last, record_number(name).value_or(0));
+      if (const auto number = record_number(name)) numbers.push_back(*number);
     }
   }
-  return last;
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  return numbers;
+}
+
+std::uint64_t last_listed_record(Backend& backend) {
+  const std::vector<std::uint64_t> numbers = list_records(backend);
+  return numbers.empty() ? 0 : numbers.back();
 }
 
 }  // namespace tensorcas

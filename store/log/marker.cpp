@@ -81,11 +81,17 @@ std::vector<MarkerInfo> list_markers(Backend& backend) {
   return markers;
 }
 
-Marker::Marker(Backend& backend, std::uint64_t position)
+Marker::Marker(Backend& backend, std::uint64_t position, When when)
     : backend_(backend), info_{position, now_s(), this_host(), getpid(), random_word()} {
+  if (when == When::kNow) need();
+}
+
+void Marker::need() {
+  if (has_file_) return;
   set_running(info_.tag, true);
   try {
     backend_.touch(info_.file());
+    has_file_ = true;
   } catch (...) {
     set_running(info_.tag, false);
     throw;
@@ -93,7 +99,7 @@ Marker::Marker(Backend& backend, std::uint64_t position)
 }
 
 Marker::~Marker() {
-  if (info_.pid != getpid()) return;
+  if (!has_file_ || info_.pid != getpid()) return;
   try {
     const bool was_committed = is_lent_ && !backend_.open(info_.file());
     if (abandoned_ && !was_committed) backend_.touch(MarkerInfo{.tag = info_.tag}.file());

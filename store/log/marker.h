@@ -29,10 +29,16 @@ std::vector<MarkerInfo> list_markers(Backend& backend);
 /// Exists for the length of one operation.
 class Marker {
  public:
-  Marker(Backend& backend, std::uint64_t position);
+  /// An operation that is quick, and can simply start again, spares itself the file until need().
+  enum class When { kNow, kIfNeeded };
+
+  Marker(Backend& backend, std::uint64_t position, When when = When::kNow);
   Marker(const Marker&) = delete;
   Marker& operator=(const Marker&) = delete;
   ~Marker();
+
+  /// Creates the file, unless it exists.
+  void need();
 
   std::uint64_t position() const { return info_.position; }
   WriterTag tag() const { return info_.tag; }
@@ -49,6 +55,7 @@ class Marker {
  private:
   Backend& backend_;
   MarkerInfo info_;
+  bool has_file_ = false;
   bool abandoned_ = false;
   bool is_lent_ = false;
 };

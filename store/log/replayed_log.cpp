@@ -5,36 +5,28 @@
 #include "store/backend/latency.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
-#include "support/text.h"
 
 namespace tensorcas {
+namespace {
 
-ReplayedLog::ReplayedLog(Backend& backend, AtLoss at_loss)
-    : backend_(backend), at_loss_(at_loss), known_last_(last_listed_record(backend)) {
+/// How many checksums of records, and how many abandoned packs, a summary remembers.
+constexpr std::size_t kRemembered = 1024;
+
+}  // namespace
+
+ReplayedLog::ReplayedLog(Backend& backend, ReplayOptions options)
+    : backend_(backend), options_(options), known_last_(last_listed_record(backend)) {
   catch_up();
 }
 
 bool ReplayedLog::catch_up() {
-  for (auto records = next_records(); !records.empty(); records = next_records()) {
-    for (const LogRecord& record : records) {
-      apply(record);
-      position_ = record.number;
-    }
+  while (!read_some()) {
   }
-  // Tables come last, so that none is read for a pack that a later record drops.
-  PackSet seen;
-  std::erase_if(unread_, [&](const Pack* pack) {
-    return pack->is_dropped() || pack->has_table || !seen.insert(pack).second;
-  });
-  const std::size_t step = request_concurrency(backend_);
-  for (std::size_t first = 0; first < unread_.size(); first += step) {
-    read_tables(std::span(unread_).subspan(first, std::min(step, unread_.size() - first)));
-  }
-  unread_.clear();
+  read_new_tables();  // They come last, so that none is read for a pack that a later record drops.
   if (!std::exchange(has_dropped_, false)) return false;
   // A copy passes for damaged when its base is deleted under the reader.
-  for (const Object& object : objects_) {
-    if (object.health == Health::kDamaged) object.health = Health::kUnread;
+  for (const StoredCopy& copy : objects_) {
+    if (copy.health == Health::kDamaged) copy.health = Health::kUnread;
   }
   return true;
 }
@@ -49,12 +41,17 @@ bool ReplayedLog::catch_up_on_missing_packs() {
          eventually(backend_.lag(), [&] { return catch_up(); });
 }
 
-void ReplayedLog::commit(const PrepareChanges& prepare) {
-  const auto last_record = [&] {
+bool ReplayedLog::commit(const PrepareChanges& prepare) {
+  const auto caught_up = [&] {
     catch_up();
-    return position_;
+    return CaughtUp{position_, lacks_a_fence_};
   };
-  if (commit_record(backend_, last_record, prepare, /*is_maintenance=*/true)) catch_up();
+  auto record = commit_record(backend_, caught_up, prepare, {.is_maintenance = true});
+  if (!record) return false;
+  apply({.records = {std::move(*record)}}, position_);
+  lacks_a_fence_ = false;
+  read_new_tables();
+  return true;
 }
 
 std::optional<PackStatus> ReplayedLog::find_pack(const PackId& id) {
@@ -67,33 +64,52 @@ std::optional<NameRecord> ReplayedLog::find_name(const Name& name) {
   return found != names_.end() ? std::optional(found->second.record) : std::nullopt;
 }
 
-std::vector<const ReplayedLog::Object*> ReplayedLog::copies(const Address& address) const {
-  std::vector<const Object*> found;
-  const auto newest = newest_.find(address);
-  if (newest == newest_.end()) return found;
-  for (const auto state : {PackStatus::State::kLive, PackStatus::State::kRetired}) {
-    for (const Object* object = newest->second; object != nullptr; object = object->older) {
-      if (object->pack.state == state) found.push_back(object);
-    }
-  }
-  return found;
+std::vector<PackStatus> ReplayedLog::all_packs() {
+  std::vector<PackStatus> all;
+  all.reserve(packs_.size());
+  for (const auto& [id, pack] : packs_) all.push_back(static_cast<const PackStatus&>(pack));
+  std::ranges::stable_sort(all, {}, &PackStatus::added);
+  return all;
 }
 
-std::vector<LogRecord> ReplayedLog::next_records() {
-  constexpr std::size_t kMostLostRecords = 100'000;
-  try {
-    // Those that were listed at the start have had their time, if one has.
-    const bool has_waited = !lost_records_.empty() && position_ < known_last_;
-    return read_next_records(backend_, position_ + 1, known_last_,
-                             has_waited ? std::chrono::milliseconds() : backend_.lag());
-  } catch (const CorruptError&) {
-    if (at_loss_ == AtLoss::kThrow) throw;
-    if (lost_records_.size() < kMostLostRecords)
-      return {LogRecord{lost_records_.emplace_back(position_ + 1)}};
-  }
-  throw CorruptError("the store " + quote(backend_.location()) + " lacks too many records before " +
-                     log_file(known_last_) +
-                     "; restore its log, or remove that file if it is stray");
+std::vector<NameRecord> ReplayedLog::names_in_order() const {
+  std::map<std::uint64_t, const NameRecord*> by_age;
+  for (const auto& [key, named] : names_) by_age[named.sequence] = &named.record;
+  std::vector<NameRecord> records;
+  records.reserve(by_age.size());
+  for (const auto& [sequence, record] : by_age) records.push_back(*record);
+  return records;
+}
+
+ManifestPages ReplayedLog::manifest_of(const Address& snapshot) const {
+  const auto found = manifests_.find(snapshot);
+  return found != manifests_.end() ? found->second : ManifestPages();
+}
+
+void ReplayedLog::note_deleted(const Fence& fence) {
+  std::erase_if(fences_, [&](const Fence& each) { return each.record == fence.record; });
+}
+
+Summary ReplayedLog::make_summary() {
+  Summary summary = summarize(position_);
+  summary.checksums.assign(checksums_.begin(), checksums_.end());
+  summary.first_fenced = first_fenced_;
+  summary.fences = fences_;
+  for (const auto& [address, record] : written_off_)
+    summary.written_off.push_back({address, record});
+
+  // A dropped pack is remembered while its file exists, or repair would add it again. So are the
+  // latest that were dropped as abandoned, whose writers may only have been paused.
+  const auto is_abandoned = [](const PackStatus& pack) {
+    return pack.is_dropped() && pack.since == pack.added;
+  };
+  auto abandoned = static_cast<std::size_t>(std::ranges::count_if(summary.packs, is_abandoned));
+  std::erase_if(summary.packs, [&](const PackStatus& pack) {
+    if (!pack.is_dropped() || (is_abandoned(pack) && abandoned-- <= kRemembered)) return false;
+    return pack.ref.id.is_inline() || packs_.at(pack.ref.id).is_deleted;
+  });
+  summarized_ = summary.number;
+  return summary;
 }
 
 void ReplayedLog::set_pack(const PackStatus& status) {
@@ -106,26 +122,85 @@ void ReplayedLog::set_name(const NameRecord& record, bool keeps_place) {
   ever_named_.insert(record.address);
 }
 
-void ReplayedLog::read_tables(std::span<Pack* const> packs) {
+void ReplayedLog::after_record(const LogRecord& record) {
+  checksums_.push_back(record.checksum);
+  if (checksums_.size() > kRemembered) checksums_.pop_front();
+  if (position_.fences.front().record != record.number) return;
+  fences_.push_back(position_.fences.front());
+  if (first_fenced_ == 0) first_fenced_ = record.number;
+}
+
+void ReplayedLog::after_summary(const Summary& summary) {
+  checksums_.assign(summary.checksums.begin(), summary.checksums.end());
+  first_fenced_ = summary.first_fenced;
+  fences_ = summary.fences;
+  summarized_ = summary.number;
+  lost_records_.clear();
+}
+
+bool ReplayedLog::read_some() {
+  try {
+    // Files that were listed at the start have had their time to show up, if one has.
+    const bool has_waited = !lost_records_.empty() && position() < known_last_;
+    const LogTail tail =
+        read_log_after(backend_, position_, {.known_last = known_last_, .waits = !has_waited});
+    apply(tail, position_);
+    lacks_a_fence_ = tail.lacks_a_fence && !has_fence(backend_, position_);
+    return tail.reaches_the_end;
+  } catch (const CorruptError&) {
+    if (!options_.skips_lost_records) throw;
+    skip_lost_records();
+    return false;
+  }
+}
+
+void ReplayedLog::skip_lost_records() {
+  const std::vector<std::uint64_t> listed = list_records(backend_);
+  const auto next = std::ranges::upper_bound(listed, position());
+  const std::uint64_t first = position() + 1;
+  position_.record = next != listed.end() ? std::max(first, *next - 1) : first;
+  checksums_.clear();
+  if (!lost_records_.empty() && lost_records_.back().last + 1 == first) {
+    lost_records_.back().last = position();
+  } else {
+    lost_records_.push_back({first, position()});
+  }
+}
+
+void ReplayedLog::read_new_tables() {
+  PackSet seen;
+  std::erase_if(unread_, [&](const LoggedPack* pack) {
+    return !options_.reads_tables || pack->is_dropped() || pack->has_table ||
+           !seen.insert(pack).second;
+  });
+  const std::size_t step = request_concurrency(backend_);
+  for (std::size_t first = 0; first < unread_.size(); first += step) {
+    read_tables(std::span(unread_).subspan(first, std::min(step, unread_.size() - first)));
+  }
+  unread_.clear();
+}
+
+void ReplayedLog::read_tables(std::span<LoggedPack* const> packs) {
   std::vector<std::optional<std::vector<PackEntry>>> tables(packs.size());
   parallel_requests(backend_, packs.size(), [&](std::size_t i) {
     try {
-      tables[i] = read_pack_table(backend_, packs[i]->ref);
+      bool was_mended = false;
+      tables[i] = read_pack_table(backend_, packs[i]->ref, &was_mended);
+      if (was_mended) packs[i]->health = Health::kDamaged;
     } catch (const CorruptError& error) {
       packs[i]->table_problem = error.what();
     }
   });
   for (std::size_t i = 0; i < packs.size(); ++i) {
-    Pack& pack = *packs[i];
+    LoggedPack& pack = *packs[i];
     pack.has_table = tables[i].has_value();
     if (!pack.has_table) {
       // A lost table may have healed any of these, and a new loss needs a new repair.
       std::erase_if(written_off_, [&](const auto& each) { return each.second < pack.added; });
       continue;
     }
+    objects_.add(pack, *tables[i]);
     for (const PackEntry& entry : *tables[i]) {
-      const Object*& newest = newest_[entry.address];
-      newest = &objects_.emplace_back(entry, pack, newest);
       if (is_written_off(entry.address) && written_off_at(entry.address) < pack.added)
         written_off_.erase(entry.address);
     }

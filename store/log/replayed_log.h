@@ -6,106 +6,128 @@
 // References to its packs and objects stay valid as it catches up. Many threads may read it at
 // once, while none calls a method that changes it.
 
-#include <atomic>
-#include <deque>
 #include <map>
-#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "store/log/commit.h"
 #include "store/log/log_state.h"
+#include "store/log/object_table.h"
 
 namespace tensorcas {
 
+using PackSet = std::unordered_set<const LoggedPack*>;
+
+struct ReplayOptions {
+  /// Otherwise a record that has no sound copy is a CorruptError.
+  bool skips_lost_records = false;
+  /// Without the tables it knows no objects.
+  bool reads_tables = true;
+};
+
 class ReplayedLog final : public LogState {
  public:
-  struct Pack : PackStatus {
-    bool has_table = false;
-    std::string table_problem{};  ///< Why it has none. Its objects then count as missing.
-  };
-  using PackSet = std::unordered_set<const Pack*>;
-
-  enum class Health : std::uint8_t { kUnread, kSound, kDamaged };
-  /// One stored copy of an object.
-  struct Object {
-    Object(const PackEntry& entry, const Pack& in, const Object* before)
-        : address(entry.address), slot(entry.slot), pack(in), older(before) {}
-    Copy copy() const { return {pack.ref.id, slot}; }
-
-    Address address;
-    Slot slot;
-    const Pack& pack;
-    const Object* older;  ///< The copy with the same address that was added before this one.
-    mutable std::atomic<Health> health = Health::kUnread;
-  };
-
   struct Named {
     NameRecord record;
     std::uint64_t sequence;  ///< Higher for one that was set later.
   };
   /// By space and text.
   using Names = std::map<std::pair<std::string, std::string>, Named>;
+  struct LostRecords {
+    std::uint64_t first;
+    std::uint64_t last;
+  };
 
-  /// What to do at a record that has no sound copy.
-  enum class AtLoss { kThrow, kGoOn };
-
-  explicit ReplayedLog(Backend& backend, AtLoss at_loss = AtLoss::kThrow);
+  explicit ReplayedLog(Backend& backend, ReplayOptions options = {});
 
   /// Reads the new records. Returns whether one dropped a pack, which would explain a missing file.
   bool catch_up();
   /// catch_up(), for a caller that has met damage. On a shared file system a pack can be gone
   /// before the record that dropped it shows, so this then waits for that record.
   bool catch_up_on_missing_packs();
-  /// Commits as commit.h describes, and catches up with the result.
-  void commit(const PrepareChanges& prepare);
+  /// Commits as commit.h describes, and applies the new record. Returns false if there was none.
+  bool commit(const PrepareChanges& prepare);
 
   /// The number of the last record that it has read.
-  std::uint64_t position() const { return position_; }
+  std::uint64_t position() const { return position_.record; }
   std::optional<PackStatus> find_pack(const PackId& id) override;
   std::optional<NameRecord> find_name(const Name& name) override;
-  const Names& names() const { return names_; }
-  const std::map<PackId, Pack>& packs() const { return packs_; }
-  const std::deque<Object>& objects() const { return objects_; }
-  /// Those in live packs, then those in retired ones; newest first within each.
-  std::vector<const Object*> copies(const Address& address) const;
+  std::vector<PackStatus> all_packs() override;
+  std::vector<NameRecord> all_names() override { return names_in_order(); }
+  ManifestPages find_manifest(const Address& snapshot) override { return manifest_of(snapshot); }
 
-  /// The numbers of the records that it had to skip.
-  const std::vector<std::uint64_t>& lost_records() const { return lost_records_; }
+  const Names& names() const { return names_; }
+  /// Oldest first.
+  std::vector<NameRecord> names_in_order() const;
+  ManifestPages manifest_of(const Address& snapshot) const;
+  const std::map<PackId, LoggedPack>& packs() const { return packs_; }
+  const ObjectTable& objects() const { return objects_; }
+  std::vector<const StoredCopy*> copies(const Address& address) const {
+    return objects_.copies_of(address);
+  }
+
+  /// The number of the latest summary that it has read or made, or 0.
+  std::uint64_t summarized() const { return summarized_; }
+  /// All that may still exist, oldest first.
+  const std::vector<Fence>& fences() const { return fences_; }
+  std::uint64_t first_fenced() const { return first_fenced_; }
+  bool lacks_a_fence() const { return lacks_a_fence_; }
+  /// These say that a file is gone, so that the next summary can leave it out.
+  void note_deleted(const PackId& id) { packs_.at(id).is_deleted = true; }
+  void note_deleted(const Fence& fence);
+  /// The state after the last record, which must have announced a fence.
+  Summary make_summary();
+
+  const std::vector<LostRecords>& lost_records() const { return lost_records_; }
   void forget_lost_records() { lost_records_.clear(); }
   /// Whether repair has given the object up, and no pack has brought it since.
   bool is_written_off(const Address& address) const { return written_off_.contains(address); }
   std::uint64_t written_off_at(const Address& address) const { return written_off_.at(address); }
+  /// It knows that only back to the latest summary.
   bool was_ever_named(const Address& address) const { return ever_named_.contains(address); }
 
  private:
   void set_pack(const PackStatus& status) override;
-  void add_objects_of(const PackRef& pack) override { unread_.push_back(&packs_.at(pack.id)); }
-  void drop_objects_of(const PackRef& /*pack*/) override { has_dropped_ = true; }
+  void add_objects_of(const PackStatus& pack) override {
+    unread_.push_back(&packs_.at(pack.ref.id));
+  }
+  void drop_objects_of(const PackStatus& /*pack*/) override { has_dropped_ = true; }
   void set_name(const NameRecord& record, bool keeps_place) override;
   void remove_name(const Name& name) override { names_.erase({name.space, name.text}); }
+  void set_manifest(const AddManifest& manifest) override {
+    manifests_[manifest.snapshot] = manifest.pages;
+  }
   void write_off(const Address& address, std::uint64_t record) override {
     written_off_[address] = record;
   }
+  void after_record(const LogRecord& record) override;
+  void after_summary(const Summary& summary) override;
 
-  std::vector<LogRecord> next_records();
-  void read_tables(std::span<Pack* const> packs);
+  /// Returns whether it has reached the end of the log.
+  bool read_some();
+  void skip_lost_records();
+  void read_new_tables();
+  void read_tables(std::span<LoggedPack* const> packs);
 
   Backend& backend_;
-  AtLoss at_loss_;
+  ReplayOptions options_;
   std::uint64_t known_last_;
-  std::uint64_t position_ = 0;
+  LogPosition position_;
+  bool lacks_a_fence_ = false;
+  std::uint64_t summarized_ = 0;
+  std::uint64_t first_fenced_ = 0;
+  std::vector<Fence> fences_;
+  std::deque<std::uint64_t> checksums_;
   std::uint64_t names_set_ = 0;
-  std::vector<Pack*> unread_;
+  std::vector<LoggedPack*> unread_;
   bool has_dropped_ = false;
-  std::vector<std::uint64_t> lost_records_;
+  std::vector<LostRecords> lost_records_;
   std::unordered_map<Address, std::uint64_t> written_off_;
   std::unordered_set<Address> ever_named_;
+  std::unordered_map<Address, ManifestPages> manifests_;
   Names names_;
-  std::map<PackId, Pack> packs_;
-  std::deque<Object> objects_;
-  std::pmr::monotonic_buffer_resource arena_;  // Millions of entries, which all go at once.
-  std::pmr::unordered_map<Address, const Object*> newest_{&arena_};
+  std::map<PackId, LoggedPack> packs_;
+  ObjectTable objects_;
 };
 
 /// Makes a change of one kind for each of the packs that the log does not mention. It comes to

@@ -5,57 +5,96 @@
 #include "store/backend/command_hint.h"
 #include "store/log/config.h"
 #include "store/log/log_files.h"
+#include "store/log/summary_files.h"
 #include "store/maintenance/leftovers.h"
 #include "store/maintenance/maintenance.h"
 
 namespace tensorcas {
 namespace {
 
+/// One of the two copies of a record or a summary.
 struct LogFile {
-  LogFile(Backend& backend, std::uint64_t number, const char* folder)
-      : name(log_file(number, folder)),
-        bytes(read(backend, name)),
-        is_sound(bytes && unless_damaged([&] { return parse_record(*bytes, number); })) {}
-
-  /// What a disk cannot read on a second try comes as a damaged file.
-  static std::optional<Bytes> read(Backend& backend, const std::string& name) {
-    for (int attempt = 0; attempt < 2; ++attempt) {
+  /// `read` returns the sound bytes, or nothing or a CorruptError.
+  LogFile(Backend& backend, std::string file, const std::function<std::optional<Bytes>()>& read)
+      : name(std::move(file)) {
+    // What a disk cannot read on a second try is damaged.
+    for (int attempt = 0; attempt < 2 && !sound; ++attempt) {
       try {
-        return read_log_file(backend, name);
+        sound = unless_damaged(read).value_or(std::nullopt);
+        const auto opened = sound ? nullptr : backend.open(name);
+        is_missing = !sound && !opened;
+        is_empty = opened && opened->size() == 0;
+        return;
       } catch (const IoError& error) {
         if (error.code() != EIO) throw;
       }
     }
-    return Bytes(1);
   }
 
   std::string name;
-  std::optional<Bytes> bytes;
-  bool is_sound;
+  std::optional<Bytes> sound;
+  bool is_missing = false;
+  bool is_empty = false;
 };
+
+/// The pack that shares a file with this record, unless gc has dropped it.
+std::optional<PackRef> inline_pack_of(ByteSpan record, std::uint64_t number,
+                                      const ReplayedLog& log) {
+  for (const Change& change : parse_record(record, number).changes) {
+    const auto* add = std::get_if<AddPack>(&change);
+    if (add == nullptr || add->pack.id != add->pack.id.in_record(number)) continue;
+    const auto known = log.packs().find(add->pack.id);
+    if (known != log.packs().end() && !known->second.is_dropped()) return add->pack;
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
 Checker::Checker(const StoreContext& store, const Hooks& hooks, bool may_write)
     : backend_(*store.backend),
       pool_(backend_, store.options.threads, hooks),
-      log_(backend_, ReplayedLog::AtLoss::kGoOn) {
+      log_(backend_, {.skips_lost_records = true}) {
   if (may_write) unless_unreadable([&] { return &marker_.emplace(backend_, log_.position()); });
 }
 
 std::vector<BadLogFile> Checker::bad_log_files() {
   std::vector<BadLogFile> bad;
-  for (std::uint64_t number = 1; number <= log_.position(); ++number) {
-    const LogFile record(backend_, number, kLogFolder);
-    const LogFile spare(backend_, number, kSpareLogFolder);
-    if (record.is_sound && spare.bytes != record.bytes) {
+  const auto compare = [&](std::uint64_t number, const LogFile& first, const LogFile& spare,
+                           bool may_restore_first) {
+    if (first.sound && spare.sound != first.sound) {
       bad.push_back(
-          {spare.name, *record.bytes, !spare.bytes, !spare.bytes || spare.bytes->empty()});
-    } else if (!record.is_sound && spare.is_sound) {
-      bad.push_back({record.name, *spare.bytes, !record.bytes, false});
+          {number, spare.name, *first.sound, spare.is_missing, spare.is_missing || spare.is_empty});
+    } else if (!first.sound && spare.sound && may_restore_first) {
+      bad.push_back({number, first.name, *spare.sound, first.is_missing, false});
     }
+  };
+  for (const std::uint64_t number : list_records(backend_)) {
+    if (number < log_.summarized() || number > log_.position()) continue;
+    const auto copy_in = [&](const char* folder) {
+      return LogFile(backend_, log_file(number, folder),
+                     [&] { return read_record_bytes(backend_, number, folder); });
+    };
+    const LogFile first = copy_in(kLogFolder);
+    const LogFile spare = copy_in(kSpareLogFolder);
+    const std::optional<Bytes>& sound = first.sound ? first.sound : spare.sound;
+    // The files that hold a pack are judged and mended as packs.
+    const auto pack = sound ? inline_pack_of(*sound, number, log_) : std::nullopt;
+    if (!pack || !has_twin(*pack)) compare(number, first, spare, !pack);
     pool_.report();
   }
+  const auto summary_in = [&](const std::string& name) {
+    return LogFile(backend_, name, [&] {
+      const auto summary = read_summary_file(backend_, name);
+      return summary ? std::optional(summary->encode()) : std::nullopt;
+    });
+  };
+  const auto summaries = summary_files(log_.summarized());
+  if (log_.summarized() > 0)
+    compare(log_.summarized(), summary_in(summaries.front()), summary_in(summaries.back()), true);
+  // A gc may be deleting them just now.
+  const std::uint64_t obsolete_before = bad.empty() ? 0 : last_listed_summary(backend_);
+  std::erase_if(bad, [&](const BadLogFile& file) { return file.number < obsolete_before; });
   return bad;
 }
 
@@ -77,11 +116,13 @@ CheckResult Checker::result() {
     if (file.is_unwritten_spare) continue;
     result.damage.push_back({file.name, std::string("it is ") +
                                             (file.is_missing ? "missing" : "damaged") +
-                                            ", but the record has a sound copy"});
+                                            ", but it has a sound copy"});
   }
-  for (const std::uint64_t number : log_.lost_records()) {
+  for (const auto& [first, last] : log_.lost_records()) {
+    const std::string which =
+        first == last ? "it" : "it or the " + std::to_string(last - first) + " after it";
     result.damage.push_back(
-        {log_file(number), "no copy of it is sound, so names may be missing or old"});
+        {log_file(first), "no copy of " + which + " is sound, so names may be missing or old"});
   }
   for (const auto& [pack, problem] : scan_->damaged_packs()) {
     result.damage.push_back({pack_file(pack->ref.id), problem, pack->is_suspect});
@@ -108,10 +149,14 @@ void Checker::log_damage() {
 
 std::string Checker::advice_for(const CheckResult& result) const {
   const std::string repair = command_hint("repair", backend_);
+  if (!scan_->gone().empty() && is_purged(backend_)) {
+    return "This file system deletes old files. To clear away the snapshots that it took, run " +
+           repair;
+  }
   if (!result.hurt.empty()) {
     const std::string options =
         "Saving or importing the same content again heals a hurt snapshot, and so does restoring "
-        "the damaged files, or pushing a backup to this store with --verify. Its sound tensors "
+        "the damaged files, or repairing with --from and a backup. Its sound tensors "
         "still load. To give one up, run " +
         command_hint("rm", backend_) + " NAME";
     const auto is_written_off = [&](const Address& each) { return log_.is_written_off(each); };

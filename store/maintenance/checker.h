@@ -11,6 +11,7 @@ namespace tensorcas {
 
 /// A file of the log that is damaged or missing, and what its twin holds.
 struct BadLogFile {
+  std::uint64_t number;
   std::string name;
   Bytes sound;
   bool is_missing;

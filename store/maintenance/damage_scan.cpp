@@ -13,76 +13,96 @@
 namespace tensorcas {
 
 DamageScan::DamageScan(Backend& backend, const ReplayedLog& log, ThreadPool& pool, bool deep)
-    : log_(log), reader_(backend) {
-  verdicts_.reserve(log.objects().size());
-  read_objects(pool, deep);
-  for (const NameRecord& record : names_in_order(log)) {
+    : log_(log), reader_(backend), verdicts_(log.objects().size()) {
+  read_objects(backend, pool, deep);
+  for (const NameRecord& record : log.names_in_order()) {
     if (is_hurt(record.address)) hurt_.push_back(describe_hurt(record));
+    if (judge(record.address) == Verdict::kGone) gone_.push_back(record);
     pool.report();
   }
   find_damaged_packs();
 }
 
-void DamageScan::read_objects(ThreadPool& pool, bool deep) {
-  std::vector<const ReplayedLog::Object*> wanted;
-  for (const ReplayedLog::Object& object : log_.objects()) {
-    if (object.pack.is_dropped()) continue;
-    if (!deep && !object.pack.is_suspect && object.slot.form != Form::kNode) continue;
-    wanted.push_back(&object);
-    read_bytes_ += object.slot.stored_size;
+void DamageScan::read_objects(Backend& backend, ThreadPool& pool, bool deep) {
+  std::vector<const StoredCopy*> wanted;
+  for (const StoredCopy& copy : log_.objects()) {
+    if (copy.pack.is_dropped() || (!deep && !copy.pack.is_suspect && copy.form != Form::kNode))
+      continue;
+    wanted.push_back(&copy);
+    read_bytes_ += copy.slot().stored_size;
   }
   pool.expect(read_bytes_);
   pool.for_each(wanted.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
+    const LoggedPack& pack = wanted[i]->pack;
+    if ((deep || pack.is_suspect) && wanted[i]->number == pack.first_copy &&
+        pack.health == Health::kUnread) {
+      // This covers the parity too, and leaves the file in the cache for what follows.
+      const auto file = MendedPack::open(backend, pack.ref.id, pack.ref.size);
+      Health unread = Health::kUnread;
+      pack.health.compare_exchange_strong(unread,
+                                          file && file->scan() ? Health::kDamaged : Health::kSound);
+    }
     verify_copy(log_, *wanted[i], worker.reader);
-    return wanted[i]->slot.stored_size;
+    return wanted[i]->slot().stored_size;
   });
 }
 
 void DamageScan::find_damaged_packs() {
-  std::map<const ReplayedLog::Pack*, std::uint64_t> counts;
-  for (const ReplayedLog::Object& object : log_.objects()) {
-    if (object.health == ReplayedLog::Health::kDamaged && !object.pack.is_dropped())
-      ++counts[&object.pack];
+  std::map<const LoggedPack*, std::uint64_t> counts;
+  for (const StoredCopy& object : log_.objects()) {
+    if (object.health == Health::kDamaged && !object.pack.is_dropped()) ++counts[&object.pack];
   }
   for (const auto& [pack, count] : counts) {
     damaged_packs_[pack] = fmt::format("{} object{} damaged", count, count == 1 ? " is" : "s are");
   }
   for (const auto& [id, pack] : log_.packs()) {
     if (pack.is_live() && !pack.has_table) damaged_packs_[&pack] = pack.table_problem;
+    if (!pack.is_dropped() && pack.health == Health::kDamaged)
+      damaged_packs_.emplace(&pack, "it is damaged, but its parity makes up for that");
   }
 }
 
-bool DamageScan::is_hurt(const Address& root) {
+DamageScan::Verdict DamageScan::judge(const Address& root) {
   struct Visit {
-    Address address;
+    std::uint32_t id;
     std::vector<Address> children;
-    bool is_hurt;
+    Verdict verdict = Verdict::kSound;
   };
   // Not by recursion, since a client's nodes may nest to any depth.
-  std::vector<Visit> path = {{{}, {root}, false}};
+  std::vector<Visit> path = {{0, {root}}};
   while (path.size() > 1 || !path.back().children.empty()) {
     Visit& visit = path.back();
     if (visit.children.empty()) {
-      verdicts_[visit.address] = visit.is_hurt;
+      verdicts_[visit.id] = visit.verdict;
       path.pop_back();
-    } else if (const auto known = verdicts_.find(visit.children.back()); known != verdicts_.end()) {
-      visit.is_hurt = visit.is_hurt || known->second;
-      visit.children.pop_back();
-    } else {
-      const Address child = visit.children.back();
-      auto children = children_of(child);
-      if (!children) lost_.insert(child);
-      verdicts_[child] = !children;
-      if (children && !children->empty()) path.push_back({child, std::move(*children), false});
+      continue;
     }
+    const Address child = visit.children.back();
+    const std::optional<std::uint32_t> id = log_.objects().id_of(child);
+    if (!id || verdicts_[*id] != Verdict::kUnknown) {
+      visit.verdict = std::max(visit.verdict, id ? verdicts_[*id] : note_lost(child));
+      visit.children.pop_back();
+      continue;
+    }
+    auto children = children_of(child);
+    verdicts_[*id] = children ? Verdict::kSound : note_lost(child);
+    if (children && !children->empty()) path.push_back({*id, std::move(*children)});
   }
-  return path.back().is_hurt;
+  return path.back().verdict;
+}
+
+DamageScan::Verdict DamageScan::note_lost(const Address& address) {
+  lost_.insert(address);
+  const auto has_remains = [&](const StoredCopy* copy) {
+    return copy->base() == nullptr || !log_.copies(*copy->base()).empty();
+  };
+  return std::ranges::any_of(log_.copies(address), has_remains) ? Verdict::kHurt : Verdict::kGone;
 }
 
 std::optional<std::vector<Address>> DamageScan::children_of(const Address& address) {
-  const ReplayedLog::Object* copy = find_sound_copy(log_, address, Trust::kAll, reader_);
+  const StoredCopy* copy = find_sound_copy(log_, address, Trust::kAll, reader_);
   if (copy == nullptr) return std::nullopt;
-  if (copy->slot.form != Form::kNode) return std::vector<Address>();
+  if (copy->form != Form::kNode) return std::vector<Address>();
   return unless_damaged(
       [&] { return parse_node(reader_.fetch(address, {copy->copy()})).children; });
 }
@@ -109,8 +129,8 @@ Node read_node(const ReplayedLog& log, const Address& address, PackReader& reade
   const auto stored_nodes = [&](std::span<const Address> addresses) {
     std::vector<Node> nodes;
     for (const Address& each : addresses) {
-      const ReplayedLog::Object* copy = find_sound_base(log, each, Trust::kNone, reader);
-      bytes += copy != nullptr ? copy->slot.size : 0;
+      const StoredCopy* copy = find_sound_base(log, each, Trust::kNone, reader);
+      bytes += copy != nullptr ? copy->size : 0;
       if (copy == nullptr || bytes > kMaxStoredNodeBytes) {
         throw CorruptError("the node " + address.hex() + " is damaged");
       }
@@ -119,15 +139,6 @@ Node read_node(const ReplayedLog& log, const Address& address, PackReader& reade
     return nodes;
   };
   return unfold(std::move(stored_nodes({&address, 1}).front()), stored_nodes);
-}
-
-std::vector<NameRecord> names_in_order(const ReplayedLog& log) {
-  std::map<std::uint64_t, const NameRecord*> by_age;
-  for (const auto& [key, named] : log.names()) by_age[named.sequence] = &named.record;
-  std::vector<NameRecord> records;
-  records.reserve(by_age.size());
-  for (const auto& [sequence, record] : by_age) records.push_back(*record);
-  return records;
 }
 
 }  // namespace tensorcas

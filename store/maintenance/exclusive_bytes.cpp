@@ -23,15 +23,15 @@ std::map<std::string, std::uint64_t> count_exclusive_bytes(const StoreContext& s
          !pending.empty();) {
       const auto [address, claimant] = pending.back();
       pending.pop_back();
-      if (!plan.objects().contains(address)) continue;  // It is written off.
+      if (plan.copy_of(address) == nullptr) continue;  // It is written off.
       const auto [known, is_new] = owners.try_emplace(address, claimant);
       if (!is_new && (known->second == claimant || known->second == kShared)) continue;
       if (!is_new) known->second = kShared;
 
-      const ReplayedLog::Object& copy = *plan.objects().at(address).copy;
-      if (const Address* base = copy.slot.base()) pending.emplace_back(*base, known->second);
-      if (copy.slot.form != Form::kNode) continue;
-      for (const Address& child : parse_node(plan.read(copy, reader).second).children) {
+      const StoredCopy& copy = *plan.copy_of(address);
+      if (const Address* base = copy.base()) pending.emplace_back(*base, known->second);
+      if (copy.form != Form::kNode) continue;
+      for (const Address& child : parse_node(plan.read(copy, reader).decoded).children) {
         pending.emplace_back(child, known->second);
       }
     }
@@ -43,7 +43,7 @@ std::map<std::string, std::uint64_t> count_exclusive_bytes(const StoreContext& s
   }
   for (const auto& [address, owner] : owners) {
     if (owner == kShared || owner->first != kSnapshots) continue;
-    bytes[owner->second] += size_in_pack(plan.objects().at(address).copy->slot);
+    bytes[owner->second] += size_in_pack(plan.copy_of(address)->slot());
   }
   return bytes;
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "store/backend/reserve.h"
+#include "store/format/parity.h"
 #include "store/index/indexed_log.h"
 #include "store/maintenance/add_copies.h"
 #include "store/maintenance/maintenance.h"
@@ -26,6 +27,8 @@ class Collector {
         began_at_(sweeper_.log().position()) {
     sweeper_.spare(packs_needed_by(leftovers_.unexplained, backend_, sweeper_.log()));
     sweeper_.select();
+    // Old packs get their parity over several runs, so that none has to write a large store anew.
+    for (const PackUse& use : pack_uses()) old_bytes_ += use.kept_bytes / 8;
   }
 
   GcResult run() {
@@ -35,11 +38,13 @@ class Collector {
       wrote = recode_some();
       wrote = repack_some() || wrote;
     }
+    sweeper_.compact_log();
     restore_reserve(backend_);
 
     GcResult result = result_for(sweeper_.deleted_bytes(), sweeper_.deleted_packs());
     result.deferred_bytes = retired_bytes();
-    for (const PackUse& use : worth_repacking(pack_uses(), 0)) result.deferred_bytes += use.waste();
+    for (const PackUse& use : worth_repacking(pack_uses(), 0, 0))
+      result.deferred_bytes += use.waste();
     return result;
   }
 
@@ -47,30 +52,31 @@ class Collector {
   GcResult estimate() {
     const std::vector<ChunkHistory> histories = histories_to_recode(plan());
     std::mutex mutex;
-    std::map<const ReplayedLog::Pack*, std::uint64_t> superseded;
+    std::map<const LoggedPack*, std::uint64_t> superseded;
     recode_all(histories, [&](const Recoding& recoding) {
       const std::lock_guard lock(mutex);
       for (const auto& [entry, bytes] : recoding.copies) written_bytes_ += size_in_pack(entry.slot);
       for (const auto* copy : recoding.superseded)
-        superseded[&copy->pack] += size_in_pack(copy->slot);
+        superseded[&copy->pack] += size_in_pack(copy->slot());
     });
 
-    std::vector<const ReplayedLog::Pack*> garbage;
+    std::vector<const LoggedPack*> garbage;
     for (const auto& [id, pack] : sweeper_.log().packs()) {
       if (sweeper_.is_garbage(pack)) garbage.push_back(&pack);
     }
     std::vector<PackUse> uses = pack_uses();
     for (PackUse& use : uses) use.kept_bytes -= std::min(use.kept_bytes, superseded[use.pack]);
-    for (const PackUse& use : worth_repacking(uses, began_at_)) {
+    for (const PackUse& use : worth_repacking(uses, began_at_, old_bytes_)) {
       garbage.push_back(use.pack);
       written_bytes_ += use.kept_bytes;
     }
+    if (written_bytes_ > 0) written_bytes_ = size_with_parity(written_bytes_ + kShardSize);
 
     std::uint64_t bytes = 0;
     std::uint64_t deferred = 0;
     std::uint64_t packs = leftovers_.packs.size();
     const std::uint64_t horizon = sweeper_.horizon();
-    for (const ReplayedLog::Pack* pack : garbage) {
+    for (const LoggedPack* pack : garbage) {
       const bool in_use = horizon < (pack->is_retired() ? pack->since : began_at_ + 1);
       (in_use ? deferred : bytes) += pack->ref.size;
       packs += in_use ? 0 : 1;
@@ -102,7 +108,7 @@ class Collector {
   std::vector<PackUse> pack_uses() {
     std::vector<PackUse> uses;
     for (const auto& [id, pack] : sweeper_.log().packs()) {
-      const std::uint64_t kept = plan().kept_in(pack).bytes;
+      const std::uint64_t kept = plan().kept_bytes_in(pack);
       if (!pack.is_live() || kept == 0 || (pack.added > began_at_ && !written_.contains(id)))
         continue;
       uses.push_back({&pack, kept, !repacked_.contains(id) && !plan().pins(pack)});
@@ -119,13 +125,13 @@ class Collector {
   }
 
   std::uint64_t room() {
-    constexpr std::uint64_t kForRecords = std::uint64_t{64} << 10;
+    constexpr std::uint64_t kForRecords = (std::uint64_t{64} << 10) + kGroupParitySize;
     std::uint64_t free = backend_.free_space().value_or(UINT64_MAX);
     if (sweeper_.horizon() != UINT64_MAX) {
       // What is written now frees nothing until that operation ends, and it may need space itself.
       free = (free - std::min(free, retired_bytes())) / 2;
     }
-    return std::min(free - std::min(free, kForRecords), proven_limit_);
+    return std::min(free - std::min(free, kForRecords + free / 48), proven_limit_);
   }
 
   void recode_all(std::span<const ChunkHistory> histories,
@@ -147,7 +153,7 @@ class Collector {
     std::vector<ChunkHistory> histories;
     std::uint64_t bytes = 0;
     for (ChunkHistory& history : histories_to_recode(plan())) {
-      const ReplayedLog::Object& first = *history.members.front();
+      const StoredCopy& first = *history.members.front();
       if (first.pack.added > began_at_ && !written_.contains(first.pack.ref.id)) continue;
       if (recoded_.contains(first.address) || bytes + history.bytes() > allowed) continue;
       bytes += history.bytes();
@@ -165,27 +171,29 @@ class Collector {
   /// Takes half of the room, which leaves some for saves, unless a single pack needs more.
   bool repack_some() {
     const std::uint64_t available = room();
-    std::vector<const ReplayedLog::Pack*> sources;
-    std::vector<const ReplayedLog::Object*> objects;
+    std::vector<const LoggedPack*> sources;
+    std::vector<const StoredCopy*> objects;
     std::uint64_t bytes = 0;
-    for (const PackUse& use : worth_repacking(pack_uses(), began_at_)) {
+    for (const PackUse& use : worth_repacking(pack_uses(), began_at_, old_bytes_)) {
       if (bytes + use.kept_bytes > (bytes == 0 ? available : available / 2)) continue;
       bytes += use.kept_bytes;
       sources.push_back(use.pack);
-      std::vector<const ReplayedLog::Object*> kept = plan().kept_in(*use.pack).objects;
-      std::ranges::sort(kept, {},
-                        [](const ReplayedLog::Object* each) { return each->slot.offset; });
+      const std::vector<const StoredCopy*> kept = plan().kept_in(*use.pack);
       objects.insert(objects.end(), kept.begin(), kept.end());
     }
     return write_round(bytes, [&](PackWriter& packs) {
       pool_.expect(bytes);
       pool_.for_each(objects.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
-        const ReplayedLog::Object& object = *objects[i];
-        packs.add({object.address, object.slot}, plan().read(object, worker.reader).first);
-        return size_in_pack(object.slot);
+        const StoredCopy& object = *objects[i];
+        packs.add({object.address, object.slot()}, plan().read(object, worker.reader).stored);
+        return size_in_pack(object.slot());
       });
       packs.finish();
-      for (const ReplayedLog::Pack* pack : sources) repacked_.insert(pack->ref.id);
+      for (const LoggedPack* pack : sources) {
+        repacked_.insert(pack->ref.id);
+        if (pack->ref.id.home == PackId::kWithoutParity)
+          old_bytes_ -= std::min(old_bytes_, pack->ref.size);
+      }
     });
   }
 
@@ -220,6 +228,7 @@ class Collector {
   Leftovers leftovers_;
   std::uint64_t began_at_;
   std::uint64_t proven_limit_ = UINT64_MAX;
+  std::uint64_t old_bytes_ = std::uint64_t{1} << 30;  // What it may still write only to add parity.
   std::uint64_t written_bytes_ = 0;
   std::set<PackId> written_;
   std::set<PackId> repacked_;

@@ -1,150 +1,200 @@
 #include "store/maintenance/gc_plan.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "store/format/node_format.h"
 #include "store/maintenance/verify.h"
 #include "support/text.h"
 
 namespace tensorcas {
-namespace {
-
-[[noreturn]] void refuse_object(const Address& address, const Name& needed_by) {
-  throw CorruptError("stopped, because " + quote(needed_by.text) + " needs the object " +
-                     address.hex().substr(0, 16) +
-                     ", which is missing or damaged; save that content again, remove the name, or "
-                     "run tensorcas repair on the store");
-}
-
-}  // namespace
 
 void GcPlan::extend() {
+  objects_.resize(table_.size());
+  is_named_.resize(table_.size());
+  is_kept_.resize(table_.size());
+  std::vector<Id> pending;
   // A save may have healed these since, and then needs their children too.
-  std::vector<Need> needs = std::exchange(written_off_, {});
-  for (const Need& need : needs) objects_[need.address].is_named = true;
+  for (const auto& [address, name] : std::exchange(written_off_, {})) reach(address, name, pending);
   for (const auto& [name, named] : log_.names()) {
-    const Address& address = named.record.address;
-    if (std::exchange(objects_[address].is_named, true)) continue;
-    needs.push_back({address, &names_.emplace_back(Name{name.first, name.second})});
+    if (is_named(named.record.address)) continue;
+    names_.push_back(name.second);
+    reach(named.record.address, static_cast<Id>(names_.size() - 1), pending);
   }
-  std::vector<Address> reached;
-  while (!needs.empty()) needs = follow(std::move(needs), reached);
-  for (const Need& need : written_off_) {
-    objects_.erase(need.address);
-    pin_remains(need.address);
+  std::vector<Id> reached;
+  while (!pending.empty()) pending = follow(pending, reached);
+  for (const auto& [address, name] : written_off_) {
+    if (const auto id = table_.id_of(address)) is_named_[*id] = false;
+    pin_remains(address);
   }
   keep_with_bases(reached);
+  for (const auto& [name, named] : log_.names())
+    keep_manifest(log_.manifest_of(named.record.address));
 }
 
 bool GcPlan::is_stale() const {
-  return std::ranges::any_of(kept_, [](const auto& each) { return each.first->is_dropped(); });
+  return std::ranges::any_of(kept_bytes_,
+                             [](const auto& each) { return each.first->is_dropped(); });
+}
+
+const StoredCopy* GcPlan::copy_of(const Address& address) const {
+  const Id id = table_.id_of(address).value_or(kNone);
+  return id < objects_.size() && objects_[id].copy != kNone ? &table_[objects_[id].copy] : nullptr;
 }
 
 bool GcPlan::is_named(const Address& address) const {
-  const auto found = objects_.find(address);
-  return found != objects_.end() && found->second.is_named;
+  const Id id = table_.id_of(address).value_or(kNone);
+  return id < is_named_.size() && is_named_[id];
 }
 
-const GcPlan::Kept& GcPlan::kept_in(const ReplayedLog::Pack& pack) const {
-  static const Kept nothing;
-  const auto found = kept_.find(&pack);
-  return found != kept_.end() ? found->second : nothing;
+std::vector<const StoredCopy*> GcPlan::kept_in(const LoggedPack& pack) const {
+  std::vector<const StoredCopy*> copies;
+  for (Id i = pack.first_copy; i < pack.first_copy + pack.copy_count && i < is_kept_.size(); ++i) {
+    if (is_kept_[i]) copies.push_back(&table_[i]);
+  }
+  return copies;
 }
 
-std::pair<ByteSpan, ByteSpan> GcPlan::read(const Object& copy, PackReader& reader) const {
+std::uint64_t GcPlan::kept_bytes_in(const LoggedPack& pack) const {
+  const auto found = kept_bytes_.find(&pack);
+  return found != kept_bytes_.end() ? found->second : 0;
+}
+
+PackReader::Fetched GcPlan::read(const StoredCopy& copy, PackReader& reader) const {
   Location location{copy.copy()};
-  if (const Address* base = copy.slot.base()) location.base = objects_.at(*base).copy->copy();
-  ByteSpan stored;
-  const auto decoded = unless_damaged([&] {
-    stored = reader.read(location.copy);
-    return reader.decode(copy.address, location, stored);
-  });
-  if (!decoded) refuse_object(copy.address, *objects_.at(copy.address).needed_by);
-  return {stored, *decoded};
+  if (const Address* base = copy.base()) location.base = copy_of(*base)->copy();
+  const auto fetched = unless_damaged([&] { return reader.fetch_both(copy.address, location); });
+  if (!fetched) refuse(copy.address, objects_[table_.id_of(copy.address).value_or(0)].needed_by);
+  return *fetched;
 }
 
-/// Finds copies for one level of the graph, and returns the next.
-std::vector<GcPlan::Need> GcPlan::follow(std::vector<Need> needs, std::vector<Address>& reached) {
-  choose(needs, /*as_bases=*/false);
-  std::vector<Need> next;
-  for (const Need& need : needs) {
-    if (need.copy == nullptr) {
-      written_off_.push_back(need);
-    } else if (KeptObject& object = objects_.at(need.address); object.copy == nullptr) {
-      object = {need.copy, need.needed_by, true};
-      reached.push_back(need.address);
-    }
-    for (const Address& child : need.children) {
-      if (!std::exchange(objects_[child].is_named, true)) next.push_back({child, need.needed_by});
+void GcPlan::reach(const Address& address, Id name, std::vector<Id>& pending) {
+  const std::optional<Id> id = table_.id_of(address);
+  if (!id) {
+    if (!log_.is_written_off(address)) refuse(address, name);
+    written_off_.emplace(address, name);
+  } else if (!is_named_[*id]) {
+    is_named_[*id] = true;
+    objects_[*id].needed_by = name;
+    pending.push_back(*id);
+  }
+}
+
+std::vector<GcPlan::Id> GcPlan::follow(std::span<const Id> ids, std::vector<Id>& reached) {
+  struct Choice {
+    const StoredCopy* copy = nullptr;
+    std::vector<Address> children{};
+  };
+  std::vector<Id> next;
+  // Each batch has nodes of a few megabytes at most, however many children they list.
+  const auto size_of = [&](std::size_t i) {
+    return table_[ids[i]].form == Form::kNode ? table_[ids[i]].size : 0;
+  };
+  for (const IndexRange range : batches_of(ids.size(), 16 * kChunkSize, 1 << 14, size_of)) {
+    const std::span<const Id> batch = slice(ids, range);
+    std::vector<Choice> choices(batch.size());
+    pool_.for_each(batch.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
+      const Address& address = table_[batch[i]].address;
+      const StoredCopy* copy = choices[i].copy =
+          find_sound_copy(log_, address, Trust::kOnlyCopies, worker.reader);
+      if (copy == nullptr ? log_.is_written_off(address) : copy->form != Form::kNode) return 0;
+      const auto fetch = [&] { return worker.reader.fetch(address, {copy->copy()}); };
+      const auto bytes = copy != nullptr ? unless_damaged(fetch) : std::nullopt;
+      if (!bytes) refuse(address, objects_[batch[i]].needed_by);
+      choices[i].children = parse_node(*bytes).children;
+      return 0;
+    });
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      KeptObject& object = objects_[batch[i]];
+      if (choices[i].copy == nullptr) {
+        written_off_.emplace(table_[batch[i]].address, object.needed_by);
+      } else if (object.copy == kNone) {
+        object.copy = choices[i].copy->number;
+        reached.push_back(batch[i]);
+      }
+      for (const Address& child : choices[i].children) reach(child, object.needed_by, next);
     }
   }
   return next;
 }
 
-void GcPlan::choose(std::span<Need> needs, bool as_bases) {
-  pool_.for_each(needs.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
-    Need& need = needs[i];
-    need.copy = (as_bases ? find_sound_base : find_sound_copy)(log_, need.address,
-                                                               Trust::kOnlyCopies, worker.reader);
-    if (need.copy == nullptr && !as_bases && log_.is_written_off(need.address)) return 0;
-    if (need.copy == nullptr) refuse_object(need.address, *need.needed_by);
-    if (need.copy->slot.form == Form::kNode) {
-      const auto bytes =
-          unless_damaged([&] { return worker.reader.fetch(need.address, {need.copy->copy()}); });
-      if (!bytes) refuse_object(need.address, *need.needed_by);
-      need.children = parse_node(*bytes).children;
-    }
+void GcPlan::keep_with_bases(std::span<const Id> reached) {
+  const auto base_of = [&](Id id) {
+    const Address* address = table_[objects_[id].copy].base();
+    const std::optional<Id> base = address != nullptr ? table_.id_of(*address) : std::nullopt;
+    if (address != nullptr && !base) refuse(*address, objects_[id].needed_by);
+    return base.value_or(kNone);
+  };
+  std::vector<Id> bases;
+  std::vector<bool> is_base(table_.size());
+  for (const Id id : reached) {
+    const Id base = base_of(id);
+    if (base == kNone || is_base[base]) continue;
+    is_base[base] = true;
+    bases.push_back(base);
+    if (!is_named_[base]) objects_[base].needed_by = objects_[id].needed_by;
+  }
+  // An object that is both named and a base needs its whole copy alone.
+  pool_.for_each(bases.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
+    KeptObject& object = objects_[bases[i]];
+    if (object.copy != kNone && is_kept_[object.copy] && table_[object.copy].base() == nullptr)
+      return 0;
+    const Address& address = table_[bases[i]].address;
+    const StoredCopy* whole = find_sound_base(log_, address, Trust::kOnlyCopies, worker.reader);
+    if (whole == nullptr) refuse(address, object.needed_by);
+    object.copy = whole->number;
+    return 0;
+  });
+  for (const Id id : reached) {
+    keep(table_[objects_[id].copy]);
+    if (const Id base = base_of(id); base != kNone) keep(table_[objects_[base].copy]);
+  }
+}
+
+/// A manifest is only a hint, so what is lost of it is no error.
+void GcPlan::keep_manifest(const ManifestPages& root) {
+  if (root.empty() || !manifests_.insert(root.front().address).second) return;
+  pool_.for_each(1, [&](std::size_t /*task*/, ThreadPool::Worker& worker) {
+    const auto keep_page = [&](const ManifestPage& page) {
+      const StoredCopy* copy =
+          find_sound_base(log_, page.address, Trust::kOnlyCopies, worker.reader);
+      if (copy != nullptr) keep(*copy);
+      return copy;
+    };
+    unless_damaged([&] {
+      ManifestSection::from_pages(root, [&](const ManifestPage& page) {
+        const StoredCopy* copy = keep_page(page);
+        if (copy == nullptr) throw CorruptError("a page of a manifest is gone");
+        return worker.reader.fetch(page.address, {copy->copy()});
+      }).for_each_page(keep_page);
+      return true;
+    });
     return 0;
   });
 }
 
+void GcPlan::keep(const StoredCopy& copy) {
+  if (!is_kept_[copy.number]) kept_bytes_[&copy.pack] += size_in_pack(copy.slot());
+  is_kept_[copy.number] = true;
+}
+
 void GcPlan::pin_remains(const Address& address) {
-  const std::vector<const Object*> copies = log_.copies(address);
-  if (copies.empty() || copies.front()->slot.form == Form::kNode) {
+  const std::vector<const StoredCopy*> copies = log_.copies(address);
+  if (copies.empty() || copies.front()->form == Form::kNode) {
     // There is no telling what it needs.
     pinned_until_ = std::max(pinned_until_, log_.written_off_at(address));
   }
-  for (const Object* copy : copies) {
+  for (const StoredCopy* copy : copies) {
     pinned_.insert(&copy->pack);
-    if (copy->slot.base() == nullptr) continue;
-    for (const Object* base : log_.copies(*copy->slot.base())) pinned_.insert(&base->pack);
+    if (copy->base() == nullptr) continue;
+    for (const StoredCopy* base : log_.copies(*copy->base())) pinned_.insert(&base->pack);
   }
 }
 
-void GcPlan::keep_with_bases(std::span<const Address> reached) {
-  std::vector<Need> bases;
-  std::unordered_set<Address> is_base;
-  for (const Address& address : reached) {
-    const KeptObject& object = objects_.at(address);
-    const Address* base = object.copy->slot.base();
-    if (base != nullptr && is_base.insert(*base).second) bases.push_back({*base, object.needed_by});
-  }
-  choose(bases, /*as_bases=*/true);
-  std::unordered_map<Address, const Need*> whole;
-  for (const Need& base : bases) whole[base.address] = &base;
-
-  const auto keep = [&](const Object& copy) {
-    Kept& kept = kept_[&copy.pack];
-    kept.objects.push_back(&copy);
-    kept.bytes += size_in_pack(copy.slot);
-  };
-  // An object that is both named and a base needs its whole copy alone.
-  for (const Address& address : reached) {
-    KeptObject& object = objects_.at(address);
-    if (const auto base = whole.find(address); base != whole.end())
-      object.copy = base->second->copy;
-    keep(*object.copy);
-  }
-  for (const Address& address : reached) {
-    const Address* needed = objects_.at(address).copy->slot.base();
-    if (needed == nullptr) continue;
-    KeptObject& object = objects_[*needed];
-    if (object.copy != nullptr && object.copy->slot.base() == nullptr) continue;
-    const Need& base = *whole.at(*needed);
-    object = {base.copy, base.needed_by, object.is_named};
-    keep(*base.copy);
-  }
+void GcPlan::refuse(const Address& address, Id name) const {
+  throw CorruptError("stopped, because " + quote(names_[name]) + " needs the object " +
+                     address.hex().substr(0, 16) +
+                     ", which is missing or damaged; save that content again, remove the name, or "
+                     "run tensorcas repair on the store");
 }
 
 }  // namespace tensorcas

@@ -14,19 +14,8 @@ namespace tensorcas {
 
 class GcPlan {
  public:
-  using Object = ReplayedLog::Object;
-  struct KeptObject {
-    const Object* copy = nullptr;
-    const Name* needed_by = nullptr;
-    bool is_named = false;  ///< Otherwise only deltas keep it alive.
-  };
-  struct Kept {
-    std::vector<const Object*> objects{};
-    std::uint64_t bytes = 0;
-  };
-
   /// Empty, until extend().
-  GcPlan(const ReplayedLog& log, ThreadPool& pool, ReplayedLog::PackSet pinned = {})
+  GcPlan(const ReplayedLog& log, ThreadPool& pool, PackSet pinned = {})
       : log_(log), pool_(pool), began_at_(log.position()), pinned_(std::move(pinned)) {}
 
   /// Adds what the log's names need now, and lets go of nothing. Throws CorruptError if an
@@ -37,39 +26,54 @@ class GcPlan {
 
   /// The log's position when this was made. Later packs were not considered for every object.
   std::uint64_t began_at() const { return began_at_; }
-  const std::unordered_map<Address, KeptObject>& objects() const { return objects_; }
+  const ReplayedLog& log() const { return log_; }
+  /// The copy to read the object from, or null if none is kept.
+  const StoredCopy* copy_of(const Address& address) const;
+  /// An object that is kept but not named is only a base of deltas.
   bool is_named(const Address& address) const;
-  const Kept& kept_in(const ReplayedLog::Pack& pack) const;
+  /// In the order in which they lie.
+  std::vector<const StoredCopy*> kept_in(const LoggedPack& pack) const;
+  std::uint64_t kept_bytes_in(const LoggedPack& pack) const;
   /// Whether the pack must stay as it is.
-  bool pins(const ReplayedLog::Pack& pack) const {
+  bool pins(const LoggedPack& pack) const {
     return pack.added <= pinned_until_ || pinned_.contains(&pack);
   }
 
   /// The stored and the decoded bytes of a kept copy. Throws CorruptError unless they are right.
-  std::pair<ByteSpan, ByteSpan> read(const Object& copy, PackReader& reader) const;
+  PackReader::Fetched read(const StoredCopy& copy, PackReader& reader) const;
 
  private:
-  struct Need {
-    Address address;
-    const Name* needed_by;
-    const Object* copy = nullptr;
-    std::vector<Address> children{};
+  /// An object is known by its id in the log's table, and a name by its position in names_.
+  using Id = std::uint32_t;
+  static constexpr Id kNone = UINT32_MAX;
+  struct KeptObject {
+    Id copy = kNone;
+    Id needed_by = 0;
   };
 
-  std::vector<Need> follow(std::vector<Need> needs, std::vector<Address>& reached);
-  void choose(std::span<Need> needs, bool as_bases);
+  /// Adds the object to `pending`, unless it is named already.
+  void reach(const Address& address, Id name, std::vector<Id>& pending);
+  /// Chooses copies for these, and returns those of their children that are new.
+  std::vector<Id> follow(std::span<const Id> ids, std::vector<Id>& reached);
+  void keep_with_bases(std::span<const Id> reached);
+  void keep_manifest(const ManifestPages& root);
+  void keep(const StoredCopy& copy);
   void pin_remains(const Address& address);
-  void keep_with_bases(std::span<const Address> reached);
+  [[noreturn]] void refuse(const Address& address, Id name) const;
 
   const ReplayedLog& log_;
+  const ObjectTable& table_ = log_.objects();
   ThreadPool& pool_;
   std::uint64_t began_at_;
-  std::deque<Name> names_;
-  std::vector<Need> written_off_;
-  ReplayedLog::PackSet pinned_;
+  std::vector<std::string> names_;
+  std::map<Address, Id> written_off_;
+  std::unordered_set<Address> manifests_;
+  PackSet pinned_;
   std::uint64_t pinned_until_ = 0;
-  std::unordered_map<Address, KeptObject> objects_;
-  std::unordered_map<const ReplayedLog::Pack*, Kept> kept_;
+  std::deque<KeptObject> objects_;  // By id, as is the next.
+  std::vector<bool> is_named_;
+  std::vector<bool> is_kept_;  // By the number of the copy.
+  std::unordered_map<const LoggedPack*, std::uint64_t> kept_bytes_;
 };
 
 }  // namespace tensorcas

@@ -4,6 +4,7 @@
 
 #include "store/format/node_format.h"
 #include "store/log/log_files.h"
+#include "store/log/summary_files.h"
 #include "store/read/pack_reader.h"
 #include "support/text.h"
 
@@ -41,24 +42,25 @@ Leftovers::Leftovers(Backend& backend, ReplayedLog& log, std::chrono::seconds gr
     }
   }
   for (const std::string& name : unfinished) {
-    const auto id =
-        parse_pack_id(name.substr(name.size() - std::min(name.size(), 2 * sizeof(PackId))));
+    const auto id = parse_pack_id(name.substr(name.rfind('-') + 1));
     if (!id || !ended.contains(writer_of(*id))) continue;
     const std::string path = std::string(kPackFolder) + "/" + name;
     files.emplace_back(path, size_of_file(backend, path));
   }
-  for (const char* folder : {kLogFolder, kSpareLogFolder}) {
+  for (const char* folder : {kLogFolder, kSpareLogFolder, kSummaryFolder}) {
     for (const std::string& name : backend.list_unfinished(folder)) {
       const std::string path = std::string(folder) + "/" + name;
-      const auto number = record_number(name.substr(name.rfind('-') + 1));
-      if (number && *number < log.position()) files.emplace_back(path, size_of_file(backend, path));
+      const auto number = number_of_summary_file(name.substr(name.rfind('-') + 1));
+      // A summary is written after its record, and so may be late.
+      if (number && *number < (folder == kSummaryFolder ? log.summarized() : log.position()))
+        files.emplace_back(path, size_of_file(backend, path));
     }
   }
   for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);
 }
 
-ReplayedLog::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend,
-                                     const ReplayedLog& log) {
+PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend,
+                        const ReplayedLog& log) {
   PackReader reader(backend);
   std::vector<Address> wanted;
   const auto follow = [&](const Address& address, const Copy& copy) {
@@ -73,12 +75,12 @@ ReplayedLog::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& 
     for (const auto& [address, slot] : *table) follow(address, {pack.id, slot});
   }
 
-  ReplayedLog::PackSet needed;
+  PackSet needed;
   for (std::unordered_set<Address> seen; !wanted.empty();) {
     const Address address = wanted.back();
     wanted.pop_back();
     if (!seen.insert(address).second) continue;
-    for (const ReplayedLog::Object* copy : log.copies(address)) {
+    for (const StoredCopy* copy : log.copies(address)) {
       needed.insert(&copy->pack);
       follow(address, copy->copy());
     }

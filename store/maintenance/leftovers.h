@@ -23,7 +23,6 @@ struct Leftovers {
 
 /// The packs with anything that objects in these unknown ones refer to. If the end of the log is
 /// lost, repair needs them.
-ReplayedLog::PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend,
-                                     const ReplayedLog& log);
+PackSet packs_needed_by(std::span<const PackRef> unknown, Backend& backend, const ReplayedLog& log);
 
 }  // namespace tensorcas

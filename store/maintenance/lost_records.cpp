@@ -8,6 +8,7 @@
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
 #include "store/index/indexed_log.h"
+#include "store/log/compaction.h"
 #include "store/log/log_files.h"
 #include "store/maintenance/damage_scan.h"
 #include "store/maintenance/leftovers.h"
@@ -65,6 +66,23 @@ std::vector<NameRecord> unnamed_snapshots(Backend& backend, std::span<const Pack
   return found;
 }
 
+/// A lost record's file may still hold the objects of its save, and gc is going to delete it. As a
+/// pack that no record explains, they are rescued.
+void set_inline_packs_aside(Backend& backend, const ReplayedLog& log) {
+  for (const std::uint64_t number :
+       log.lost_records().empty() ? std::vector<std::uint64_t>() : list_records(backend)) {
+    const auto is_lost = [&](const auto& lost) {
+      return lost.first <= number && number <= lost.last;
+    };
+    const auto file =
+        std::ranges::any_of(log.lost_records(), is_lost) ? backend.open(log_file(number)) : nullptr;
+    if (!file) continue;
+    Bytes bytes(std::min<std::uint64_t>(file->size(), 2 * kLargestInlinePack));
+    read_what_is_left(*file, 0, bytes);
+    if (!guess_rows(bytes).empty()) backend.put(pack_file(new_pack_id(random_word())), bytes);
+  }
+}
+
 /// Sets every name anew, which also gives them their order.
 void set_all_names(std::span<const NameRecord> records, const ReplayedLog& log,
                    std::vector<Change>& changes) {
@@ -81,8 +99,9 @@ void set_all_names(std::span<const NameRecord> records, const ReplayedLog& log,
 void recover_lost_records(const StoreContext& store, ReplayedLog& log, bool dry_run,
                           RepairResult& result) {
   Backend& backend = *store.backend;
+  if (!dry_run) set_inline_packs_aside(backend, log);
   const Leftovers leftovers(backend, log);
-  const std::vector<std::uint64_t> lost = log.lost_records();
+  const std::vector<ReplayedLog::LostRecords> lost = log.lost_records();
   std::vector<PackRef> packs = leftovers.unexplained;
   // A writer may have died between a lost commit and removing its marker.
   if (!lost.empty()) packs.insert(packs.end(), leftovers.packs.begin(), leftovers.packs.end());
@@ -98,7 +117,7 @@ void recover_lost_records(const StoreContext& store, ReplayedLog& log, bool dry_
       indexed = indexed_names(store, log);
     }
     found = indexed ? std::vector<NameRecord>() : unnamed_snapshots(backend, packs, log);
-    std::vector<NameRecord> names = indexed ? *indexed : names_in_order(log);
+    std::vector<NameRecord> names = indexed ? *indexed : log.names_in_order();
     names.insert(names.begin(), found.begin(), found.end());
     if (indexed || !found.empty()) set_all_names(names, log, changes);
     return changes;
@@ -107,21 +126,20 @@ void recover_lost_records(const StoreContext& store, ReplayedLog& log, bool dry_
     prepare();
   } else {
     log.commit(prepare);
-    // Only now, so that no replay ever passes a loss without finding what was recovered.
-    for (const std::uint64_t number : lost) {
-      // Where records are written in place, a slow writer may have finished its own by now.
-      if (unless_damaged([&] { return read_record(backend, number).has_value(); }) == true)
-        continue;
-      for (const char* folder : {kLogFolder, kSpareLogFolder}) {
-        backend.put(log_file(number, folder), encode_record(number, 0, {}));
-      }
-    }
+  }
+  if (!dry_run && !lost.empty()) {
+    // Only now, so that no replay ever passes a loss without finding what was recovered. Where
+    // records are written in place, a slow writer may have finished its own by now, so this reads
+    // them anew.
+    ReplayedLog anew(backend, {.skips_lost_records = true, .reads_tables = false});
+    write_summary(backend, anew);
     log.forget_lost_records();
   }
 
-  for (const std::uint64_t number : lost) {
+  for (const auto& [first, last] : lost) {
     result.actions.push_back(
-        fmt::format("replace the lost {}; {}", log_file(number),
+        fmt::format("replace the lost {}{}; {}", log_file(first),
+                    first == last ? "" : fmt::format(" and the {} after it", last - first),
                     indexed ? "the index knows every name"
                             : "a name that it saved or removed is as it was before"));
   }

@@ -8,9 +8,9 @@
 
 namespace tensorcas {
 
-/// Adds the packs that no record explains, and puts empty records in the place of lost ones. An
-/// index that had read those gives the names back. Otherwise the snapshots that no record names get
-/// names under "lost+found/", as the oldest of all.
+/// Adds the packs that no record explains, and writes a summary that stands for the lost records.
+/// An index that had read those gives the names back. Otherwise the snapshots that no record names
+/// get names under "lost+found/", as the oldest of all.
 void recover_lost_records(const StoreContext& store, ReplayedLog& log, bool dry_run,
                           RepairResult& result);
 

@@ -22,7 +22,9 @@ std::map<std::string, std::uint64_t> count_exclusive_bytes(const StoreContext& s
                                                            const Hooks& hooks);
 
 CheckResult check_store(const StoreContext& store, const CheckOptions& options);
-RepairResult repair_store(const StoreContext& store, const RepairOptions& options);
+/// `other` stands behind options.from.
+RepairResult repair_store(const StoreContext& store, const RepairOptions& options,
+                          const StoreContext* other);
 
 PushResult push_names(const std::shared_ptr<const StoreContext>& source,
                       const std::shared_ptr<const StoreContext>& target,

@@ -76,7 +76,9 @@ class SnapshotCopier {
         progress_(progress),
         objects_(source),
         log_(source.open_log()),
-        readers_(*source.backend, target->options.threads) {}
+        readers_(*source.backend, target->options.threads) {
+    log_.widen();
+  }
 
   /// Returns the bytes that it added to the target.
   std::uint64_t push(const Name& name, const SourceOrder& order) {
@@ -95,11 +97,18 @@ class SnapshotCopier {
 
     // This counts on everything again, since the target's gc may have taken what had no name.
     WriteBatch writer(target_, {}, reuse());
+    writer.deduplicator().set_scrub(
+        {record.scrub_turn, chunks_.size() * kChunkSize, target_->backend->is_remote()});
     send(chunks_, Form::kChunk, writer);
     send(nodes_, Form::kNode, writer);
-    record.stored_bytes = sent_bytes_ += writer.committer().flush();
+    // A name that is there already keeps its manifest, unless something had to be sent again.
+    const bool changes_nothing =
+        writer.new_bytes() == 0 && is_same(writer.log().find(name), record);
+    const std::optional<AddManifest> manifest =
+        changes_nothing ? std::nullopt : writer.put_manifest(record);
+    record.stored_bytes = sent_bytes_ += writer.flush();
     progress_.report();
-    writer.committer().commit(quote(name.text), [&](const FindName& find) {
+    const auto decide = [&](const FindName& find) {
       const std::optional<NameRecord> theirs = find(name);
       if (!options_.overwrite) refuse_to_replace(theirs, record);
       if (is_same(theirs, record)) return NameChanges{};
@@ -111,7 +120,8 @@ class SnapshotCopier {
       }),
                         std::back_inserter(changes.set));
       return changes;
-    });
+    };
+    writer.committer().commit(quote(name.text), decide, manifest);
     return sent_bytes_;
   }
 
@@ -187,7 +197,7 @@ class SnapshotCopier {
   void send_unnamed(const Name& name, const Send& send_some) {
     WriteBatch writer(target_, {}, reuse());
     send_some(writer);
-    sent_bytes_ += writer.committer().flush();
+    sent_bytes_ += writer.flush();
     writer.committer().commit(quote(name.text),
                               [](const FindName& /*find*/) { return NameChanges{}; });
   }
@@ -220,14 +230,11 @@ class SnapshotCopier {
 
   /// Returns false if that copy cannot be read.
   bool copy(const Address& address, const Location& location, WriteBatch& writer, int worker) {
-    ByteSpan stored;
-    const auto bytes = unless_unreadable([&] {
-      stored = readers_[worker].read(location.copy);
-      return readers_[worker].decode(address, location, stored);
-    });
-    if (!bytes) return false;
-    writer.write_encoded({{address, location.copy.slot}, stored}, *bytes, worker);
-    progress_.advance(bytes->size(), worker);
+    const auto object =
+        unless_unreadable([&] { return readers_[worker].fetch_both(address, location); });
+    if (!object) return false;
+    writer.write_encoded({{address, location.copy.slot}, object->stored}, object->decoded, worker);
+    progress_.advance(object->decoded.size(), worker);
     return true;
   }
 

@@ -5,7 +5,7 @@
 namespace tensorcas {
 namespace {
 
-using Objects = std::span<const ReplayedLog::Object* const>;
+using Objects = std::span<const StoredCopy* const>;
 
 /// Bounds the memory of recoding one.
 constexpr std::size_t kMostMembers = 64;
@@ -17,31 +17,35 @@ constexpr std::uint32_t kAnySize = 0;
 
 std::uint64_t total_size_in_pack(Objects objects) {
   std::uint64_t bytes = 0;
-  for (const ReplayedLog::Object* object : objects) bytes += size_in_pack(object->slot);
+  for (const StoredCopy* object : objects) bytes += size_in_pack(object->slot());
   return bytes;
 }
 
-auto age_of(const ReplayedLog::Object* object) {
-  const auto& lineage = object->slot.lineage;
-  return std::tuple(lineage ? lineage->generation : 0, object->pack.added, object->address);
+/// Equal for the members of one history, of which the first may have no lineage.
+std::pair<std::uint64_t, std::uint32_t> history_of(const StoredCopy* copy) {
+  return {copy->ancestry->history, copy->ancestry->elements.is_document() ? kAnySize : copy->size};
+}
+
+auto age_of(const StoredCopy* copy) {
+  return std::tuple(copy->ancestry != nullptr ? copy->ancestry->generation : 0, copy->pack.added,
+                    copy->address);
 }
 
 auto location_of(const ChunkHistory& history) {
-  const ReplayedLog::Object& last = *history.members.back();
-  return std::tuple(last.pack.added, last.pack.ref.id, last.slot.offset);
+  const StoredCopy& last = *history.members.back();
+  return std::tuple(last.pack.added, last.pack.ref.id, last.slot().offset);
 }
 
 std::optional<ChunkHistory> if_gapped(Objects members, const GcPlan& plan) {
   ChunkHistory history{{members.begin(), members.end()}};
   std::uint64_t needlessly_whole = 0;
-  for (const ReplayedLog::Object* member : members) {
-    const auto& lineage = member->slot.lineage;
-    if (!lineage || plan.is_named(lineage->base)) continue;
-    if (member->slot.base() != nullptr) {
-      const ReplayedLog::Object* base = plan.objects().at(lineage->base).copy;
+  for (const StoredCopy* member : members) {
+    if (member->ancestry == nullptr || plan.is_named(*member->ancestry->base)) continue;
+    if (member->base() != nullptr) {
+      const StoredCopy* base = plan.copy_of(*member->base());
       if (std::ranges::count(history.dead_bases, base) == 0) history.dead_bases.push_back(base);
     } else if (member != members.front()) {
-      needlessly_whole += size_in_pack(member->slot);
+      needlessly_whole += size_in_pack(member->slot());
     }
   }
   const std::uint64_t at_stake = needlessly_whole + total_size_in_pack(history.dead_bases);
@@ -56,23 +60,28 @@ std::uint64_t ChunkHistory::bytes() const {
 }
 
 std::vector<ChunkHistory> histories_to_recode(const GcPlan& plan) {
-  std::map<std::pair<std::uint64_t, std::uint32_t>, std::vector<const ReplayedLog::Object*>> all;
-  for (const auto& [address, object] : plan.objects()) {
-    const Slot& slot = object.copy->slot;
-    if (object.is_named && slot.lineage)
-      all[{slot.lineage->history, slot.lineage->elements.is_document() ? kAnySize : slot.size}]
-          .push_back(object.copy);
+  std::vector<const StoredCopy*> descendants;
+  std::vector<const StoredCopy*> founders;
+  for (const StoredCopy& copy : plan.log().objects()) {
+    if (copy.form != Form::kChunk || plan.copy_of(copy.address) != &copy ||
+        !plan.is_named(copy.address))
+      continue;
+    (copy.ancestry != nullptr ? descendants : founders).push_back(&copy);
   }
-  for (const auto& [address, object] : plan.objects()) {
-    const Slot& slot = object.copy->slot;
-    if (!object.is_named || slot.lineage || slot.form != Form::kChunk) continue;
-    auto founded = all.find({address.first_word(), slot.size});
-    if (founded == all.end()) founded = all.find({address.first_word(), kAnySize});
-    if (founded != all.end()) founded->second.push_back(object.copy);
-  }
+  if (descendants.empty()) return {};
+  const auto first_word = [](const StoredCopy* copy) { return copy->address.first_word(); };
+  std::ranges::sort(descendants, {}, history_of);
+  std::ranges::sort(founders, {}, first_word);
 
   std::vector<ChunkHistory> gapped;
-  for (auto& [key, members] : all) {
+  for (auto next = descendants.begin(); next != descendants.end();) {
+    const auto key = history_of(*next);
+    std::vector<const StoredCopy*> members;
+    for (; next != descendants.end() && history_of(*next) == key; ++next) members.push_back(*next);
+    for (const StoredCopy* founder :
+         std::ranges::equal_range(founders, key.first, {}, first_word)) {
+      if (key.second == kAnySize || key.second == founder->size) members.push_back(founder);
+    }
     std::ranges::sort(members, {}, age_of);
     for (Objects rest = members; !rest.empty();) {
       const Objects some = rest.first(std::min(rest.size(), kMostMembers));
@@ -90,10 +99,10 @@ Recoding recode(const ChunkHistory& history, const GcPlan& plan, ThreadPool::Wor
   std::optional<ParentChunk> parent;
   Copy base;
   Bytes base_bytes;
-  for (const ReplayedLog::Object* member : history.members) {
-    const ByteSpan bytes = plan.read(*member, worker.reader).second;
-    Lineage lineage = member->slot.lineage.value_or(Lineage{});
-    Slot slot = member->slot;
+  for (const StoredCopy* member : history.members) {
+    const ByteSpan bytes = plan.read(*member, worker.reader).decoded;
+    Lineage lineage = member->slot().lineage.value_or(Lineage{});
+    Slot slot = member->slot();
     const auto keep_if_changed = [&](std::size_t /*job*/, const EncodedObject& anew) {
       if (anew.entry.slot.base() == nullptr && slot.base() == nullptr) return;
       slot = anew.entry.slot;

@@ -9,9 +9,9 @@ namespace tensorcas {
 
 struct ChunkHistory {
   /// Kept copies of named chunks, oldest first.
-  std::vector<const ReplayedLog::Object*> members{};
+  std::vector<const StoredCopy*> members{};
   /// What only their deltas keep alive.
-  std::vector<const ReplayedLog::Object*> dead_bases{};
+  std::vector<const StoredCopy*> dead_bases{};
 
   std::uint64_t bytes() const;
 };
@@ -22,7 +22,7 @@ std::vector<ChunkHistory> histories_to_recode(const GcPlan& plan);
 struct Recoding {
   std::vector<std::pair<PackEntry, Bytes>> copies{};
   /// What is garbage once those are added.
-  std::vector<const ReplayedLog::Object*> superseded{};
+  std::vector<const StoredCopy*> superseded{};
 };
 
 /// Empty unless it saves space.

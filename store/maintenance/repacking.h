@@ -8,15 +8,17 @@
 namespace tensorcas {
 
 struct PackUse {
-  const ReplayedLog::Pack* pack = nullptr;
+  const LoggedPack* pack = nullptr;
   std::uint64_t kept_bytes = 0;
   bool may_move = true;
 
-  std::uint64_t waste() const { return pack->ref.size - kept_bytes; }
+  std::uint64_t waste() const { return pack->object_bytes - kept_bytes; }
 };
 
-/// Picks the suspect packs, the sparsest until the rest hold little garbage, and then the small
-/// ones. Those added after the record `merge_until` are not picked for being small.
-std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t merge_until);
+/// Picks the damaged packs, the sparsest until the rest hold little garbage, and then the small
+/// ones. Those added after the record `merge_until` are not picked for being small. It also picks
+/// packs that have no parity, up to `old_bytes` of them.
+std::vector<PackUse> worth_repacking(std::vector<PackUse> packs, std::uint64_t merge_until,
+                                     std::uint64_t old_bytes);
 
 }  // namespace tensorcas

@@ -1,9 +1,11 @@
-// Each step of a repair only adds: files that were lost, copies, and records. gc does the deleting.
+// A repair deletes no data. It writes damaged files anew, and adds copies and records.
 #include <fmt/core.h>
 
 #include "store/index/indexed_log.h"
+#include "store/log/compaction.h"
 #include "store/log/config.h"
 #include "store/maintenance/checker.h"
+#include "store/maintenance/fetch_lost.h"
 #include "store/maintenance/lost_records.h"
 #include "store/maintenance/maintenance.h"
 #include "store/maintenance/salvage.h"
@@ -13,8 +15,10 @@ namespace {
 
 class Repair {
  public:
-  Repair(const StoreContext& store, const RepairOptions& options)
+  Repair(const StoreContext& store, const RepairOptions& options, const StoreContext* other)
       : store_(store),
+        other_(other),
+        hooks_(options.hooks),
         backend_(*store.backend),
         dry_run_(options.dry_run),
         checker_(store, options.hooks, !options.dry_run),
@@ -30,6 +34,10 @@ class Repair {
       const std::size_t count = salvage(store_, log_, id, std::move(remembered[id]), dry_run_);
       if (count > 0) note(fmt::format("copy {} sound objects out of {}", count, pack_file(id)));
     }
+
+    mend_packs(checker_.scan(/*deep=*/true));
+    if (other_ != nullptr) fetch_from(*other_);
+    if (is_purged(backend_)) remove_purged_names(checker_.scan(/*deep=*/true));
 
     const DamageScan& scan = checker_.scan(/*deep=*/true);
     if (scan.hurt().empty()) retire_packs_without_table(scan.position());
@@ -47,9 +55,68 @@ class Repair {
 
   void note(std::string action) { result_.actions.push_back(std::move(action)); }
 
+  void mend_packs(const DamageScan& scan) {
+    for (const auto& [pack, problem] : scan.damaged_packs()) {
+      const auto copies = log_.objects().begin() + pack->first_copy;
+      const auto is_damaged = [](const StoredCopy& copy) {
+        return copy.health == Health::kDamaged;
+      };
+      if (!pack->has_table || !pack->is_live() ||
+          std::any_of(copies, copies + pack->copy_count, is_damaged))
+        continue;
+      const auto file = MendedPack::open(backend_, pack->ref.id, pack->ref.size);
+      if (!file) continue;
+      try {
+        if (!dry_run_) file->rewrite();
+      } catch (const IoError& error) {
+        if (error.code() != EPERM) throw;
+        continue;  // In a sticky folder it is another user's. gc copies what it holds.
+      }
+      if (!dry_run_) pack->health = Health::kSound;
+      note("mend " + pack_file(pack->ref.id) + " from its parity");
+    }
+  }
+
+  void fetch_from(const StoreContext& other) {
+    LostObjectFetcher fetcher(store_, log_, other, dry_run_);
+    std::size_t total = 0;
+    while (const std::size_t count = fetcher.fetch(checker_.scan(/*deep=*/true).lost(), hooks_))
+      total += count;
+    if (total > 0)
+      note(fmt::format("fetch {} lost object{} from {}", total, total == 1 ? "" : "s",
+                       quote(other.backend->location())));
+  }
+
+  /// A file that is merely missing may come back from a backup, but a purged one was meant to go.
+  void remove_purged_names(const DamageScan& scan) {
+    for (const auto& [added, pack] : packs_without_table()) {
+      if (backend_.open(pack_file(pack->ref.id))) return;  // What seems gone may be in there.
+    }
+    const std::vector<NameRecord> gone = scan.gone();
+    for (const NameRecord& record : gone)
+      note("remove " + quote(record.name.text) + ", whose files were purged");
+    if (dry_run_) return;
+    log_.commit([&] {
+      std::vector<Change> changes;
+      for (const NameRecord& record : gone) {
+        // One that has been saved again since is whole.
+        const auto now = log_.find_name(record.name);
+        if (now && now->address == record.address && now->scrub_turn == record.scrub_turn &&
+            now->saved_at_ns == record.saved_at_ns) {
+          changes.emplace_back(RemoveName{record.name});
+        }
+      }
+      return changes;
+    });
+  }
+
   void mend_small_files() {
+    if (log_.lacks_a_fence() && log_.lost_records().empty()) {
+      if (!dry_run_) write_summary(backend_, log_);
+      note("replace the lost fence of the log");
+    }
     if (config_needs_repair(backend_)) {
-      if (!dry_run_) rewrite_config(backend_);
+      if (!dry_run_) rewrite_config(backend_, log_.first_fenced() > 0 ? kFormatVersion : 1);
       note("write config anew");
     }
     for (const BadLogFile& file : checker_.bad_log_files()) {
@@ -58,8 +125,8 @@ class Repair {
     }
   }
 
-  std::multimap<std::uint64_t, const ReplayedLog::Pack*> packs_without_table() const {
-    std::multimap<std::uint64_t, const ReplayedLog::Pack*> packs;
+  std::multimap<std::uint64_t, const LoggedPack*> packs_without_table() const {
+    std::multimap<std::uint64_t, const LoggedPack*> packs;
     for (const auto& [id, pack] : log_.packs()) {
       if (pack.is_live() && !pack.has_table) packs.emplace(pack.added, &pack);
     }
@@ -130,6 +197,8 @@ class Repair {
   }
 
   const StoreContext& store_;
+  const StoreContext* other_;
+  const Hooks& hooks_;
   Backend& backend_;
   bool dry_run_;
   Checker checker_;
@@ -139,9 +208,10 @@ class Repair {
 
 }  // namespace
 
-RepairResult repair_store(const StoreContext& store, const RepairOptions& options) {
+RepairResult repair_store(const StoreContext& store, const RepairOptions& options,
+                          const StoreContext* other) {
   if (!options.dry_run) store.check_writable();
-  return Repair(store, options).run();
+  return Repair(store, options, other).run();
 }
 
 }  // namespace tensorcas

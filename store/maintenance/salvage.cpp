@@ -8,20 +8,6 @@
 namespace tensorcas {
 namespace {
 
-/// What the disk cannot read is left as zeros.
-Bytes readable_bytes(FileReader& file) {
-  constexpr std::uint64_t kLargestPack = std::uint64_t{128} << 20;
-  constexpr std::size_t kStep = std::size_t{16} << 10;
-  Bytes bytes(std::min(file.size(), kLargestPack));
-  for (std::size_t at = 0; at < bytes.size(); at += kStep) {
-    unless_damaged([&] {
-      return read_from_pack(file, at,
-                            std::span(bytes).subspan(at, std::min(kStep, bytes.size() - at)));
-    });
-  }
-  return bytes;
-}
-
 /// Rules out nearly every offset without the cost of an exception.
 bool looks_like_row(ByteSpan rest, std::size_t at) {
   constexpr std::size_t kHashes = sizeof(Address) + sizeof(std::uint64_t);
@@ -56,7 +42,10 @@ std::vector<PackEntry> guess_rows(ByteSpan pack) {
 
 std::vector<PackEntry> guess_rows(Backend& backend, const PackId& pack) {
   const auto file = backend.open(pack_file(pack));
-  return file ? guess_rows(readable_bytes(*file)) : std::vector<PackEntry>();
+  if (!file) return {};
+  Bytes bytes(std::min(file->size(), 2 * kLargestPack));
+  read_what_is_left(*file, 0, bytes);
+  return guess_rows(bytes);
 }
 
 std::size_t salvage(const StoreContext& store, ReplayedLog& log, const PackId& pack,
@@ -75,7 +64,7 @@ std::size_t salvage(const StoreContext& store, ReplayedLog& log, const PackId& p
     if (const auto own = rescued.find(*base); own != rescued.end() && !own->second.slot.base()) {
       return Location{copy, own->second};
     }
-    const ReplayedLog::Object* whole = find_sound_base(log, *base, Trust::kNone, reader);
+    const StoredCopy* whole = find_sound_base(log, *base, Trust::kNone, reader);
     return whole != nullptr ? std::optional(Location{copy, whole->copy()}) : std::nullopt;
   };
   std::erase_if(rows, [&](const PackEntry& row) {
@@ -89,7 +78,10 @@ std::size_t salvage(const StoreContext& store, ReplayedLog& log, const PackId& p
 
   if (!dry_run && !rows.empty()) {
     add_copies(log, store, [&](PackWriter& packs) {
-      for (const PackEntry& row : rows) packs.add(row, reader.read(Copy{pack, row.slot}));
+      for (const PackEntry& row : rows) {
+        if (const auto location = location_of_row(row))
+          packs.add(row, reader.fetch_both(row.address, *location).stored);
+      }
     });
   }
   return rows.size();

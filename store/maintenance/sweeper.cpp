@@ -1,22 +1,10 @@
 #include "store/maintenance/sweeper.h"
 
-#include "store/backend/latency.h"
+#include "store/backend/reserve.h"
+#include "store/log/compaction.h"
+#include "store/log/summary_files.h"
 
 namespace tensorcas {
-namespace {
-
-/// In a folder with the sticky bit, another user's file is left to that user's gc.
-bool remove_unless_anothers(Backend& backend, const std::string& name) {
-  try {
-    backend.remove(name);
-    return true;
-  } catch (const IoError& error) {
-    if (error.code() != EPERM) throw;
-    return false;
-  }
-}
-
-}  // namespace
 
 void Sweeper::select() {
   plan_.reset();
@@ -24,32 +12,47 @@ void Sweeper::select() {
 }
 
 void Sweeper::sweep() {
-  commit([&](const ReplayedLog::Pack& pack) -> std::optional<Change> {
-    if (pack.is_live() && is_garbage(pack)) return RetirePack{pack.ref};
-    if (pack.is_retired() && !is_garbage(pack)) return AddPack{pack.ref};
-    return std::nullopt;
-  });
-  // Packs that another gc retires from here on have not been checked against the markers.
-  const std::uint64_t unused_until = std::min(horizon(), log_.position());
-  commit([&](const ReplayedLog::Pack& pack) -> std::optional<Change> {
-    if (pack.is_retired() && pack.since <= unused_until && is_garbage(pack)) {
-      return DropPack{pack.ref};
-    }
-    return std::nullopt;
-  });
-  delete_dropped();
+  for (bool is_done = false; !is_done;) {
+    const std::uint64_t deleted_before = deleted_packs_;
+    is_done = commit([&](const LoggedPack& pack) -> std::optional<Change> {
+      if (pack.is_live() && is_garbage(pack)) return RetirePack{pack.ref};
+      if (pack.is_retired() && !is_garbage(pack)) return AddPack{pack.ref};
+      return std::nullopt;
+    });
+    // Packs that another gc retires from here on have not been checked against the markers.
+    const std::uint64_t unused_until = std::min(horizon(), log_.position());
+    const bool has_dropped_all = commit([&](const LoggedPack& pack) -> std::optional<Change> {
+      if (pack.is_retired() && pack.since <= unused_until && is_garbage(pack))
+        return DropPack{pack.ref};
+      return std::nullopt;
+    });
+    delete_dropped();
+    is_done = (is_done && has_dropped_all) || deleted_packs_ == deleted_before;
+  }
 }
 
 void Sweeper::remove(const Leftovers& leftovers) {
   log_.commit([&] { return for_unlogged<DropPack>(leftovers.packs, log_); });
   delete_dropped();
   for (const auto& [name, size] : leftovers.files) {
-    if (remove_unless_anothers(backend_, name)) deleted_bytes_ += size;
+    if (remove_files(backend_, {&name, 1}).front() != 0) deleted_bytes_ += size;
   }
 }
 
-bool Sweeper::is_garbage(const ReplayedLog::Pack& pack) const {
-  if (!plan_->kept_in(pack).objects.empty() || plan_->pins(pack)) return false;
+void Sweeper::compact_log() {
+  constexpr std::uint64_t kFewRecords = 32;
+  const auto is_sound = [&](const std::string& name) {
+    return read_summary_file(backend_, name).has_value();
+  };
+  if (log_.position() - log_.summarized() >= kFewRecords ||
+      (log_.summarized() > 0 && !std::ranges::all_of(summary_files(log_.summarized()), is_sound))) {
+    return summarize_and_trim();
+  }
+  trim_log(backend_, log_, log_.summarized());  // An earlier gc may not have finished that.
+}
+
+bool Sweeper::is_garbage(const LoggedPack& pack) const {
+  if (plan_->kept_bytes_in(pack) > 0 || plan_->pins(pack)) return false;
   return pack.is_retired() || (pack.is_live() && pack.has_table && pack.added <= plan_->began_at());
 }
 
@@ -73,33 +76,77 @@ void Sweeper::bring_up_to_date() {
   }
 }
 
-void Sweeper::commit(const std::function<std::optional<Change>(const ReplayedLog::Pack&)>& decide) {
-  log_.commit([&] {
+bool Sweeper::commit(const std::function<std::optional<Change>(const LoggedPack&)>& decide) {
+  std::size_t most = SIZE_MAX;
+  std::size_t count = 0;
+  const auto prepare = [&] {
     bring_up_to_date();
     std::vector<Change> changes;
     for (const auto& [id, pack] : log_.packs()) {
-      if (auto change = decide(pack)) changes.push_back(std::move(*change));
+      if (auto change = decide(pack); change && changes.size() < most)
+        changes.push_back(std::move(*change));
     }
+    count = changes.size();
     return changes;
-  });
+  };
+  constexpr std::size_t kMostInTheReserve = kReserveFileSize / 40;
+  try {
+    log_.commit(prepare);
+    return true;
+  } catch (const IoError& error) {
+    if (!is_out_of_space(error) || count <= kMostInTheReserve) throw;
+  }
+  most = kMostInTheReserve;
+  log_.commit(prepare);
+  return false;
 }
 
 void Sweeper::delete_dropped() {
   std::vector<PackRef> dropped;
+  std::vector<std::string> files;
   for (const PackId& id : list_packs(backend_)) {
     const auto known = log_.packs().find(id);
-    if (known == log_.packs().end() || !known->second.is_dropped()) continue;
+    if (known == log_.packs().end() || !known->second.is_dropped() || known->second.is_deleted)
+      continue;
     dropped.push_back(known->second.ref);
+    files.push_back(pack_file(id));
   }
-  std::vector<char> is_deleted(dropped.size());
-  parallel_requests(backend_, dropped.size(), [&](std::size_t i) {
-    is_deleted[i] = remove_unless_anothers(backend_, pack_file(dropped[i].id)) ? 1 : 0;
-  });
+  const std::vector<std::uint8_t> is_gone = remove_files(backend_, files);
   for (std::size_t i = 0; i < dropped.size(); ++i) {
-    if (is_deleted[i] == 0) continue;
-    deleted_bytes_ += dropped[i].size;
-    ++deleted_packs_;
+    if (is_gone[i] != 0) count_as_deleted(dropped[i]);
   }
+
+  // An inline pack can go only with its record, and that only once a summary has replaced it.
+  dropped.clear();
+  for (const auto& [id, pack] : log_.packs()) {
+    if (id.is_inline() && pack.is_dropped() && !pack.is_deleted) dropped.push_back(pack.ref);
+  }
+  if (dropped.empty()) return;
+  summarize_and_trim();
+  for (const PackRef& pack : dropped) count_as_deleted(pack);
+}
+
+void Sweeper::count_as_deleted(const PackRef& pack) {
+  log_.note_deleted(pack.id);
+  deleted_bytes_ += pack.size;
+  ++deleted_packs_;
+}
+
+void Sweeper::summarize_and_trim() {
+  // The summary may forget a dropped pack only if its file is surely gone, which no listing proves.
+  std::vector<PackId> unlisted;
+  std::vector<std::string> files;
+  for (const auto& [id, pack] : log_.packs()) {
+    if (!pack.is_dropped() || pack.is_deleted || id.is_inline()) continue;
+    unlisted.push_back(id);
+    files.push_back(pack_file(id));
+  }
+  const std::vector<std::uint8_t> is_gone = remove_files(backend_, files);
+  for (std::size_t i = 0; i < unlisted.size(); ++i) {
+    if (is_gone[i] != 0) log_.note_deleted(unlisted[i]);
+  }
+  write_summary(backend_, log_);
+  trim_log(backend_, log_, log_.summarized());
 }
 
 }  // namespace tensorcas

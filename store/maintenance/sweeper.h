@@ -17,7 +17,7 @@ class Sweeper {
   ReplayedLog& log() { return log_; }
   Leftovers find_leftovers() { return {backend_, log_, grace_}; }
   /// Later selections pin these.
-  void spare(ReplayedLog::PackSet packs) { spared_ = std::move(packs); }
+  void spare(PackSet packs) { spared_ = std::move(packs); }
   /// Follows select().
   const GcPlan& plan() const { return *plan_; }
 
@@ -27,8 +27,10 @@ class Sweeper {
   /// using, and deletes what is dropped.
   void sweep();
   void remove(const Leftovers& leftovers);
+  /// Deletes old records, after a new summary if there are many.
+  void compact_log();
 
-  bool is_garbage(const ReplayedLog::Pack& pack) const;
+  bool is_garbage(const LoggedPack& pack) const;
   /// Packs retired by this record or an earlier one are of no use to any running operation.
   std::uint64_t horizon() const;
 
@@ -37,15 +39,18 @@ class Sweeper {
 
  private:
   void bring_up_to_date();
-  /// `decide` gives the change for one pack, if any.
-  void commit(const std::function<std::optional<Change>(const ReplayedLog::Pack&)>& decide);
+  /// `decide` gives the change for one pack, if any. On a full disk it takes only as many packs as
+  /// the reserve has room for, and then returns false.
+  bool commit(const std::function<std::optional<Change>(const LoggedPack&)>& decide);
   void delete_dropped();
+  void count_as_deleted(const PackRef& pack);
+  void summarize_and_trim();
 
   Backend& backend_;
   ThreadPool& pool_;
   std::chrono::seconds grace_;
   ReplayedLog log_;
-  ReplayedLog::PackSet spared_;
+  PackSet spared_;
   std::unique_ptr<GcPlan> plan_;
   std::uint64_t deleted_bytes_ = 0;
   std::uint64_t deleted_packs_ = 0;

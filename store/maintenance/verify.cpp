@@ -3,15 +3,13 @@
 namespace tensorcas {
 namespace {
 
-using Health = ReplayedLog::Health;
-
-const ReplayedLog::Object* first_sound(const ReplayedLog& log, const Address& address,
-                                       bool must_be_whole, Trust trust, PackReader& reader) {
-  const std::vector<const ReplayedLog::Object*> copies = log.copies(address);
+const StoredCopy* first_sound(const ReplayedLog& log, const Address& address, bool must_be_whole,
+                              Trust trust, PackReader& reader) {
+  const std::vector<const StoredCopy*> copies = log.copies(address);
   const bool may_trust =
       trust == Trust::kAll || (trust == Trust::kOnlyCopies && copies.size() == 1);
-  for (const ReplayedLog::Object* copy : copies) {
-    const Address* base = copy->slot.base();
+  for (const StoredCopy* copy : copies) {
+    const Address* base = copy->base();
     if (base != nullptr &&
         (must_be_whole || find_sound_base(log, *base, trust, reader) == nullptr)) {
       continue;
@@ -24,25 +22,26 @@ const ReplayedLog::Object* first_sound(const ReplayedLog& log, const Address& ad
 
 }  // namespace
 
-const ReplayedLog::Object* find_sound_copy(const ReplayedLog& log, const Address& address,
-                                           Trust trust, PackReader& reader) {
+const StoredCopy* find_sound_copy(const ReplayedLog& log, const Address& address, Trust trust,
+                                  PackReader& reader) {
   return first_sound(log, address, /*must_be_whole=*/false, trust, reader);
 }
 
-const ReplayedLog::Object* find_sound_base(const ReplayedLog& log, const Address& address,
-                                           Trust trust, PackReader& reader) {
+const StoredCopy* find_sound_base(const ReplayedLog& log, const Address& address, Trust trust,
+                                  PackReader& reader) {
   return first_sound(log, address, /*must_be_whole=*/true, trust, reader);
 }
 
-bool verify_copy(const ReplayedLog& log, const ReplayedLog::Object& copy, PackReader& reader) {
+bool verify_copy(const ReplayedLog& log, const StoredCopy& copy, PackReader& reader) {
   if (copy.health != Health::kUnread) return copy.health == Health::kSound;
   Location location{copy.copy()};
-  if (const Address* base = copy.slot.base()) {
-    const ReplayedLog::Object* whole = find_sound_base(log, *base, Trust::kNone, reader);
+  if (const Address* base = copy.base()) {
+    const StoredCopy* whole = find_sound_base(log, *base, Trust::kNone, reader);
     if (whole == nullptr) return false;
     location.base = whole->copy();
   }
   const bool is_sound = reader.is_sound(copy.address, location);
+  for (const PackId& id : reader.take_mended()) log.packs().at(id).health = Health::kDamaged;
   copy.health = is_sound ? Health::kSound : Health::kDamaged;
   return is_sound;
 }

@@ -12,14 +12,14 @@ namespace tensorcas {
 enum class Trust { kNone, kOnlyCopies, kAll };
 
 /// The first of the object's copies that is sound and, if it is a delta, has a sound base.
-const ReplayedLog::Object* find_sound_copy(const ReplayedLog& log, const Address& address,
-                                           Trust trust, PackReader& reader);
+const StoredCopy* find_sound_copy(const ReplayedLog& log, const Address& address, Trust trust,
+                                  PackReader& reader);
 /// The same among whole copies.
-const ReplayedLog::Object* find_sound_base(const ReplayedLog& log, const Address& address,
-                                           Trust trust, PackReader& reader);
+const StoredCopy* find_sound_base(const ReplayedLog& log, const Address& address, Trust trust,
+                                  PackReader& reader);
 
 /// Reads the copy, recomputes its address, and records its health. That of a delta without a sound
 /// base stays unknown. Returns whether it is sound.
-bool verify_copy(const ReplayedLog& log, const ReplayedLog::Object& copy, PackReader& reader);
+bool verify_copy(const ReplayedLog& log, const StoredCopy& copy, PackReader& reader);
 
 }  // namespace tensorcas

@@ -4,6 +4,7 @@
 #include "store/async/save_queue.h"
 #include "store/format/node_kinds.h"
 #include "store/parts/part.h"
+#include "store/parts/parts_manifest.h"
 #include "store/parts/receipt.h"
 #include "store/write/snapshot_writer.h"
 #include "support/boxes.h"
@@ -17,7 +18,7 @@ class ShardedTensor {
  public:
   explicit ShardedTensor(KeyPath key) : key_(std::move(key)) {}
 
-  void add(Receipt::Shard shard) {
+  void add(Receipt::Shard shard, std::size_t part) {
     if (!layout_) {
       layout_ = Layout::contiguous(shard.dtype, shard.shape);
       device_ = std::move(shard.device);
@@ -27,26 +28,35 @@ class ShardedTensor {
                          describe(Layout::contiguous(shard.dtype, shard.shape))));
     }
     if (std::ranges::count(shard.box.sizes, 0) == 0)
-      shards_.emplace(std::move(shard.box), shard.storage);
+      shards_.emplace(std::move(shard.box), Source{shard.storage, part});
   }
 
   Entry entry(std::uint32_t alias_group) const { return {key_, {}, alias_group, device_}; }
 
-  /// A tensor in one piece is stored like any other. For the rest, it appends the node to put.
-  StoredTensor assemble(std::vector<Node>& nodes) const {
+  /// A tensor in one piece is stored like any other. For the rest, it appends the node to put,
+  /// and tells the manifest which part has each shard.
+  StoredTensor assemble(std::vector<Node>& nodes, PartsManifest& manifest) const {
     if (!layout_) refuse("is in no part");
     if (layout_->extent() == 0) return {*layout_, any_storage_};
     ShardedStorage sharded{layout_->dtype.size, layout_->shape};
-    for (const auto& [box, storage] : shards_) sharded.shards.push_back({box, storage});
+    for (const auto& [box, source] : shards_) sharded.shards.push_back({box, source.storage});
     if (!sharded.is_tiled()) {
       refuse(fmt::format("has {} shards that overlap or leave gaps in its {}", shards_.size(),
                          describe(*layout_)));
     }
-    if (shards_.size() == 1) return {*layout_, shards_.begin()->second};
-    return {*layout_, nodes.emplace_back(sharded_node(sharded)).address()};
+    if (shards_.size() == 1) return {*layout_, shards_.begin()->second.storage};
+    const Address address = nodes.emplace_back(sharded_node(sharded)).address();
+    for (const auto& [box, source] : shards_)
+      manifest.add_shard(address, box, source.storage, source.part);
+    return {*layout_, address};
   }
 
  private:
+  struct Source {
+    Address storage;
+    std::size_t part;
+  };
+
   [[noreturn]] void refuse(const std::string& problem) const {
     throw InvalidArgumentError("nothing was saved, because " + quote(to_string(key_)) + " " +
                                problem +
@@ -57,7 +67,7 @@ class ShardedTensor {
   std::optional<Layout> layout_;
   std::string device_;
   Address any_storage_;
-  std::map<Box, Address> shards_;
+  std::map<Box, Source> shards_;
 };
 
 class ShardedTensors {
@@ -83,15 +93,17 @@ SaveResult join_parts(const std::shared_ptr<const StoreContext>& store, const st
   std::vector<PreparedPacks> prepared;
   std::vector<Address> storages;
   SaveResult sizes;
+  PartsManifest manifest(store->wants_manifests());
   for (const Bytes& bytes : receipts) {
     Receipt receipt = Receipt::decode(bytes);
     prepared.push_back(std::move(receipt.prepared));
+    manifest.add_part(receipt);
     sizes.new_bytes += receipt.new_bytes;
     sizes.downloaded_bytes += receipt.downloaded_bytes;
     for (Receipt::Shard& shard : receipt.shards) {
       storages.push_back(shard.storage);
       ShardedTensor& tensor = sharded[shard.key];
-      tensor.add(std::move(shard));
+      tensor.add(std::move(shard), prepared.size() - 1);
     }
   }
 
@@ -99,14 +111,16 @@ SaveResult join_parts(const std::shared_ptr<const StoreContext>& store, const st
   std::vector<StoredTensor> tensors;
   std::vector<Node> nodes;
   for (const ShardedTensor& tensor : sharded.in_order()) {
-    sizes.logical_bytes += tensors.emplace_back(tensor.assemble(nodes)).layout.extent();
+    sizes.logical_bytes += tensors.emplace_back(tensor.assemble(nodes, manifest)).layout.extent();
     entries.push_back(tensor.entry(static_cast<std::uint32_t>(entries.size())));
   }
 
   SaveQueue::of(*store).wait(options.save.hooks);
   WriteBatch batch(store, options.save.hooks,
-                   options.save.verify ? Reuse::kVerified : Reuse::kTrusted);
+                   options.save.verify ? Reuse::kVerified : Reuse::kTrusted, {},
+                   WriteBatch::Kind::kPart);
   batch.committer().adopt(prepared, storages);
+  manifest.put_into(batch.manifest());
   batch.put_nodes(nodes);
   sizes = writer.write_after(batch, std::move(entries), std::move(tensors), sizes);
   SaveQueue::of(*store).throw_unseen_failure(name);

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "store/async/async_save.h"
+#include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
 #include "store/parts/part.h"
 #include "store/parts/receipt.h"
@@ -59,16 +60,20 @@ class PartWriter {
   }
 
   void write(const Hooks& hooks, StagingQueue* staged = nullptr) {
-    WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr);
+    WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr,
+                     WriteBatch::Kind::kPart);
+    batch.continue_run(name_.text);
     link_to_parent(batch);
-    const std::vector<Address> storages = batch.put_storages(sources_, {.staged = staged});
+    const std::vector<Node> nodes = batch.put_chunks_of(sources_, {.staged = staged});
+    const std::vector<Address> storages = batch.put_nodes(nodes);
     auto storage = storages.begin();
     for (std::size_t i = 0; i < sources_.size(); ++i) {
       if (staged == nullptr || staged->keeps(i)) receipt_.shards[i].storage = *storage++;
     }
     receipt_.new_bytes = batch.new_bytes();
     receipt_.downloaded_bytes = batch.downloaded_bytes();
-    batch.committer().flush();
+    if (store_->wants_manifests()) put_manifest(batch, nodes, storages);
+    batch.committer().flush(/*may_inline=*/false);
     if (hooks.progress) hooks.progress(bytes(), bytes());  // The last chance to cancel.
     receipt_.prepared = batch.committer().prepare(quote(name_.text));
     marker_ = batch.marker();
@@ -76,7 +81,8 @@ class PartWriter {
 
   /// Follows write().
   Bytes receipt(const std::vector<bool>& kept) const {
-    Receipt receipt{receipt_.prepared, receipt_.new_bytes, receipt_.downloaded_bytes};
+    Receipt receipt{receipt_.prepared, receipt_.new_bytes, receipt_.downloaded_bytes,
+                    receipt_.section, receipt_.shared};
     for (std::size_t i = 0; i < kept.size(); ++i) {
       if (kept[i]) receipt.shards.push_back(receipt_.shards[i]);
     }
@@ -84,6 +90,25 @@ class PartWriter {
   }
 
  private:
+  void put_manifest(WriteBatch& batch, std::span<const Node> nodes,
+                    std::span<const Address> storages) {
+    AddressSet shared;
+    for (const Receipt::Shard& shard : receipt_.shards) {
+      if (shard.box.sizes == shard.shape) shared.insert(shard.storage);
+    }
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      if (!shared.contains(storages[i])) continue;
+      shared.insert(nodes[i].children.begin(), nodes[i].children.end());
+      fold(nodes[i],
+           [&](const Address& address, const Bytes& /*bytes*/) { shared.insert(address); });
+    }
+    ManifestSection own;
+    receipt_.shared = {};
+    for (const ManifestRow& row : batch.manifest().rows())
+      (shared.contains(row.address) ? receipt_.shared : own).rows.push_back(row);
+    receipt_.section = own.rows.empty() ? ManifestPages() : batch.manifest().put(own);
+  }
+
   /// A shard's parent is the one that had the same key and box.
   void link_to_parent(WriteBatch& batch) {
     std::map<KeyPath, std::map<Box, std::size_t>> ours;
@@ -95,12 +120,20 @@ class PartWriter {
       ours[shard.key].emplace(shard.box, i);
     }
     with_parent(batch, name_, parent_, std::move(keys), [&](auto pairs, Reader& reader) {
+      std::vector<ParentTensor> unknown;  // To the parent's manifest.
       std::vector<Address> storages;
-      for (const auto& [first, before] : pairs) storages.push_back(before.storage);
-      const std::vector<Node> nodes = reader.nodes(storages);
-      for (std::size_t i = 0; i < pairs.size(); ++i) {
-        const auto& [first, before] = pairs[i];
+      for (const auto& [first, before] : pairs) {
         if (before.layout.dtype != sources_[first].dtype) continue;
+        bool knows_all = true;
+        for (const auto& [box, shard] : ours[receipt_.shards[first].key]) {
+          sources_[shard].parent = batch.finder().find_shard(before.storage, box);
+          knows_all = knows_all && sources_[shard].parent;
+        }
+        if (!knows_all) storages.push_back(unknown.emplace_back(first, before).second.storage);
+      }
+      const std::vector<Node> nodes = reader.nodes(storages);
+      for (std::size_t i = 0; i < unknown.size(); ++i) {
+        const auto& [first, before] = unknown[i];
         const auto& by_box = ours[receipt_.shards[first].key];
         for (const auto& [box, storage] : shards_of(before, nodes[i])) {
           if (by_box.contains(box)) sources_[by_box.at(box)].parent = storage;

@@ -7,14 +7,15 @@ namespace tensorcas {
 namespace {
 
 /// Seeds the checksum, so that processes whose builds disagree on the layout notice.
-constexpr std::uint64_t kReceiptVersion = 2;
+constexpr std::uint64_t kReceiptVersion = 3;
 
 }  // namespace
 
 Bytes Receipt::encode() const {
   WireWriter out;
   out.put(prepared.marker).array<PackRef>(prepared.written).array<ReusedPack>(prepared.reused);
-  out.put(new_bytes).put(downloaded_bytes);
+  put_pages(out.put(new_bytes).put(downloaded_bytes), section);
+  out.sized(shared.encode());
   for (const auto& [key, dtype, shape, box, device, storage] : shards) {
     put_key(out, key);
     out.text(dtype.name).put(dtype.size).array<std::int64_t>(shape);
@@ -33,7 +34,9 @@ Receipt Receipt::decode(ByteSpan bytes) {
   }
   Receipt receipt{{in.get<MarkerInfo>(), in.array<PackRef>(), in.array<ReusedPack>()},
                   in.get<std::uint64_t>(),
-                  in.get<std::uint64_t>()};
+                  in.get<std::uint64_t>(),
+                  get_pages(in),
+                  ManifestSection::decode(in.sized())};
   while (!in.at_end()) {
     receipt.shards.push_back({get_key(in),
                               {in.text(), in.get<std::uint32_t>()},

@@ -21,6 +21,10 @@ struct Receipt {
   PreparedPacks prepared{};
   std::uint64_t new_bytes = 0;
   std::uint64_t downloaded_bytes = 0;
+  /// For the snapshot's manifest: where the objects of the shards lie. Every rank needs the tensors
+  /// that are in one piece, so their rows come apart from the rest, to go into the root section.
+  ManifestPages section{};
+  ManifestSection shared{};
   std::vector<Shard> shards{};
 
   Bytes encode() const;

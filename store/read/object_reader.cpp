@@ -11,15 +11,47 @@
 
 namespace tensorcas {
 
-ObjectReader::ObjectReader(const StoreContext& store, std::optional<std::uint64_t> within)
-    : store_(store), log_(store.open_log(within)), readers_(*store.backend, store.options.threads) {
-  if (within || store.options.readonly) return;
-  const std::uint64_t position = log_.position();
+namespace {
+
+/// At a URL a marker costs two requests, which a short read is not worth.
+constexpr std::uint64_t kWorthAMarker = std::uint64_t{32} << 20;
+
+void try_to_create(Marker& marker) {
   try {
-    marker_.emplace(*store.backend, position);
+    marker.need();
   } catch (const IoError&) {
     return;  // Reading needs no right to write.
   }
+}
+
+}  // namespace
+
+ObjectReader::ObjectReader(const StoreContext& store, const Hooks* hooks,
+                           std::shared_ptr<ReadSession> session)
+    : store_(store),
+      hooks_(hooks),
+      session_(session ? session : std::make_shared<ReadSession>(store)) {
+  if (session || store.options.readonly) return;
+  Marker& marker = marker_.emplace(*store.backend, log_.position(), Marker::When::kIfNeeded);
+  if (!store.backend->is_remote()) try_to_create(marker);
+}
+
+std::uint64_t ObjectReader::locate(std::span<const Address> addresses, Form form,
+                                   std::vector<ReadJob>& jobs, std::vector<std::size_t>& unknown) {
+  if (form == Form::kNode) finder().expect_nodes(addresses);
+  std::uint64_t bytes = 0;
+  jobs.reserve(addresses.size());
+  do {
+    bytes = 0;
+    jobs.clear();
+    unknown.clear();
+    finder().locate_each(addresses, [&](std::size_t i, const Location* location) {
+      if (location == nullptr || location->copy.slot.form != form) return unknown.push_back(i);
+      bytes += location->copy.slot.size;
+      jobs.push_back({i, *location});
+    });
+  } while (!unknown.empty() && finder().widen());
+  return bytes;
 }
 
 std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
@@ -35,12 +67,8 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
         "or a client asked for too many nodes at once");
   };
   std::vector<ReadJob> jobs;
-  jobs.reserve(addresses.size());
-  log_.locate_each(addresses, [&](std::size_t i, const Location* location) {
-    if (location == nullptr || location->copy.slot.form != form) return unread.push_back(i);
-    count(location->copy.slot.size);
-    jobs.push_back({i, *location});
-  });
+  count(locate(addresses, form, jobs, unread));
+  if (marker_ && bytes > kWorthAMarker) try_to_create(*marker_);
 
   const ReadPlan plan(std::move(jobs), threads, store_.backend->is_remote());
   const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
@@ -82,8 +110,11 @@ void ObjectReader::run(const ReadRange& range, std::span<const ReadJob> jobs,
                        std::span<const Address> addresses, const Receiver& receiver, int worker,
                        std::vector<std::size_t>& failed) {
   PackReader& packs = readers_[worker];
-  const auto stored =
-      unless_unreadable([&] { return packs.read(range.pack, range.offset, range.size); });
+  // The children of a node are read next, and lie near it.
+  const bool with_neighbours =
+      jobs.front().location.copy.slot.form == Form::kNode && range.size <= kChunkSize;
+  const auto stored = unless_unreadable(
+      [&] { return packs.read(range.pack, range.offset, range.size, with_neighbours); });
   std::vector<StoredObject> objects;
   for (const auto& [index, location] : jobs) {
     const Slot& slot = location.copy.slot;
@@ -107,7 +138,7 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
   std::exception_ptr io_failure;
   for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
     const std::uint64_t position = log_.position();
-    const std::vector<Location> locations = log_.locate({&address, 1}).front();
+    const std::vector<Location> locations = finder().locate({&address, 1}).front();
     for (const Location& location : locations) {
       try {
         if (location.copy.slot.form != form) throw CorruptError("it is another form of object");
@@ -121,6 +152,7 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
       }
     }
     log_.refresh();
+    if (attempt > 0 && finder().widen()) continue;
     if (attempt == 0 || log_moves_past(position, locations)) continue;  // gc may have moved it.
     check_still_named();
     if (!locations.empty() || std::exchange(rebuilt_index_, true)) break;
@@ -129,9 +161,11 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
   check_still_named();
   if (io_failure) std::rethrow_exception(io_failure);
   throw CorruptError(fmt::format(
-      "in the store {}, the {} {} {}; save the same content again, or to see what is hurt run {}",
+      "in the store {}, the {} {} {}; save the same content again, or run {} to see what is hurt "
+      "and {} to go on",
       quote(store_.backend->location()), form == Form::kChunk ? "chunk" : "node",
-      address.hex().substr(0, 16), problem, command_hint("check --deep", *store_.backend)));
+      address.hex().substr(0, 16), problem, command_hint("check --deep", *store_.backend),
+      command_hint("repair", *store_.backend)));
 }
 
 /// On a shared file system a pack can be gone before the record that dropped it shows.
@@ -151,12 +185,22 @@ bool ObjectReader::log_moves_past(std::uint64_t position, std::span<const Locati
 }
 
 void ObjectReader::log_damage() {
+  const std::set<PackId> mended = readers_.take_mended();
+  damage_.add(mended);
   const DamageReport damage = std::exchange(damage_, {});
-  if (damage.empty() || store_.options.readonly) return;
   unless_unreadable([&] {  // A load needs no right to write.
-    log_.commit([&] { return damage.changes(log_); });
+    if (!damage.empty() && !store_.options.readonly)
+      log_.commit([&] { return damage.changes(log_); });
     return true;
   });
+  if (mended.empty() || hooks_ == nullptr || !hooks_->survived_damage ||
+      std::exchange(has_warned_, true))
+    return;
+  hooks_->survived_damage(
+      fmt::format("in the store {}, {} is damaged, and its parity has made up for that; to mend "
+                  "the file, run {}",
+                  quote(store_.backend->location()), pack_file(*mended.begin()),
+                  command_hint("repair", *store_.backend)));
 }
 
 void ObjectReader::check_still_named() {

@@ -9,12 +9,10 @@
 #include <span>
 #include <vector>
 
-#include "store/context/store_context.h"
 #include "store/index/damage_report.h"
-#include "store/index/indexed_log.h"
 #include "store/log/marker.h"
-#include "store/read/pack_reader.h"
 #include "store/read/read_plan.h"
+#include "store/read/read_session.h"
 
 namespace tensorcas {
 
@@ -28,8 +26,11 @@ class ObjectReader {
     std::function<std::byte*(std::size_t index, std::size_t size)> room{};
   };
 
-  /// `within` is as for a Reader.
-  explicit ObjectReader(const StoreContext& store, std::optional<std::uint64_t> within = {});
+  /// With the `session` of a save, it leaves holding gc back to that save.
+  explicit ObjectReader(const StoreContext& store, const Hooks* hooks = nullptr,
+                        std::shared_ptr<ReadSession> session = {});
+
+  ObjectFinder& finder() { return session_->finder; }
 
   /// Throws NotFoundError, with names that are near.
   NameRecord resolve(const Name& name) { return resolved_.emplace(log_.resolve(name)); }
@@ -41,6 +42,9 @@ class ObjectReader {
                       std::uint64_t most_bytes = UINT64_MAX);
 
  private:
+  /// Returns the objects' size, and leaves in `unknown` the indexes of those that it does not find.
+  std::uint64_t locate(std::span<const Address> addresses, Form form, std::vector<ReadJob>& jobs,
+                       std::vector<std::size_t>& unknown);
   void prefetch(std::span<const ReadRange> ranges, int worker);
   /// Appends the index of each job that fails to `failed`.
   void run(const ReadRange& range, std::span<const ReadJob> jobs,
@@ -53,9 +57,12 @@ class ObjectReader {
   void log_damage();
 
   const StoreContext& store_;
-  IndexedLog log_;
+  const Hooks* hooks_;
+  std::shared_ptr<ReadSession> session_;
+  IndexedLog& log_ = session_->log;
+  PackReaders& readers_ = session_->readers;
   std::optional<Marker> marker_;
-  PackReaders readers_;
+  bool has_warned_ = false;
   std::optional<NameRecord> resolved_;
   DamageReport damage_;
   bool rebuilt_index_ = false;

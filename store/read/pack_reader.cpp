@@ -2,27 +2,23 @@
 
 namespace tensorcas {
 
-ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size) {
-  return read_with(&FileReader::read, pack, offset, size);
+ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size,
+                          bool with_neighbours) {
+  FileReader* file = open(pack);
+  if (file == nullptr) throw CorruptError("the file is missing");
+  const MutableByteSpan bytes = room(size);
+  const auto how = with_neighbours ? &FileReader::read_among_others : &FileReader::read;
+  if (read_from_pack(*file, offset, bytes, how) != size)
+    throw CorruptError("the file is missing or cut short");
+  return bytes;
 }
 
-ByteSpan PackReader::read(const Copy& copy) {
-  return read_with(&FileReader::read_among_others, copy.pack, copy.slot.offset,
-                   copy.slot.stored_size);
-}
-
-ByteSpan PackReader::read_with(decltype(&FileReader::read) read, const PackId& pack,
-                               std::uint64_t offset, std::size_t size) {
+MutableByteSpan PackReader::room(std::size_t size) {
   if (size > capacity_) {
     buffer_ = AlignedBuffer(size);
     capacity_ = size;
   }
-  FileReader* file = open(pack);
-  if (file == nullptr) throw CorruptError("the file is missing");
-  const MutableByteSpan bytes(buffer_.data(), size);
-  if (read_from_pack(*file, offset, bytes, read) != size)
-    throw CorruptError("the file is cut short");
-  return bytes;
+  return {buffer_.data(), size};
 }
 
 void PackReader::prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size) {
@@ -48,13 +44,48 @@ void PackReader::decode(std::span<const StoredObject> objects,
   });
 }
 
-ByteSpan PackReader::decode(const Address& address, const Location& location, ByteSpan stored) {
+PackReader::Fetched PackReader::fetch_both(const Address& address, const Location& location) {
+  const auto& [pack, slot, is_suspect] = location.copy;
+  try {
+    return decode(address, location, read(pack, slot.offset, slot.stored_size, true));
+  } catch (const CorruptError&) {
+    if (const auto mended = mend(address, location)) return *mended;
+    throw;
+  }
+}
+
+std::optional<PackReader::Fetched> PackReader::mend(const Address& address,
+                                                    const Location& location) {
+  const auto& [pack, slot, is_suspect] = location.copy;
+  if (!mending_ || mending_->id() != pack) mending_ = MendedPack::open(backend_, pack);
+  const MutableByteSpan stored = room(slot.stored_size);
+  if (!mending_ || mending_->read(slot.offset, stored) != stored.size()) return std::nullopt;
+  const auto fetched = unless_damaged([&] { return decode(address, location, stored); });
+  if (fetched && mending_->has_met_damage()) mended_.insert(pack);
+  return fetched;
+}
+
+std::set<PackId> PackReader::take_mended() {
+  if (bases_) mended_.merge(bases_->take_mended());
+  return std::exchange(mended_, {});
+}
+
+std::set<PackId> PackReaders::take_mended() {
+  std::set<PackId> mended;
+  for (const auto& reader : readers_) {
+    if (reader) mended.merge(reader->take_mended());
+  }
+  return mended;
+}
+
+PackReader::Fetched PackReader::decode(const Address& address, const Location& location,
+                                       ByteSpan stored) {
   ByteSpan bytes;
   decode({{{address, location, stored}}}, [&](std::size_t /*job*/, const DecodeResult& result) {
     if (result.failure) std::rethrow_exception(result.failure);
     bytes = result.bytes;
   });
-  return bytes;
+  return {stored, bytes};
 }
 
 std::optional<ConstBuffer> PackReader::fetch_base(const Location& location) {
@@ -78,7 +109,7 @@ FileReader* PackReader::open(const PackId& pack) {
   for (const auto& [id, file] : recent_) {
     if (id == pack) return file.get();
   }
-  auto file = backend_.open(pack_file(pack));
+  auto file = backend_.open_sized(pack_file(pack), 2 * kLargestPack);
   if (!file) return nullptr;
   if (recent_.size() == most_open) recent_.erase(recent_.begin());
   return recent_.emplace_back(pack, std::move(file)).second.get();

@@ -1,9 +1,10 @@
 #pragma once
 
 // A PackReader reads objects whose locations are known, decodes them, and checks them against their
-// checksums. It keeps a few packs open. Each thread needs its own.
+// checksums. If that fails, it tries again through the pack's parity. It keeps a few packs open. Each thread needs its own.
 
 #include <memory>
+#include <set>
 #include <vector>
 #include "store/codec/batch_codec.h"
 #include "store/log/pack_files.h"
@@ -27,26 +28,32 @@ class PackReader {
   explicit PackReader(Backend& backend) : backend_(backend), buffer_(capacity_) {}
 
   /// The stored bytes of a range, valid until the next read. Throws CorruptError if they are gone.
-  ByteSpan read(const PackId& pack, std::uint64_t offset, std::size_t size);
+  /// A server is also asked for what lies around them, if that is likely to be wanted next.
+  ByteSpan read(const PackId& pack, std::uint64_t offset, std::size_t size, bool with_neighbours);
   void prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size);
-
-  ByteSpan read(const Copy& copy);
 
   /// Decodes and checks the objects, and reads the bases of those that are deltas.
   void decode(std::span<const StoredObject> objects, const BatchCodec::Take<DecodeResult>& take);
-  /// The same for one. It returns the object's bytes, which are valid until the next call, and
-  /// throws CorruptError unless they are right.
-  ByteSpan decode(const Address& address, const Location& location, ByteSpan stored);
 
+  struct Fetched {
+    ByteSpan stored;
+    ByteSpan decoded;
+  };
+  /// Reads one object. Its bytes are valid until the next call. Throws CorruptError unless they are
+  /// right.
+  Fetched fetch_both(const Address& address, const Location& location);
   ByteSpan fetch(const Address& address, const Location& location) {
-    return decode(address, location, read(location.copy));
+    return fetch_both(address, location).decoded;
   }
 
   /// Reads the object, and recomputes its address.
   bool is_sound(const Address& address, Location location);
+  /// The packs whose parity it has needed since the last call.
+  std::set<PackId> take_mended();
 
   void close_files() {
     recent_.clear();
+    mending_.reset();
     if (bases_) bases_->close_files();
   }
 
@@ -54,8 +61,9 @@ class PackReader {
   /// Null if the pack is missing.
   FileReader* open(const PackId& pack);
   std::optional<ConstBuffer> fetch_base(const Location& location);
-  ByteSpan read_with(decltype(&FileReader::read) read, const PackId& pack, std::uint64_t offset,
-                     std::size_t size);
+  MutableByteSpan room(std::size_t size);
+  Fetched decode(const Address& address, const Location& location, ByteSpan stored);
+  std::optional<Fetched> mend(const Address& address, const Location& location);
 
   Backend& backend_;
   std::size_t capacity_ = kLocalRead;
@@ -63,6 +71,8 @@ class PackReader {
   std::unique_ptr<BatchCodec> codec_ = make_cpu_codec();
   std::vector<std::pair<PackId, std::unique_ptr<FileReader>>> recent_;
   std::unique_ptr<PackReader> bases_;
+  std::unique_ptr<MendedPack> mending_;
+  std::set<PackId> mended_;
 };
 
 /// A PackReader for each worker thread, made when that thread first needs it.
@@ -74,6 +84,9 @@ class PackReaders {
     if (!readers_[worker]) readers_[worker] = std::make_unique<PackReader>(backend_);
     return *readers_[worker];
   }
+
+  /// For when no worker is running.
+  std::set<PackId> take_mended();
 
  private:
   Backend& backend_;

@@ -67,11 +67,11 @@ class Reader::Impl {
   using Storages = std::unordered_map<Address, Storage>;
 
  public:
-  Impl(std::shared_ptr<const StoreContext> store, Hooks hooks, std::optional<std::uint64_t> within)
+  Impl(std::shared_ptr<const StoreContext> store, Hooks hooks, std::shared_ptr<ReadSession> session)
       : store_(std::move(store)),
         hooks_(std::move(hooks)),
         progress_(hooks_),
-        objects_(*store_, within) {}
+        objects_(*store_, &hooks_, std::move(session)) {}
 
   NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
@@ -107,11 +107,19 @@ class Reader::Impl {
 
   void read_boxes(std::span<const BoxRead> reads) {
     std::ranges::for_each(reads, check_box_read);
-    const Storages storages = storages_of(reads);
     std::vector<Transfer> transfers;
-    for (const auto& [storage, layout, box, into] : reads) {
-      expect(into);
-      if (into.size == 0) continue;
+    std::vector<BoxRead> others;
+    for (const BoxRead& read : reads) {
+      expect(read.into);
+      if (read.into.size == 0) continue;
+      const auto shard = read.layout.offset == 0
+                             ? objects_.finder().find_shard(read.storage, read.box)
+                             : std::nullopt;
+      const Box whole = in_bytes(read.box, read.layout.dtype.size);
+      shard ? transfers.push_back({*shard, 0, whole, whole, read.into}) : others.push_back(read);
+    }
+    const Storages storages = storages_of<BoxRead>(others);
+    for (const auto& [storage, layout, box, into] : others) {
       const Box to = in_bytes(box, layout.dtype.size);
       const auto* sharded = std::get_if<ShardedStorage>(&storages.at(storage));
       if (sharded == nullptr) {
@@ -180,8 +188,8 @@ class Reader::Impl {
 };
 
 Reader::Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
-               std::optional<std::uint64_t> within)
-    : impl_(std::make_unique<Impl>(std::move(store), std::move(hooks), within)) {}
+               std::shared_ptr<ReadSession> session)
+    : impl_(std::make_unique<Impl>(std::move(store), std::move(hooks), std::move(session))) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() = default;

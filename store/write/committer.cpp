@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "store/backend/latency.h"
+#include "store/log/compaction.h"
 #include "support/text.h"
 
 namespace tensorcas {
@@ -18,18 +19,21 @@ namespace {
 
 }  // namespace
 
-std::uint64_t Committer::flush() {
-  written_ = packs_.finish();
-  std::uint64_t bytes = 0;
+std::uint64_t Committer::flush(bool may_inline) {
+  written_ = packs_.finish(may_inline);
+  std::uint64_t bytes = packs_.inline_pack() != nullptr ? packs_.inline_pack()->file_size(0) : 0;
   for (const PackRef& pack : written_) bytes += pack.size;
   for (const PackRef& pack : others_packs_) bytes += pack.size;
   return bytes;
 }
 
-void Committer::commit(const std::string& what, const Decide& decide) {
+void Committer::commit(const std::string& what, const Decide& decide,
+                       const std::optional<AddManifest>& manifest) {
   const FindName find = [&](const Name& name) { return log_.find(name); };
-  log_broken_packs();
-  log_.commit([&] {
+  visit_reused_packs();
+  refresh_log(backend_);
+  const InlinePack* small = packs_.inline_pack();
+  const auto prepare = [&] {
     const std::vector<PackRef> revived = confirm(what);
     packs_.withdraw();  // The log has just shown that no earlier attempt got through.
     NameChanges names = decide(find);
@@ -37,11 +41,14 @@ void Committer::commit(const std::string& what, const Decide& decide) {
     for (const PackRef& pack : revived) changes.emplace_back(AddPack{pack});
     for (const PackRef& pack : others_packs_) changes.emplace_back(AddPack{pack});
     for (const PackRef& pack : written_) changes.emplace_back(AddPack{pack});
+    if (small != nullptr) changes.emplace_back(AddPack{{small->id}});
+    if (manifest) changes.emplace_back(*manifest);
     for (Name& name : names.removed) changes.emplace_back(RemoveName{std::move(name)});
     for (NameRecord& record : names.set) changes.emplace_back(SetName{std::move(record)});
     packs_.offer();
     return changes;
-  });
+  };
+  log_.commit(prepare, small, packs_.tables());
   packs_.accepted();
   try {
     parallel_requests(backend_, others_markers_.size(),
@@ -52,8 +59,10 @@ void Committer::commit(const std::string& what, const Decide& decide) {
 }
 
 PreparedPacks Committer::prepare(const std::string& what) {
-  log_broken_packs();
-  log_.commit([&] { return held_.damage().changes(log_); });
+  visit_reused_packs();
+  log_.refresh();
+  log_damage();
+  log_.expect_packs_of(marker_.tag());
   confirm(what);
   // Packs that came after gc had taken the marker would be left without any to explain them.
   if (!backend_.open(marker_.info().file())) refuse_commit(what);
@@ -65,6 +74,7 @@ PreparedPacks Committer::prepare(const std::string& what) {
 void Committer::adopt(std::span<const PreparedPacks> others, std::span<const Address> objects) {
   for (const auto& [marker, written, reused] : others) {
     others_markers_.push_back(marker);
+    began_at_ = std::min(began_at_, marker.position);
     others_packs_.insert(others_packs_.end(), written.begin(), written.end());
     held_.reused().adopt(reused);
   }
@@ -77,11 +87,16 @@ void Committer::adopt(std::span<const PreparedPacks> others, std::span<const Add
       pack_file(missing->id), quote(backend_.location())));
 }
 
-/// That makes confirm() read what it needs of them, and the next attempt write it again.
-void Committer::log_broken_packs() {
+void Committer::log_damage() {
+  if (!held_.damage().empty()) log_.commit([&] { return held_.damage().changes(log_); });
+}
+
+void Committer::visit_reused_packs() {
+  for (const ReusedPack& pack : held_.reused().packs()) backend_.refresh(pack_file(pack.id));
   const std::vector<PackId> broken = held_.reused().broken_packs();
   for (const PackId& pack : broken) held_.damage().add(pack);
-  if (!broken.empty()) log_.commit([&] { return held_.damage().changes(log_); });
+  // That makes confirm() read what it needs of them, and the next attempt write it again.
+  if (!broken.empty()) log_damage();
 }
 
 std::vector<PackRef> Committer::confirm(const std::string& what) {
@@ -91,7 +106,14 @@ std::vector<PackRef> Committer::confirm(const std::string& what) {
     return std::ranges::any_of(written_, is_known) || std::ranges::any_of(others_packs_, is_known);
   });
   auto revived = held_.reused().confirm();
-  if (!revived || is_abandoned || find_missing(written_, {})) refuse_commit(what);
+  // A summary may have forgotten such packs. Then their files are gone.
+  const bool may_be_forgotten = log_.query(
+      [&](Index& index) { return index.head().position.fences.front().record > began_at_; });
+  const auto lacks_a_file = [&] {
+    return ((may_be_forgotten || !backend_.is_remote()) && find_missing(written_, {})) ||
+           (may_be_forgotten && find_missing(others_packs_, {}));
+  };
+  if (!revived || is_abandoned || lacks_a_file()) refuse_commit(what);
   return std::move(*revived);
 }
 

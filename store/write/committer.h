@@ -40,10 +40,14 @@ class Committer {
       : backend_(backend), log_(log), marker_(marker), held_(held), packs_(packs) {}
 
   /// Waits until all that was written is durable. Returns the size of the packs to be committed.
-  std::uint64_t flush();
+  /// With `may_inline`, a small pack waits for commit() instead, and shares a file with its record.
+  std::uint64_t flush(bool may_inline);
   /// Follows flush(). It throws ConflictError if a held object has vanished, and `what` then names
   /// the save in the message.
-  void commit(const std::string& what, const Decide& decide);
+  void commit(const std::string& what, const Decide& decide,
+              const std::optional<AddManifest>& manifest = {});
+  /// For a save that is not going to commit. The next one then need not find the damage again.
+  void log_damage();
 
   /// Follows flush(), in the place of commit(). gc spares the packs for as long as the marker
   /// lives.
@@ -52,7 +56,8 @@ class Committer {
   void adopt(std::span<const PreparedPacks> others, std::span<const Address> objects);
 
  private:
-  void log_broken_packs();
+  /// Looks at the files of the reused packs, and keeps them from being purged for their age.
+  void visit_reused_packs();
   /// Returns the packs to revive, or throws ConflictError.
   std::vector<PackRef> confirm(const std::string& what);
   /// The first that is missing, if any.
@@ -64,6 +69,7 @@ class Committer {
   Marker& marker_;
   Deduplicator& held_;
   PackWriter& packs_;
+  std::uint64_t began_at_ = marker_.position();  // Of the earliest writer.
   std::vector<PackRef> written_;
   std::vector<PackRef> others_packs_;
   std::vector<MarkerInfo> others_markers_;

@@ -42,12 +42,15 @@ bool Deduplicator::is_sound(const Address& address, int worker) {
   std::unique_lock lock(mutex_);
   const auto location = reused_.find(address);
   lock.unlock();
-  if (!location) return false;
+  return location && is_sound(address, *location, worker);
+}
+
+bool Deduplicator::is_sound(const Address& address, const Location& location, int worker) {
   const auto bytes = unless_unreadable(
-      [&] { return unless_damaged([&] { return readers_[worker].fetch(address, *location); }); });
+      [&] { return unless_damaged([&] { return readers_[worker].fetch(address, location); }); });
   if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
-  lock.lock();
-  damage_.add(*location);
+  const std::lock_guard lock(mutex_);
+  damage_.add(location);
   return false;
 }
 
@@ -61,13 +64,18 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
     unknown.push_back(addresses[i]);
     positions.push_back(i);
   }
-  auto missing = reused_.reuse(unknown);
-  if (reuse_ == Reuse::kVerified) {
+  const std::vector<std::optional<Location>> found = reused_.reuse(unknown);
+  std::vector<std::uint8_t> missing(unknown.size());
+  for (std::size_t i = 0; i < unknown.size(); ++i) {
+    const std::optional<Location>& location = found[i];
+    missing[i] = location ? 0 : 1;
+    if (!location || !(reuse_ == Reuse::kVerified || scrub_.is_due(location->copy) ||
+                       damage_.contains(location->copy.pack)))
+      continue;
     lock.unlock();
-    for (std::size_t i = 0; i < unknown.size(); ++i) {
-      if (missing[i] == 0 && !is_sound(unknown[i], worker)) missing[i] = 1;
-    }
+    missing[i] = is_sound(unknown[i], *location, worker) ? 0 : 1;
     lock.lock();
+    if (missing[i] != 0) reused_.give_up(unknown[i]);
   }
   std::vector<std::uint8_t> flags(addresses.size());
   for (std::size_t i = 0; i < unknown.size(); ++i) {

@@ -10,8 +10,10 @@
 
 #include "store/device/chunk_map.h"
 #include "store/index/damage_report.h"
+#include "store/read/read_session.h"
 #include "store/write/object_encoder.h"
 #include "store/write/reuse_set.h"
+#include "store/write/scrub.h"
 
 namespace tensorcas {
 
@@ -29,9 +31,11 @@ std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunk
 class Deduplicator {
  public:
   /// While several threads use this, nobody else may use the log.
-  Deduplicator(IndexedLog& log, Backend& backend, PackReaders& readers, Reuse reuse,
-               std::uint64_t began_at)
-      : log_(log), readers_(readers), reuse_(reuse), reused_(log, backend, began_at) {}
+  Deduplicator(ReadSession& session, Backend& backend, Reuse reuse, std::uint64_t began_at)
+      : log_(session.log),
+        readers_(session.readers),
+        reuse_(reuse),
+        reused_(log_, session.finder, backend, began_at) {}
 
   /// Holds the objects that the store has. Returns a flag for each address, set if it is missing.
   std::vector<std::uint8_t> missing(std::span<const Address> addresses, int worker) {
@@ -50,18 +54,24 @@ class Deduplicator {
   /// Reads a stored object to see whether it is undamaged.
   bool is_sound(const Address& address, int worker);
 
-  // These three are for one thread alone, as a commit is.
+  // The rest are for one thread alone, as a commit is.
+  void set_scrub(const Scrub& scrub) { scrub_ = scrub; }
   void hold(std::span<const Address> objects) { held_.insert(objects.begin(), objects.end()); }
   ReuseSet& reused() { return reused_; }
-  DamageReport& damage() { return damage_; }
+  DamageReport& damage() {
+    damage_.add(readers_.take_mended());
+    return damage_;
+  }
 
  private:
   std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
                                     int worker);
+  bool is_sound(const Address& address, const Location& location, int worker);
 
   IndexedLog& log_;
   PackReaders& readers_;
   Reuse reuse_;
+  Scrub scrub_;
   std::mutex mutex_;  // Guards the log and all that follows.
   ReuseSet reused_;
   DamageReport damage_;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "store/format/parity.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {
@@ -13,10 +14,12 @@ namespace {
 /// A save checks the table of each pack that it counts on, so no table may be large.
 constexpr std::uint64_t kTableSize = std::uint64_t{4} << 20;
 constexpr std::size_t kMaxUploads = 4;
+static_assert(BlockPool::kBlockSize == kGroupSize);
 
 }  // namespace
 
-/// One file being written by its own thread. Destroying it before wait() abandons the file.
+/// One file being written by its own thread, which adds the parity. Destroying it before wait()
+/// abandons the file.
 class PackWriter::Upload {
  public:
   Upload(Backend& backend, const std::string& name)
@@ -57,6 +60,7 @@ class PackWriter::Upload {
   void run(Backend& backend, const std::string& name) {
     try {
       const auto file = backend.create(name);
+      ParityEncoder parity;
       while (true) {
         std::unique_lock lock(mutex_);
         changed_.wait(lock, [&] { return !queue_.empty() || state_ != State::kOpen; });
@@ -65,8 +69,10 @@ class PackWriter::Upload {
         const Filled filled = std::move(queue_.front());
         queue_.pop_front();
         lock.unlock();
+        parity.add({filled.block.get(), filled.size});
         file->append({filled.block.get(), filled.size});
       }
+      file->append(parity.finish());
       file->publish();
     } catch (...) {
       const std::lock_guard lock(mutex_);
@@ -83,11 +89,13 @@ class PackWriter::Upload {
   std::thread thread_;
 };
 
-PackWriter::PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes)
-    : backend_(backend), marker_(marker), pool_(buffer_bytes) {}
+PackWriter::PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes,
+                       bool keeps_tables)
+    : backend_(backend), marker_(marker), keeps_tables_(keeps_tables), pool_(buffer_bytes) {}
 
 PackWriter::~PackWriter() {
   uploads_.clear();
+  if (packs_.empty()) return;
   if (state_ == State::kOffered) marker_.abandon();
   if (state_ != State::kPrivate) return;
   if (!remove_packs()) marker_.abandon();
@@ -95,7 +103,7 @@ PackWriter::~PackWriter() {
 
 bool PackWriter::remove_packs() noexcept {
   // Where listings lag, a repair may have missed the marker and added the packs to the log.
-  if (backend_.lag().count() > 0) return packs_.empty();
+  if (backend_.lag().count() > 0) return false;
   try {
     for (const PackRef& pack : packs_) {
       if (!marker_.still_counts()) return false;
@@ -107,55 +115,83 @@ bool PackWriter::remove_packs() noexcept {
   }
 }
 
-void PackWriter::add(PackEntry entry, ByteSpan encoded) {
+Copy PackWriter::add(PackEntry entry, ByteSpan encoded) {
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
   try {
-    if (entries_.empty()) open_pack();
-    entry.slot.offset = static_cast<std::uint32_t>(packs_.back().size);
+    if (entries_.empty()) open_ = {new_pack_id(marker_.tag()), 0};
+    entry.slot.offset = static_cast<std::uint32_t>(open_.size);
     entry.slot.stored_size = static_cast<std::uint32_t>(encoded.size());
     entries_.push_back(entry);
+    ++object_count_;
     append(encoded);
     table_size_ += size_in_pack(entry.slot) - encoded.size();
-    if (packs_.back().size + table_size_ >= kPackSize || table_size_ >= kTableSize) close_pack();
+    // It ends before the next object could start another group, which would need parity of its own.
+    constexpr std::uint64_t kRoomForAnother = kChunkSize + kShardSize;
+    if (open_.size + table_size_ + kRoomForAnother >= kPackSize || table_size_ >= kTableSize)
+      close_pack();
+    return {open_.id, entry.slot};
   } catch (...) {
     failure_ = std::current_exception();  // The open pack is torn: no other thread may add to it.
     throw;
   }
 }
 
-std::vector<PackRef> PackWriter::finish() {
+std::vector<PackRef> PackWriter::finish(bool may_inline) {
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
+  if (may_inline && packs_.empty() && !entries_.empty() &&
+      open_.size + table_size_ <= kLargestInlinePack) {
+    auto& [pack, table] =
+        tables_.emplace_back(PackRef{open_.id.in_record(1)}, encode_pack_table(open_.id, entries_));
+    pack.size =
+        inline_.emplace(InlinePack{open_.id, {block_.get(), block_used_}, table}).file_size(0);
+    entries_.clear();
+  }
   if (!entries_.empty()) close_pack();
   wait_for_uploads(0);
   return packs_;
 }
 
-void PackWriter::open_pack() {
-  wait_for_uploads(kMaxUploads - 1);
-  packs_.push_back({new_pack_id(marker_.tag()), 0});
-  uploads_.push_back(std::make_unique<Upload>(backend_, pack_file(packs_.back().id)));
+void PackWriter::for_each_copy(
+    const std::function<void(const Address&, const Copy&)>& visit) const {
+  for (const auto& [pack, table] : tables_) {
+    for (const auto& [address, slot] : parse_pack_table(pack, table))
+      visit(address, {pack.id, slot});
+  }
+  for (const auto& [address, slot] : entries_) visit(address, {open_.id, slot});
 }
 
 void PackWriter::append(ByteSpan bytes) {
-  packs_.back().size += bytes.size();
+  open_.size += bytes.size();
   while (!bytes.empty()) {
     if (!block_) block_ = pool_.acquire();
     const std::size_t size = std::min(bytes.size(), BlockPool::kBlockSize - block_used_);
     std::memcpy(block_.get() + block_used_, bytes.data(), size);
     bytes = bytes.subspan(size);
     block_used_ += size;
-    if (block_used_ == BlockPool::kBlockSize) {
-      uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
-    }
+    if (block_used_ == BlockPool::kBlockSize) upload_block();
   }
 }
 
+void PackWriter::upload_block() {
+  if (packs_.empty() || packs_.back().id != open_.id) {
+    wait_for_uploads(kMaxUploads - 1);
+    marker_.need();
+    packs_.push_back(open_);
+    uploads_.push_back(std::make_unique<Upload>(backend_, pack_file(open_.id)));
+  }
+  uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
+}
+
 void PackWriter::close_pack() {
-  append(encode_pack_table(packs_.back().id, entries_));
-  if (block_) uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
+  Bytes table = encode_pack_table(open_.id, entries_);
+  append(Bytes((kShardSize - (open_.size + table.size()) % kShardSize) % kShardSize));
+  append(table);
+  if (block_) upload_block();
   uploads_.back()->close();
+  packs_.back().size = size_with_parity(open_.size);
+  if (keeps_tables_) tables_.emplace_back(packs_.back(), std::move(table));
   entries_.clear();
   table_size_ = 0;
 }

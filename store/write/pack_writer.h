@@ -9,7 +9,7 @@
 #include <mutex>
 #include <vector>
 
-#include "store/format/pack.h"
+#include "store/index/indexed_log.h"
 #include "store/log/marker.h"
 #include "support/block_pool.h"
 
@@ -17,15 +17,24 @@ namespace tensorcas {
 
 class PackWriter {
  public:
-  PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes);
+  PackWriter(Backend& backend, Marker& marker, std::size_t buffer_bytes, bool keeps_tables);
   /// Removes the packs, unless a record may refer to them.
   ~PackWriter();
 
-  /// Thread-safe. Fills in the entry's offset and stored size.
-  void add(PackEntry entry, ByteSpan encoded);
+  /// Thread-safe. Returns where the object lies.
+  Copy add(PackEntry entry, ByteSpan encoded);
 
-  /// Returns every pack so far, once all are durable.
-  std::vector<PackRef> finish();
+  /// Returns every pack that is a file of its own, once all are durable. If there is only one small
+  /// pack and `may_inline` is set, that stays in memory instead, and nothing may be added any more.
+  std::vector<PackRef> finish(bool may_inline = false);
+  /// The number of objects.
+  std::size_t size() const { return object_count_; }
+  /// Null unless finish() has left one.
+  const InlinePack* inline_pack() const { return inline_ ? &*inline_ : nullptr; }
+
+  // These two are for a writer that keeps its tables, while no thread is adding.
+  const PackTables& tables() const { return tables_; }
+  void for_each_copy(const std::function<void(const Address&, const Copy&)>& visit) const;
 
   /// Call before appending a record that adds the packs. Even an append that reports a failure may
   /// have happened, so from then on only gc can remove them.
@@ -39,21 +48,27 @@ class PackWriter {
 
   /// Returns false if it leaves any to gc.
   bool remove_packs() noexcept;
-  void open_pack();
   void append(ByteSpan bytes);
+  void upload_block();
   void close_pack();
   void wait_for_uploads(std::size_t leaving);
 
   Backend& backend_;
   Marker& marker_;
+  bool keeps_tables_;
   State state_ = State::kPrivate;
   BlockPool pool_;
   std::mutex mutex_;
   std::exception_ptr failure_;
-  std::vector<PackRef> packs_;
+  std::vector<PackRef> packs_;  // Those that have a file, or are getting one.
   std::deque<std::unique_ptr<Upload>> uploads_;
+  std::size_t object_count_ = 0;
+  PackTables tables_;
+  std::optional<InlinePack> inline_;
 
-  // The open pack, which is the last of packs_ and uploads_. None is open if entries_ is empty.
+  // The open pack, with the size of its objects. None is open if entries_ is empty. It becomes the
+  // last of packs_ and uploads_ with its first block.
+  PackRef open_;
   std::vector<PackEntry> entries_;
   std::uint64_t table_size_ = 0;
   BlockPool::Block block_;

@@ -7,21 +7,44 @@
 
 namespace tensorcas {
 
-std::vector<std::uint8_t> ReuseSet::reuse(std::span<const Address> addresses) {
-  const auto locations = log_.locate(addresses);
-  std::vector<std::uint8_t> missing(addresses.size(), 1);
+std::vector<std::optional<Location>> ReuseSet::reuse(std::span<const Address> addresses) {
+  const auto locations = locator_.locate(addresses);
+  std::vector<std::optional<Location>> found(addresses.size());
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     if (const Location* location = best(addresses[i], locations[i], Standing::kJustRetired)) {
       reuse(*location);
       objects_.push_back(addresses[i]);
-      missing[i] = 0;
+      found[i] = *location;
     }
   }
-  return missing;
+  return found;
+}
+
+std::vector<ManifestRow> ReuseSet::rows() {
+  std::vector<ManifestRow> rows;
+  for (std::size_t first = 0; first < objects_.size(); first += kLookupBatch) {
+    const auto batch =
+        std::span(objects_).subspan(first, std::min(kLookupBatch, objects_.size() - first));
+    auto address = batch.begin();
+    for (const std::vector<Location>& locations : locator_.locate(batch)) {
+      const Location* location = best(*address, locations, Standing::kRetired);
+      if (location != nullptr && !given_up_.contains(*address))
+        rows.push_back({*address, *location});
+      ++address;
+    }
+  }
+  return rows;
+}
+
+std::optional<Copy> ReuseSet::find_whole(const Address& address) {
+  std::vector<Location> locations = locator_.locate({&address, 1}).front();
+  std::erase_if(locations, [](const Location& each) { return each.base.has_value(); });
+  const Location* location = best(address, locations, Standing::kRetired);
+  return location != nullptr ? std::optional(location->copy) : std::nullopt;
 }
 
 std::optional<Location> ReuseSet::find(const Address& address) {
-  const auto locations = log_.locate({&address, 1});
+  const auto locations = locator_.locate({&address, 1});
   const Location* location = best(address, locations.front(), Standing::kJustRetired);
   return location != nullptr ? std::optional(*location) : std::nullopt;
 }
@@ -47,7 +70,7 @@ std::vector<PackId> ReuseSet::broken_packs() {
 std::vector<ReusedPack> ReuseSet::packs() const {
   std::vector<ReusedPack> trusted;
   for (const auto& [id, each] : packs_) {
-    if (each.reused) trusted.push_back({id, static_cast<std::uint8_t>(each.is_suspect)});
+    if (each.reused) trusted.push_back({id, each.is_suspect ? 1U : 0U});
   }
   return trusted;
 }
@@ -66,7 +89,11 @@ std::optional<std::vector<PackRef>> ReuseSet::confirm() {
   }
   if (!all_live) {
     packs_.clear();
-    if (!reuse_again(objects_, false) || !reuse_again(bases_, true)) return std::nullopt;
+    std::erase_if(objects_, [&](const Address& each) { return given_up_.contains(each); });
+    const auto finds_all = [&] {
+      return reuse_again(objects_, false) && reuse_again(bases_, true);
+    };
+    if (!finds_all() && !(locator_.widen() && finds_all())) return std::nullopt;
   }
   for (const auto& [id, was_suspect] : adopted_) {
     Pack& each = pack(id);
@@ -106,7 +133,9 @@ bool ReuseSet::may_be_sound(const Address& address, const Location& location) {
     return true;
   }
   if (!reader_) reader_ = std::make_unique<PackReader>(backend_);
-  return reader_->is_sound(address, location);
+  // What needs its parity is written again, since the tensors are at hand.
+  const bool is_sound = reader_->is_sound(address, location);
+  return reader_->take_mended().empty() && is_sound;
 }
 
 const Location* ReuseSet::best(const Address& address, const std::vector<Location>& locations,
@@ -130,7 +159,7 @@ bool ReuseSet::reuse_again(std::span<const Address> addresses, bool as_bases) {
     const auto batch = addresses.first(std::min(addresses.size(), kLookupBatch));
     addresses = addresses.subspan(batch.size());
     auto address = batch.begin();
-    for (std::vector<Location>& locations : log_.locate(batch)) {
+    for (std::vector<Location>& locations : locator_.locate(batch)) {
       if (as_bases)
         std::erase_if(locations, [](const Location& each) { return each.base.has_value(); });
       const Location* location = best(*address++, locations, Standing::kRetired);

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include <unordered_set>
 #include "store/index/indexed_log.h"
 #include "store/read/pack_reader.h"
 
@@ -17,7 +18,7 @@ namespace tensorcas {
 struct ReusedPack {
   PackId id{};
   /// Whether it was suspect already when it was reused. If so, what is needed of it has been read.
-  std::uint8_t was_suspect = 0;
+  std::uint64_t was_suspect = 0;
 
   friend auto operator<=>(const ReusedPack&, const ReusedPack&) = default;
 };
@@ -26,14 +27,21 @@ class ReuseSet {
  public:
   /// `began_at` is the position of the save's marker. Packs that were retired by then count as
   /// gone, since gc will not wait for this save before it deletes them.
-  ReuseSet(IndexedLog& log, Backend& backend, std::uint64_t began_at)
-      : log_(log), backend_(backend), began_at_(began_at) {}
+  ReuseSet(IndexedLog& log, Locator& locator, Backend& backend, std::uint64_t began_at)
+      : log_(log), locator_(locator), backend_(backend), began_at_(began_at) {}
 
-  /// Reuses the objects that the store has. Returns a flag for each, which is set if it is missing.
-  std::vector<std::uint8_t> reuse(std::span<const Address> addresses);
+  /// Reuses the objects that the store has. Returns where each lies, or nothing if it is missing.
+  std::vector<std::optional<Location>> reuse(std::span<const Address> addresses);
+  /// Takes that back for one that has turned out to be damaged.
+  void give_up(const Address& address) { given_up_.insert(address); }
+  std::size_t size() const { return objects_.size(); }
+  /// Where the reused objects lie now.
+  std::vector<ManifestRow> rows();
 
   /// A way to read the object that could be reused.
   std::optional<Location> find(const Address& address);
+  /// The same among whole copies.
+  std::optional<Copy> find_whole(const Address& address);
   /// Reuses a whole copy that find() gave, as the base of a new delta.
   void reuse_base(const Address& address, const Copy& copy);
 
@@ -69,12 +77,14 @@ class ReuseSet {
   bool reuse_again(std::span<const Address> addresses, bool as_bases);
 
   IndexedLog& log_;
+  Locator& locator_;
   Backend& backend_;
   std::uint64_t began_at_;
   std::unique_ptr<PackReader> reader_;
   std::map<PackId, Pack> packs_;
   std::vector<Address> objects_;
   std::vector<Address> bases_;
+  std::unordered_set<Address> given_up_;
   std::set<ReusedPack> adopted_;
 };
 

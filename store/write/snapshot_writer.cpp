@@ -36,13 +36,17 @@ std::uint64_t SnapshotWriter::memory_size() const {
 }
 
 SaveResult SnapshotWriter::write(const Hooks& hooks, StagingQueue* staged) {
-  WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr);
+  const bool is_quick = staged == nullptr && store_->takes_inline_packs() &&
+                        record_.logical_bytes <= 4 * kLargestInlinePack;
+  WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr,
+                   is_quick ? WriteBatch::Kind::kQuick : WriteBatch::Kind::kAny);
   return write_after(batch, {}, {}, {}, staged);
 }
 
 SaveResult SnapshotWriter::write_after(WriteBatch& batch, std::vector<Entry> entries,
                                        std::vector<StoredTensor> tensors, SaveResult result,
                                        StagingQueue* staged) {
+  batch.continue_run(record_.name.text);
   link_to_parent(batch);
   const std::vector<Address> storages =
       batch.put_storages(groups_.storages, {.masks = &groups_.masks, .staged = staged});

@@ -6,6 +6,7 @@
 #include "store/format/meta.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
+#include "store/runs/history.h"
 #include "store/write/chunk_hasher.h"
 #include "store/write/save_time.h"
 #include "tensorcas/display.h"
@@ -17,41 +18,63 @@ std::int64_t unix_ns() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-const StoreContext& writable(const StoreContext* store) {
-  store->check_writable();
-  return *store;
+std::shared_ptr<ReadSession> open_session(const StoreContext& store, WriteBatch::Kind kind) {
+  store.check_writable();
+  auto session = std::make_shared<ReadSession>(store);
+  if (kind == WriteBatch::Kind::kQuick) session->log.expect_commit();
+  if (kind != WriteBatch::Kind::kPart) session->finder.widen();
+  return session;
 }
 
 }  // namespace
 
 WriteBatch::WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, Reuse reuse,
-                       std::shared_ptr<Marker> marker)
+                       std::shared_ptr<Marker> marker, Kind kind)
     : store_(std::move(store)),
       hooks_(std::move(hooks)),
       progress_(hooks_),
-      log_(writable(store_.get()).open_log()),
+      session_(open_session(*store_, kind)),
       marker_(marker ? std::move(marker)
-                     : std::make_shared<Marker>(*store_->backend, log_.position())),
-      readers_(*store_->backend, store_->options.threads),
-      deduplicator_(log_, *store_->backend, readers_, reuse, marker_->position()),
+                     : std::make_shared<Marker>(
+                           *store_->backend, log_.position(),
+                           kind == Kind::kQuick ? Marker::When::kIfNeeded : Marker::When::kNow)),
+      deduplicator_(*session_, *store_->backend, reuse, marker_->position()),
       encoders_(store_->options.threads),
-      packs_(*store_->backend, *marker_, store_->write_buffer_size()),
+      packs_(*store_->backend, *marker_, store_->write_buffer_size(), /*keeps_tables=*/true),
       committer_(*store_->backend, log_, *marker_, deduplicator_, packs_) {}
+
+void WriteBatch::continue_run(const std::string& name) {
+  const auto before = log_.query([&](Index& index) { return default_parent(index.names(), name); });
+  scrub_turn_ = before ? before->scrub_turn + 1 : 1;
+}
 
 // Step 1, hash: storages become StagedChunks, which have addresses.
 
 std::vector<Address> WriteBatch::put_storages(std::span<const StorageSource> sources,
                                               const ByteOrigin& origin) {
+  return put_nodes(put_chunks_of(sources, origin));
+}
+
+std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sources,
+                                            const ByteOrigin& origin) {
   const auto& [masks, fetch, staged] = origin;
   const auto where = fetch != nullptr ? ChunkMap::Bytes::kElsewhere : ChunkMap::Bytes::kInMemory;
   std::optional<ChunkMap> own_map;
   const ChunkMap& map = staged != nullptr ? staged->map : own_map.emplace(sources, masks, where);
   std::vector<DeltaHints> hints = find_delta_hints(sources);
+  bases_.plan(hints, finder());
+  deduplicator_.set_scrub(
+      {scrub_turn_.value_or(marker_->position()), map.total_bytes(), store_->backend->is_remote()});
   ChunkHasher hasher(*store_, map, deduplicator_, progress_, [&](auto chunks, int worker) {
     return put_chunks(chunks, sources, hints, worker);
   });
   if (staged != nullptr) {
-    hasher.hash_staged(*staged);
+    try {
+      hasher.hash_staged(*staged);
+    } catch (const ConflictError&) {
+      committer_.log_damage();
+      throw;
+    }
   } else if (fetch != nullptr) {
     hasher.hash_fetched(*fetch);
   } else {
@@ -63,7 +86,7 @@ std::vector<Address> WriteBatch::put_storages(std::span<const StorageSource> sou
   std::erase_if(nodes, [&, first = nodes.data()](const Node& node) {
     return origin.staged != nullptr && !origin.staged->keeps(&node - first);
   });
-  return put_nodes(nodes);
+  return nodes;
 }
 
 std::vector<Address> WriteBatch::put_nodes(std::span<const Node> nodes) {
@@ -99,6 +122,7 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
       tries.emplace_back(objects.size() - 1, &hints[buffer]);
     }
   }
+  bases_.count(chunks.size(), objects.size());
   const std::vector<bool> resembles_parent = write(objects, worker);
   for (const auto& [object, its_hints] : tries) its_hints->record_try(resembles_parent[object]);
   return !objects.empty();
@@ -133,6 +157,7 @@ std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int wo
   const auto base_of = [&](std::size_t i) {
     const ParentChunk& parent = *objects[i].parent;
     return unless_unreadable([&] {
+      bases_.before_reading(parent.base_copy().pack);
       const ByteSpan base = readers_[worker].fetch(parent.base_address(), {parent.base_copy()});
       return ConstBuffer{base.data(), base.size()};
     });
@@ -168,19 +193,28 @@ void WriteBatch::pack(const EncodedObject& object) {
 // Step 5, commit: once the packs are durable, one log record adds them and sets the names.
 
 NameRecord WriteBatch::commit(NameRecord record, std::span<const Entry> entries) {
-  record.stored_bytes = committer_.flush();
+  const std::optional<AddManifest> manifest = put_manifest(record);
+  record.stored_bytes = flush();
+  record.scrub_turn = scrub_turn_.value_or(record.scrub_turn);
   progress_.report();  // The last chance to cancel.
-  committer_.commit(quote(record.name.text), [&](const FindName& find) {
+  const auto decide = [&](const FindName& find) {
     check_changes({{record}}, find);
     const auto earlier = time_to_keep(record, entries, log_, [&] { return reader(); });
     record.saved_at_ns = earlier.value_or(unix_ns());
     return NameChanges{{record}};
-  });
+  };
+  committer_.commit(quote(record.name.text), decide, manifest);
   return record;
 }
 
+std::optional<AddManifest> WriteBatch::put_manifest(const NameRecord& record) {
+  const bool gets_one = store_->wants_manifests() && record.name.space == kSnapshots &&
+                        deduplicator_.holds_all({&record.address, 1});
+  return gets_one ? manifest_.finish(record.address) : std::nullopt;
+}
+
 void WriteBatch::commit(const Decide& decide) {
-  committer_.flush();
+  flush();
   progress_.report();
   committer_.commit("the transaction", [&](const FindName& find) {
     NameChanges changes = decide(find);

@@ -8,8 +8,10 @@
 // thrown. Destroying it before the commit discards what it wrote.
 
 #include "store/context/store_context.h"
+#include "store/write/base_prefetcher.h"
 #include "store/write/committer.h"
 #include "store/write/delta_hints.h"
+#include "store/write/manifest_writer.h"
 #include "store/write/staging_queue.h"
 #include "support/progress.h"
 
@@ -29,13 +31,27 @@ struct ByteOrigin {
 
 class WriteBatch {
  public:
+  enum class Kind {
+    kAny,
+    /// It is small, and its caller tries again after a conflict. So it does without a marker.
+    kQuick,
+    /// It is one rank's, and does not look at the packs that other hosts wrote in bulk.
+    kPart,
+  };
+
   /// It makes a marker, unless the operation has one already.
   WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, Reuse reuse,
-             std::shared_ptr<Marker> marker = {});
+             std::shared_ptr<Marker> marker = {}, Kind kind = Kind::kAny);
+
+  /// Says which snapshot this is for, so that it scrubs another share than the one before in its
+  /// run.
+  void continue_run(const std::string& name);
 
   /// Returns the storages' addresses. Those that a staging queue does not keep are left out.
   std::vector<Address> put_storages(std::span<const StorageSource> sources,
                                     const ByteOrigin& origin = {});
+  /// The same, but it only returns their nodes, which the caller must put.
+  std::vector<Node> put_chunks_of(std::span<const StorageSource> sources, const ByteOrigin& origin);
   /// Every child must have been put already.
   std::vector<Address> put_nodes(std::span<const Node> nodes);
 
@@ -50,7 +66,8 @@ class WriteBatch {
   std::uint64_t downloaded_bytes() const { return downloaded_bytes_; }
 
   /// For what is stored already. It shares this batch's marker, so it must not outlive the batch.
-  Reader reader() { return {store_, {}, log_.position()}; }
+  Reader reader() { return {store_, {}, session_}; }
+  ObjectFinder& finder() { return session_->finder; }
   IndexedLog& log() { return log_; }
   const StoreContext& store() const { return *store_; }
   const std::shared_ptr<Marker>& marker() const { return marker_; }
@@ -58,6 +75,12 @@ class WriteBatch {
   // A push and a save in parts take some of the steps themselves.
   Deduplicator& deduplicator() { return deduplicator_; }
   Committer& committer() { return committer_; }
+  ManifestWriter& manifest() { return manifest_; }
+  /// Puts the manifest for this name, if it gets one. Nothing may be put after it.
+  std::optional<AddManifest> put_manifest(const NameRecord& record);
+  /// Waits until all that was written is durable, or is ready to go into the record. Returns its
+  /// size.
+  std::uint64_t flush() { return committer_.flush(store_->takes_inline_packs()); }
   /// Encodes and packs objects that the caller has claimed, from any thread. Returns whether each
   /// resembles its parent.
   std::vector<bool> write(std::span<const PlainObject> objects, int worker);
@@ -78,13 +101,17 @@ class WriteBatch {
   std::shared_ptr<const StoreContext> store_;
   Hooks hooks_;
   Progress progress_;
-  IndexedLog log_;
+  std::shared_ptr<ReadSession> session_;
+  IndexedLog& log_ = session_->log;
+  PackReaders& readers_ = session_->readers;
   std::shared_ptr<Marker> marker_;
-  PackReaders readers_;
   Deduplicator deduplicator_;
   std::vector<ObjectEncoder> encoders_;
   PackWriter packs_;
   Committer committer_;
+  ManifestWriter manifest_{packs_, deduplicator_.reused()};
+  BasePrefetcher bases_{*store_};
+  std::optional<std::uint32_t> scrub_turn_;
   std::atomic<std::uint64_t> new_bytes_ = 0;
   std::uint64_t downloaded_bytes_ = 0;
 };

@@ -86,7 +86,7 @@ TEST_F(Push, RefusesBytesUnderAnotherAddress) {
   const Address address = blake3(bytes_of("honest"));
   WriteBatch forger(std::make_shared<StoreContext>(source_files_, false, StoreOptions()), {}, {});
   forger.write({{{address, Form::kChunk, bytes_of("forged")}}}, 0);
-  forger.committer().flush();
+  forger.flush();
   forger.committer().commit("", [&](const FindName&) {
     return NameChanges{{{{kSnapshots, "a"}, address}}};
   });

@@ -1,0 +1,151 @@
+#include "store/format/parity.h"
+
+#include <isa-l/crc.h>
+#include <isa-l/erasure_code.h>
+#include <isa-l/raid.h>
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "store/backend/file_names.h"
+#include "support/aligned_buffer.h"
+
+namespace tensorcas {
+namespace {
+
+constexpr std::size_t kChecksumSize = sizeof(std::uint32_t);
+constexpr std::size_t kParityShards = 2 * kStripes;
+
+std::uint32_t shard_checksum(const std::byte* shard) {
+  return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(shard), kShardSize);
+}
+
+/// The parity goes on with the order of stripes where the data ends, so that a hole across that
+/// border also touches no stripe more than twice.
+std::size_t parity_shard(std::size_t data_shards, std::size_t stripe, std::size_t row) {
+  return (stripe + kStripes - data_shards % kStripes) % kStripes + row * kStripes;
+}
+
+/// Writes RAID 6's two rows: P is the sum of the stripe's shards, and Q that of shard i times 2^i.
+void encode_stripe(ByteSpan data, std::size_t stripe, std::byte* p, std::byte* q) {
+  alignas(64) static constexpr std::array<std::byte, kShardSize> kZeros{};
+  std::vector<void*> shards;
+  for (std::size_t at = stripe * kShardSize; at < data.size(); at += kStripes * kShardSize) {
+    shards.push_back(const_cast<std::byte*>(&data[at]));
+  }
+  while (shards.size() < 2) shards.push_back(const_cast<std::byte*>(kZeros.data()));
+  shards.insert(shards.end(), {p, q});
+  pq_gen(static_cast<int>(shards.size()), kShardSize, shards.data());
+}
+
+/// What the shard is multiplied by in Q.
+unsigned char weight_of(std::size_t shard) {
+  unsigned char weight = 1;
+  for (std::size_t i = 0; i < shard / kStripes; ++i) weight = gf_mul(weight, 2);
+  return weight;
+}
+
+/// A row of parity is null if it is damaged. There are no fewer sound ones than lost shards.
+void rebuild_shards(MutableByteSpan data, std::span<const std::size_t> lost, const std::byte* p,
+                    const std::byte* q) {
+  for (const std::size_t shard : lost) std::memset(&data[shard * kShardSize], 0, kShardSize);
+  const AlignedBuffer rest(2 * kShardSize);
+  encode_stripe(data, lost.front() % kStripes, rest.data(), rest.data() + kShardSize);
+  const unsigned char other = lost.size() == 2 ? weight_of(lost.back()) : 0;
+  const unsigned char inverse = gf_inv(weight_of(lost.front()) ^ other);
+  for (std::size_t i = 0; i < kShardSize; ++i) {
+    const auto lost_part = [&](const std::byte* row, std::size_t at) {
+      return static_cast<unsigned char>(row != nullptr ? row[i] ^ rest.data()[at + i]
+                                                       : std::byte{});
+    };
+    const unsigned char sum = lost_part(p, 0);
+    const unsigned char first =
+        q != nullptr ? gf_mul(lost_part(q, kShardSize) ^ gf_mul(other, sum), inverse) : sum;
+    data[lost.front() * kShardSize + i] = std::byte{first};
+    if (lost.size() == 2) data[lost.back() * kShardSize + i] = std::byte{sum} ^ std::byte{first};
+  }
+}
+
+std::uint64_t group_count(std::uint64_t body_size) {
+  return (body_size + kGroupSize - 1) / kGroupSize;
+}
+
+}  // namespace
+
+std::uint64_t size_with_parity(std::uint64_t body_size) {
+  const std::uint64_t shards = body_size / kShardSize + group_count(body_size) * kParityShards;
+  return shards * (kShardSize + kChecksumSize);
+}
+
+std::optional<std::uint64_t> size_without_parity(std::uint64_t file_size) {
+  constexpr std::uint64_t kShardsOfAGroup = kGroupSize / kShardSize + kParityShards;
+  const std::uint64_t shards = file_size / (kShardSize + kChecksumSize);
+  const std::uint64_t parity = (shards + kShardsOfAGroup - 1) / kShardsOfAGroup * kParityShards;
+  const std::uint64_t body = (shards - std::min(shards, parity)) * kShardSize;
+  const bool is_possible =
+      body > 0 && file_size <= 2 * kLargestPack && size_with_parity(body) == file_size;
+  return is_possible ? std::optional(body) : std::nullopt;
+}
+
+void ParityEncoder::add(ByteSpan body) {
+  const AlignedBuffer parity(kGroupParitySize);
+  for (std::size_t begin = 0; begin < body.size(); begin += kGroupSize) {
+    const ByteSpan data = body.subspan(begin, std::min(kGroupSize, body.size() - begin));
+    const std::size_t count = data.size() / kShardSize;
+    checksums_.resize(checksums_.size() + count + kParityShards);
+    const auto sums = std::span(checksums_).last(count + kParityShards);
+    for (std::size_t stripe = 0; stripe < kStripes; ++stripe) {
+      // This goes first because it reads each shard in order, which brings it into the cache.
+      for (std::size_t i = stripe; i < count; i += kStripes)
+        sums[i] = shard_checksum(&data[i * kShardSize]);
+      encode_stripe(data, stripe, parity.data() + parity_shard(count, stripe, 0) * kShardSize,
+                    parity.data() + parity_shard(count, stripe, 1) * kShardSize);
+    }
+    for (std::size_t i = 0; i < kParityShards; ++i)
+      sums[count + i] = shard_checksum(parity.data() + i * kShardSize);
+    parity_.insert(parity_.end(), parity.data(), parity.data() + kGroupParitySize);
+  }
+}
+
+Bytes ParityEncoder::finish() {
+  const ByteSpan sums = std::as_bytes(std::span(checksums_));
+  parity_.insert(parity_.end(), sums.begin(), sums.end());
+  return std::move(parity_);
+}
+
+GroupRanges ranges_of_group(std::uint64_t body_size, std::uint64_t group) {
+  const auto checksums_for = [](std::uint64_t data) {
+    return (data / kShardSize + kParityShards) * kChecksumSize;
+  };
+  const ByteRange data{group * kGroupSize, std::min(kGroupSize, body_size - group * kGroupSize)};
+  const std::uint64_t parity_end = body_size + group_count(body_size) * kGroupParitySize;
+  return {data,
+          {body_size + group * kGroupParitySize, kGroupParitySize},
+          {parity_end + group * checksums_for(kGroupSize), checksums_for(data.size)}};
+}
+
+bool mend_group(MutableByteSpan data, ByteSpan parity, ByteSpan checksums) {
+  const std::size_t count = data.size() / kShardSize;
+  bool has_damage = false;
+  const auto if_sound = [&](std::size_t number) -> const std::byte* {
+    const std::byte* shard =
+        number < count ? &data[number * kShardSize] : &parity[(number - count) * kShardSize];
+    const std::uint32_t sum = shard_checksum(shard);
+    if (std::memcmp(&sum, &checksums[number * kChecksumSize], kChecksumSize) == 0) return shard;
+    has_damage = true;
+    return nullptr;
+  };
+  for (std::size_t stripe = 0; stripe < kStripes; ++stripe) {
+    std::vector<std::size_t> lost;
+    for (std::size_t i = stripe; i < count; i += kStripes) {
+      if (if_sound(i) == nullptr) lost.push_back(i);
+    }
+    const std::byte* p = if_sound(count + parity_shard(count, stripe, 0));
+    const std::byte* q = if_sound(count + parity_shard(count, stripe, 1));
+    const std::size_t rows = (p != nullptr ? 1 : 0) + (q != nullptr ? 1 : 0);
+    if (!lost.empty() && lost.size() <= rows) rebuild_shards(data, lost, p, q);
+  }
+  return has_damage;
+}
+
+}  // namespace tensorcas

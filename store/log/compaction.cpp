@@ -1,0 +1,117 @@
+#include "store/log/compaction.h"
+
+#include <set>
+
+#include "store/backend/reserve.h"
+#include "store/log/config.h"
+#include "store/log/log_files.h"
+#include "store/log/marker.h"
+#include "store/log/summary_files.h"
+#include "support/unless_damaged.h"
+
+namespace tensorcas {
+namespace {
+
+/// Returns the number of the oldest one that is left.
+std::uint64_t remove_fences_before(Backend& backend, ReplayedLog& log, std::uint64_t record) {
+  // It goes by the log, since a listing may lack one.
+  std::vector<Fence> fences = log.fences();
+  std::erase_if(fences, [&](const Fence& fence) { return fence.record >= record; });
+  for (const Fence& fence : fences) {
+    try {
+      backend.remove(fence.file());
+      log.note_deleted(fence);
+    } catch (const IoError& error) {
+      if (error.code() != EPERM) throw;  // In a sticky folder it is another user's.
+    }
+  }
+  return log.fences().front().record;
+}
+
+/// A program of version 1 knows no fences, so its records stay for as long as one may be running.
+bool may_have_old_writers(Backend& backend, const ReplayedLog& log) {
+  return log.first_fenced() > 1 &&
+         std::ranges::any_of(list_markers(backend), [&](const MarkerInfo& marker) {
+           return marker.position < log.first_fenced() && !marker.has_expired();
+         });
+}
+
+/// The record itself must stay, but not the pack around it.
+void strip_dropped_pack(Backend& backend, std::uint64_t number) {
+  for (const char* folder : {kLogFolder, kSpareLogFolder}) {
+    const auto file = backend.open(log_file(number, folder));
+    const auto record = unless_damaged([&] { return read_record_bytes(backend, number, folder); });
+    try {
+      if (file && record && *record && (*record)->size() < file->size())
+        backend.put(log_file(number, folder), **record);
+    } catch (const IoError& error) {
+      if (!is_out_of_space(error)) throw;
+    }
+  }
+}
+
+}  // namespace
+
+bool is_compaction_due(const LogPosition& position, std::uint64_t entries) {
+  constexpr std::uint64_t kFewestRecords = 512;
+  return position.is_fenced() &&
+         position.record - position.fences.front().record >= std::max(kFewestRecords, entries / 4);
+}
+
+void compact_log_gently(Backend& backend) {
+  ReplayedLog log(backend, {.reads_tables = false});
+  const std::uint64_t earlier = log.summarized();
+  write_summary(backend, log);
+  trim_log(backend, log, earlier);
+}
+
+void write_summary(Backend& backend, ReplayedLog& log) {
+  log.commit([] { return std::vector<Change>{Fence{}}; });
+  remove_fences_before(backend, log, log.summarized());
+  const Summary summary = log.make_summary();
+  const Bytes bytes = summary.encode();
+  for (const std::string& name : summary_files(summary.number))
+    put_using_reserve(backend, name, bytes);
+}
+
+void trim_log(Backend& backend, ReplayedLog& log, std::uint64_t summary) {
+  if (summary == 0 || may_have_old_writers(backend, log)) return;
+  upgrade_config(backend);
+  const std::uint64_t end = std::min(summary, remove_fences_before(backend, log, summary));
+
+  std::map<std::uint64_t, PackRef> with_packs;
+  for (const auto& [id, pack] : log.packs()) {
+    if (id.is_inline() && !pack.is_dropped()) with_packs[id.record()] = pack.ref;
+  }
+  std::vector<std::string> obsolete;
+  for (const std::uint64_t number : list_records(backend)) {
+    if (number >= end || number == log.first_fenced()) continue;
+    const auto pack = with_packs.find(number);
+    if (pack == with_packs.end() || !has_twin(pack->second))
+      obsolete.push_back(log_file(number, kSpareLogFolder));
+    if (pack == with_packs.end()) obsolete.push_back(log_file(number));
+  }
+  for (const std::string& name : backend.list(kSummaryFolder)) {
+    if (number_of_summary_file(name).value_or(end) < end)
+      obsolete.push_back(kSummaryFolder + ("/" + name));
+  }
+  remove_files(backend, obsolete);
+  if (log.first_fenced() < end && !with_packs.contains(log.first_fenced()))
+    strip_dropped_pack(backend, log.first_fenced());
+}
+
+void refresh_log(Backend& backend) {
+  if (!backend.refresh(kConfigFile)) return;  // The others are refreshed with it, so none is older.
+  const std::uint64_t summary = last_listed_summary(backend);
+  for (const std::uint64_t number : list_records(backend)) {
+    if (number < summary) continue;
+    for (const char* folder : {kLogFolder, kSpareLogFolder})
+      backend.refresh(log_file(number, folder));
+  }
+  for (const std::string folder : {kSummaryFolder, kReserveFolder}) {
+    for (const std::string& name : backend.list(folder))
+      backend.refresh((folder + '/').append(name));
+  }
+}
+
+}  // namespace tensorcas

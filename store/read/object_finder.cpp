@@ -1,0 +1,139 @@
+#include "store/read/object_finder.h"
+
+namespace tensorcas {
+
+std::vector<std::vector<Location>> ObjectFinder::locate(std::span<const Address> addresses) {
+  if (rows_.empty()) return log_.locate(addresses);
+  std::vector<std::vector<Location>> found(addresses.size());
+  std::map<PackId, PackRef> without_bases;
+  log_.query([&](Index& index) {
+    std::map<PackId, std::optional<PackStatus>> packs;
+    const auto is_there = [&](Copy& copy) {
+      const auto [known, is_new] = packs.try_emplace(copy.pack);
+      if (is_new) known->second = index.find_pack(copy.pack);
+      copy.is_suspect = known->second && known->second->is_suspect;
+      return known->second && known->second->is_live();
+    };
+    for (std::size_t i = 0; i < addresses.size(); ++i) {
+      const auto row = rows_.find(addresses[i]);
+      if (row == rows_.end() || !is_there(row->second.copy)) continue;
+      if (!row->second.base || is_there(*row->second.base)) {
+        found[i] = {row->second};
+      } else {
+        without_bases[row->second.copy.pack] =
+            packs.at(row->second.copy.pack).value_or(PackStatus()).ref;
+        rows_.erase(row);
+      }
+    }
+    return true;
+  });
+  // The index can pair those deltas with the bases that gc has moved, once it knows them too.
+  std::vector<PackRef> packs;
+  for (const auto& [id, pack] : without_bases) packs.push_back(pack);
+  log_.read_tables(packs);
+
+  std::vector<Address> rest;
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (found[i].empty()) rest.push_back(addresses[i]);
+  }
+  if (rest.empty()) return found;
+  auto indexed = log_.locate(rest);
+  auto next = indexed.begin();
+  for (std::vector<Location>& locations : found) {
+    if (locations.empty()) locations = std::move(*next++);
+  }
+  return found;
+}
+
+bool ObjectFinder::widen() {
+  rows_.clear();
+  log_.widen();
+  return !std::exchange(is_wide_, true);
+}
+
+void ObjectFinder::expect_nodes(std::span<const Address> addresses) {
+  // Beyond this the index is the better place, since it need not fit into memory.
+  constexpr std::size_t kMostRows = std::size_t{1} << 21;
+  if (!is_wide_ && addresses.size() == 1 && snapshot_ != addresses.front()) {
+    const ManifestPages pages = log_.query([&](Index& index) {
+      const bool knows_all = index.head().unread_tables + index.head().unread_bulk_tables == 0;
+      return knows_all ? ManifestPages() : index.find_manifest(addresses.front());
+    });
+    if (!pages.empty()) {
+      ManifestSection root = read_section(pages);
+      snapshot_ = addresses.front();
+      unread_parts_ = std::move(root.parts);
+      unread_directory_ = std::move(root.directory);
+      directory_.clear();
+      take(root);
+    }
+  }
+  for (const Address& address : addresses) {
+    if (rows_.size() > kMostRows) widen();
+    if (!is_wide_ && !rows_.contains(address)) read_parts_with(address);
+  }
+}
+
+std::optional<Address> ObjectFinder::find_shard(const Address& sharded, const Box& box) {
+  // A caller that is sharded another way would otherwise read the whole directory for nothing.
+  constexpr int kMostUnknownBoxes = 4;
+  if (!shards_.contains(sharded)) return std::nullopt;
+  const Address key = shard_key(sharded, box);
+  if (!shards_.contains(key) && unknown_boxes_ < kMostUnknownBoxes) read_parts_with(key);
+  if (const auto shard = shards_.find(key); shard != shards_.end()) return shard->second;
+  ++unknown_boxes_;
+  return std::nullopt;
+}
+
+ManifestSection ObjectFinder::read_section(const ManifestPages& pages) {
+  if (pages.empty()) return {};
+  const auto read_page = [&](const ManifestPage& page) {
+    if (const auto bytes =
+            unless_damaged([&] { return readers_[0].fetch(page.address, {page.copy}); }))
+      return *bytes;
+    const std::vector<Location> moved = log_.locate({&page.address, 1}).front();
+    if (moved.empty()) throw CorruptError("a page of a manifest is gone");
+    return readers_[0].fetch(page.address, moved.front());
+  };
+  return unless_unreadable([&] {
+           const Copy& first = pages.front().copy;
+           const Copy& last = pages.back().copy;
+           if (is_remote_ && first.pack == last.pack && first.slot.offset < last.slot.offset) {
+             // One request then brings all pages, and the nodes that were written just before them.
+             const std::uint64_t begin =
+                 first.slot.offset - std::min<std::uint64_t>(first.slot.offset, kChunkSize);
+             readers_[0].prefetch(first.pack, begin,
+                                  last.slot.offset + last.slot.stored_size - begin);
+           }
+           return ManifestSection::from_pages(pages, read_page);
+         })
+      .value_or(ManifestSection());
+}
+
+void ObjectFinder::take(ManifestSection& section) {
+  for (const auto& [address, location] : section.rows) {
+    if (!is_wide_) rows_.emplace(address, location);
+  }
+  for (const auto& [key, storage] : section.shards) shards_.emplace(key, storage);
+  for (const auto& [key, part] : section.entries) directory_.emplace(key, part);
+}
+
+void ObjectFinder::read_parts_with(const Address& key) {
+  if (unread_directory_.empty()) return;
+  const std::uint64_t word = key.first_word();
+  ManifestSection entries =
+      read_section(std::exchange(unread_directory_[word % unread_directory_.size()], {}));
+  take(entries);
+  std::vector<std::uint64_t> parts;
+  for (auto [entry, end] = directory_.equal_range(word); entry != end; ++entry)
+    parts.push_back(entry->second);
+  for (const std::uint64_t part : parts) {
+    if (part >= unread_parts_.size()) continue;
+    for (const ManifestPages& pages : std::exchange(unread_parts_[part], {})) {
+      ManifestSection section = read_section(pages);
+      take(section);
+    }
+  }
+}
+
+}  // namespace tensorcas
