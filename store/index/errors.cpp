@@ -9,4 +9,6 @@ void check_index(int status) {
   if (status < 0) throw IndexDamaged(mdb_strerror(status));
 }
 
+void throw_damaged_page() { throw IndexDamaged("a page is damaged"); }
+
 }  // namespace tensorcas

@@ -21,4 +21,6 @@ class IndexUnavailable : public std::runtime_error {
 /// Throws one of the above unless `status` is LMDB's or the system's code for success.
 void check_index(int status);
 
+[[noreturn]] void throw_damaged_page();
+
 }  // namespace tensorcas

@@ -15,6 +15,7 @@
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
 #include "store/index/index_folder.h"
+#include "store/index/write_guard.h"
 
 namespace tensorcas {
 namespace {
@@ -30,14 +31,20 @@ constexpr auto kLockTimeout = 10s;
 
 using LmdbTransaction = std::unique_ptr<MDB_txn, void (*)(MDB_txn*)>;
 
-LmdbTransaction begin(MDB_env* environment, unsigned flags) {
+LmdbTransaction begin_writing(MDB_env* environment) {
   MDB_txn* transaction = nullptr;
-  check_index(mdb_txn_begin(environment, nullptr, flags, &transaction));
+  check_index(mdb_txn_begin(environment, nullptr, 0, &transaction));
   return {transaction, mdb_txn_abort};
 }
 
 void check_call(bool succeeded) {
   if (!succeeded) check_index(errno == 0 ? EIO : errno);
+}
+
+struct stat status_of_file(int fd) {
+  struct stat status {};
+  check_call(fstat(fd, &status) == 0);
+  return status;
 }
 
 std::uint64_t nanoseconds(const timespec& time) {
@@ -95,40 +102,39 @@ class IndexFile::Lock {
 
 IndexFile::~IndexFile() {
   const auto delay = delay_fork();
-  environment_.reset();
+  pages_.reset();
 }
 
 void IndexFile::read(const std::function<void(Table&)>& body) {
   for (const int mode : {LOCK_SH, LOCK_EX}) {
     const Lock held = lock(mode);
-    if (!connect(Access::kRead)) {
+    if (!connect()) {
       if (mode == LOCK_SH) continue;
       replace();
     }
-    const LmdbTransaction transaction = begin(environment_.get(), MDB_RDONLY);
-    Table table(transaction.get());
+    Table table(*pages_);
     return body(table);
   }
 }
 
 void IndexFile::write(const std::function<void(Table&)>& body) {
   const Lock held = lock(LOCK_EX);
-  if (!connect(Access::kWrite)) replace();
+  if (!connect()) replace();
+  // A connection can last for hours, and LMDB cannot bear what has rotted since a page was checked.
+  pages_->check_again();
   while (true) {
     try {
       return commit(body);
     } catch (const Table::Full&) {
       headroom_ *= 2;
-      open_environment(Access::kWrite);
     }
   }
 }
 
 void IndexFile::discard() {
-  const std::optional<Stamp> suspect = connected_;
   const Lock held = lock(LOCK_EX);
   const std::optional<Stamp> current = stamp();
-  if (!suspect || !current || suspect->inode == current->inode) replace();
+  if (connected_ == Stamp{} || !current || connected_.inode == current->inode) replace();
 }
 
 FileDescriptor IndexFile::wait_for_turn(std::chrono::milliseconds longest) {
@@ -147,86 +153,99 @@ IndexFile::Lock IndexFile::lock(int mode) {
   return {folder_fd_.get(), mode};
 }
 
+IndexFile::Stamp IndexFile::stamp_of(const struct stat& status) {
+  return {kLayoutVersion, status.st_ino, static_cast<std::uint64_t>(status.st_size),
+          nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+}
+
 std::optional<IndexFile::Stamp> IndexFile::stamp() const {
   struct stat status {};
   if (fstatat(folder_fd_.get(), kDataFile, &status, AT_SYMLINK_NOFOLLOW) != 0) return std::nullopt;
-  return Stamp{kLayoutVersion, status.st_ino, static_cast<std::uint64_t>(status.st_size),
-               nanoseconds(status.st_mtim), nanoseconds(status.st_ctim)};
+  return stamp_of(status);
 }
 
-bool IndexFile::connect(Access access) {
+bool IndexFile::connect() {
   const std::optional<Stamp> current = stamp();
-  if (environment_ && access <= access_ && current && current == connected_) return true;
+  if (pages_ && current == connected_) return true;
 
-  Stamp sealed{};
-  const FileDescriptor fd(folder_fd_.get(), kSealFile, O_RDONLY | O_NONBLOCK);
-  if (!fd || ::read(fd.get(), &sealed, sizeof sealed) != sizeof sealed || current != sealed) {
+  pages_.reset();
+  SealHeader header{};
+  static_assert(sizeof header == PageSums::kHeaderSize);
+  seal_fd_ = FileDescriptor(folder_fd_.get(), kSealFile, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (!seal_fd_ || ::read(seal_fd_.get(), &header, sizeof header) != sizeof header ||
+      current != header.stamp) {
     return false;
   }
-  open_environment(access);
+  connected_ = header.stamp;
+  open_data_file(0);
+  pages_.emplace(data_fd_.get(), connected_.size, seal_fd_.get(), header.checksum);
   return true;
 }
 
-void IndexFile::open_environment(Access access) {
-  environment_.reset();
-  connected_.reset();
+void IndexFile::open_data_file(int flags) {
+  FileDescriptor opened(folder_fd_.get(), kDataFile, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | flags,
+                        file_mode(folder_));
+  if (!opened && errno == ENOENT) throw IndexDamaged("it was deleted while in use");
+  check_call(static_cast<bool>(opened));
+  data_fd_ = std::move(opened);
+}
+
+IndexFile::Environment IndexFile::open_environment() const {
   MDB_env* opened = nullptr;
   check_index(mdb_env_create(&opened));
-  std::shared_ptr<MDB_env> environment(opened, mdb_env_close);
+  Environment environment(opened, mdb_env_close);
   mdb_env_set_assert(opened, [](MDB_env*, const char* message) { throw IndexDamaged(message); });
-  check_index(mdb_env_set_mapsize(opened, stamp().value_or(Stamp{}).size + headroom_));
-  // A power cut may undo the last transaction, which the log then replays.
-  const unsigned flags = access == Access::kWrite ? MDB_NOMETASYNC : MDB_RDONLY;
-  const int result = mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
-                                  MDB_NOSUBDIR | MDB_NOLOCK | flags, file_mode(folder_));
-  if (result == ENOENT && access == Access::kRead)
-    throw IndexDamaged("it was deleted while in use");
-  check_index(result);
+  check_index(mdb_env_set_mapsize(opened, connected_.size + headroom_));
+  check_index(mdb_env_open(opened, (folder_ + "/" + kDataFile).c_str(),
+                           MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC, file_mode(folder_)));
 
   int fd = -1;
-  struct stat status {};
   check_index(mdb_env_get_fd(opened, &fd));
-  check_call(fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 && fstat(fd, &status) == 0);
-  const std::optional<Stamp> current = stamp();
-  if (!current || current->inode != status.st_ino) {
-    throw IndexDamaged("its folder was replaced while in use");
+  check_call(fcntl(fd, F_SETFD, FD_CLOEXEC) == 0);
+  if (status_of_file(fd).st_ino != connected_.inode) {
+    throw IndexDamaged("it was replaced while in use");
   }
-  environment_ = std::move(environment);
-  access_ = access;
-  connected_ = current;
+  return environment;
 }
 
 void IndexFile::replace() {
+  pages_.reset();
   for (const char* name : {kSealFile, kDataFile}) {
     check_call(unlinkat(folder_fd_.get(), name, 0) == 0 || errno == ENOENT);
   }
-  open_environment(Access::kWrite);
+  open_data_file(O_CREAT | O_EXCL);
+  connected_ = stamp_of(status_of_file(data_fd_.get()));
+  open_environment();  // LMDB writes the first two pages.
+  pages_.emplace(data_fd_.get(), status_of_file(data_fd_.get()).st_size);
   commit([](Table& table) { table.initialise(); });
 }
 
 void IndexFile::commit(const std::function<void(Table&)>& body) {
-  LmdbTransaction transaction = begin(environment_.get(), 0);
+  WriteGuard guard(*pages_);
+  const Environment environment = open_environment();
+  LmdbTransaction transaction = begin_writing(environment.get());
   {
-    Table table(transaction.get());
+    Table table(transaction.get(), guard);
     body(table);
   }
   const int status = mdb_txn_commit(transaction.release());
   if (status == MDB_MAP_FULL) throw Table::Full();
   check_index(status);
-  seal();
+  seal(environment.get(), guard);
 }
 
-void IndexFile::seal() {
-  // A damaged offset or length within a page then points at zeros, not past the end of the file.
+void IndexFile::seal(MDB_env* environment, const WriteGuard& guard) {
+  // If an offset or a length rots after its page was checked, it then points at zeros, and not past
+  // the end of the file.
   constexpr std::uint64_t kPadding = 2 * Table::kMaxValueSize;
   MDB_envinfo info{};
-  MDB_stat statistics{};
   int fd = -1;
-  check_index(mdb_env_info(environment_.get(), &info));
-  check_index(mdb_env_stat(environment_.get(), &statistics));
-  check_index(mdb_env_get_fd(environment_.get(), &fd));
-  const std::uint64_t size = (info.me_last_pgno + 1) * statistics.ms_psize + kPadding;
-  check_call(ftruncate(fd, static_cast<off_t>(size)) == 0);
+  check_index(mdb_env_info(environment, &info));
+  check_index(mdb_env_get_fd(environment, &fd));
+  const std::uint64_t size =
+      (info.me_last_pgno + 1) * pages_->meta().free_lists.page_size + kPadding;
+  if (size != connected_.size) check_call(ftruncate(fd, static_cast<off_t>(size)) == 0);
+  pages_->adopt_commit(size, [&](lmdb::PageNumber number) { return guard.is_free(number); });
 
   // The kernel's clock is coarse, so a write right after this one could leave the times as they
   // are.
@@ -235,11 +254,12 @@ void IndexFile::seal() {
       {std::time(nullptr) - 2, static_cast<std::int64_t>(random_word() % 1'000'000'000)}};
   check_call(futimens(fd, times) == 0);
 
-  connected_ = stamp();
-  const Stamp sealed = connected_.value_or(Stamp{});
   const FileDescriptor file(folder_fd_.get(), kSealFile,
                             O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK, file_mode(folder_));
-  check_call(file && ::write(file.get(), &sealed, sizeof sealed) == sizeof sealed);
+  check_call(static_cast<bool>(file));
+  const SealHeader header{stamp_of(status_of_file(fd)), pages_->save_sums(file.get())};
+  check_call(::write(file.get(), &header, sizeof header) == sizeof header);
+  connected_ = header.stamp;
 }
 
 }  // namespace tensorcas

@@ -7,8 +7,16 @@
 // reader table to fill up or go stale, any number of connections can exist in a process, and a wait
 // can time out.
 //
-// LMDB crashes on a file that was cut short or overwritten. So each write ends by recording the
-// file's size and times in a seal, and a file that does not match its seal is replaced unopened.
+// LMDB crashes on a damaged file, so each write ends by sealing it. The seal has the file's size
+// and times, and a file that does not match them is replaced unopened. Damage that leaves those
+// alone is caught by the checksums of the pages, which the seal has too, and throws IndexDamaged.
+//
+// Nothing is ever synced. To those checksums, what a power cut leaves is either the whole of an
+// earlier state, from which the log is replayed, or damage like any other.
+//
+// Opening LMDB takes longer than most queries, so only a write does, and only while it lasts.
+
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <functional>
@@ -16,6 +24,7 @@
 #include <optional>
 #include <string>
 
+#include "store/index/checked_pages.h"
 #include "store/index/table.h"
 #include "support/posix.h"
 
@@ -42,27 +51,33 @@ class IndexFile {
     std::uint64_t layout_version, inode, size, modified_ns, changed_ns;
     friend bool operator==(const Stamp&, const Stamp&) = default;
   };
-  /// To open a file for writing, LMDB clears 2 MB, which takes longer than most queries.
-  enum class Access { kRead, kWrite };
+  struct SealHeader {
+    Stamp stamp;
+    std::uint64_t checksum;
+  };
+  using Environment = std::unique_ptr<MDB_env, void (*)(MDB_env*)>;
   class Lock;
 
   Lock lock(int mode);
+  static Stamp stamp_of(const struct stat& status);
   std::optional<Stamp> stamp() const;
-  /// Opens the file if it is intact. The caller holds the lock.
-  bool connect(Access access);
-  void open_environment(Access access);
+  /// Opens the file if it matches its seal. The caller holds the lock.
+  bool connect();
+  void open_data_file(int flags);
+  Environment open_environment() const;
   void replace();
   void commit(const std::function<void(Table&)>& body);
-  void seal();
+  void seal(MDB_env* environment, const WriteGuard& guard);
 
   std::string folder_;
   FileDescriptor folder_fd_;
-  std::shared_ptr<MDB_env> environment_;
-  Access access_ = Access::kRead;
-  std::optional<Stamp> connected_;
+  FileDescriptor data_fd_;
+  FileDescriptor seal_fd_;
+  std::optional<CheckedPages> pages_;
+  Stamp connected_{};  // Of the file that was last opened.
   std::uint64_t headroom_ = std::uint64_t{256} << 20;
   // A child would inherit the mapping. The next transaction opens the file again.
-  AtFork disconnect_{AtFork::When::kBefore, [this] { environment_.reset(); }};
+  AtFork disconnect_{AtFork::When::kBefore, [this] { pages_.reset(); }};
 };
 
 }  // namespace tensorcas

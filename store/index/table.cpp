@@ -3,6 +3,7 @@
 #include <lmdb.h>
 
 #include "store/index/errors.h"
+#include "store/index/write_guard.h"
 #include "support/checksum.h"
 #include "support/wire.h"
 
@@ -31,13 +32,15 @@ void check_write(int status) {
 
 }  // namespace
 
-Table::Table(MDB_txn* transaction) {
+Table::Table(MDB_txn* transaction, WriteGuard& guard) : guard_(&guard) {
   MDB_dbi database = 0;
   check_index(mdb_dbi_open(transaction, nullptr, 0, &database));
   check_index(mdb_cursor_open(transaction, database, &cursor_));
 }
 
-Table::~Table() { mdb_cursor_close(cursor_); }
+Table::~Table() {
+  if (cursor_ != nullptr) mdb_cursor_close(cursor_);
+}
 
 std::optional<ByteSpan> Table::get(std::string_view key) {
   const auto entry = is_linked(key) ? predecessor(key, true) : seek(MDB_SET_KEY, key);
@@ -54,10 +57,14 @@ void Table::put(std::string_view key, ByteSpan value) {
 }
 
 void Table::erase(std::string_view key) {
+  WriteGuard& erasing = guard();
   if (!get(key)) return;
   const auto entry = seek(MDB_GET_CURRENT);
   expect(entry.has_value());
   const std::string next(entry->next);
+  MDB_stat tree{};
+  check_index(mdb_stat(mdb_cursor_txn(cursor_), mdb_cursor_dbi(cursor_), &tree));
+  erasing.before_erase(key, tree.ms_branch_pages);
   check_write(mdb_cursor_del(cursor_, 0));
   if (!is_linked(key)) return;
   const Entry before = predecessor(key, false);
@@ -69,33 +76,56 @@ void Table::scan(std::string_view prefix,
   if (!is_linked(prefix)) {
     auto entry = seek(MDB_SET_RANGE, prefix);
     while (entry && entry->key.starts_with(prefix) && visit(entry->key, entry->value)) {
-      entry = seek(MDB_NEXT);
+      entry = seek(MDB_NEXT, entry->key);
     }
     return;
   }
-  for (std::string_view next = predecessor(prefix, false).next; next.starts_with(prefix);) {
-    const auto entry = seek(MDB_NEXT);
-    expect(entry && entry->key == next);
+  for (Entry last = predecessor(prefix, false); last.next.starts_with(prefix);) {
+    const auto entry = seek(MDB_NEXT, last.key);
+    expect(entry && entry->key == last.next);
     if (!visit(entry->key, entry->value)) return;
-    next = entry->next;
+    last = *entry;
   }
 }
 
 std::optional<Table::Entry> Table::seek(int operation, std::string_view key) {
+  const auto found = reader_ ? move_reader(operation, key) : move_writer(operation, key);
+  if (!found) return std::nullopt;
+
+  expect(found->data.size() > sizeof(std::uint64_t) && found->data.size() <= kMaxValueSize);
+  WireReader in(found->data, "the index");
+  const auto stored_checksum = in.get<std::uint64_t>();
+  const ByteSpan body = in.rest();
+  expect(entry_checksum(found->key, body) == stored_checksum);
+  WireReader fields(body, "the index");
+  return Entry{found->key, text_of(fields.sized()), fields.rest()};
+}
+
+std::optional<Table::Stored> Table::move_reader(int operation, std::string_view key) {
+  const bool is_found = operation == MDB_SET_KEY     ? reader_->find(key)
+                        : operation == MDB_SET_RANGE ? reader_->seek(key)
+                        : operation == MDB_NEXT      ? reader_->next()
+                        : operation == MDB_PREV      ? reader_->previous()
+                                                     : reader_->last();
+  if (!is_found) return std::nullopt;
+  return Stored{reader_->key(), reader_->value()};
+}
+
+std::optional<Table::Stored> Table::move_writer(int operation, std::string_view key) {
+  // The other operations follow one of these, and stay within what was checked for it.
+  if (operation == MDB_SET_KEY) guard().before_access(key);
+  if (operation == MDB_SET_RANGE || operation == MDB_NEXT) guard().before_move(key);
   MDB_val found = to_lmdb(bytes_of(key));
   MDB_val data{};
   const int status = mdb_cursor_get(cursor_, &found, &data, static_cast<MDB_cursor_op>(operation));
   if (status == MDB_NOTFOUND) return std::nullopt;
   check_index(status);
+  return Stored{text_of(from_lmdb(found)), from_lmdb(data)};
+}
 
-  expect(data.mv_size > sizeof(std::uint64_t) && data.mv_size <= kMaxValueSize);
-  WireReader in(from_lmdb(data), "the index");
-  const auto stored_checksum = in.get<std::uint64_t>();
-  const ByteSpan body = in.rest();
-  key = text_of(from_lmdb(found));
-  expect(entry_checksum(key, body) == stored_checksum);
-  WireReader fields(body, "the index");
-  return Entry{key, text_of(fields.sized()), fields.rest()};
+WriteGuard& Table::guard() {
+  if (guard_ == nullptr) throw IndexUnavailable("a read cannot change it");
+  return *guard_;
 }
 
 Table::Entry Table::predecessor(std::string_view key, bool inclusive) {
@@ -114,6 +144,7 @@ void Table::write(std::string_view key, std::string_view next, ByteSpan value) {
   std::memcpy(entry.data(), &sum, sizeof sum);
   MDB_val lmdb_key = to_lmdb(bytes_of(key));
   MDB_val data = to_lmdb(entry);
+  guard().before_access(key);
   check_write(mdb_cursor_put(cursor_, &lmdb_key, &data, 0));
 }
 

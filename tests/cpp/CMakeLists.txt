@@ -26,6 +26,7 @@ add_executable(
   gc_test.cpp
   gpu_setup_test.cpp
   hosts_test.cpp
+  index_rot_test.cpp
   index_test.cpp
   layout_test.cpp
   limits_test.cpp
