@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cctype>
 #include <random>
 
 #include "store/index/errors.h"
@@ -104,7 +105,8 @@ class IndexRot : public FolderTest {
         flip(start[below(page < 2 ? 152 : 28)]);
     }
     const std::size_t found = before.find("#1");
-    return found < page_size_ - 6 ? std::atoi(&before[found + 2]) : static_cast<int>(below(kKeys));
+    const bool has_label = found < page_size_ - 6 && std::isdigit(before[found + 2] & 0xff) != 0;
+    return has_label ? std::stoi(before.substr(found + 2, 4)) : static_cast<int>(below(kKeys));
   }
 
   static void expect_entry(Table& table, const Entries& entries, int i) {
