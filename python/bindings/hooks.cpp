@@ -4,6 +4,7 @@
 
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
+#include "support/text.h"
 
 namespace tensorcas::python {
 namespace {
@@ -41,10 +42,26 @@ void copy_with_torch(const DeviceCopy& copy) {
   call(number(copy.to), number(copy.from), copy.size, ordinal_of(copy.device), copy.to_device);
 }
 
+void warn_of_damage(const std::string& message) {
+  const WithGil gil;
+  const nb::object category = nb::module_::import_("tensorcas.errors").attr("DamageWarning");
+  if (PyErr_WarnEx(category.ptr(), to_utf8(message).c_str(), 1) != 0) throw nb::python_error();
+}
+
 }  // namespace
 
 Hooks python_hooks() {
-  return {check_signals, allocate, /*frees_in_stream_order=*/true, copy_with_torch};
+  return {check_signals, allocate, /*frees_in_stream_order=*/true, copy_with_torch, warn_of_damage};
+}
+
+Hooks python_hooks(const ReportProgress& report) {
+  Hooks hooks = python_hooks();
+  hooks.progress = [&report](std::uint64_t done, std::uint64_t total) {
+    check_signals(done, total);
+    const WithGil gil;
+    report(done, total);
+  };
+  return hooks;
 }
 
 }  // namespace tensorcas::python

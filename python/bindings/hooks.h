@@ -2,6 +2,7 @@
 // GIL.
 #pragma once
 
+#include <nanobind/nanobind.h>
 #include "tensorcas/buffer.h"
 
 namespace tensorcas::python {
@@ -9,5 +10,9 @@ namespace tensorcas::python {
 /// Hooks that honour Ctrl-C, and use PyTorch's allocator and copies on a GPU. They take the GIL
 /// when they run, and hold no Python object.
 Hooks python_hooks();
+
+using ReportProgress = nanobind::typed<nanobind::callable, void(std::uint64_t, std::uint64_t)>;
+/// The same, and they call `report`, which must outlive them.
+Hooks python_hooks(const ReportProgress& report);
 
 }  // namespace tensorcas::python

@@ -30,7 +30,8 @@ std::optional<double> changed_share(const ChangedTensor& change) {
 }  // namespace
 
 TENSORCAS_DATACLASS(StoreStats, _results, Stats, FIELD(snapshots), FIELD(logical_bytes),
-                    FIELD(unique_bytes), FIELD(stored_bytes), FIELD(chunks), FIELD(packs));
+                    FIELD(unique_bytes), FIELD(stored_bytes), FIELD(chunks), FIELD(packs),
+                    FIELD(disk_bytes), FIELD(files));
 TENSORCAS_DATACLASS(PruneResult, _results, PruneResult, FIELD(kept), FIELD(removed));
 TENSORCAS_DATACLASS(PushResult, _results, PushResult, FIELD(names), FIELD(sent_bytes));
 TENSORCAS_DATACLASS(GcResult, _results, GcResult, FIELD(freed_bytes), FIELD(written_bytes),
@@ -168,16 +169,16 @@ void bind_store(nb::module_& module) {
           "dry_run"_a, "grace"_a.none(), NoGil())
       .def(
           "check",
-          [](const Store& self, bool deep) {
-            return self.check({deep, python_hooks()});
+          [](const Store& self, bool deep, const ReportProgress& report) {
+            return self.check({deep, python_hooks(report)});
           },
           NoGil())
       .def(
           "repair",
-          [](const Store& self, bool dry_run) {
-            return self.repair({dry_run, python_hooks()});
+          [](const Store& self, bool dry_run, const Store* from, const ReportProgress& report) {
+            return self.repair({dry_run, python_hooks(report), from});
           },
-          NoGil())
+          "dry_run"_a, "source"_a.none(), "report"_a, NoGil())
       .def("names", &Store::names, NoGil())
       .def("latest", &Store::latest, NoGil())
       .def("stats", &Store::stats, NoGil())

@@ -54,9 +54,12 @@ class Stats:
     unique_bytes: int
     """After deduplication, before compression."""
     stored_bytes: int
-    """On disk, without the index."""
+    """Of the packs, with their parity."""
     chunks: int
     packs: int
+    disk_bytes: int
+    """All that the folder takes, as `du` counts it. At a URL it is that of the packs alone."""
+    files: int
 
 
 @dataclass(frozen=True)

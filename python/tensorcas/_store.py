@@ -30,6 +30,7 @@ from ._keys import Key, key_path
 from ._load import Loader
 from ._load_into import load_into
 from ._placement import MapLocation
+from ._progress import Progress, progress_of
 from ._results import (
     CheckResult,
     Diff,
@@ -392,17 +393,35 @@ class Store:
         limit = None if grace is None else math.ceil(seconds("grace", grace))
         return self._core.gc(bool(dry_run), limit)
 
-    def check(self, *, deep: bool = False) -> CheckResult:
+    def check(self, *, deep: bool = False, progress: Progress | None = None) -> CheckResult:
         """Look for damage, and name the snapshots and tensors that it hurts.
 
         It reads the log and the metadata, or with `deep` every byte. What it finds is logged, so
         that saving the same content again heals every snapshot that shares it.
-        """
-        return self._core.check(bool(deep))
 
-    def repair(self, *, dry_run: bool = False) -> RepairResult:
-        """Mend what can be mended, and write off the rest so that gc works. It deletes nothing."""
-        return self._core.repair(bool(dry_run))
+        Args:
+            progress: Gets the bytes done and the bytes in all, about ten times a second. By default
+                a long check shows its progress on the terminal.
+        """
+        with progress_of("checking", progress) as report:
+            return self._core.check(bool(deep), report)
+
+    def repair(
+        self,
+        *,
+        source: "StoreLike | None" = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> RepairResult:
+        """Mend what can be mended, and write off the rest so that gc works. It deletes no data.
+
+        Args:
+            source: Another store, such as a pushed copy, from which to fetch what this one has lost.
+            progress: As for `check`.
+        """
+        other = source if source is None or isinstance(source, Store) else Store(source, readonly=True)
+        with progress_of("repairing", progress) as report:
+            return self._core.repair(bool(dry_run), other._core if other else None, report)
 
     def stats(self) -> Stats:
         return self._core.stats()

@@ -63,6 +63,10 @@ class CacheWarning(UserWarning):
     """A cache failed or does less than it could. The work goes on without it."""
 
 
+class DamageWarning(UserWarning):
+    """A load met damage, and got the right bytes all the same. `repair` mends the store."""
+
+
 class CaptureWarning(UserWarning):
     """A recording was given up, or a replay differs from it."""
 

@@ -12,6 +12,7 @@ inline constexpr const char* kConfigFile = "config";
 inline constexpr const char* kLogFolder = "log";
 inline constexpr const char* kSpareLogFolder = "spare-log";
 inline constexpr const char* kPackFolder = "packs";
+inline constexpr const char* kTwinFolder = "spare-packs";
 inline constexpr const char* kReserveFolder = "reserves";
 inline constexpr const char* kSummaryFolder = "summaries";
 

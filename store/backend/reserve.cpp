@@ -10,8 +10,9 @@
 namespace tensorcas {
 namespace {
 
-/// A prune and a gc write up to eight files before they can delete one.
-constexpr int kReserveFiles = 12;
+/// A prune and a gc write up to eight small files before they can delete one, and perhaps a pack.
+constexpr int kReserveFiles = 16;
+constexpr std::size_t kFilesForRecords = 8;
 
 std::vector<std::string> reserve_files(Backend& backend, bool that_exist) {
   std::vector<std::string> names;
@@ -45,6 +46,12 @@ void restore_reserve(Backend& backend) {
   } catch (const IoError& error) {
     if (!is_out_of_space(error)) throw;
   }
+}
+
+bool release_reserve(Backend& backend) {
+  const std::vector<std::string> files = reserve_files(backend, true);
+  for (std::size_t i = kFilesForRecords; i < files.size(); ++i) backend.remove(files[i]);
+  return files.size() > kFilesForRecords;
 }
 
 bool put_using_reserve(Backend& backend, const std::string& name, ByteSpan bytes) {

@@ -18,6 +18,9 @@ bool is_out_of_space(const IoError& error);
 /// Creates the missing files of the reserve, as far as there is room.
 void restore_reserve(Backend& backend);
 
+/// Frees what is not needed for records, to make room for a small pack. False if there is none.
+bool release_reserve(Backend& backend);
+
 /// put_if_absent(), which draws on the reserve if the disk is full.
 bool put_using_reserve(Backend& backend, const std::string& name, ByteSpan bytes);
 

@@ -7,10 +7,7 @@
 namespace tensorcas {
 
 std::uint64_t InlinePack::file_size(std::size_t record_size) const {
-  const std::uint64_t body = objects.size() + record_size + sizeof(std::uint32_t) + table.size();
-  const std::uint64_t twinned = body + sizeof(std::uint64_t);
-  if (twinned <= kLargestTwinnedPack) return twinned;
-  return size_with_parity((body + kShardSize - 1) / kShardSize * kShardSize);
+  return pack_size_for(objects.size() + record_size + sizeof(std::uint32_t) + table.size());
 }
 
 Bytes InlinePack::encode(ByteSpan record) const {
@@ -29,13 +26,6 @@ Bytes InlinePack::encode(ByteSpan record) const {
   file.insert(file.end(), body.begin(), body.end());
   file.insert(file.end(), rest.begin(), rest.end());
   return file;
-}
-
-bool is_sound_twin(ByteSpan file) {
-  if (file.size() < kPackTrailerSize) return false;
-  WireReader in(file, "a pack");
-  const std::uint64_t expected = checksum(in.raw(file.size() - sizeof expected));
-  return in.get<std::uint64_t>() == expected;
 }
 
 }  // namespace tensorcas

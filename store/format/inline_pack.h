@@ -21,7 +21,4 @@ struct InlinePack {
   Bytes encode(ByteSpan record) const;
 };
 
-/// Whether these are the undamaged bytes of a pack that has a twin.
-bool is_sound_twin(ByteSpan file);
-
 }  // namespace tensorcas

@@ -95,6 +95,20 @@ std::optional<PackId> parse_pack_id(std::string_view text) {
   return from_hex(text, id.random) ? std::optional(id) : std::nullopt;
 }
 
+bool is_sound_twin(ByteSpan file) {
+  if (file.size() < kPackTrailerSize) return false;
+  WireReader in(file, "a pack");
+  const std::uint64_t expected = checksum(in.raw(file.size() - sizeof expected));
+  return in.get<std::uint64_t>() == expected;
+}
+
+std::uint64_t pack_size_for(std::uint64_t content) {
+  const std::uint64_t twinned = content + sizeof(std::uint64_t);
+  return twinned <= kLargestTwinnedPack
+             ? twinned
+             : size_with_parity((content + kShardSize - 1) / kShardSize * kShardSize);
+}
+
 std::uint64_t body_size(const PackRef& pack) {
   const std::uint64_t body = pack.id.home == PackId::kWithoutParity ? pack.size
                              : has_twin(pack)

@@ -130,11 +130,21 @@ Address address_of(Form form, ByteSpan bytes);
 /// An object's checksum is seeded with its address, so that the bytes of another object fail too.
 inline std::uint64_t checksum_seed(const Address& address) { return address.first_word(); }
 
-/// An inline pack of up to this size has no parity. The spare of its record is a whole twin
-/// instead.
+/// A pack of up to this size has no parity, which would be larger than the pack. It ends with a
+/// checksum instead, and has a twin: a second file with the same bytes, which is not synced.
 inline constexpr std::uint64_t kLargestTwinnedPack = std::uint64_t{72} << 10;
 inline bool has_twin(const PackRef& pack) {
-  return pack.id.is_inline() && pack.size <= kLargestTwinnedPack;
+  return pack.id.home != PackId::kWithoutParity && pack.size <= kLargestTwinnedPack;
+}
+/// For an inline pack this is the spare of its record.
+inline std::string twin_file(const PackId& id) { return "spare-" + pack_file(id); }
+/// Whether these are the undamaged bytes of a pack that has a twin.
+bool is_sound_twin(ByteSpan file);
+
+/// The size of the file for objects and a table that take this much.
+std::uint64_t pack_size_for(std::uint64_t content);
+inline std::uint64_t size_with_twin(const PackRef& pack) {
+  return has_twin(pack) ? 2 * pack.size : pack.size;
 }
 
 /// Where the table's trailer ends. Throws CorruptError if no pack can have this size.

@@ -88,7 +88,7 @@ StoreStats Index::stats() {
   for (const PackStatus& status : all_packs()) {
     if (status.is_dropped()) continue;
     ++stats.packs;
-    stats.stored_bytes += status.ref.size;
+    stats.stored_bytes += size_with_twin(status.ref);
   }
   return stats;
 }

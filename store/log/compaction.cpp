@@ -7,7 +7,6 @@
 #include "store/log/log_files.h"
 #include "store/log/marker.h"
 #include "store/log/summary_files.h"
-#include "support/unless_damaged.h"
 
 namespace tensorcas {
 namespace {
@@ -34,20 +33,6 @@ bool may_have_old_writers(Backend& backend, const ReplayedLog& log) {
          std::ranges::any_of(list_markers(backend), [&](const MarkerInfo& marker) {
            return marker.position < log.first_fenced() && !marker.has_expired();
          });
-}
-
-/// The record itself must stay, but not the pack around it.
-void strip_dropped_pack(Backend& backend, std::uint64_t number) {
-  for (const char* folder : {kLogFolder, kSpareLogFolder}) {
-    const auto file = backend.open(log_file(number, folder));
-    const auto record = unless_damaged([&] { return read_record_bytes(backend, number, folder); });
-    try {
-      if (file && record && *record && (*record)->size() < file->size())
-        backend.put(log_file(number, folder), **record);
-    } catch (const IoError& error) {
-      if (!is_out_of_space(error)) throw;
-    }
-  }
 }
 
 }  // namespace
@@ -96,8 +81,6 @@ void trim_log(Backend& backend, ReplayedLog& log, std::uint64_t summary) {
       obsolete.push_back(kSummaryFolder + ("/" + name));
   }
   remove_files(backend, obsolete);
-  if (log.first_fenced() < end && !with_packs.contains(log.first_fenced()))
-    strip_dropped_pack(backend, log.first_fenced());
 }
 
 void refresh_log(Backend& backend) {

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "store/format/inline_pack.h"
 #include "store/format/parity.h"
-#include "store/format/record.h"
 #include "support/unless_damaged.h"
 
 namespace tensorcas {
@@ -59,7 +57,7 @@ std::unique_ptr<MendedPack> MendedPack::open_twins(Backend& backend, const PackI
     return bytes;
   };
   const Bytes first = read_whole(file);
-  const Bytes spare = read_whole(backend.open(log_file(id.record(), kSpareLogFolder)).get());
+  const Bytes spare = read_whole(backend.open(twin_file(id)).get());
   const Bytes& sound = is_sound_twin(first) ? first : spare;
   if (!is_sound_twin(sound)) return nullptr;
   std::unique_ptr<MendedPack> mended(new MendedPack(backend, {id, sound.size()}));
@@ -87,8 +85,8 @@ bool MendedPack::scan() {
 
 void MendedPack::rewrite() {
   if (has_twin(pack_)) {
-    for (const char* folder : {kLogFolder, kSpareLogFolder})
-      backend_.put(log_file(pack_.id.record(), folder), twin_);
+    for (const std::string& name : {pack_file(pack_.id), twin_file(pack_.id)})
+      backend_.put(name, twin_);
     return;
   }
   const auto file = backend_.create(pack_file(pack_.id));

@@ -28,10 +28,11 @@ void DamageScan::read_objects(Backend& backend, ThreadPool& pool, bool deep) {
   for (const StoredCopy& copy : log_.objects()) {
     if (copy.pack.is_dropped() || (!deep && !copy.pack.is_suspect && copy.form != Form::kNode))
       continue;
-    wanted.push_back(&copy);
     read_bytes_ += copy.slot().stored_size;
+    if (copy.health != Health::kUnread && copy.number != copy.pack.first_copy) continue;
+    wanted.push_back(&copy);
+    pool.expect(copy.slot().stored_size);
   }
-  pool.expect(read_bytes_);
   pool.for_each(wanted.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
     const LoggedPack& pack = wanted[i]->pack;
     if ((deep || pack.is_suspect) && wanted[i]->number == pack.first_copy &&

@@ -34,17 +34,21 @@ class Collector {
   GcResult run() {
     sweeper_.remove(leftovers_);
     sweeper_.sweep();
-    for (bool wrote = true; wrote;) {
+    for (bool wrote = true, has_released = false; wrote;) {
       wrote = recode_some();
       wrote = repack_some() || wrote;
+      // On a full disk, a few kilobytes that are still needed can keep a large pack from going.
+      if (!wrote && deferred_waste() > 0 && !std::exchange(has_released, true) &&
+          release_reserve(backend_)) {
+        proven_limit_ = std::max(proven_limit_, 3 * kReserveFileSize);
+        wrote = true;
+      }
     }
     sweeper_.compact_log();
     restore_reserve(backend_);
 
     GcResult result = result_for(sweeper_.deleted_bytes(), sweeper_.deleted_packs());
-    result.deferred_bytes = retired_bytes();
-    for (const PackUse& use : worth_repacking(pack_uses(), 0, 0))
-      result.deferred_bytes += use.waste();
+    result.deferred_bytes = retired_bytes() + deferred_waste();
     return result;
   }
 
@@ -70,7 +74,8 @@ class Collector {
       garbage.push_back(use.pack);
       written_bytes_ += use.kept_bytes;
     }
-    if (written_bytes_ > 0) written_bytes_ = size_with_parity(written_bytes_ + kShardSize);
+    if (written_bytes_ > 0)
+      written_bytes_ = size_with_twin({{}, pack_size_for(written_bytes_ + kPackTrailerSize)});
 
     std::uint64_t bytes = 0;
     std::uint64_t deferred = 0;
@@ -78,10 +83,10 @@ class Collector {
     const std::uint64_t horizon = sweeper_.horizon();
     for (const LoggedPack* pack : garbage) {
       const bool in_use = horizon < (pack->is_retired() ? pack->since : began_at_ + 1);
-      (in_use ? deferred : bytes) += pack->ref.size;
+      (in_use ? deferred : bytes) += size_with_twin(pack->ref);
       packs += in_use ? 0 : 1;
     }
-    for (const PackRef& pack : leftovers_.packs) bytes += pack.size;
+    for (const PackRef& pack : leftovers_.packs) bytes += size_with_twin(pack);
     for (const auto& [name, size] : leftovers_.files) bytes += size;
     GcResult result = result_for(bytes, packs);
     result.deferred_bytes = deferred;
@@ -97,9 +102,9 @@ class Collector {
         .written_bytes = written_bytes_,
         .removed_packs = deleted_packs,
     };
-    for (const PackRef& pack : leftovers_.unexplained) result.unknown_bytes += pack.size;
+    for (const PackRef& pack : leftovers_.unexplained) result.unknown_bytes += size_with_twin(pack);
     for (const auto& [id, pack] : sweeper_.log().packs()) {
-      if (pack.is_live() && !pack.has_table) result.unknown_bytes += pack.ref.size;
+      if (pack.is_live() && !pack.has_table) result.unknown_bytes += size_with_twin(pack.ref);
     }
     return result;
   }
@@ -111,27 +116,39 @@ class Collector {
       const std::uint64_t kept = plan().kept_bytes_in(pack);
       if (!pack.is_live() || kept == 0 || (pack.added > began_at_ && !written_.contains(id)))
         continue;
-      uses.push_back({&pack, kept, !repacked_.contains(id) && !plan().pins(pack)});
+      // If what it writes comes back damaged, writing it again would never end.
+      const bool is_own_failure = written_.contains(id) && pack.health == Health::kDamaged;
+      uses.push_back(
+          {&pack, kept, !repacked_.contains(id) && !plan().pins(pack) && !is_own_failure});
     }
     return uses;
+  }
+
+  std::uint64_t deferred_waste() {
+    std::uint64_t bytes = 0;
+    for (const PackUse& use : worth_repacking(pack_uses(), 0, 0)) bytes += use.waste();
+    return bytes;
   }
 
   std::uint64_t retired_bytes() {
     std::uint64_t bytes = 0;
     for (const auto& [id, pack] : sweeper_.log().packs()) {
-      if (pack.is_retired()) bytes += pack.ref.size;
+      if (pack.is_retired()) bytes += size_with_twin(pack.ref);
     }
     return bytes;
   }
 
   std::uint64_t room() {
-    constexpr std::uint64_t kForRecords = (std::uint64_t{64} << 10) + kGroupParitySize;
     std::uint64_t free = backend_.free_space().value_or(UINT64_MAX);
     if (sweeper_.horizon() != UINT64_MAX) {
       // What is written now frees nothing until that operation ends, and it may need space itself.
       free = (free - std::min(free, retired_bytes())) / 2;
     }
-    return std::min(free - std::min(free, kForRecords + free / 48), proven_limit_);
+    free -= std::min(free, 4 * kShardSize);  // For the records.
+    // A small pack is written twice, and a large one gets parity.
+    const std::uint64_t with_parity = (free - std::min(free, 2 * kGroupParitySize)) / 48 * 47;
+    return std::min(std::max(std::min(free, 2 * kLargestTwinnedPack) / 2, with_parity),
+                    proven_limit_);
   }
 
   void recode_all(std::span<const ChunkHistory> histories,
@@ -206,7 +223,7 @@ class Collector {
       if (packs.empty()) return true;
       for (const PackRef& pack : packs) {
         written_.insert(pack.id);
-        written_bytes_ += pack.size;
+        written_bytes_ += size_with_twin(pack);
       }
     } catch (const IoError& error) {
       if (!is_out_of_space(error)) throw;

@@ -23,7 +23,15 @@ std::uint64_t size_of_file(Backend& backend, const std::string& name) {
 Leftovers::Leftovers(Backend& backend, ReplayedLog& log, std::chrono::seconds grace) {
   std::vector<MarkerInfo> expired = list_markers(backend);
   std::erase_if(expired, [&](const MarkerInfo& marker) { return !marker.has_expired(grace); });
-  const std::vector<std::string> unfinished = backend.list_unfinished(kPackFolder);
+  std::vector<std::string> unfinished;
+  const auto add = [&](const std::string& folder, const std::vector<std::string>& names) {
+    for (const std::string& name : names) unfinished.push_back((folder + '/').append(name));
+  };
+  if (!expired.empty()) {
+    add(kPackFolder, backend.list_unfinished(kPackFolder));
+    add(kTwinFolder, backend.list_unfinished(kTwinFolder));
+    add(kTwinFolder, backend.list(kTwinFolder));  // A twin is written before its pack.
+  }
   const std::vector<PackId> published = list_packs(backend);
 
   std::set<WriterTag> ended;
@@ -41,11 +49,13 @@ Leftovers::Leftovers(Backend& backend, ReplayedLog& log, std::chrono::seconds gr
       if (const auto file = backend.open(pack_file(id))) unexplained.push_back({id, file->size()});
     }
   }
-  for (const std::string& name : unfinished) {
-    const auto id = parse_pack_id(name.substr(name.rfind('-') + 1));
+  for (const std::string& path : unfinished) {
+    const auto id = parse_pack_id(path.substr(path.find_last_of("-/") + 1));
     if (!id || !ended.contains(writer_of(*id))) continue;
-    const std::string path = std::string(kPackFolder) + "/" + name;
-    files.emplace_back(path, size_of_file(backend, path));
+    const bool goes_with_its_pack =
+        path == twin_file(*id) &&
+        (log.packs().contains(*id) || std::ranges::count(published, *id) != 0);
+    if (!goes_with_its_pack) files.emplace_back(path, size_of_file(backend, path));
   }
   for (const char* folder : {kLogFolder, kSpareLogFolder, kSummaryFolder}) {
     for (const std::string& name : backend.list_unfinished(folder)) {

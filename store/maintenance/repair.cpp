@@ -35,16 +35,16 @@ class Repair {
       if (count > 0) note(fmt::format("copy {} sound objects out of {}", count, pack_file(id)));
     }
 
-    mend_packs(checker_.scan(/*deep=*/true));
+    mend_packs(current_scan());
     if (other_ != nullptr) fetch_from(*other_);
-    if (is_purged(backend_)) remove_purged_names(checker_.scan(/*deep=*/true));
+    if (is_purged(backend_)) remove_purged_names(current_scan());
 
-    const DamageScan& scan = checker_.scan(/*deep=*/true);
+    const DamageScan& scan = current_scan();
     if (scan.hurt().empty()) retire_packs_without_table(scan.position());
     log_damage(scan);
     write_off(scan.lost());
 
-    checker_.scan(/*deep=*/true);
+    current_scan();
     result_.check = checker_.result();
     if (!dry_run_) rebuild_index();
     return std::move(result_);
@@ -54,6 +54,13 @@ class Repair {
   using Remembered = std::map<PackId, std::vector<PackEntry>>;
 
   void note(std::string action) { result_.actions.push_back(std::move(action)); }
+
+  /// It scans again only if something has been done since.
+  const DamageScan& current_scan() {
+    if (std::exchange(actions_scanned_, result_.actions.size()) != result_.actions.size())
+      scan_ = &checker_.scan(/*deep=*/true);
+    return *scan_;
+  }
 
   void mend_packs(const DamageScan& scan) {
     for (const auto& [pack, problem] : scan.damaged_packs()) {
@@ -80,8 +87,10 @@ class Repair {
   void fetch_from(const StoreContext& other) {
     LostObjectFetcher fetcher(store_, log_, other, dry_run_);
     std::size_t total = 0;
-    while (const std::size_t count = fetcher.fetch(checker_.scan(/*deep=*/true).lost(), hooks_))
+    while (const std::size_t count = fetcher.fetch(current_scan().lost(), hooks_)) {
       total += count;
+      actions_scanned_.reset();
+    }
     if (total > 0)
       note(fmt::format("fetch {} lost object{} from {}", total, total == 1 ? "" : "s",
                        quote(other.backend->location())));
@@ -204,6 +213,8 @@ class Repair {
   Checker checker_;
   ReplayedLog& log_;
   RepairResult result_;
+  const DamageScan* scan_ = nullptr;
+  std::optional<std::size_t> actions_scanned_;
 };
 
 }  // namespace

@@ -103,18 +103,12 @@ bool Sweeper::commit(const std::function<std::optional<Change>(const LoggedPack&
 
 void Sweeper::delete_dropped() {
   std::vector<PackRef> dropped;
-  std::vector<std::string> files;
   for (const PackId& id : list_packs(backend_)) {
     const auto known = log_.packs().find(id);
-    if (known == log_.packs().end() || !known->second.is_dropped() || known->second.is_deleted)
-      continue;
-    dropped.push_back(known->second.ref);
-    files.push_back(pack_file(id));
+    if (known != log_.packs().end() && known->second.is_dropped() && !known->second.is_deleted)
+      dropped.push_back(known->second.ref);
   }
-  const std::vector<std::uint8_t> is_gone = remove_files(backend_, files);
-  for (std::size_t i = 0; i < dropped.size(); ++i) {
-    if (is_gone[i] != 0) count_as_deleted(dropped[i]);
-  }
+  for (const PackRef& pack : delete_files(dropped)) count_as_deleted(pack);
 
   // An inline pack can go only with its record, and that only once a summary has replaced it.
   dropped.clear();
@@ -126,25 +120,35 @@ void Sweeper::delete_dropped() {
   for (const PackRef& pack : dropped) count_as_deleted(pack);
 }
 
+std::vector<PackRef> Sweeper::delete_files(std::span<const PackRef> packs) {
+  std::vector<std::string> files;
+  std::vector<std::string> twins;
+  for (const PackRef& pack : packs) {
+    files.push_back(pack_file(pack.id));
+    if (has_twin(pack)) twins.push_back(twin_file(pack.id));
+  }
+  remove_files(backend_, twins);
+  const std::vector<std::uint8_t> is_gone = remove_files(backend_, files);
+  std::vector<PackRef> gone;
+  for (std::size_t i = 0; i < packs.size(); ++i) {
+    if (is_gone[i] != 0) gone.push_back(packs[i]);
+  }
+  return gone;
+}
+
 void Sweeper::count_as_deleted(const PackRef& pack) {
   log_.note_deleted(pack.id);
-  deleted_bytes_ += pack.size;
+  deleted_bytes_ += size_with_twin(pack);
   ++deleted_packs_;
 }
 
 void Sweeper::summarize_and_trim() {
   // The summary may forget a dropped pack only if its file is surely gone, which no listing proves.
-  std::vector<PackId> unlisted;
-  std::vector<std::string> files;
+  std::vector<PackRef> unlisted;
   for (const auto& [id, pack] : log_.packs()) {
-    if (!pack.is_dropped() || pack.is_deleted || id.is_inline()) continue;
-    unlisted.push_back(id);
-    files.push_back(pack_file(id));
+    if (pack.is_dropped() && !pack.is_deleted && !id.is_inline()) unlisted.push_back(pack.ref);
   }
-  const std::vector<std::uint8_t> is_gone = remove_files(backend_, files);
-  for (std::size_t i = 0; i < unlisted.size(); ++i) {
-    if (is_gone[i] != 0) log_.note_deleted(unlisted[i]);
-  }
+  for (const PackRef& pack : delete_files(unlisted)) log_.note_deleted(pack.id);
   write_summary(backend_, log_);
   trim_log(backend_, log_, log_.summarized());
 }

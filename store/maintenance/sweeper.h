@@ -43,6 +43,8 @@ class Sweeper {
   /// the reserve has room for, and then returns false.
   bool commit(const std::function<std::optional<Change>(const LoggedPack&)>& decide);
   void delete_dropped();
+  /// Returns the packs whose files are gone.
+  std::vector<PackRef> delete_files(std::span<const PackRef> packs);
   void count_as_deleted(const PackRef& pack);
   void summarize_and_trim();
 

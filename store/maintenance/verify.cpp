@@ -8,6 +8,7 @@ const StoredCopy* first_sound(const ReplayedLog& log, const Address& address, bo
   const std::vector<const StoredCopy*> copies = log.copies(address);
   const bool may_trust =
       trust == Trust::kAll || (trust == Trust::kOnlyCopies && copies.size() == 1);
+  const StoredCopy* in_damaged_pack = nullptr;
   for (const StoredCopy* copy : copies) {
     const Address* base = copy->base();
     if (base != nullptr &&
@@ -15,9 +16,11 @@ const StoredCopy* first_sound(const ReplayedLog& log, const Address& address, bo
       continue;
     }
     if (may_trust && !copy->pack.is_suspect && copy->health == Health::kUnread) return copy;
-    if (verify_copy(log, *copy, reader)) return copy;
+    if (!verify_copy(log, *copy, reader)) continue;
+    if (copy->pack.health != Health::kDamaged) return copy;
+    if (in_damaged_pack == nullptr) in_damaged_pack = copy;
   }
-  return nullptr;
+  return in_damaged_pack;
 }
 
 }  // namespace

@@ -21,9 +21,10 @@ namespace {
 
 std::uint64_t Committer::flush(bool may_inline) {
   written_ = packs_.finish(may_inline);
-  std::uint64_t bytes = packs_.inline_pack() != nullptr ? packs_.inline_pack()->file_size(0) : 0;
-  for (const PackRef& pack : written_) bytes += pack.size;
-  for (const PackRef& pack : others_packs_) bytes += pack.size;
+  const InlinePack* small = packs_.inline_pack();
+  std::uint64_t bytes = small != nullptr ? size_with_twin({small->id, small->file_size(0)}) : 0;
+  for (const PackRef& pack : written_) bytes += size_with_twin(pack);
+  for (const PackRef& pack : others_packs_) bytes += size_with_twin(pack);
   return bytes;
 }
 
@@ -92,7 +93,9 @@ void Committer::log_damage() {
 }
 
 void Committer::visit_reused_packs() {
-  for (const ReusedPack& pack : held_.reused().packs()) backend_.refresh(pack_file(pack.id));
+  for (const ReusedPack& pack : held_.reused().packs()) {
+    if (backend_.refresh(pack_file(pack.id))) backend_.refresh(twin_file(pack.id));
+  }
   const std::vector<PackId> broken = held_.reused().broken_packs();
   for (const PackId& pack : broken) held_.damage().add(pack);
   // That makes confirm() read what it needs of them, and the next attempt write it again.

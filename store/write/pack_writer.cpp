@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "store/format/parity.h"
+#include "support/checksum.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {
@@ -22,8 +23,8 @@ static_assert(BlockPool::kBlockSize == kGroupSize);
 /// abandons the file.
 class PackWriter::Upload {
  public:
-  Upload(Backend& backend, const std::string& name)
-      : thread_([this, &backend, name] { run(backend, name); }) {}
+  Upload(Backend& backend, const PackId& id, bool has_twin)
+      : thread_([this, &backend, id, has_twin] { run(backend, id, has_twin); }) {}
 
   ~Upload() {
     set_state(State::kAbandoned);
@@ -57,9 +58,9 @@ class PackWriter::Upload {
     changed_.notify_one();
   }
 
-  void run(Backend& backend, const std::string& name) {
+  void run(Backend& backend, const PackId& id, bool has_twin) {
     try {
-      const auto file = backend.create(name);
+      const auto file = backend.create(pack_file(id));
       ParityEncoder parity;
       while (true) {
         std::unique_lock lock(mutex_);
@@ -69,10 +70,11 @@ class PackWriter::Upload {
         const Filled filled = std::move(queue_.front());
         queue_.pop_front();
         lock.unlock();
-        parity.add({filled.block.get(), filled.size});
-        file->append({filled.block.get(), filled.size});
+        const ByteSpan bytes(filled.block.get(), filled.size);
+        has_twin ? backend.put_unsynced(twin_file(id), bytes) : parity.add(bytes);
+        file->append(bytes);
       }
-      file->append(parity.finish());
+      if (!has_twin) file->append(parity.finish());
       file->publish();
     } catch (...) {
       const std::lock_guard lock(mutex_);
@@ -107,6 +109,7 @@ bool PackWriter::remove_packs() noexcept {
   try {
     for (const PackRef& pack : packs_) {
       if (!marker_.still_counts()) return false;
+      backend_.remove(twin_file(pack.id));
       backend_.remove(pack_file(pack.id));
     }
     return true;
@@ -174,23 +177,25 @@ void PackWriter::append(ByteSpan bytes) {
   }
 }
 
-void PackWriter::upload_block() {
+void PackWriter::upload_block(bool has_twin) {
   if (packs_.empty() || packs_.back().id != open_.id) {
     wait_for_uploads(kMaxUploads - 1);
     marker_.need();
     packs_.push_back(open_);
-    uploads_.push_back(std::make_unique<Upload>(backend_, pack_file(open_.id)));
+    uploads_.push_back(std::make_unique<Upload>(backend_, open_.id, has_twin));
   }
   uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
 }
 
 void PackWriter::close_pack() {
   Bytes table = encode_pack_table(open_.id, entries_);
-  append(Bytes((kShardSize - (open_.size + table.size()) % kShardSize) % kShardSize));
+  const PackRef pack{open_.id, pack_size_for(open_.size + table.size())};
+  append(Bytes(body_size(pack) - open_.size - table.size()));
   append(table);
-  if (block_) upload_block();
+  if (has_twin(pack)) append(WireWriter().put(checksum({block_.get(), block_used_})).bytes());
+  if (block_) upload_block(has_twin(pack));
   uploads_.back()->close();
-  packs_.back().size = size_with_parity(open_.size);
+  packs_.back() = pack;
   if (keeps_tables_) tables_.emplace_back(packs_.back(), std::move(table));
   entries_.clear();
   table_size_ = 0;

@@ -49,7 +49,7 @@ class PackWriter {
   /// Returns false if it leaves any to gc.
   bool remove_packs() noexcept;
   void append(ByteSpan bytes);
-  void upload_block();
+  void upload_block(bool has_twin = false);
   void close_pack();
   void wait_for_uploads(std::size_t leaving);
 

@@ -207,6 +207,12 @@ NameRecord WriteBatch::commit(NameRecord record, std::span<const Entry> entries)
   return record;
 }
 
+std::uint64_t WriteBatch::flush() {
+  // The record with a store's first fence is never deleted, so it must not hold a pack.
+  const auto is_fenced = [](Index& index) { return index.head().position.is_fenced(); };
+  return committer_.flush(store_->takes_inline_packs() && log_.query(is_fenced));
+}
+
 std::optional<AddManifest> WriteBatch::put_manifest(const NameRecord& record) {
   const bool gets_one = store_->wants_manifests() && record.name.space == kSnapshots &&
                         deduplicator_.holds_all({&record.address, 1});

@@ -80,7 +80,7 @@ class WriteBatch {
   std::optional<AddManifest> put_manifest(const NameRecord& record);
   /// Waits until all that was written is durable, or is ready to go into the record. Returns its
   /// size.
-  std::uint64_t flush() { return committer_.flush(store_->takes_inline_packs()); }
+  std::uint64_t flush();
   /// Encodes and packs objects that the caller has claimed, from any thread. Returns whether each
   /// resembles its parent.
   std::vector<bool> write(std::span<const PlainObject> objects, int worker);

@@ -85,10 +85,10 @@ TEST_F(Caches, DeferredEntriesShareFilesAndBecomeDeltasThatSurviveTheirBase) {
   EXPECT_EQ(value_of(cache, key(3)), document(3));
   cache.flush();
   EXPECT_EQ(store_.stats().packs, 2);
-  EXPECT_LT(store_.stats().stored_bytes, 22'000);
+  EXPECT_LT(object_bytes(*backend_), 22'000);
 
   EXPECT_EQ(cache.evict(105'000).entries, 10);
-  EXPECT_LT(store_.stats().stored_bytes, 17'000);
+  EXPECT_LT(object_bytes(*backend_), 17'000);
   for (int i = 10; i < 20; ++i) EXPECT_EQ(value_of(cache, key(i)), document(i));
   EXPECT_TRUE(store_.check({.deep = true}).ok);
 }
@@ -127,7 +127,7 @@ TEST_F(Caches, TheLoserOfARaceLeavesNothing) {
   Cache cache = open();
   cache.put(key(1), {random_bytes(50'000, 2)}, {.replace = false});
   EXPECT_EQ(value_of(cache, key(1)), document(1));
-  EXPECT_LT(backend_->used_bytes("packs/"), 15'000);
+  EXPECT_LT(object_bytes(*backend_), 15'000);
   EXPECT_EQ(cache.stats().at("code").counters.puts, 3);
 }
 
@@ -150,7 +150,7 @@ TEST_F(Caches, ThreadsShareOne) {
 TEST_F(Caches, DamageIsAMissAnErrorAndOneWarningUntilThePutThatHealsIt) {
   for (int i = 0; i < 2; ++i) open().put(key(i), {document(i)});
   for (const auto& [name, bytes] : backend_->files()) {
-    if (name.starts_with("packs/") && bytes->size() > 10'000) backend_->flip_byte(name, 5000);
+    if (name.starts_with("packs/") && bytes->size() > 10'000) ruin_byte(*backend_, name, 5000);
   }
   Cache cache = open();
   for (int i = 0; i < 2; ++i) EXPECT_FALSE(cache.get(key(i)));

@@ -24,9 +24,11 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
   };
 
   Faults() {
-    const auto backend = std::make_shared<MemoryBackend>();
+    const auto backend =
+        backend_with(GetParam() == "upgrade" ? version_1_store() : MemoryBackend::Files());
     const Store store(backend);
-    after_ = before_ = fill_with_history(store);
+    after_ = before_ = GetParam() == "upgrade" ? load_all(store) : fill_with_history(store);
+    if (GetParam() == "upgrade") after_["run/4"] = {{"weights", random_weights(6000, 2, 1)}};
     State& next = after_["run/4"];
     if (GetParam() == "remove" || GetParam() == "prune") {
       after_.erase("run/3");
@@ -36,7 +38,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
       after_["lost+found/" + lost.hex().substr(0, 16)] = removed_state();
       save(store, "run/4", next);
       break_in_every_way(*backend);
-    } else if (GetParam() != "gc") {
+    } else if (!GetParam().ends_with("gc")) {
       next = drifted(next, 9);  // A delta, a live chunk, and one that is garbage.
       next["x"] = removed_state().at("x");
     }
@@ -50,9 +52,17 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
       save(source_.emplace(std::make_shared<MemoryBackend>(files_)), "run/4", next);
   }
 
+  /// The verbs that start with "small" work on inline packs.
+  static std::shared_ptr<MemoryBackend> backend_with(MemoryBackend::Files files) {
+    auto backend = std::make_shared<MemoryBackend>(std::move(files));
+    if (GetParam().starts_with("small")) backend->allow_inline_packs();
+    return backend;
+  }
+
   static void break_in_every_way(MemoryBackend& backend) {
-    const PackRef pack = std::get<AddPack>(read_record(backend, 6).value().changes[0]).pack;
-    backend.flip_byte(pack_file(pack.id), pack.size - 3);
+    const PackRef pack = pack_added_by(backend, 6);
+    ruin_byte(backend, pack_file(pack.id), pack.size - 11);
+    backend.flip_byte(pack_file(pack_added_by(backend, 5).id), 0);
     backend.flip_byte("config", 0);
     backend.remove(log_file(2));
     backend.remove(log_file(8));
@@ -61,14 +71,14 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
 
   void act(const Store& store) const {
     const std::string& verb = GetParam();
-    if (verb == "save") save(store, "run/4", after_.at("run/4"));
+    if (verb.ends_with("save") || verb == "upgrade") save(store, "run/4", after_.at("run/4"));
     if (verb == "save_async") store.save_async("run/4", tensors_of(after_.at("run/4"))).get();
     if (verb == "parts") save_in_parts(std::vector(2, store), "run/4", after_.at("run/4"));
     if (verb == "import") import_path(store, root_ / "model.safetensors", "run/4", {"run/3", true});
     if (source_) source_->push(store, {.prefix = "run/4", .overwrite = true});
     if (verb == "remove" && store.contains("run/3")) store.remove("run/3");
     if (verb == "prune") store.prune("run/", {.keep_last = 1});
-    if (verb == "gc") store.gc();
+    if (verb.ends_with("gc")) store.gc();
     if (verb == "repair") store.repair();
   }
 
@@ -129,7 +139,7 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
 
 TEST_P(Faults, AtTheBackend) {
   sweep("the backend", [&](Fault fault) {
-    const auto backend = std::make_shared<MemoryBackend>(files_);
+    const auto backend = backend_with(files_);
     const Store store(backend, {.threads = 1});
     std::atomic<int> count = 0;
     reads_fail_ = fault.is_lasting && fault.kind == Kind::kIoError;
@@ -196,7 +206,8 @@ TEST_P(Faults, AtAPowerCut) {
 
 INSTANTIATE_TEST_SUITE_P(In, Faults,
                          testing::Values("save", "save_async", "parts", "import", "push", "remove",
-                                         "prune", "gc", "repair"),
+                                         "prune", "gc", "repair", "small_save", "small_gc",
+                                         "upgrade"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

@@ -16,6 +16,7 @@ add_executable(
   async_test.cpp
   blake3_test.cpp
   codec_test.cpp
+  compaction_test.cpp
   concurrency_test.cpp
   damage_test.cpp
   delta_test.cpp
@@ -25,11 +26,13 @@ add_executable(
   format_test.cpp
   gc_test.cpp
   gpu_setup_test.cpp
+  healing_test.cpp
   hosts_test.cpp
   index_rot_test.cpp
   index_test.cpp
   layout_test.cpp
   limits_test.cpp
+  manifest_test.cpp
   object_storage_test.cpp
   parts_test.cpp
   push_test.cpp
@@ -37,7 +40,9 @@ add_executable(
   soak_test.cpp
   store_test.cpp
   support/disk.cpp
+  upgrade_test.cpp
   users_test.cpp)
+target_compile_definitions(emulated_tests PRIVATE TENSORCAS_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 foreach(call fsync link mkdir rename renameat2 unlink write)
   target_link_options(emulated_tests PRIVATE LINKER:--wrap=${call})
 endforeach()

@@ -3,6 +3,8 @@
 #include <random>
 #include <set>
 
+#include "store/log/commit.h"
+#include "store/log/compaction.h"
 #include "store/log/log_files.h"
 #include "support/checksum.h"
 #include "tests/cpp/support/disk.h"
@@ -31,8 +33,17 @@ void inflict(Harm harm, const fs::path& file, std::mt19937& generator) {
 class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
  protected:
   AnyDamage() {
+    const auto shared = std::make_shared<MemoryBackend>();  // Its packs are files of their own.
+    model_ = fill_with_history(Store(shared));
+    write_files(shared->files(), folder_);
     const Store store(folder_);
-    model_ = fill_with_history(store);
+    save(store, "gone", {{"y", random_bytes(100, 9)}});
+    store.remove("gone");
+    {
+      ReplayedLog log(*backend_);
+      write_summary(*backend_, log);
+      trim_log(*backend_, log, log.summarized());
+    }
     save(store, "twice", {});  // Losing the last record would bring this version back.
     save(store, "twice",
          model_["twice"] = {{"constant", Bytes(5000)}, {"x", random_bytes(3000, 9)}});
@@ -71,7 +82,7 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
   bool spells_a_later_version() const {
     return fs::exists(folder_ / "config") &&
            testing::Value(std::string(text_of(read_file(folder_ / "config"))),
-                          testing::ContainsRegex("\"version\":[2-9]"));
+                          testing::ContainsRegex("\"version\":[3-9]"));
   }
 
   /// Returns whether a snapshot was hurt.
@@ -96,14 +107,17 @@ class AnyDamage : public FolderTest, public testing::WithParamInterface<Harm> {
     return is_hurt;
   }
 
+  std::shared_ptr<Backend> backend_ = local_backend(folder_);
   Model model_;
   MemoryBackend::Files files_;
 };
 
 TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
   std::vector<std::string> names = {"index/data.mdb", "index/seal"};
-  for (const auto& [name, bytes] : files_)
-    names.insert(names.end(), name.starts_with("packs/") ? 2 : 1, name);
+  for (const auto& [name, bytes] : files_) {
+    if (!name.starts_with("reserve") && !bytes->empty())
+      names.insert(names.end(), name.starts_with("packs/") ? 2 : 1, name);
+  }
   const int rounds = !is_thorough() ? 1 : GetParam() == Harm::kDelete ? 4 : 40;
   std::mt19937 generator(1);
   int trials = 0;
@@ -114,13 +128,16 @@ TEST_P(AnyDamage, ToAnyFileIsSurvivedOrReportedAndThenHealed) {
     write_files(files_, folder_);
     const Disk quick_syncs(root_, [](std::string_view /*call*/) { return Disk::Fate{}; });
     if (name.starts_with("index/") || generator() % 2 == 0) Store(folder_).names();
+    // Every other time the parity or the twin is of no help.
+    const bool is_unprotected = name.starts_with("packs/") && i % 2 == 0;
+    if (is_unprotected) fs::remove(folder_ / ("spare-" + name));
     inflict(GetParam(), folder_ / name, generator);
     if (name == "config" && spells_a_later_version()) {
       EXPECT_ERROR(Store{folder_}, FormatError, "restore its file 'config'");
       continue;
     }
     const bool is_hurt = recover(generator() % 2 == 0);
-    EXPECT_TRUE(!is_hurt || name.starts_with("packs/"));
+    EXPECT_TRUE(!is_hurt || is_unprotected);
     hurtful += is_hurt ? 1 : 0;
   }
   std::printf("%d damaged stores, %d with a snapshot hurt\n", trials, hurtful);
@@ -163,7 +180,9 @@ TEST_F(DamagedLog, AGapIsNeverFilledByANewCommit) {
 
 TEST_F(DamagedLog, ANumberIsTakenAsLongAsItsSpareExists) {
   fs::remove(folder_ / log_file(1));
-  EXPECT_FALSE(try_append(*local_backend(folder_), 1, {}));
+  const auto stuck = [] { return CaughtUp{}; };
+  const auto prepare = [] { return std::vector<Change>{RecordsLost{}}; };
+  EXPECT_ERROR(commit_record(*local_backend(folder_), stuck, prepare, {}), IoError, "exists");
 }
 
 TEST_F(DamagedLog, AGapIsSeenWhenTheIndexHasCaughtUpToIt) {

@@ -7,8 +7,10 @@ namespace {
 class Deltas : public FolderTest {
  protected:
   double share_of(const std::string& name, const State& state) {
+    const std::uint64_t before = object_bytes(*backend_);
     const SaveResult result = save(store_, name, state);
-    return static_cast<double>(result.stored_bytes) / static_cast<double>(result.logical_bytes);
+    return static_cast<double>(object_bytes(*backend_) - before) /
+           static_cast<double>(result.logical_bytes);
   }
 
   std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
@@ -57,7 +59,7 @@ TEST_F(Deltas, ADamagedParentIsNeverBuiltOnOrReturned) {
   save(store_, "1", state_);
   const std::string base = "packs/" + backend_->list("packs").at(0);
   save(store_, "2", drifted(state_, 1));
-  backend_->flip_byte(base, 1000);
+  ruin_byte(*backend_, base, 1000);
   EXPECT_ERROR(load(store_, "2"), CorruptError, "for its base in " + base);
 
   save(store_, "3", drifted(state_, 2));

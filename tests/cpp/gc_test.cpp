@@ -57,7 +57,7 @@ class Gc : public FolderTest {
   }
 
   std::string pack_of(std::uint64_t record) const {
-    return pack_file(std::get<AddPack>(read_record(*backend_, record).value().changes[0]).pack.id);
+    return pack_file(pack_added_by(*backend_, record).id);
   }
 
   std::shared_ptr<MemoryBackend> backend_ = std::make_shared<MemoryBackend>();
@@ -147,7 +147,7 @@ TEST_F(Gc, ItLeavesRoomWhileItCannotDelete) {
 TEST_F(Gc, ASaveDoesNotCountOnAPackWithADamagedTable) {
   save(store_, "back", live_["back"] = sample_state(1));
   store_.remove("back");
-  backend_->flip_byte(pack_of(8), backend_->used_bytes(pack_of(8)) - 30);
+  ruin_byte(*backend_, pack_of(8), body_size(pack_added_by(*backend_, 8)) - 30);
   EXPECT_EQ(store_.gc().unknown_bytes, backend_->used_bytes(pack_of(8)));
   save(store_, "back", live_["back"]);
   expect_whole(clone().store, live_);
@@ -236,7 +236,7 @@ TEST_F(Gc, ItKeepsTheSoundOneOfTwoCopies) {
   live_["twin"] = state;
   for (const std::uint64_t record : {8, 9}) {
     const Clone subject = clone();
-    subject.backend->flip_byte(pack_of(record), 100);
+    ruin_byte(*subject.backend, pack_of(record), 100);
     subject.store.gc();
     expect_whole(subject.store, live_);
   }
@@ -244,7 +244,9 @@ TEST_F(Gc, ItKeepsTheSoundOneOfTwoCopies) {
 
 TEST_F(Gc, ItChecksWhatItHasWrittenBeforeDroppingTheOriginal) {
   backend_->set_hook([&](const std::string& operation, const std::string& name) {
-    if (operation == "publish done") backend_->flip_byte(name, 100);
+    if (operation != "publish done") return;
+    backend_->flip_byte(name, 100);
+    backend_->remove("spare-" + name);
   });
   store_.gc();
   backend_->set_hook({});
@@ -252,7 +254,7 @@ TEST_F(Gc, ItChecksWhatItHasWrittenBeforeDroppingTheOriginal) {
 }
 
 TEST_F(Gc, ItNamesASnapshotThatItFindsDamaged) {
-  backend_->flip_byte(pack_of(6), 100);
+  ruin_byte(*backend_, pack_of(6), 100);
   EXPECT_ERROR(store_.gc(), CorruptError, "'run/4' needs");
   store_.remove("run/4");
   live_.erase("run/4");
@@ -287,7 +289,7 @@ TEST_F(Gc, ItRemovesWhatAKilledSaveLeft) {
   const Store store(folder_);
   save(store, "a", gone_);
   const std::vector<fs::path> before = files_in(folder_ / "packs");
-  const State large = {{"x", random_bytes(80 * kMiB, 1)}};
+  const State large = {{"x", random_bytes(70 * kMiB, 1)}};
   const pid_t child = fork();
   if (child == 0) {
     Transaction transaction = store.begin();
@@ -302,9 +304,9 @@ TEST_F(Gc, ItRemovesWhatAKilledSaveLeft) {
   EXPECT_EQ(while_alive.freed_bytes + while_alive.unknown_bytes, 0);
   EXPECT_GE(store.gc().freed_bytes, 64 * kMiB);
   EXPECT_EQ(files_in(folder_ / "packs"), before);
-  EXPECT_THAT(
-      local_backend(folder_)->list(""),
-      testing::UnorderedElementsAre("config", "index", "log", "packs", "reserve", "spare-log"));
+  EXPECT_THAT(local_backend(folder_)->list(""),
+              testing::UnorderedElementsAre("canary", "config", "index", "log", "packs", "reserves",
+                                            "spare-log", "spare-packs", "summaries"));
 }
 
 TEST_F(Gc, RandomHistoriesMatchAModel) {

@@ -145,10 +145,8 @@ TEST_F(GpuStore, ASaveThatVerifiesFetchesWhatIsDamaged) {
     const fs::path folder = root_ / std::to_string(waits);
     const Store store(folder);
     save(store, "a", state);
-    const fs::path pack = files_in(folder / "packs").at(0);
-    Bytes damaged = read_file(pack);
-    damaged[100] ^= std::byte{1};
-    write_file(pack, damaged);
+    const auto backend = local_backend(folder);
+    ruin_byte(*backend, pack_files(*backend).at(0), 100);
 
     const SaveOptions options{.verify = true};
     const SaveResult result = waits ? store.save("b", spread(state), options)

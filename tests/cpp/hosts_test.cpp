@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "store/log/marker.h"
+#include "store/log/summary_files.h"
 #include "tests/cpp/support/memory_backend.h"
 #include "tests/cpp/support/shards.h"
 
@@ -75,18 +76,25 @@ class Scheduler {
   std::size_t running_ = 0;
 };
 
-/// One host's view. Like NFS, it repeats old listings, goes on denying a file that it once found
-/// missing, and sometimes finds its own work when a request is sent again.
+/// One host's view. Like NFS, it repeats old listings, that of the summaries only within its lag.
+/// It goes on denying a file that it once found missing, and sometimes finds its own work when a
+/// request is sent again.
 class LaggingView final : public Backend {
  public:
   LaggingView(MemoryBackend& server, Scheduler& scheduler, unsigned seed)
       : server_(server),
         scheduler_(scheduler),
         random_(seed),
+        takes_inline_packs_(seed / 4 % 2 == 1),
         location_(server.location() + "-" + std::to_string(seed)) {}
+
+  /// How often a host has created a record under a number whose record had been deleted.
+  static inline std::atomic<int> reused_numbers = 0;
 
   std::string location() const override { return location_; }
   std::chrono::milliseconds lag() const override { return std::chrono::milliseconds(8); }
+  // With those, each gc that frees one writes a summary and deletes the records before it.
+  bool takes_inline_packs() const override { return takes_inline_packs_; }
 
   std::unique_ptr<FileWriter> create(const std::string& name) override {
     change(name);
@@ -95,6 +103,7 @@ class LaggingView final : public Backend {
   bool put_if_absent(const std::string& name, ByteSpan bytes) override {
     scheduler_.yield();
     if (!server_.put_if_absent(name, bytes)) return false;
+    if (name.starts_with("log/") && name < log_file(last_listed_summary(server_))) ++reused_numbers;
     change(name);
     const std::lock_guard lock(mutex_);
     return random_() % 8 != 0;
@@ -120,7 +129,9 @@ class LaggingView final : public Backend {
   std::vector<std::string> list(const std::string& folder) override {
     scheduler_.yield();
     const std::lock_guard lock(mutex_);
-    if (!listings_.contains(folder) || random_() % 2 == 0) listings_[folder] = server_.list(folder);
+    const bool is_due = folder == kSummaryFolder && ++stale_looks_ % 3 == 0;
+    if (!listings_.contains(folder) || random_() % 2 == 0 || is_due)
+      listings_[folder] = server_.list(folder);
     return listings_[folder];
   }
 
@@ -135,6 +146,8 @@ class LaggingView final : public Backend {
   Scheduler& scheduler_;
   std::mutex mutex_;
   std::mt19937 random_;
+  bool takes_inline_packs_;
+  int stale_looks_ = 0;
   std::string location_;
   std::map<std::string, unsigned> denials_;
   std::map<std::string, std::vector<std::string>> listings_;
@@ -217,7 +230,9 @@ TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     simulate(seed);
   }
-  std::cout << seeds << " runs, " << saves_ << " saves, " << conflicts_ << " refused\n";
+  std::cout << seeds << " runs, " << saves_ << " saves, " << conflicts_ << " refused, "
+            << LaggingView::reused_numbers << " numbers won again\n";
+  EXPECT_TRUE(kSanitized || LaggingView::reused_numbers > 0);
   EXPECT_GT(saves_, conflicts_);
   EXPECT_TRUE(kSanitized || conflicts_ > 0);
 }

@@ -84,7 +84,7 @@ TEST_F(Indexes, QuestionsAboutNamesMatchAModel) {
     const bool removes = std::erase(names_, name) != 0 && step % 2 == 0;
     const Change change = removes ? Change(RemoveName{{kSnapshots, name}})
                                   : SetName{{{kSnapshots, name}, root, step}};
-    ASSERT_TRUE(try_append(*local_backend(folder_), 41 + step, {&change, 1}));
+    append_record(*local_backend(folder_), {change});
     if (!removes) names_.push_back(name);
 
     std::string prefix = step % 10 == 0 ? "step-" : random_name();

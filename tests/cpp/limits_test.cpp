@@ -32,11 +32,10 @@ class Limits : public FolderTest {
   void under_a_cap(const Address& root, const std::function<void()>& body) {
     const auto backend = local_backend(folder_);
     Marker marker(*backend, 0);
-    PackWriter packs(*backend, marker, 0);
+    PackWriter packs(*backend, marker, 0, false);
     for (const auto& [address, bytes] : objects_)
       packs.add(ObjectEncoder::raw(address, Form::kNode, bytes).entry, bytes);
-    try_append(*backend, 1,
-               {{AddPack{packs.finish().at(0)}, SetName{{{kSnapshots, "bomb"}, root}}}});
+    append_record(*backend, {AddPack{packs.finish().at(0)}, SetName{{{kSnapshots, "bomb"}, root}}});
     EXPECT_EQ(status_of(in_child([&] {
                 const rlimit memory{256 * kMiB, 256 * kMiB};
                 const rlimit seconds{10, 10};

@@ -3,64 +3,12 @@
 #include <thread>
 
 #include "store/log/log_files.h"
-#include "tests/cpp/support/memory_backend.h"
+#include "store/log/summary_files.h"
+#include "tests/cpp/support/bucket.h"
 #include "tests/cpp/support/shards.h"
 
 namespace tensorcas::test {
 namespace {
-
-/// A bucket in memory that counts its requests, and can fail them before or after it has acted.
-class Bucket final : public ObjectStorage {
- public:
-  std::string location() const override { return "bucket://same-for-all"; }
-
-  std::optional<std::uint64_t> size(const std::string& name) override {
-    return request([&] {
-      const auto file = files.open(name);
-      return file ? std::optional(file->size()) : std::nullopt;
-    });
-  }
-  std::optional<Bytes> get(const std::string& name) override {
-    return request([&] { return read_log_file(files, name); });
-  }
-  std::size_t read(const std::string& name, std::uint64_t offset, MutableByteSpan into) override {
-    return request([&] {
-      const auto file = files.open(name);
-      return file ? file->read(offset, into) : 0;
-    });
-  }
-  void put(const std::string& name, ByteSpan bytes) override {
-    request([&] { return files.put(name, bytes), true; });
-  }
-  bool put_if_absent(const std::string& name, ByteSpan bytes) override {
-    return request([&] { return files.put_if_absent(name, bytes); });
-  }
-  std::vector<std::string> list(const std::string& folder) override {
-    return request([&] { return files.list(folder); });
-  }
-  void remove(const std::string& name) override {
-    request([&] { return files.remove(name), true; });
-  }
-
-  MemoryBackend files;
-  std::atomic<int> requests = 0;
-  std::atomic<int> down_from = INT_MAX;
-  std::atomic<bool> loses_a_commits_answer = false;
-
- private:
-  template <class Act>
-  std::invoke_result_t<Act> request(const Act& act) {
-    if (++requests >= down_from) throw IoError(EAGAIN, "connection refused");
-    const bool is_watching = loses_a_commits_answer;
-    const std::uint64_t before = is_watching ? files.used_bytes("log/") : 0;
-    auto answer = act();
-    if (is_watching && files.used_bytes("log/") != before &&
-        loses_a_commits_answer.exchange(false)) {
-      throw IoError(EAGAIN, "connection reset");
-    }
-    return answer;
-  }
-};
 
 class Objects : public FolderTest {
  protected:
@@ -116,7 +64,7 @@ TEST_F(Objects, AHostsRanksReadEachNewTableOnceAndWithOneRequest) {
   const auto four_ranks = [&] {
     std::array<std::jthread, 4> ranks;
     for (std::jthread& rank : ranks)
-      rank = std::jthread([&] { EXPECT_TRUE(store_.contains("a")); });
+      rank = std::jthread([&] { EXPECT_EQ(store_.stats().snapshots, 1); });
   };
   EXPECT_LT(requests_of(four_ranks), kPacks + 100);
 }
@@ -151,14 +99,15 @@ TEST_F(Objects, AnOutageAtAnyRequestIsNeverTakenForDamage) {
       store_.remove("run/2");
     }
   }
-  for (std::uint64_t number = last_listed_record(bucket_->files); number > 0; --number) {
+  for (std::uint64_t number = last_listed_record(bucket_->files);
+       number > last_listed_summary(bucket_->files); --number) {
     const LogRecord record = read_record(bucket_->files, number).value();
     for (const Change& change : record.changes)
       EXPECT_FALSE(std::holds_alternative<SuspectPack>(change));
   }
   store_.gc();
   EXPECT_TRUE(store_.check({.deep = true}).ok);
-  EXPECT_EQ(bucket_->files.list("packs").size(), 1);
+  EXPECT_EQ(pack_files(bucket_->files).size(), 1);
 }
 
 TEST_F(Objects, ASaveWritesAgainWhatWasDeletedFromTheBucket) {

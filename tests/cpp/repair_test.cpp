@@ -19,22 +19,18 @@ class Repairs : public FolderTest {
     save(store_, "second", second_);
   }
 
-  PackRef pack(std::uint64_t record) const {
-    return std::get<AddPack>(read_record(*backend_, record).value().changes[0]).pack;
-  }
+  PackRef pack(std::uint64_t record) const { return pack_added_by(*backend_, record); }
   std::string file(std::uint64_t record) const { return pack_file(pack(record).id); }
 
   void damage(const Address& address, std::uint64_t record = 1) {
     for (const PackEntry& entry : read_pack_table(*backend_, pack(record))) {
       if (entry.address == address)
-        backend_->flip_byte(file(record), entry.slot.offset + entry.slot.stored_size / 2);
+        ruin_byte(*backend_, file(record), entry.slot.offset + entry.slot.stored_size / 2);
     }
   }
   void damage_tensor(const char* key) { damage(blake3(first_.at(key))); }
 
-  void lose_record(std::uint64_t number) {
-    for (const char* log : {kLogFolder, kSpareLogFolder}) backend_->remove(log_file(number, log));
-  }
+  void lose_record(std::uint64_t number) { lose_file(*backend_, log_file(number)); }
   /// With an index of its own.
   Store reopened() const { return Store(std::make_shared<MemoryBackend>(backend_->files())); }
 
@@ -86,14 +82,27 @@ TEST_F(Repairs, AFailedLoadIsEnoughForTheNextSaveToHeal) {
 
 TEST_F(Repairs, ASaveThatVerifiesHealsWhatNobodyHasFound) {
   damage_tensor("frozen");
-  EXPECT_EQ(save(store_, "first", first_).new_bytes, 0);
-  EXPECT_EQ(save(store_, "first", first_, {.verify = true}).new_bytes, 9000);
+  // Beside so much else, an ordinary save reads only a share of what it reuses.
+  State large = first_;
+  large["zeros"] = Bytes(12 * kMiB);
+  const auto heals = [&](const SaveOptions& options) {
+    const Store store = reopened();
+    save(store, "again", large, options);
+    return store.check({.deep = true}).hurt.empty();
+  };
+  for (int turn = 0; heals({}); ++turn) {
+    ASSERT_LT(turn, 3);
+    save(store_, "again", {});
+    model_["again"] = {};
+  }
+  EXPECT_TRUE(heals({.verify = true}));
+  EXPECT_EQ(save(store_, "first", first_).new_bytes, 9000);
   EXPECT_EQ(load_all(store_), model_);
 }
 
 TEST_F(Repairs, ALostBaseComesBackWholeThoughItHasAParent) {
   save(store_, "cousin", model_["cousin"] = drifted(first_, 2), {.parent = ""});
-  backend_->remove(file(1));
+  lose_file(*backend_, file(1));
   for (const Store& store : {reopened(), store_}) {
     save(store, "first", first_, {.parent = "cousin"});
     EXPECT_EQ(load_all(store), model_);
@@ -119,8 +128,9 @@ TEST_F(Repairs, ADeepCheckSeesThroughAForgedChecksum) {
   bytes[0] ^= std::byte{1};
   table[0].slot.checksum = checksum(ByteSpan(bytes).first(9000), checksum_seed(frozen.address));
   const Bytes end = encode_pack_table(pack(1).id, table);
-  std::copy_backward(end.begin(), end.end(), bytes.end());
+  std::copy_backward(end.begin(), end.end(), bytes.end() - 8);
   backend_->put(file(1), bytes);
+  backend_->remove("spare-" + file(1));
 
   const Store store = reopened();
   EXPECT_EQ(store.check({.deep = true}).hurt.size(), 2);
@@ -129,7 +139,7 @@ TEST_F(Repairs, ADeepCheckSeesThroughAForgedChecksum) {
 
 TEST_F(Repairs, ASectorThatCannotBeReadIsDamage) {
   backend_->set_hook([bad = file(2)](const std::string& operation, const std::string& name) {
-    if (operation == "read" && name == bad) throw IoError(EIO, "Input/output error");
+    if (operation == "read" && name.ends_with(bad)) throw IoError(EIO, "Input/output error");
   });
   EXPECT_ERROR(load(store_, "second"), CorruptError, "Input/output error");
   save(store_, "second", second_);
@@ -141,7 +151,7 @@ TEST_F(Repairs, ASectorThatCannotBeReadIsDamage) {
 
 TEST_F(Repairs, ADamagedTableCostsOnlyItsDamagedRows) {
   for (const std::uint64_t record : {1, 2})
-    backend_->flip_byte(file(record), pack(record).size - 20);
+    ruin_byte(*backend_, file(record), pack(record).size - 28);
   const Store store = reopened();
   EXPECT_THROW(load(store, "second"), CorruptError);
   EXPECT_TRUE(store.repair().check.ok);
@@ -152,14 +162,15 @@ TEST_F(Repairs, ADamagedTableCostsOnlyItsDamagedRows) {
 TEST_F(Repairs, TheIndexStandsInForATableThatIsCutOff) {
   const Bytes bytes = *backend_->files().at(file(1));
   const std::size_t table_size = 56 * read_pack_table(*backend_, pack(1)).size();
-  backend_->put(file(1), ByteSpan(bytes).first(bytes.size() - table_size - kPackTrailerSize));
+  lose_file(*backend_, file(1));
+  backend_->put(file(1), ByteSpan(bytes).first(body_size(pack(1)) - table_size - kPackTrailerSize));
   EXPECT_TRUE(store_.repair().check.ok);
   EXPECT_EQ(load_all(reopened()), model_);
 }
 
 TEST_F(Repairs, GcWaitsForARepairAndThenKeepsWhatCouldHeal) {
   const auto lost = backend_->files().at(file(1));
-  backend_->remove(file(1));
+  lose_file(*backend_, file(1));
   EXPECT_ERROR(store_.gc(), CorruptError, "tensorcas repair");
   EXPECT_EQ(store_.repair().check.hurt.size(), 2);
   save(store_, "garbage", removed_state());
@@ -174,13 +185,13 @@ TEST_F(Repairs, GcWaitsForARepairAndThenKeepsWhatCouldHeal) {
 TEST_F(Repairs, GcKeepsWhatALostNodeMayNeedUntilItsNameIsRemoved) {
   store_.remove("first");
   const auto lost = backend_->files().at(file(2));
-  backend_->remove(file(2));
+  lose_file(*backend_, file(2));
   store_.repair();
   store_.gc();
   backend_->put(file(2), *lost);
   EXPECT_EQ(load(reopened(), "second"), second_);
 
-  backend_->remove(file(2));
+  lose_file(*backend_, file(2));
   store_.remove("second");
   store_.gc();
   EXPECT_EQ(backend_->used_bytes("packs/"), 0);
@@ -188,10 +199,10 @@ TEST_F(Repairs, GcKeepsWhatALostNodeMayNeedUntilItsNameIsRemoved) {
 
 TEST_F(Repairs, AWriteOffEndsWhenTheObjectIsSavedAgain) {
   store_.remove("second");
-  backend_->remove(file(1));
+  lose_file(*backend_, file(1));
   store_.repair();
   save(store_, "first", first_);
-  backend_->remove(file(last_listed_record(*backend_)));
+  lose_file(*backend_, file(last_listed_record(*backend_)));
   EXPECT_ERROR(store_.gc(), CorruptError, "tensorcas repair");
 }
 
@@ -237,7 +248,7 @@ TEST_F(Repairs, AWriterWhoseMarkerIsGoneLeavesItsPacksToThem) {
         save(store_, "twin", removed_state());
       });
   save(store_, "slow", removed_state());
-  EXPECT_EQ(backend_->used_bytes(file(3)), pack(3).size);
+  EXPECT_EQ(backend_->used_bytes(file(3)), size_with_twin(pack(3)));
   EXPECT_EQ(load(store_, "twin"), removed_state());
 }
 

@@ -154,7 +154,7 @@ TEST_F(Stores, RefuseOtherFoldersUntouched) {
   };
   refused("model.pt", "data", "holds 'model.pt'");
   refused("config", "[core]", "not a tensorcas store");
-  refused("config", R"({"format":"tensorcas","version":2})", "upgrade tensorcas");
+  refused("config", R"({"format":"tensorcas","version":3})", "upgrade tensorcas");
   refused("config", R"({"format":"tensorcas","version":1,"hash":"blake3"})", "chunk_size");
   EXPECT_ERROR(Store{folder_ / "config"}, FormatError, "is a file");
   EXPECT_ERROR(Store{"s3://bucket/x"}, InvalidArgumentError, "URL");

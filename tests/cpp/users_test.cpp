@@ -61,8 +61,7 @@ TEST_F(Users, WhoMayWriteToTheFolderShareAllOfTheStore) {
 TEST_F(Users, WhoMayOnlyReadCanLoadAndCheck) {
   const Model model = fill_with_history(Store(folder_));
   save(Store(folder_), "hurt", sample_state(1));
-  const PackRef pack =
-      std::get<AddPack>(read_record(*local_backend(folder_), 8).value().changes[0]).pack;
+  const PackRef pack = pack_added_by(*local_backend(folder_), 8);
   write_file(folder_ / pack_file(pack.id), Bytes(pack.size));
   const std::vector<fs::path> before = files_in(folder_);
   as_user(60'001, [&](const Store& store) {

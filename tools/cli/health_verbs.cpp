@@ -61,10 +61,15 @@ void add_check(Verb& program) {
 
 void add_repair(Verb& program) {
   Verb& verb =
-      program.add_store_verb("repair", "Mend what can be mended, deleting nothing", "checkpoints");
+      program.add_store_verb("repair", "Mend what can be mended, deleting no data", "checkpoints");
   const bool& dry_run = verb.dry_run_flag();
+  const auto& from =
+      verb.option("--from", "Another store, such as a backup, to fetch what is lost from");
   verb.action([&] {
-    const auto [actions, found, left] = verb.open_store().repair({dry_run, ProgressLine().hooks()});
+    const auto other =
+        from.empty() ? std::nullopt : std::optional(verb.open_store(from, /*create=*/false));
+    const auto [actions, found, left] =
+        verb.open_store().repair({dry_run, ProgressLine().hooks(), other ? &*other : nullptr});
     verb.fail_if(!left.ok);
     if (verb.wants_json()) {
       return print_json({{"dry_run", dry_run},

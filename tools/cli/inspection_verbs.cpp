@@ -217,14 +217,18 @@ void add_stats(Verb& program) {
                   {"unique_bytes", stats.unique_bytes},
                   {"stored_bytes", stats.stored_bytes},
                   {"chunks", stats.chunks},
-                  {"packs", stats.packs}};
+                  {"packs", stats.packs},
+                  {"disk_bytes", stats.disk_bytes},
+                  {"files", stats.files}};
       if (per_snapshot) all["exclusive_bytes"] = exclusive;
       return print_json(all);
     }
     print_table({{"snapshots", std::to_string(stats.snapshots)},
                  {"logical size", format_size(stats.logical_bytes)},
                  {"after deduplication", format_size(stats.unique_bytes)},
-                 {"on disk", format_size(stats.stored_bytes)},
+                 {"in packs", format_size(stats.stored_bytes)},
+                 {"on disk", format_size(stats.disk_bytes)},
+                 {"files", std::to_string(stats.files)},
                  {"chunks", std::to_string(stats.chunks)},
                  {"packs", std::to_string(stats.packs)}},
                 "lr");

@@ -48,8 +48,12 @@ ProgressLine::~ProgressLine() {
 }
 
 Hooks ProgressLine::hooks() {
-  if (isatty(STDERR_FILENO) == 0) return {};
-  return {[this](std::uint64_t done, std::uint64_t total) {
+  Hooks hooks;
+  hooks.survived_damage = [](const std::string& message) {
+    fmt::print(stderr, "warning: {}\n", message);
+  };
+  if (isatty(STDERR_FILENO) == 0) return hooks;
+  hooks.progress = [this](std::uint64_t done, std::uint64_t total) {
     if (total == 0 || done == 0) return;
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     const double rate = static_cast<double>(done) / elapsed.count();
@@ -59,7 +63,8 @@ Hooks ProgressLine::hooks() {
     fmt::print(stderr, "\r{} of {}, {}/s, {}:{:02} left\x1b[K", format_size(done),
                format_size(total), format_size(static_cast<std::uint64_t>(rate)), left / 60,
                left % 60);
-  }};
+  };
+  return hooks;
 }
 
 void print_table(const Rows& rows, const std::string& alignment) {

@@ -113,6 +113,8 @@ MemoryBackend::Files files_of(const fs::path& store) {
   return files;
 }
 
+MemoryBackend::Files version_1_store() { return files_of(TENSORCAS_TEST_DATA "/store-v1"); }
+
 void write_files(const MemoryBackend::Files& files, const fs::path& store) {
   fs::remove_all(store);
   for (const auto& [name, bytes] : files) {

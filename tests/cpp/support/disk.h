@@ -37,6 +37,8 @@ class Disk {
 
 /// A store's files, without its index.
 MemoryBackend::Files files_of(const std::filesystem::path& store);
+/// What the first release stored.
+MemoryBackend::Files version_1_store();
 void write_files(const MemoryBackend::Files& files, const std::filesystem::path& store);
 
 }  // namespace tensorcas::test

@@ -8,6 +8,9 @@
 #include <fstream>
 #include <random>
 
+#include "store/format/parity.h"
+#include "store/log/log_files.h"
+#include "store/log/replayed_log.h"
 #include "tensorcas/hash.h"
 
 namespace tensorcas::test {
@@ -141,6 +144,46 @@ Model fill_with_history(const Store& store) {
   }
   store.prune("", {.keep_last = 2});
   return live;
+}
+
+void append_record(Backend& backend, const std::vector<Change>& changes) {
+  ReplayedLog(backend, {.reads_tables = false}).commit([&] { return changes; });
+}
+
+std::vector<std::string> pack_files(Backend& backend) {
+  std::vector<std::string> files;
+  for (const PackStatus& pack : ReplayedLog(backend, {.reads_tables = false}).all_packs()) {
+    if (pack.is_live()) files.push_back(pack_file(pack.ref.id));
+  }
+  return files;
+}
+
+PackRef pack_added_by(Backend& backend, std::uint64_t record) {
+  const LogRecord found = read_record(backend, record).value();
+  return std::get<AddPack>(found.changes.at(count_of<Fence>(found.changes))).pack;
+}
+
+std::uint64_t object_bytes(Backend& backend) {
+  const ReplayedLog log(backend);
+  std::uint64_t bytes = 0;
+  for (const auto& [id, pack] : log.packs()) bytes += pack.is_dropped() ? 0 : pack.object_bytes;
+  return bytes;
+}
+
+void ruin_byte(Backend& backend, const std::string& pack, std::size_t offset) {
+  const auto file = backend.open(pack);
+  Bytes bytes(file->size());
+  file->read(0, bytes);
+  const std::optional<std::uint64_t> body = size_without_parity(bytes.size());
+  bytes.at(offset) ^= std::byte{0x55};
+  if (body) std::ranges::fill(std::span(bytes).subspan(*body), std::byte{0xFF});
+  if (backend.open("spare-" + pack) && !body) backend.put("spare-" + pack, bytes);
+  backend.put(pack, bytes);
+}
+
+void lose_file(Backend& backend, const std::string& name) {
+  backend.remove(name);
+  backend.remove("spare-" + name);
 }
 
 pid_t in_child(const std::function<void()>& body) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "store/format/record.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas {
@@ -79,6 +80,19 @@ Model load_all(const Store& store);
 Model fill_with_history(const Store& store);
 /// What that saved first.
 State removed_state();
+
+/// Commits the changes as they are.
+void append_record(Backend& backend, const std::vector<Change>& changes);
+
+/// The files that hold a store's live packs, inline ones included, oldest first.
+std::vector<std::string> pack_files(Backend& backend);
+PackRef pack_added_by(Backend& backend, std::uint64_t record);
+/// What the objects in all packs take, without any parity.
+std::uint64_t object_bytes(Backend& backend);
+/// Damages a byte of a pack, so that neither its parity nor its twin makes up for that.
+void ruin_byte(Backend& backend, const std::string& pack, std::size_t offset);
+/// With its spare or its twin.
+void lose_file(Backend& backend, const std::string& name);
 
 /// Runs `body` in a child process, which exits with 0 unless a test's assertion fails there.
 pid_t in_child(const std::function<void()>& body);

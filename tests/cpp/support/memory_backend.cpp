@@ -123,7 +123,10 @@ void MemoryBackend::flip_byte(const std::string& name, std::size_t offset) {
 
 std::uint64_t MemoryBackend::used_bytes(const std::string& prefix) const {
   std::uint64_t used = 0;
-  for (const auto& [name, bytes] : files()) used += name.starts_with(prefix) ? bytes->size() : 0;
+  const std::string twins = prefix.starts_with("packs/") ? "spare-" + prefix : prefix;
+  for (const auto& [name, bytes] : files()) {
+    if (name.starts_with(prefix) || name.starts_with(twins)) used += bytes->size();
+  }
   return used;
 }
 

@@ -28,7 +28,9 @@ class MemoryBackend final : public Backend {
     is_quota_ = is_quota;
   }
   void flip_byte(const std::string& name, std::size_t offset);
-  /// Of the files whose names start with the prefix.
+  /// Call it before a store is opened.
+  void allow_inline_packs() { takes_inline_packs_ = true; }
+  /// Of the files whose names start with the prefix, and of their twins if they are packs.
   std::uint64_t used_bytes(const std::string& prefix = "") const;
   std::uint64_t take_bytes_read() { return bytes_read_.exchange(0); }
 
@@ -41,6 +43,7 @@ class MemoryBackend final : public Backend {
   void put_unsynced(const std::string& name, ByteSpan bytes) override;
   void touch(const std::string& name) override;
   std::optional<std::uint64_t> free_space() override;
+  bool takes_inline_packs() const override { return takes_inline_packs_; }
 
  private:
   class Writer;
@@ -53,6 +56,7 @@ class MemoryBackend final : public Backend {
   Hook hook_;
   std::optional<std::uint64_t> capacity_;
   bool is_quota_ = false;
+  bool takes_inline_packs_ = false;
   std::atomic<std::uint64_t> bytes_read_ = 0;
   mutable std::mutex mutex_;
   Files files_;
