@@ -6,6 +6,7 @@
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
+#include "store/log/pack_files.h"
 
 namespace tensorcas::test {
 namespace {

@@ -56,11 +56,12 @@ void pack(ByteSpan input) {
   file.raw(objects).raw(table).put(table.size()).put(checksum(table)).raw(bytes_of("tcaspack"));
   guess_rows(file.bytes());
 
+  const PackId id{.home = PackId::kWithoutParity};
   test::MemoryBackend backend;
-  backend.put(pack_file({}), file.bytes());
+  backend.put(pack_file(id), file.bytes());
   static Decoder decoder;
   static const Bytes base(kChunkSize);
-  for (const auto& [address, slot] : read_pack_table(backend, {{}, file.bytes().size()})) {
+  for (const auto& [address, slot] : read_pack_table(backend, {id, file.bytes().size()})) {
     // A copy of its own, so that a sanitizer sees any read past its end.
     const ByteSpan stored = objects.subspan(slot.offset, slot.stored_size);
     const Bytes encoded(stored.begin(), stored.end());
