@@ -6,6 +6,7 @@ import tensorcas
 import torch
 from harness import disk_usage, row, seconds
 from tensorcas import _core, _memory
+from tensorcas._filling import Filling
 
 RANKS = 1024
 TENSORS = 200
@@ -13,15 +14,17 @@ WIDTH = 512
 SHARDS = RANKS * TENSORS
 
 
-def box_of(rank: int) -> tuple[list[int], list[int]]:
-    return [rank, 0], [1, WIDTH]
+def box_of(rank: int) -> _core.Box:
+    return _core.Box([rank, 0], [1, WIDTH])
 
 
 def part(store: tensorcas.Store, name: str, rank: int) -> _core.Part:
     values = torch.randn(TENSORS, WIDTH)
     shards = [
-        ([key], "float32", 4, [RANKS, WIDTH], box_of(rank), _memory.extent_of(values[key]))
-        for key in range(TENSORS)
+        _core.ShardToSave(
+            (key,), _memory.layout_of(each), [RANKS, WIDTH], box_of(rank), _memory.extent_of(each)
+        )
+        for key, each in enumerate(values)
     ]
     return _core.Part(store._core, name, shards, None, False, False)
 
@@ -29,13 +32,11 @@ def part(store: tensorcas.Store, name: str, rank: int) -> _core.Part:
 def load_one_rank(store: tensorcas.Store) -> None:
     values = torch.empty(TENSORS, WIDTH)
     with store._open("1") as snapshot:
-        stored = enumerate(snapshot.tensors(range(TENSORS)))
-        snapshot.read_boxes(
-            [
-                (at, layout, box_of(7), _memory.extent_of(values[key]))
-                for key, (layout, at) in stored
-            ]
-        )
+        filling = Filling(snapshot, strict=False, converts=True)
+        for key, source in enumerate(snapshot.tensors(range(TENSORS))):
+            number = filling.add((key,), values[key : key + 1])
+            filling.plan.set_source(number, source.layout, source.storage, box_of(7))
+        filling.run()
 
 
 def run(folder: Path) -> None:

@@ -29,7 +29,7 @@ Bytes from_base64(std::string_view text) {
                       static_cast<int>(text.size())) != std::ssize(bytes)) {
     throw FormatError("it is damaged: some of its text is not base64");
   }
-  bytes.resize(bytes.size() - padding);
+  bytes.erase(bytes.end() - static_cast<std::ptrdiff_t>(padding), bytes.end());
   return bytes;
 }
 

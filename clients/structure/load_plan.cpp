@@ -1,6 +1,6 @@
 #include "clients/structure/load_plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
@@ -16,6 +16,10 @@ std::string problem_at(const KeyPath& path, const std::string& problem) {
   return (path.empty() ? "it" : quote(to_string(path))) + " " + problem;
 }
 
+std::string as_tuple(const std::vector<std::int64_t>& shape) {
+  return fmt::format("({}{})", fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+}
+
 /// Empty if the source can overwrite the target.
 std::string misfit(const Target& target, const Source& source, bool converts) {
   const Layout& ours = target.layout;
@@ -23,8 +27,11 @@ std::string misfit(const Target& target, const Source& source, bool converts) {
   if (source.box && !source.box->lies_within(saved.shape))
     return "is a block that lies outside the saved " + describe(saved);
   const std::vector<std::int64_t>& shape = source.box ? source.box->sizes : saved.shape;
-  if (ours.shape != shape || (ours.dtype != saved.dtype && !converts))
-    return "is " + describe(ours) + ", but was saved as " + describe(Layout{saved.dtype, shape});
+  if (ours.shape != shape)
+    return fmt::format("has shape {}, but was saved with {}", as_tuple(ours.shape),
+                       as_tuple(shape));
+  if (ours.dtype != saved.dtype && !converts)
+    return "has dtype " + ours.dtype.name + ", but was saved with " + escape(saved.dtype.name);
   if (!target.storage || ours.extent() == 0) return "";
   if (ours.offset + ours.extent() > target.storage->size)
     return "reaches past its storage, which was freed or resized";

@@ -122,8 +122,9 @@ def _problems(
         if strict and key not in state and name != "num_batches_tracked":
             yield f"{key!r} was not saved"
         elif isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(tensor):
-            if tensor.shape != value.shape and (tensor.dim() or value.shape != (1,)):
-                yield f"{key!r} is {list(tensor.shape)}, but was saved as {list(value.shape)}"
+            ours, saved = tuple(tensor.shape), tuple(value.shape)
+            if ours != saved and (ours or saved != (1,)):
+                yield f"{key!r} has shape {ours}, but was saved with {saved}"
     if has_extra_state(part):
         return  # Setting it may rebuild the children.
     if strict:

@@ -297,8 +297,8 @@ TEST_F(Libtorch, ModulesThatDoNotFitAreLeftAlone) {
   const auto refuses = [&](const char* key, const at::Tensor& tensor, const char* problem) {
     EXPECT_ERROR(load(key, tensor, /*strict=*/true), InvalidArgumentError, problem);
   };
-  refuses("x", at::zeros({3}), "'x' is float32[3], but was saved as float32[2]");
-  refuses("x", at::zeros({2}, at::kHalf), "'x' is float16[2]");
+  refuses("x", at::zeros({3}), "'x' has shape (3,), but was saved with (2,)");
+  refuses("x", at::zeros({2}, at::kHalf), "'x' has dtype float16, but was saved with float32");
   refuses("x", at::zeros({1}).expand({2}), "'x' is expanded");
   refuses("x", at::zeros({2}, at::kMeta), "'x' is a meta tensor");
   refuses("n", at::zeros({}), "'n' was not saved as a dense tensor");

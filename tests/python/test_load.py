@@ -64,8 +64,9 @@ def test_keys_read_nothing_else(store, folder):
 def save_as_if_from(store, device, value):
     """Records another device for tensors that are on the CPU, as a save on that device would."""
     encoded = _encode.encode(value)
-    tensors = [(*tensor[:3], device) for tensor in encoded.tensors]
-    store._core.save("a", tensors, encoded.structure, "{}", None, False)
+    for tensor in encoded.tensors:
+        tensor.device = device
+    store._core.save("a", encoded.tensors, encoded.structure, "{}", None, False)
 
 
 @pytest.mark.parametrize("saved_on", ["cuda:63", "xpu:63", "later:0"])

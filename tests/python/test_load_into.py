@@ -60,11 +60,11 @@ def test_every_problem_is_named_and_nothing_is_written(store):
 def test_keys_must_match_unless_strict_is_off(store):
     store.save("a", {"model": {"w": torch.ones(2), "old": torch.ones(1)}, "step": 3})
     target = {"model": {"w": torch.zeros(2), "new": torch.zeros(1)}}
-    with pytest.raises(ValueError, match=r"(?s)strict=False.*'model/new' is not in the snapshot"):
+    with pytest.raises(ValueError, match=r"(?s)strict=False.*'model/new' was not saved"):
         store.load_into("a", target)
     assert target["model"]["w"].tolist() == [0, 0]
     result = store.load_into("a", target, strict=False)
-    assert (result.missing_keys, result.unexpected_keys) == (["model/new"], ["model/old", "step"])
+    assert (result.missing_keys, result.unexpected_keys) == (["model/new"], ["step", "model/old"])
     assert target["model"]["w"].tolist() == [1, 1]
 
 

@@ -111,8 +111,8 @@ def test_a_later_refusal_leaves_a_module_as_it_was(store, name):
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        ({"extra": torch.ones(1)}, r"(?s)strict=False.*Unexpected key.*extra"),
-        ({"1.bias": torch.ones(9)}, r"size mismatch for 1\.bias"),
+        ({"extra": torch.ones(1)}, r"(?s)strict=False.*'extra' is not in the target"),
+        ({"1.bias": torch.ones(9)}, r"'1\.bias' has shape \(8,\), but was saved with \(9,\)"),
         ({"1.bias": torch.ones(8).double()}, r"'1\.bias' has dtype torch\.float32"),
         ({"1._extra_state": {}}, "KeyError: 'gain'"),
     ],

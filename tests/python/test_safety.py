@@ -79,7 +79,7 @@ def test_paths_and_other_plain_values_need_no_consent(store):
     ],
 )
 def test_paths_from_other_systems_and_pythons_load(store, name, expected):
-    assert load_pickle(store, b"c" + name + b"\n(Va\ntR.") == expected
+    assert load_pickle(store, b"c" + name + b"\n(\x8c\x01atR.") == expected
 
 
 def load_pickle(store, structure):
