@@ -138,6 +138,26 @@ def test_round_trip(store, device, how):
     assert_same(store.load("a", "cpu"), on_cpu[1])
 
 
+@pytest.mark.parametrize("how", ["save", "async_save"])
+def test_a_plain_load_gives_integer_keys_back(store, how):
+    model = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    keys = {7: 1, "8": 2, -3: [{0: torch.ones(1)}]}
+    saving = getattr(dcp, how)(
+        {"optimizer": optimizer, "keys": keys}, storage_writer=Writer(store, "a")
+    )
+    if how == "async_save":
+        saving.result()
+
+    loaded = store.load("a")
+    assert loaded["keys"] == keys
+    resumed = torch.optim.Adam(model.parameters())
+    resumed.load_state_dict(loaded["optimizer"])
+    torch.testing.assert_close(resumed.state_dict()["state"], optimizer.state_dict()["state"])
+
+
 def test_a_whole_tensor_is_stored_like_any_other(store):
     state = {"x": torch.randn(100_000), "rng": np.arange(5000)}
     dcp.save(state, storage_writer=Writer(store, "a"))

@@ -143,6 +143,54 @@ def test_values_survive_a_trip_through_cpp(store, peer, device):
     assert torch.equal(store.load("cpp", keys="tensors/1")["tensors"][1], base[1])
 
 
+@pytest.mark.parametrize(
+    ("key", "path"),
+    [
+        ("model/0.bias", ("model", "0.bias")),
+        ("model.0.bias", ("model", "0.bias")),
+        ("state/3", ("state", 3)),
+        ("twins.1", ("twins", "1")),
+        ("layers/1", ("layers", 1)),
+        ("a.b.c", ("a.b", "c")),
+        ("a.b.d", ("a", "b", "d")),
+        ("model/0", None),
+        ("layers/2", None),
+    ],
+)
+def test_a_key_means_the_same_in_python_cpp_and_export(store, peer, tmp_path, key, path):
+    parts = ({"w": torch.tensor([float(number)])} for number in range(9))
+    state = {
+        "model": {"0.bias": next(parts)},
+        "state": {3: next(parts)},
+        "twins": {1: next(parts), "1": next(parts)},
+        "layers": [next(parts), next(parts)],
+        "a": {"b": {"c": next(parts), "d": next(parts)}},
+        "a.b": {"c": next(parts)},
+    }
+    store.save("python", state)
+    target, file = {"w": torch.tensor([-1.0])}, tmp_path / "part.pt"
+    calls = [
+        lambda: store.load("python", keys=[key]),
+        lambda: store.load_into("python", target, key=key),
+        lambda: store.export("python", file, key=key),
+    ]
+    error_of_cpp = peer("copy", "python", "cpp", key)
+    if path is None:
+        for call in calls:
+            with pytest.raises(tensorcas.NotFoundError, match="has no key") as caught:
+                call()
+            assert error_of_cpp.strip() in str(caught.value)
+        assert "has no key" in error_of_cpp
+        return
+
+    selected, _, _ = (call() for call in calls)
+    for step in path:
+        assert list(selected) == [step]
+        selected, state = selected[step], state[step]
+    assert not error_of_cpp
+    assert selected == target == torch.load(file) == store.load("cpp") == state
+
+
 def test_cpp_names_what_it_cannot_load_and_loads_the_rest(store, peer):
     cycle = []
     cycle.append(cycle)

@@ -152,6 +152,19 @@ def test_views_of_quantized_and_nested_tensors_leave_the_rest_out(store):
     assert loaded.values().count_nonzero() == 10
 
 
+@pytest.mark.skipif("quantized" not in CASES, reason="this PyTorch has no quantized tensors")
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("dtype", "per_byte"), [("quint4x2", 2), ("quint2x4", 4)])
+def test_views_of_tensors_with_packed_elements_leave_the_rest_out(store, dtype, per_byte):
+    values = (torch.arange(64.0) % 3 + 1).reshape(8, 8)
+    matrix = torch.quantize_per_tensor(values, 1, 0, getattr(torch, dtype))
+    for view in matrix, matrix[:2], matrix[1], matrix[0, :3]:
+        loaded = round_trip(store, view)
+        assert (loaded.dtype, loaded.shape) == (view.dtype, view.shape)
+        assert torch.equal(loaded.int_repr(), view.int_repr())
+        assert bytes_behind(loaded).count_nonzero() == -(-view.numel() // per_byte)
+
+
 @pytest.mark.parametrize("make", [lambda: nn.LazyLinear(3), nn.LazyBatchNorm1d])
 def test_a_lazy_module_that_has_not_run(store, make):
     state = make().state_dict()
