@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "store/device/available_memory.h"
+#include "store/device/gpu.h"
 #include "tensorcas/gpu.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/gate.h"
@@ -85,6 +86,28 @@ TEST_F(FirstUse, ASaveLeavesASixteenthOfAGpuToOthers) {
   EXPECT_THAT(emulation::take_counters().peak_device_bytes,
               testing::AllOf(testing::Gt(3 * kChunkSize), testing::Lt(7 * kChunkSize)));
   EXPECT_EQ(load(store, "a"), (State{{"x", gpu.download(buffer)}}));
+}
+
+TEST_F(FirstUse, ASaveCanBorrowWhatTheAllocatorHasCachedSinceTheLast) {
+  Gpu gpu(emulation::add_device(Card::kSound));
+  const MutableBuffer buffer = gpu.allocate(16 * kChunkSize);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  must(cudaMemGetInfo(&free, &total));
+  gpu.allocate(free - total / 16 - 6 * kChunkSize);
+  std::vector<std::shared_ptr<void>> cached;
+  std::uint64_t borrowed = 0;
+  const Hooks hooks{.allocate = [&](std::uint64_t bytes, Device device, Stream stream) {
+    if (stream.handle == gpu.stream()) return allocate_on_gpu(bytes, device);
+    borrowed += bytes;
+    return cached.emplace_back(allocate_on_gpu(bytes, device));
+  }};
+  const Store store(folder_, {.host_budget = 4 * kChunkSize, .device_budget = 64 * kMiB});
+  for (const int seed : {1, 2}) {
+    gpu.write(buffer, random_bytes(buffer.size, seed));
+    store.save_async("a", {{flat_tensor("x", as_const(buffer))}}, {.hooks = hooks}).get();
+    EXPECT_GT(std::exchange(borrowed, 0), 3 * kChunkSize) << "save " << seed;
+  }
 }
 
 TEST_F(FirstUse, ASavePinsOnceAndTheDefaultBudgetStillCountsThatMemory) {

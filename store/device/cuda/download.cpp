@@ -249,7 +249,7 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
       std::size_t bytes = 0;
       for (const Batch& batch : group) bytes += batch.bytes;
       Lease lease = area.try_reserve_device(device_, bytes);
-      if (lease && !room) room.emplace(device_);
+      if (lease && !room) room.emplace(device_, work_.hooks().allocate != nullptr);
       if (!lease || !room->take(bytes)) {
         count = group.size() / 2;
         continue;

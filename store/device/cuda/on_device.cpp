@@ -2,10 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <map>
-#include <mutex>
-
-#include "support/fork.h"
 #include "tensorcas/error.h"
 
 namespace tensorcas {
@@ -46,16 +42,9 @@ const Driver& driver() {
 
 /// The context that cudaSetDevice() would choose. It is retained until the process ends.
 void* primary_context(Device device) {
-  struct Retained {
-    std::mutex mutex;
-    std::map<Device, void*> contexts;
-  };
-  static auto& all = *new PerProcess<Retained>;
-  Retained& retained = all.get();
-  const std::lock_guard lock(retained.mutex);
-  if (const auto found = retained.contexts.find(device); found != retained.contexts.end()) {
-    return found->second;
-  }
+  using Context = void*;
+  const auto [lock, retained] = locked_for<Context>(device);
+  if (retained != nullptr) return retained;
   if (!device.is_cuda()) {
     throw DeviceError(device.str() + " is not an NVIDIA GPU; set Hooks::copy to reach its memory");
   }
@@ -66,7 +55,7 @@ void* primary_context(Device device) {
   check(cudaGetDeviceCount(&count), doing.c_str());  // Loads and starts the driver.
   check(driver().get_device(&handle, device.ordinal()), doing.c_str());
   check(driver().retain_primary(&context, handle), doing.c_str());
-  return retained.contexts[device] = context;
+  return retained = context;
 }
 
 }  // namespace

@@ -5,9 +5,12 @@
 #include <cuda_runtime.h>
 
 #include <exception>
+#include <map>
+#include <mutex>
 #include <vector>
 
 #include "kernels/cuda/kernels.h"
+#include "support/fork.h"
 #include "tensorcas/buffer.h"
 
 namespace tensorcas {
@@ -46,6 +49,18 @@ void quietly_on(Device device, const Cleanup& cleanup) noexcept {
   } catch (const std::exception&) {
     return;
   }
+}
+
+/// This process's T for a GPU, and a lock that guards it. It is never destroyed.
+template <class T>
+std::pair<std::unique_lock<std::mutex>, T&> locked_for(Device device) {
+  struct All {
+    std::mutex mutex;
+    std::map<Device, T> by_device;
+  };
+  static auto& all = *new PerProcess<All>;
+  std::unique_lock lock(all.get().mutex);
+  return {std::move(lock), all.get().by_device[device]};
 }
 
 /// The GPUs on which this process has a context. Asking does not start CUDA.

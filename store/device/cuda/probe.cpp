@@ -2,43 +2,20 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
-#include <mutex>
 #include <optional>
 #include <random>
 
 #include "kernels/cpu/blake3.h"
 #include "store/device/cuda/stream_work.h"
-#include "support/fork.h"
 
 namespace tensorcas {
 namespace {
 
 using kernels::check;
 
-/// What is known of each GPU. Two threads may both test one, since no lock is held while hooks run.
-class Verdicts {
- public:
-  static Verdicts& instance() {
-    static auto& verdicts = *new PerProcess<Verdicts>;
-    return verdicts.get();
-  }
-
-  std::optional<std::string> find(Device device) {
-    const std::lock_guard lock(mutex_);
-    const auto found = obstacles_.find(device);
-    return found != obstacles_.end() ? std::optional(found->second) : std::nullopt;
-  }
-
-  std::string remember(Device device, const std::string& obstacle) {
-    const std::lock_guard lock(mutex_);
-    return obstacles_.emplace(device, obstacle).first->second;
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<Device, std::string> obstacles_;
-};
+/// What is known of a GPU: its obstacle, which is empty if the kernels work. Two threads may both
+/// test one, since no lock is held while hooks run.
+using Verdict = std::optional<std::string>;
 
 cudaError_t load_kernels() {
   const cudaError_t status = kernels::load_hash_kernel();
@@ -130,9 +107,11 @@ CudaBuild cuda_build() {
 
 std::string why_no_kernels(Device device, Stream stream, const Hooks& hooks) {
   if (!device.is_cuda()) return "it is not an NVIDIA GPU";
-  if (std::optional<std::string> known = Verdicts::instance().find(device)) return *known;
+  if (const Verdict known = locked_for<Verdict>(device).second) return *known;
   try {
-    return Verdicts::instance().remember(device, find_obstacle(device, stream, hooks));
+    const std::string obstacle = find_obstacle(device, stream, hooks);
+    const auto [lock, verdict] = locked_for<Verdict>(device);
+    return verdict ? *verdict : verdict.emplace(obstacle);
   } catch (const NoScratchMemory&) {
     return "it has too little free memory for the kernels just now";
   }
@@ -140,7 +119,7 @@ std::string why_no_kernels(Device device, Stream stream, const Hooks& hooks) {
 
 void prepare_gpus() noexcept {
   for (const Device device : gpus_in_use()) {
-    if (!Verdicts::instance().find(device)) quietly_on(device, load_kernels);
+    if (!locked_for<Verdict>(device).second) quietly_on(device, load_kernels);
   }
 }
 

@@ -2,8 +2,6 @@
 
 // Decides, once for each GPU and process, whether the kernels may be trusted with its data.
 
-#include <memory>
-
 #include "store/device/gpu.h"
 #include "tensorcas/gpu.h"
 

@@ -15,7 +15,8 @@ Stream side_stream(Device device);
 /// libraries such as NCCL, which cannot make an allocator give up what it has cached.
 class SideRoom {
  public:
-  explicit SideRoom(Device device);
+  /// If the allocator caches, what earlier saves took from it counts as free.
+  SideRoom(Device device, bool allocator_caches);
   /// Counts the bytes, if there is room for them.
   bool take(std::uint64_t bytes);
 

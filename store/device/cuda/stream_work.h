@@ -3,7 +3,6 @@
 // Owners for work on a stream, and for the device memory that it needs. No destructor throws.
 
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "store/device/cuda/on_device.h"

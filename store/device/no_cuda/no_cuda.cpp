@@ -1,4 +1,4 @@
-// store/gpu.h for a build without CUDA, in which only Hooks::copy reaches a GPU.
+// store/device/gpu.h for a build without CUDA, in which only Hooks::copy reaches a GPU.
 
 #include "store/device/gpu.h"
 #include "tensorcas/gpu.h"
