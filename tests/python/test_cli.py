@@ -111,3 +111,12 @@ def test_slips_are_named(store, folder, tmp_path):
         torch.ones(1).neg()
     assert "add --traces" in run("rm", folder, "trace", status=1)
     assert "Traces were left out" in run("push", folder, new)
+
+
+def test_json_escapes_the_bytes_of_a_path_that_are_not_utf8(folder, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    (source / "notes.txt").write_text("sound")
+    (source / os.fsdecode(b"empty\xff.pt")).touch()
+    result = subprocess.run([PROGRAM, "import", folder, source, "--json"], capture_output=True)
+    (failure,) = json.loads(result.stdout)["failures"]
+    assert failure["path"].endswith("empty\\xff.pt")

@@ -41,10 +41,11 @@ void add_cache_stats(Verb& group) {
     for (const auto& [name, stats] : Cache(verb.open_store()).stats()) {
       const auto& [hits, remote_hits, misses, puts, errors, hit_bytes, put_bytes, saved] =
           stats.counters;
-      all[name] = {{"entries", stats.entries},   {"bytes", stats.bytes},   {"hits", hits},
-                   {"remote_hits", remote_hits}, {"misses", misses},       {"puts", puts},
-                   {"errors", errors},           {"hit_bytes", hit_bytes}, {"put_bytes", put_bytes},
-                   {"seconds_saved", saved}};
+      Json& fields = all[to_utf8(name)];
+      fields = {{"entries", stats.entries},   {"bytes", stats.bytes},   {"hits", hits},
+                {"remote_hits", remote_hits}, {"misses", misses},       {"puts", puts},
+                {"errors", errors},           {"hit_bytes", hit_bytes}, {"put_bytes", put_bytes},
+                {"seconds_saved", saved}};
       auto& row = rows.emplace_back(
           std::vector{escape(name), std::to_string(stats.entries), format_size(stats.bytes)});
       for (const std::uint64_t count : {hits, remote_hits, misses, puts, errors})

@@ -14,7 +14,7 @@ Json check_to_json(const CheckResult& result) {
     hurt.push_back({{"name", each.name.text},
                     {"space", each.name.space},
                     {"is_lost", each.is_lost},
-                    {"tensors", keys_to_json(each.tensors)},
+                    {"tensors", each.tensors},
                     {"structure", each.structure},
                     {"files", each.files}});
   }

@@ -20,7 +20,7 @@ Json to_json(const NameRecord& record) {
 }
 
 Json to_json(const Entry& entry, const Layout& layout) {
-  return {{"key", key_to_json(entry.key)},
+  return {{"key", entry.key},
           {"dtype", layout.dtype.name},
           {"shape", layout.shape},
           {"strides", layout.strides},
@@ -148,9 +148,7 @@ Json change_to_json(const ChangedTensor& change) {
   const auto side = [](const Layout& layout) {
     return Json{{"dtype", layout.dtype.name}, {"shape", layout.shape}};
   };
-  Json json = {{"key", key_to_json(change.key)},
-               {"before", side(change.before)},
-               {"after", side(change.after)}};
+  Json json = {{"key", change.key}, {"before", side(change.before)}, {"after", side(change.after)}};
   if (!change.compared) return json;
   json["elements"] = change.elements;
   json["changed_elements"] = change.changed_elements;
@@ -186,10 +184,8 @@ void add_diff(Verb& program) {
     if (verb.wants_json()) {
       Json changes = Json::array();
       for (const ChangedTensor& change : changed) changes.push_back(change_to_json(change));
-      return print_json({{"added", keys_to_json(added)},
-                         {"removed", keys_to_json(removed)},
-                         {"changed", changes},
-                         {"unchanged", unchanged}});
+      return print_json(
+          {{"added", added}, {"removed", removed}, {"changed", changes}, {"unchanged", unchanged}});
     }
     Rows rows = {{"", "KEY", "TENSOR", "ELEMENTS", "LARGEST DIFFERENCE", "NEW NANS"}};
     for (const KeyPath& key : added) rows.push_back({"added", format_key(key)});

@@ -9,6 +9,14 @@
 #include <array>
 
 namespace tensorcas::cli {
+namespace {
+
+void make_utf8(Json& value) {
+  if (value.is_string()) value = to_utf8(value.get_ref<const std::string&>());
+  if (value.is_structured()) std::for_each(value.begin(), value.end(), make_utf8);
+}
+
+}  // namespace
 
 std::string format_key(const KeyPath& key) {
   return key.empty() ? "(unnamed)" : escape(to_string(key));
@@ -27,20 +35,9 @@ std::string format_time(std::int64_t unix_ns) {
   return fmt::format("{:%FT%T}Z", fmt::gmtime(static_cast<std::time_t>(unix_ns / 1'000'000'000)));
 }
 
-std::string format_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-}
-
-Json key_to_json(const KeyPath& key) {
-  Json parts = Json::array();
-  for (const auto& part : key) std::visit([&](const auto& each) { parts.push_back(each); }, part);
-  return parts;
-}
-
-Json keys_to_json(const std::vector<KeyPath>& keys) {
-  Json all = Json::array();
-  for (const KeyPath& key : keys) all.push_back(key_to_json(key));
-  return all;
+std::string format_json(Json value, int indent) {
+  make_utf8(value);
+  return value.dump(indent, ' ', /*ensure_ascii=*/true);
 }
 
 ProgressLine::~ProgressLine() {

@@ -9,7 +9,15 @@
 #include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "tensorcas/display.h"
+#include "support/text.h"
+
+/// A key is an array of text and integers.
+template <>
+struct nlohmann::adl_serializer<tensorcas::KeyPath::value_type> {
+  static void to_json(ordered_json& json, const tensorcas::KeyPath::value_type& step) {
+    std::visit([&](const auto& value) { json = value; }, step);
+  }
+};
 
 namespace tensorcas::cli {
 
@@ -23,11 +31,10 @@ std::string format_size(std::uint64_t bytes);
 /// "2026-12-25T10:33:00Z"
 std::string format_time(std::int64_t unix_ns);
 
-/// In ASCII. An `indent` of -1 keeps it on one line.
-std::string format_json(const Json& value, int indent = -1);
-inline void print_json(const Json& value) { fmt::print("{}\n", format_json(value, 2)); }
-Json key_to_json(const KeyPath& key);
-Json keys_to_json(const std::vector<KeyPath>& keys);
+/// In ASCII, with text that is not UTF-8 as to_utf8() gives it. The names of fields must be UTF-8
+/// already. An `indent` of -1 keeps it on one line.
+std::string format_json(Json value, int indent = -1);
+inline void print_json(Json value) { fmt::print("{}\n", format_json(std::move(value), 2)); }
 
 /// Shows progress if the standard error is a terminal, and erases it in the end.
 class ProgressLine {

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "support/text.h"
 #include "tensorcas/trace.h"
 
 namespace tensorcas::cli {
