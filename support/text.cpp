@@ -1,6 +1,6 @@
 #include "support/text.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8cpp/utf8.h>
 
 #include <algorithm>
@@ -55,13 +55,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string to_hex(ByteSpan bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const std::byte byte : bytes) {
-    text += kDigits[std::to_integer<std::size_t>(byte) / 16];
-    text += kDigits[std::to_integer<std::size_t>(byte) % 16];
-  }
-  return text;
+  const std::span numbers(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+  return fmt::format("{:02x}", fmt::join(numbers, ""));
 }
 
 bool from_hex(std::string_view text, MutableByteSpan bytes) {

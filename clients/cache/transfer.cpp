@@ -1,6 +1,4 @@
 // Bundles into and out of a cache.
-#include <algorithm>
-
 #include "clients/cache/item.h"
 
 namespace tensorcas::cache {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 
 #include "clients/files/bad_input.h"
 #include "clients/files/model_folder.h"

@@ -1,6 +1,5 @@
 #include "clients/files/recipe.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "clients/files/objects.h"

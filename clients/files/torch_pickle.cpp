@@ -4,7 +4,6 @@
 
 #include <utf8cpp/utf8.h>
 
-#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>

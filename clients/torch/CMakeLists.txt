@@ -1,12 +1,5 @@
-if(NOT TARGET tensorcas::libtorch)
-  message(FATAL_ERROR "libtorch 2.11 or later was not found. Set TENSORCAS_LIBTORCH_DIR to its "
-                      "folder, or Python_EXECUTABLE to a Python that has PyTorch")
-endif()
-
-add_library(
-  tensorcas_torch STATIC arguments.cpp generators.cpp gpus.cpp load.cpp load_into.cpp
-                         memory.cpp operators.cpp record.cpp replay.cpp save.cpp
-                         schedulers.cpp state_dict.cpp value.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tensorcas_torch STATIC ${sources})
 add_library(tensorcas::torch ALIAS tensorcas_torch)
 # Most of the time to compile it goes to PyTorch's headers, which a unity build reads once.
 set_target_properties(tensorcas_torch PROPERTIES EXPORT_NAME torch UNITY_BUILD ON

@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "clients/torch/keys.h"
+#include "tensorcas/display.h"
 #include "tensorcas/torch.h"
 
 namespace tensorcas::libtorch {
@@ -14,39 +14,23 @@ namespace {
 using torch::optim::LRScheduler;
 using Plateau = torch::optim::ReduceLROnPlateauScheduler;
 
-/// An explicit instantiation may name a private member. This one hands it to member_of(Tag), so a
-/// libtorch that renames the member fails to compile.
-template <class Tag, auto kMember>
+struct Members {
+  unsigned LRScheduler::*step_count;
+  float Plateau::*best;
+  int Plateau::*last_epoch;
+  int Plateau::*bad_epochs;
+  int Plateau::*cooldown;
+};
+Members members();
+
+/// An explicit instantiation may name private members. This one hands them to members(), so a
+/// libtorch that renames one fails to compile.
+template <auto... kMembers>
 struct Reveal {
-  friend typename Tag::Pointer member_of(Tag /*tag*/) { return kMember; }
+  friend Members members() { return {kMembers...}; }
 };
-
-struct StepCount {
-  using Pointer = unsigned LRScheduler::*;
-  friend Pointer member_of(StepCount);
-};
-struct Best {
-  using Pointer = float Plateau::*;
-  friend Pointer member_of(Best);
-};
-struct LastEpoch {
-  using Pointer = int Plateau::*;
-  friend Pointer member_of(LastEpoch);
-};
-struct BadEpochs {
-  using Pointer = int Plateau::*;
-  friend Pointer member_of(BadEpochs);
-};
-struct Cooldown {
-  using Pointer = int Plateau::*;
-  friend Pointer member_of(Cooldown);
-};
-
-template struct Reveal<StepCount, &LRScheduler::step_count_>;
-template struct Reveal<Best, &Plateau::best>;
-template struct Reveal<LastEpoch, &Plateau::last_epoch>;
-template struct Reveal<BadEpochs, &Plateau::num_bad_epochs>;
-template struct Reveal<Cooldown, &Plateau::cooldown_counter>;
+template struct Reveal<&LRScheduler::step_count_, &Plateau::best, &Plateau::last_epoch,
+                       &Plateau::num_bad_epochs, &Plateau::cooldown_counter>;
 
 [[noreturn]] void refuse_schedule(const char* key, const char* problem) {
   throw InvalidArgumentError(quote(key) + " " + problem + ", so the scheduler is unchanged; " +
@@ -75,18 +59,18 @@ int count_in(const Value& state, const char* key) {
 }  // namespace
 
 Value state_dict(const LRScheduler& scheduler) {
-  return Dict{{"last_epoch", scheduler.*member_of(StepCount{})}};
+  return Dict{{"last_epoch", scheduler.*members().step_count}};
 }
 
 void load_state_dict(LRScheduler& scheduler, const Value& state) {
-  scheduler.*member_of(StepCount{}) = count_in(state, "last_epoch");
+  scheduler.*members().step_count = count_in(state, "last_epoch");
 }
 
 Value state_dict(const Plateau& scheduler) {
-  return Dict{{"best", scheduler.*member_of(Best{})},
-              {"last_epoch", scheduler.*member_of(LastEpoch{})},
-              {"num_bad_epochs", scheduler.*member_of(BadEpochs{})},
-              {"cooldown_counter", scheduler.*member_of(Cooldown{})}};
+  return Dict{{"best", scheduler.*members().best},
+              {"last_epoch", scheduler.*members().last_epoch},
+              {"num_bad_epochs", scheduler.*members().bad_epochs},
+              {"cooldown_counter", scheduler.*members().cooldown}};
 }
 
 void load_state_dict(Plateau& scheduler, const Value& state) {
@@ -94,10 +78,10 @@ void load_state_dict(Plateau& scheduler, const Value& state) {
   const int last_epoch = count_in(state, "last_epoch");
   const int bad_epochs = count_in(state, "num_bad_epochs");
   const int cooldown = count_in(state, "cooldown_counter");
-  scheduler.*member_of(Best{}) = best;
-  scheduler.*member_of(LastEpoch{}) = last_epoch;
-  scheduler.*member_of(BadEpochs{}) = bad_epochs;
-  scheduler.*member_of(Cooldown{}) = cooldown;
+  scheduler.*members().best = best;
+  scheduler.*members().last_epoch = last_epoch;
+  scheduler.*members().bad_epochs = bad_epochs;
+  scheduler.*members().cooldown = cooldown;
 }
 
 }  // namespace tensorcas::libtorch

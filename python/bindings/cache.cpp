@@ -116,6 +116,7 @@ void bind_bundle(nb::module_& module) {
 }
 
 void bind_standalone(nb::module_& module) {
+  module.attr("STANDALONES") = cache::kStandalones;
   nb::class_<Standalone>(module, "Standalone")
       .def_rw("torch_key", &Standalone::torch_key)
       .def_rw("torch_version", &Standalone::torch_version)
@@ -124,14 +125,6 @@ void bind_standalone(nb::module_& module) {
       .def_static("load", cache::load_standalone, NoGil())
       .def_static("read",
                   [](const nb::bytes& path) { return cache::read_standalone(from_bytes(path)); })
-      .def_static(
-          "names", [](const Store& store) { return store.list("", cache::kStandalones); }, NoGil())
-      .def_static(
-          "remove",
-          [](const Store& store, const std::string& name) {
-            store.remove(name, cache::kStandalones);
-          },
-          NoGil())
       .def(
           "save",
           [](const Standalone& self, const Store& store, const std::string& name) {

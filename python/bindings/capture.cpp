@@ -53,6 +53,7 @@ void bind_recorder(nb::module_& module) {
 
 void bind_capture(nb::module_& module) {
   bind_recorder(module);
+  module.attr("TRACES") = capture::kTraces;
   nb::class_<capture::Sighting>(module, "Sighting")
       .def(nb::init<std::optional<std::size_t>, capture::ValueId, bool>(), "op"_a.none(), "value"_a,
            "has_nan"_a)
@@ -64,16 +65,6 @@ void bind_capture(nb::module_& module) {
   nb::class_<Trace>(module, "Trace")
       .def_static("decode", [](const Bytes& bytes) { return Trace::decode(bytes); })
       .def_static("load", capture::load, NoGil())
-      .def_static(
-          "records",
-          [](const Store& store, const std::string& prefix) {
-            return store.list(prefix, capture::kTraces);
-          },
-          NoGil())
-      .def_static(
-          "remove",
-          [](const Store& store, const std::string& name) { store.remove(name, capture::kTraces); },
-          NoGil())
       .def("input_memories", capture::input_memories)
       .def(
           "read_inputs",

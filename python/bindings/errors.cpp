@@ -13,27 +13,24 @@ void raise(const char* name, const Error& error, Leading... leading) {
   PyErr_SetObject(type.ptr(), type(leading..., to_utf8(error.what())).ptr());
 }
 
+const char* class_of(const Error& error) {
+  if (dynamic_cast<const NotFoundError*>(&error)) return "NotFoundError";
+  if (dynamic_cast<const CorruptError*>(&error)) return "CorruptError";
+  if (dynamic_cast<const FormatError*>(&error)) return "FormatError";
+  if (dynamic_cast<const LimitError*>(&error)) return "LimitError";
+  if (dynamic_cast<const InvalidArgumentError*>(&error)) return "InvalidArgumentError";
+  if (dynamic_cast<const ConflictError*>(&error)) return "ConflictError";
+  if (dynamic_cast<const DeviceError*>(&error)) return "DeviceError";
+  return "Error";
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
-  } catch (const NotFoundError& error) {
-    raise("NotFoundError", error);
-  } catch (const CorruptError& error) {
-    raise("CorruptError", error);
-  } catch (const FormatError& error) {
-    raise("FormatError", error);
-  } catch (const LimitError& error) {
-    raise("LimitError", error);
-  } catch (const InvalidArgumentError& error) {
-    raise("InvalidArgumentError", error);
-  } catch (const ConflictError& error) {
-    raise("ConflictError", error);
-  } catch (const DeviceError& error) {
-    raise("DeviceError", error);
   } catch (const IoError& error) {
     raise("IoError", error, error.code());
   } catch (const Error& error) {
-    raise("Error", error);
+    raise(class_of(error), error);
   }
 }
 

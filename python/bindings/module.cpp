@@ -1,7 +1,5 @@
 #include "python/bindings/module.h"
 
-#include "python/bindings/urls.h"
-
 NB_MODULE(_core, module) {
   using namespace tensorcas::python;
   // A store that a traceback or a daemon thread holds at exit is not a leak worth a warning.

@@ -1,11 +1,12 @@
-// The parts of the module tensorcas._core. Each function here is defined in the file of its name,
-// and runs once, when Python imports the module.
+// The parts of the module tensorcas._core. Each bind function runs once, when Python imports the
+// module, and is defined in the file of its name unless it says otherwise.
 //
-// Whatever touches the store releases the GIL. After changing a binding, write the stub anew with
-// the command that tests/python/test_stub.py shows.
+// Whatever touches the store releases the GIL. `make build` writes the stub _core.pyi anew.
 #pragma once
 
 #include <nanobind/nanobind.h>
+
+#include "tensorcas/backend.h"
 
 namespace tensorcas::python {
 
@@ -23,5 +24,13 @@ void bind_parts(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 /// Recordings and traces. A trace crosses into Python as the pickle that Trace::encode() writes.
 void bind_capture(nanobind::module_& module);
+
+// These two are in urls.cpp.
+
+/// The command line, for the verbs that name a URL.
+void bind_command_line(nanobind::module_& module);
+/// The back end over a tensorcas._urls.Storage. Making it needs the GIL. Any thread may use it, and
+/// takes the GIL for each request.
+std::shared_ptr<Backend> url_backend(const nanobind::object& storage);
 
 }  // namespace tensorcas::python

@@ -2,7 +2,6 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
-#include "python/bindings/urls.h"
 #include "support/bytes.h"
 #include "support/text.h"
 #include "tensorcas/diff.h"
@@ -119,7 +118,6 @@ void bind_pending_save(nb::module_& module) {
           },
           NoGil());
   module.def("finish_pending_saves", finish_pending_saves, NoGil());
-  module.def("finish_saves_at_exit", finish_saves_at_exit, NoGil());
 }
 
 }  // namespace
@@ -181,10 +179,9 @@ void bind_store(nb::module_& module) {
       .def("names", &Store::names, NoGil())
       .def("latest", &Store::latest, NoGil())
       .def("stats", &Store::stats, NoGil())
-      .def(
-          "contains", [](const Store& self, Text name) { return self.contains(name); }, NoGil())
-      .def(
-          "remove", [](const Store& self, Text name) { self.remove(name); }, NoGil());
+      .def("records", &Store::list, "prefix"_a, "space"_a, NoGil())
+      .def("contains", &Store::contains, "name"_a, "space"_a = kSnapshots, NoGil())
+      .def("remove", &Store::remove, "name"_a, "space"_a = kSnapshots, NoGil());
   module.def("is_url", [](const nb::bytes& location) { return is_url(from_bytes(location)); });
   module.def("suggest", [](Text wanted, const std::vector<std::string>& among) {
     return suggest(wanted, among);

@@ -1,4 +1,4 @@
-#include "python/bindings/urls.h"
+#include "python/bindings/module.h"
 
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"

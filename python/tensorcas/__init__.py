@@ -4,88 +4,17 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 from types import ModuleType as _ModuleType
 
-from . import cache, capture, compile_cache, content_store
+from . import _results, cache, capture, compile_cache, content_store, errors
 from ._digest import digest
-from ._results import (
-    ChangedTensor,
-    CheckResult,
-    Damage,
-    Diff,
-    ExportResult,
-    GcResult,
-    Hurt,
-    ImportResult,
-    LoadIntoResult,
-    PruneResult,
-    PushResult,
-    RepairResult,
-    Salvaged,
-    SaveResult,
-    SnapshotInfo,
-    Stats,
-    TensorInfo,
-)
+from ._results import *  # noqa: F403
 from ._store import Store
-from .errors import (
-    CacheWarning,
-    CaptureWarning,
-    ConflictError,
-    CorruptError,
-    DeviceError,
-    Error,
-    FormatError,
-    GuardError,
-    IncompleteError,
-    InvalidArgumentError,
-    IoError,
-    LimitError,
-    NotFoundError,
-    UnsafeError,
-    UnsafeWarning,
-)
+from .errors import *  # noqa: F403
 
 __version__ = _version("tensorcas")
 
-__all__ = [
-    "CacheWarning",
-    "CaptureWarning",
-    "ChangedTensor",
-    "CheckResult",
-    "ConflictError",
-    "CorruptError",
-    "Damage",
-    "DeviceError",
-    "Diff",
-    "Error",
-    "ExportResult",
-    "FormatError",
-    "GcResult",
-    "GuardError",
-    "Hurt",
-    "ImportResult",
-    "IncompleteError",
-    "InvalidArgumentError",
-    "IoError",
-    "LimitError",
-    "LoadIntoResult",
-    "NotFoundError",
-    "PruneResult",
-    "PushResult",
-    "RepairResult",
-    "Salvaged",
-    "SaveResult",
-    "SnapshotInfo",
-    "Stats",
-    "Store",
-    "TensorInfo",
-    "UnsafeError",
-    "UnsafeWarning",
-    "cache",
-    "capture",
-    "compile_cache",
-    "content_store",
-    "digest",
-]
+__all__ = ["Store", "cache", "capture", "compile_cache", "content_store", "digest"]
+__all__ += _results.__all__
+__all__ += errors.__all__
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -6,6 +6,26 @@ from typing import Any
 
 import torch
 
+__all__ = [
+    "ChangedTensor",
+    "CheckResult",
+    "Damage",
+    "Diff",
+    "ExportResult",
+    "GcResult",
+    "Hurt",
+    "ImportResult",
+    "LoadIntoResult",
+    "PruneResult",
+    "PushResult",
+    "RepairResult",
+    "Salvaged",
+    "SaveResult",
+    "SnapshotInfo",
+    "Stats",
+    "TensorInfo",
+]
+
 
 @dataclass(frozen=True)
 class SaveResult:

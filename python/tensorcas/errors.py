@@ -2,6 +2,24 @@
 
 from typing import Any
 
+__all__ = [
+    "CacheWarning",
+    "CaptureWarning",
+    "ConflictError",
+    "CorruptError",
+    "DeviceError",
+    "Error",
+    "FormatError",
+    "GuardError",
+    "IncompleteError",
+    "InvalidArgumentError",
+    "IoError",
+    "LimitError",
+    "NotFoundError",
+    "UnsafeError",
+    "UnsafeWarning",
+]
+
 
 class Error(Exception):
     """The base of them all."""

@@ -29,10 +29,10 @@ __all__ = [
 def names(store: StoreLike, prefix: str = "") -> list[str]:
     """Return the names of traces, oldest first."""
     return [
-        each.name for each in _core.Trace.records(as_store(store)._core, text("prefix", prefix))
+        each.name for each in as_store(store)._core.records(text("prefix", prefix), _core.TRACES)
     ]
 
 
 def remove(store: StoreLike, name: str) -> None:
     """Forget a trace. Its bytes stay until `gc`."""
-    _core.Trace.remove(as_store(store)._core, text("name", name))
+    as_store(store)._core.remove(text("name", name), _core.TRACES)

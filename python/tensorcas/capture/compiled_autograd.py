@@ -51,9 +51,7 @@ class _Backward:
     def __init__(self, store: Store, graph: torch.fx.GraphModule, compiler_fn: Any) -> None:
         self._name = PREFIX + hashlib.sha256(graph.code.encode()).hexdigest()[:16]
         self._store, self._graph = store, graph
-        self._is_kept = store._options["readonly"] or bool(
-            _core.Trace.records(store._core, self._name)
-        )
+        self._is_kept = store._options["readonly"] or store._core.contains(self._name, _core.TRACES)
         self._compiled = compiler_fn(graph)
 
     def __call__(

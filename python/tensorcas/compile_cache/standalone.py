@@ -122,11 +122,11 @@ def export(
 
 
 def names(store: StoreLike) -> list[str]:
-    return [each.name for each in _core.Standalone.names(as_store(store)._core)]
+    return [each.name for each in as_store(store)._core.records("", _core.STANDALONES)]
 
 
 def remove(store: StoreLike, name: str) -> None:
-    _core.Standalone.remove(as_store(store)._core, text("name", name))
+    as_store(store)._core.remove(text("name", name), _core.STANDALONES)
 
 
 class _Checked:
