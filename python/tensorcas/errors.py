@@ -7,6 +7,7 @@ __all__ = [
     "CaptureWarning",
     "ConflictError",
     "CorruptError",
+    "DamageWarning",
     "DeviceError",
     "Error",
     "FormatError",

@@ -1,6 +1,7 @@
 #include "store/write/write_batch.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
+#include "tests/cpp/support/memory_backend.h"
 
 namespace tensorcas::test {
 namespace {
