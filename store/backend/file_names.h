@@ -3,11 +3,12 @@
 // These are the names that a store gives to its files and folders. docs/format.md describes what
 // each one holds.
 
+#include <array>
 #include <cstdint>
 
 namespace tensorcas {
 
-inline constexpr const char* kCanaryFile = "canary";
+inline constexpr std::array kCanaryFiles = {"canary", "spare-canary"};
 inline constexpr const char* kConfigFile = "config";
 inline constexpr const char* kLogFolder = "log";
 inline constexpr const char* kSpareLogFolder = "spare-log";

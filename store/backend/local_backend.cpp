@@ -35,11 +35,13 @@ class LocalWriter final : public FileWriter {
   /// Writes over the file `donor`, and so needs no new inode and, up to its size, no new space.
   /// Nothing if that file is gone, or has another name, as in a backup of hard links.
   static std::unique_ptr<LocalWriter> over(const fs::path& donor, const fs::path& path) {
-    struct stat status {};
-    FileDescriptor fd(donor.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    // The new name comes first, since only that makes the file this writer's alone.
     const fs::path temporary = unpublished_name(path);
-    if (!fd || fstat(fd.get(), &status) != 0 || status.st_nlink != 1 || !S_ISREG(status.st_mode) ||
-        rename(donor.c_str(), temporary.c_str()) != 0) {
+    if (rename(donor.c_str(), temporary.c_str()) != 0) return nullptr;
+    struct stat status {};
+    FileDescriptor fd(temporary.c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK);
+    if (!fd || fstat(fd.get(), &status) != 0 || status.st_nlink != 1 || !S_ISREG(status.st_mode)) {
+      unlink(temporary.c_str());
       return nullptr;
     }
     std::unique_ptr<LocalWriter> writer(new LocalWriter(path, temporary, std::move(fd)));
@@ -94,10 +96,8 @@ class LocalWriter final : public FileWriter {
       result = renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, path_.c_str(), RENAME_NOREPLACE);
       if (result != 0 && (errno == EINVAL || is_unsupported(errno))) return std::nullopt;
     }
-    // gc removes the unfinished form of a file that exists.
-    if (result != 0 && (errno == EEXIST || (errno == ENOENT && access(path_.c_str(), F_OK) == 0))) {
-      return false;
-    }
+    // gc removes the unfinished form of a record once another writer has taken its number.
+    if (result != 0 && (errno == EEXIST || errno == ENOENT)) return false;
     if (result != 0) throw_errno("atomically create", path_);
     unlink(temporary_.c_str());
     sync_folder(path_.parent_path());

@@ -44,8 +44,13 @@ void restore_reserve(Backend& backend) {
   try {
     for (const std::string& name : reserve_files(backend, false)) backend.put_unsynced(name, noise);
   } catch (const IoError& error) {
-    if (!is_out_of_space(error)) throw;
+    // Another gc may have taken the unfinished file for a leftover.
+    if (!is_out_of_space(error) && error.code() != ENOENT) throw;
   }
+}
+
+std::uint64_t reserve_size(Backend& backend) {
+  return reserve_files(backend, true).size() * kReserveFileSize;
 }
 
 bool release_reserve(Backend& backend) {
@@ -67,14 +72,15 @@ bool put_using_reserve(Backend& backend, const std::string& name, ByteSpan bytes
   }
 }
 
-std::vector<std::uint8_t> remove_files(Backend& backend, std::span<const std::string> names) {
+std::vector<std::uint8_t> remove_files(Backend& backend, std::span<const std::string> names,
+                                       bool finished) {
   std::vector<std::uint8_t> is_gone(names.size());
   if (names.empty()) return is_gone;
   const std::vector<std::string> wanted = reserve_files(backend, false);
   parallel_requests(backend, names.size(), [&](std::size_t i) {
     try {
       try {
-        if (i < wanted.size()) backend.put_in_place_of(names[i], wanted[i], filler());
+        if (finished && i < wanted.size()) backend.put_in_place_of(names[i], wanted[i], filler());
       } catch (const IoError& error) {
         if (!is_out_of_space(error)) throw;
       }

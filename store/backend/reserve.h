@@ -24,8 +24,13 @@ bool release_reserve(Backend& backend);
 /// put_if_absent(), which draws on the reserve if the disk is full.
 bool put_using_reserve(Backend& backend, const std::string& name, ByteSpan bytes);
 
-/// Deletes files, and first refills the reserve from their space. Returns a flag for each that is
-/// gone. In a folder with the sticky bit, another user's file is left to that user.
-std::vector<std::uint8_t> remove_files(Backend& backend, std::span<const std::string> names);
+/// Deletes files, and returns a flag for each that is gone. In a folder with the sticky bit,
+/// another user's file is left to that user. If they are `finished`, so that no writer can have one
+/// open, it first refills the reserve from their space.
+std::vector<std::uint8_t> remove_files(Backend& backend, std::span<const std::string> names,
+                                       bool finished = true);
+
+/// What put_using_reserve() can still write on a full disk.
+std::uint64_t reserve_size(Backend& backend);
 
 }  // namespace tensorcas

@@ -8,6 +8,7 @@
 #include "store/log/config.h"
 #include "store/log/log_files.h"
 #include "store/log/log_tail.h"
+#include "store/log/marker.h"
 #include "support/unless_damaged.h"
 #include "tensorcas/display.h"
 
@@ -117,6 +118,7 @@ std::optional<LogRecord> commit_record(Backend& backend, const std::function<Cau
     const bool upgrades = !position.is_fenced() && std::ranges::any_of(changes, needs_version_2);
     if ((upgrades || lacks_a_fence) && count_of<Fence>(changes) == 0)
       changes.insert(changes.begin(), Fence{});
+    if (upgrades && position.record > 0) mark_upgrade(backend);
     auto record = Attempt(backend, position, std::move(changes), options).run();
     if (!record) continue;
     try {

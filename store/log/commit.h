@@ -15,13 +15,13 @@
 
 namespace tensorcas {
 
-/// Looks at the state, and returns the changes for the next record. It may be called many times. To
-/// get a new fence, it returns an empty Fence among them.
+/// Looks at the state, and returns the changes for the next record. It may be called many times. A
+/// Fence among them is a request for a new one, whose fields the commit fills in.
 using PrepareChanges = std::function<std::vector<Change>()>;
 
 struct CaughtUp {
   LogPosition position;
-  bool lacks_a_fence;
+  bool has_lost_its_fences;  ///< They were deleted by mistake, so the commit announces another.
 };
 
 struct CommitOptions {

@@ -27,12 +27,19 @@ std::uint64_t remove_fences_before(Backend& backend, ReplayedLog& log, std::uint
   return log.fences().front().record;
 }
 
-/// A program of version 1 knows no fences, so its records stay for as long as one may be running.
-bool may_have_old_writers(Backend& backend, const ReplayedLog& log) {
-  return log.first_fenced() > 1 &&
-         std::ranges::any_of(list_markers(backend), [&](const MarkerInfo& marker) {
-           return marker.position < log.first_fenced() && !marker.has_expired();
-         });
+/// Returns the oldest of the records up to the store's upgrade that must stay. A host that was
+/// paused before the upgrade knows no fence, so it is safe only while it can read on to that
+/// record.
+std::uint64_t first_unfenced_to_keep(Backend& backend, const ReplayedLog& log) {
+  constexpr std::uint64_t kAlwaysKept = 64;
+  if (log.first_fenced() <= kAlwaysKept) return 0;
+  const auto is_from_before = [&](const MarkerInfo& marker) {
+    return (marker.position < log.first_fenced() || marker.tag == kUpgradeTag) &&
+           !marker.has_expired();
+  };
+  return std::ranges::any_of(list_markers(backend), is_from_before)
+             ? 0
+             : log.first_fenced() - kAlwaysKept;
 }
 
 }  // namespace
@@ -50,6 +57,15 @@ void compact_log_gently(Backend& backend) {
   trim_log(backend, log, earlier);
 }
 
+bool has_room_for_summary(Backend& backend, ReplayedLog& log) {
+  const std::optional<std::uint64_t> free = backend.free_space();
+  // It takes a fence and a record too.
+  const auto needed = [&] {
+    return 2 * (log.make_summary().encode().size() + 2 * kReserveFileSize);
+  };
+  return !free || *free > kPackSize || *free + reserve_size(backend) >= needed();
+}
+
 void write_summary(Backend& backend, ReplayedLog& log) {
   log.commit([] { return std::vector<Change>{Fence{}}; });
   remove_fences_before(backend, log, log.summarized());
@@ -57,11 +73,18 @@ void write_summary(Backend& backend, ReplayedLog& log) {
   const Bytes bytes = summary.encode();
   for (const std::string& name : summary_files(summary.number))
     put_using_reserve(backend, name, bytes);
+  log.note_summarized();
 }
 
 void trim_log(Backend& backend, ReplayedLog& log, std::uint64_t summary) {
-  if (summary == 0 || may_have_old_writers(backend, log)) return;
-  upgrade_config(backend);
+  if (summary == 0) return;
+  try {
+    upgrade_config(backend);
+  } catch (const IoError& error) {
+    if (error.code() != EPERM) throw;
+    return;  // In a sticky folder, that falls to the user who made the store.
+  }
+  const std::uint64_t first_kept = first_unfenced_to_keep(backend, log);
   const std::uint64_t end = std::min(summary, remove_fences_before(backend, log, summary));
 
   std::map<std::uint64_t, PackRef> with_packs;
@@ -70,7 +93,7 @@ void trim_log(Backend& backend, ReplayedLog& log, std::uint64_t summary) {
   }
   std::vector<std::string> obsolete;
   for (const std::uint64_t number : list_records(backend)) {
-    if (number >= end || number == log.first_fenced()) continue;
+    if (number >= end || (number >= first_kept && number <= log.first_fenced())) continue;
     const auto pack = with_packs.find(number);
     if (pack == with_packs.end() || !has_twin(pack->second))
       obsolete.push_back(log_file(number, kSpareLogFolder));

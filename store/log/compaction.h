@@ -16,6 +16,8 @@ bool is_compaction_due(const LogPosition& position, std::uint64_t entries);
 /// hosts, which are seldom so far behind, need not read a summary.
 void compact_log_gently(Backend& backend);
 
+bool has_room_for_summary(Backend& backend, ReplayedLog& log);
+
 /// For gc and repair: announces a fence, and writes the summary of that record.
 void write_summary(Backend& backend, ReplayedLog& log);
 

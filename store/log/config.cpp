@@ -34,11 +34,11 @@ Bytes new_config(const Backend& backend, int version) {
   return bytes_of_config(config);
 }
 
-void write_canary(Backend& backend) {
+void write_canaries(Backend& backend) {
   if (backend.is_remote()) return;
-  backend.put_unsynced(
-      kCanaryFile,
-      bytes_of("If this file goes, tensorcas knows that old files are purged here.\n"));
+  for (const char* name : kCanaryFiles)
+    backend.put(name,
+                bytes_of("If this file goes, tensorcas knows that old files are purged here.\n"));
 }
 
 Json read_config(FileReader& file) {
@@ -81,6 +81,8 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
   try {
     std::vector<std::string> names = backend.list("");
     std::erase(names, "lost+found");
+    for (const char* canary : kCanaryFiles)
+      std::erase(names, canary);  // They come before the config.
     return names;
   } catch (const IoError& error) {
     if (error.code() != ENOTDIR) throw;
@@ -98,8 +100,8 @@ Config open_or_create(Backend& backend, bool create) {
     names = contents(backend, where);
     if (names.empty()) {
       if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
+      write_canaries(backend);
       backend.put_if_absent(kConfigFile, new_config(backend, kFormatVersion));
-      write_canary(backend);
       restore_reserve(backend);
     }
     // Another process may have made it since the first look.
@@ -136,14 +138,15 @@ void upgrade_config(Backend& backend) {
   Json config = file ? read_config(*file) : Json();
   if (!config.is_object() || config["version"] != 1) return;
   config["version"] = kFormatVersion;
-  write_canary(backend);
+  write_canaries(backend);
   backend.put(kConfigFile, bytes_of_config(config));
   restore_reserve(backend);
   backend.remove("reserve");  // Version 1 had one file for that.
 }
 
 bool is_purged(Backend& backend) {
-  if (backend.is_remote() || backend.open(kCanaryFile)) return false;
+  const auto exists = [&](const char* name) { return backend.open(name) != nullptr; };
+  if (backend.is_remote() || std::ranges::any_of(kCanaryFiles, exists)) return false;
   const auto file = backend.open(kConfigFile);
   const Json config = file ? read_config(*file) : Json();
   return config.is_object() && config.value("version", Json()) == kFormatVersion;

@@ -27,8 +27,8 @@ void rewrite_config(Backend& backend, int version);
 /// For a store whose log has a fence. It changes nothing if the file says version 2 already.
 void upgrade_config(Backend& backend);
 
-/// Whether something deletes this store's files by age. The file 'canary' shows that: no save
-/// refreshes it, and nothing in the store deletes it.
+/// Whether something deletes this store's files by age. The two canary files show that: no save
+/// refreshes them, and nothing in the store deletes them.
 bool is_purged(Backend& backend);
 
 }  // namespace tensorcas

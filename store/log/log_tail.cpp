@@ -40,8 +40,8 @@ LogPosition with_first_fence(LogPosition position, std::span<const LogRecord> re
 }  // namespace
 
 LogTail read_log_after(Backend& backend, const LogPosition& position, TailOptions options) {
-  if (position.record == 0) {
-    if (auto summary = read_summary_after(backend, 0)) return {std::move(summary)};
+  if (!position.is_fenced()) {
+    if (auto summary = read_summary_after(backend, position.record)) return {std::move(summary)};
   }
   LogTail tail;
   std::exception_ptr loss;

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 
+#include "store/backend/reserve.h"
 #include "support/checksum.h"
 #include "support/text.h"
 
@@ -79,6 +80,11 @@ std::vector<MarkerInfo> list_markers(Backend& backend) {
     }
   }
   return markers;
+}
+
+void mark_upgrade(Backend& backend) {
+  const MarkerInfo marker{.position = UINT64_MAX, .began_at_s = now_s(), .tag = kUpgradeTag};
+  put_using_reserve(backend, marker.file(), {});
 }
 
 Marker::Marker(Backend& backend, std::uint64_t position, When when)

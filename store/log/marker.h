@@ -26,6 +26,11 @@ struct MarkerInfo {
 
 std::vector<MarkerInfo> list_markers(Backend& backend);
 
+/// A marker with this tag says when the store was upgraded. Programs of version 1 may be running
+/// until it expires, and a gc among them has no marker of its own.
+inline constexpr WriterTag kUpgradeTag = 2;
+void mark_upgrade(Backend& backend);
+
 /// Exists for the length of one operation.
 class Marker {
  public:

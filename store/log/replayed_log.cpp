@@ -108,7 +108,6 @@ Summary ReplayedLog::make_summary() {
     if (!pack.is_dropped() || (is_abandoned(pack) && abandoned-- <= kRemembered)) return false;
     return pack.ref.id.is_inline() || packs_.at(pack.ref.id).is_deleted;
   });
-  summarized_ = summary.number;
   return summary;
 }
 

@@ -75,8 +75,9 @@ class ReplayedLog final : public LogState {
   /// These say that a file is gone, so that the next summary can leave it out.
   void note_deleted(const PackId& id) { packs_.at(id).is_deleted = true; }
   void note_deleted(const Fence& fence);
-  /// The state after the last record, which must have announced a fence.
+  /// The state after the last record. It may be stored only if that record announced a fence.
   Summary make_summary();
+  void note_summarized() { summarized_ = position(); }
 
   const std::vector<LostRecords>& lost_records() const { return lost_records_; }
   void forget_lost_records() { lost_records_.clear(); }

@@ -66,6 +66,10 @@ Leftovers::Leftovers(Backend& backend, ReplayedLog& log, std::chrono::seconds gr
         files.emplace_back(path, size_of_file(backend, path));
     }
   }
+  for (const std::string& name : backend.list_unfinished(kReserveFolder)) {
+    const std::string path = kReserveFolder + ("/" + name);
+    files.emplace_back(path, size_of_file(backend, path));
+  }
   for (const MarkerInfo& marker : expired) files.emplace_back(marker.file(), 0);
 }
 

@@ -35,7 +35,7 @@ void Sweeper::remove(const Leftovers& leftovers) {
   log_.commit([&] { return for_unlogged<DropPack>(leftovers.packs, log_); });
   delete_dropped();
   for (const auto& [name, size] : leftovers.files) {
-    if (remove_files(backend_, {&name, 1}).front() != 0) deleted_bytes_ += size;
+    if (remove_files(backend_, {&name, 1}, /*finished=*/false).front() != 0) deleted_bytes_ += size;
   }
 }
 
@@ -46,7 +46,8 @@ void Sweeper::compact_log() {
   };
   if (log_.position() - log_.summarized() >= kFewRecords ||
       (log_.summarized() > 0 && !std::ranges::all_of(summary_files(log_.summarized()), is_sound))) {
-    return summarize_and_trim();
+    summarize_and_trim();
+    return;
   }
   trim_log(backend_, log_, log_.summarized());  // An earlier gc may not have finished that.
 }
@@ -116,7 +117,12 @@ void Sweeper::delete_dropped() {
     if (id.is_inline() && pack.is_dropped() && !pack.is_deleted) dropped.push_back(pack.ref);
   }
   if (dropped.empty()) return;
-  summarize_and_trim();
+  if (!summarize_and_trim()) {
+    std::vector<std::string> spares;  // Their space may be enough for the summary.
+    for (const PackRef& pack : dropped) spares.push_back(twin_file(pack.id));
+    remove_files(backend_, spares);
+    if (!summarize_and_trim()) return;
+  }
   for (const PackRef& pack : dropped) count_as_deleted(pack);
 }
 
@@ -142,15 +148,22 @@ void Sweeper::count_as_deleted(const PackRef& pack) {
   ++deleted_packs_;
 }
 
-void Sweeper::summarize_and_trim() {
+bool Sweeper::summarize_and_trim() {
   // The summary may forget a dropped pack only if its file is surely gone, which no listing proves.
   std::vector<PackRef> unlisted;
   for (const auto& [id, pack] : log_.packs()) {
     if (pack.is_dropped() && !pack.is_deleted && !id.is_inline()) unlisted.push_back(pack.ref);
   }
   for (const PackRef& pack : delete_files(unlisted)) log_.note_deleted(pack.id);
-  write_summary(backend_, log_);
+  if (!has_room_for_summary(backend_, log_)) return false;
+  try {
+    write_summary(backend_, log_);
+  } catch (const IoError& error) {
+    if (!is_out_of_space(error)) throw;
+    return false;
+  }
   trim_log(backend_, log_, log_.summarized());
+  return true;
 }
 
 }  // namespace tensorcas

@@ -46,7 +46,8 @@ class Sweeper {
   /// Returns the packs whose files are gone.
   std::vector<PackRef> delete_files(std::span<const PackRef> packs);
   void count_as_deleted(const PackRef& pack);
-  void summarize_and_trim();
+  /// False if the disk is too full for that.
+  bool summarize_and_trim();
 
   Backend& backend_;
   ThreadPool& pool_;

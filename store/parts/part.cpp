@@ -75,7 +75,7 @@ class PartWriter {
     if (store_->wants_manifests()) put_manifest(batch, nodes, storages);
     batch.committer().flush(/*may_inline=*/false);
     if (hooks.progress) hooks.progress(bytes(), bytes());  // The last chance to cancel.
-    receipt_.prepared = batch.committer().prepare(quote(name_.text));
+    receipt_.prepared = batch.committer().hand_over(quote(name_.text));
     marker_ = batch.marker();
   }
 

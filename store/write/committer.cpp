@@ -59,7 +59,7 @@ void Committer::commit(const std::string& what, const Decide& decide,
   }
 }
 
-PreparedPacks Committer::prepare(const std::string& what) {
+PreparedPacks Committer::hand_over(const std::string& what) {
   visit_reused_packs();
   log_.refresh();
   log_damage();

@@ -4,7 +4,7 @@
 // names. Before each attempt at that record, a Committer checks that gc has taken nothing that the
 // save needs, so a snapshot is either whole or not there.
 //
-// When many processes save one snapshot, all but one prepare() their packs, and that one adopts
+// When many processes save one snapshot, each calls hand_over() for its packs, and one adopts
 // them.
 
 #include "store/write/deduplicator.h"
@@ -51,7 +51,7 @@ class Committer {
 
   /// Follows flush(), in the place of commit(). gc spares the packs for as long as the marker
   /// lives.
-  PreparedPacks prepare(const std::string& what);
+  PreparedPacks hand_over(const std::string& what);
   /// Holds the objects of other writers, whose packs commit() then adds with its own.
   void adopt(std::span<const PreparedPacks> others, std::span<const Address> objects);
 

@@ -33,7 +33,8 @@ class WriteBatch {
  public:
   enum class Kind {
     kAny,
-    /// It is small, and its caller tries again after a conflict. So it does without a marker.
+    /// It is small, and its caller tries again after a conflict. So its marker gets a file only if
+    /// a pack does.
     kQuick,
     /// It is one rank's, and does not look at the packs that other hosts wrote in bulk.
     kPart,
@@ -43,8 +44,8 @@ class WriteBatch {
   WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, Reuse reuse,
              std::shared_ptr<Marker> marker = {}, Kind kind = Kind::kAny);
 
-  /// Says which snapshot this is for, so that it scrubs another share than the one before in its
-  /// run.
+  /// Says which snapshot this is for. That decides which of the reused chunks it checks; see
+  /// scrub.h.
   void continue_run(const std::string& name);
 
   /// Returns the storages' addresses. Those that a staging queue does not keep are left out.

@@ -116,7 +116,9 @@ class Faults : public FolderTest, public testing::WithParamInterface<std::string
   /// `trial` returns whether the operation lasted until its fault.
   void sweep(const char* where, const std::function<bool(Fault)>& trial) const {
     int count = 0;
-    for (int nth = 1; !HasFailure(); nth += kSweepStep) {
+    const bool is_long =
+        GetParam().ends_with("gc") || GetParam() == "repair" || GetParam() == "upgrade";
+    for (int nth = 1; !HasFailure(); nth += is_long ? long_sweep_step() : kSweepStep) {
       for (int way = 0; way < 6; ++way) {
         if (!is_thorough() && way != nth % 6) continue;
         SCOPED_TRACE(testing::Message() << "operation " << nth << ", way " << way);

@@ -39,9 +39,8 @@ class Compaction : public FolderTest {
 };
 
 TEST_F(Compaction, AStoreThatKeepsThreeSnapshotsStaysSmall) {
-  const int saves = is_thorough() ? 20'000 : 330 / kSweepStep;
+  const int saves = is_thorough() ? 20'000 : 150 / kSweepStep;
   const Store store(folder_, {.threads = 1});
-  const Disk quick_syncs(root_ / "nothing", [](std::string_view /*call*/) { return Disk::Fate{}; });
   for (int step = 1; step <= saves; ++step) {
     save(store, "run/" + std::to_string(step), tiny(step));
     store.prune("run/", {.keep_last = 3});

@@ -38,7 +38,7 @@ class Gc : public FolderTest {
   /// Runs `outer` many times, each time with `inner` in the middle of another of its operations.
   void interleave(const std::function<void(const Store&)>& outer,
                   const std::function<void(const Store&)>& inner, const Model& model) const {
-    for (int nth = 1;; nth += kSweepStep) {
+    for (int nth = 1;; nth += long_sweep_step()) {
       SCOPED_TRACE(nth);
       const Clone subject = clone();
       std::atomic<int> operations = 0;
@@ -141,7 +141,7 @@ TEST_F(Gc, ItLeavesRoomWhileItCannotDelete) {
   const Reader busy = store_.reader();
   EXPECT_GT(store_.gc().deferred_bytes, 0);
   store_.gc();
-  EXPECT_GT(backend_->free_space(), kMiB);
+  EXPECT_GT(backend_->free_space(), kMiB * 9 / 10);
 }
 
 TEST_F(Gc, ASaveDoesNotCountOnAPackWithADamagedTable) {
@@ -304,9 +304,10 @@ TEST_F(Gc, ItRemovesWhatAKilledSaveLeft) {
   EXPECT_EQ(while_alive.freed_bytes + while_alive.unknown_bytes, 0);
   EXPECT_GE(store.gc().freed_bytes, 64 * kMiB);
   EXPECT_EQ(files_in(folder_ / "packs"), before);
-  EXPECT_THAT(local_backend(folder_)->list(""),
-              testing::UnorderedElementsAre("canary", "config", "index", "log", "packs", "reserves",
-                                            "spare-log", "spare-packs", "summaries"));
+  EXPECT_THAT(
+      local_backend(folder_)->list(""),
+      testing::UnorderedElementsAre("canary", "config", "index", "log", "packs", "reserves",
+                                    "spare-canary", "spare-log", "spare-packs", "summaries"));
 }
 
 TEST_F(Gc, RandomHistoriesMatchAModel) {

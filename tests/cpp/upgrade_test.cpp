@@ -62,15 +62,16 @@ TEST_F(Upgrade, GcGivesOldPacksParity) {
   EXPECT_EQ(load_all(store_), model_);
 }
 
-TEST_F(Upgrade, OldRecordsStayWhileAnOldProgramMayBeSaving) {
-  {
-    const Marker old_writer(*backend_, records_);
-    for (int i = 0; i < 32; ++i) save(store_, "new", {{"x", random_bytes(9, i)}});
-    store_.gc();
-    EXPECT_EQ(list_records(*backend_).front(), 1);
-  }
+TEST_F(Upgrade, OldRecordsStayWhileAnOldProgramMayBeRunningAndTheLastOnesForGood) {
+  for (int i = 0; i < 70; ++i) append_record(*backend_, {RemoveName{{"none", "none"}}});
+  EXPECT_EQ(version(), 1);
+  save(store_, "new", sample_state(1));
   store_.gc();
-  EXPECT_EQ(list_records(*backend_).front(), records_ + 1);
+  EXPECT_EQ(list_records(*backend_).front(), 1);
+  store_.gc({.grace = std::chrono::seconds(0)});
+  EXPECT_EQ(list_records(*backend_).front(), records_ + 71 - 64);
+  EXPECT_EQ(load_all(Store(std::make_shared<MemoryBackend>(backend_->files()))).size(),
+            model_.size() + 1);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fstream>
 #include "store/log/log_files.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"
@@ -76,13 +77,13 @@ TEST_F(Users, WhoMayOnlyReadCanLoadAndCheck) {
 class Mounts : public FolderTest {
  protected:
   /// Runs `body` in a process that alone sees a file system of 4 MiB at `folder_`.
-  void on_small_disk(const std::function<void()>& body) const {
+  void on_small_disk(const std::function<void()>& body, const char* options = "size=4m") const {
     constexpr int kRefused = 77;
     fs::create_directory(folder_);
     const int status = status_of(in_child([&] {
       if (unshare(CLONE_NEWNS) != 0 ||
           mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
-          mount("tmpfs", folder_.c_str(), "tmpfs", 0, "size=4m") != 0) {
+          mount("tmpfs", folder_.c_str(), "tmpfs", 0, options) != 0) {
         _exit(kRefused);
       }
       body();
@@ -117,6 +118,44 @@ TEST_F(Mounts, AFullDiskRefusesSavesLosesNothingAndCanBeFreed) {
     save(store, "more", model["more"] = {{"x", random_bytes(100'000, 99)}});
     EXPECT_EQ(load_all(store), model);
   });
+}
+
+TEST_F(Mounts, PruneAndGcFreeSpaceWhileAnotherJobTakesEveryBlockAndInode) {
+  const auto body = [&] {
+    const Store store(folder_ / "store", {.index_dir = root_ / "index"});
+    Model model;
+    for (int step = 0; step < 6; ++step) {
+      model = {{"run/" + std::to_string(step),
+                {{"x", random_bytes(step % 2 == 0 ? 1'500'000 : 5000, step)}}}};
+      save(store, model.begin()->first, model.begin()->second);
+    }
+    int files = 0;
+    bool is_filling = false;
+    const auto fill = [&](std::string_view /*call*/) {
+      if (std::exchange(is_filling, true)) return Disk::Fate{};
+      std::ofstream filler(folder_ / "filler", std::ios::app);
+      while (filler << std::string(4096, 'x') << std::flush) {
+      }
+      while (std::ofstream(folder_ / std::to_string(files))) ++files;
+      is_filling = false;
+      return Disk::Fate{};
+    };
+    std::optional<Disk> greedy;
+    fs::create_directory(root_ / "nothing");
+    greedy.emplace(root_ / "nothing", fill);
+    fill("");
+    EXPECT_THROW(save(store, "more", sample_state(1)), IoError);
+    const std::uint64_t taken = fs::file_size(folder_ / "filler");
+    store.prune("run/", {.keep_last = 1});
+    EXPECT_GT(store.gc().freed_bytes, 3'000'000);
+    fill("");
+    EXPECT_EQ(load_all(store), model);
+    // The watcher holds some of the files open, and with them their space.
+    greedy.reset();
+    fill("");
+    EXPECT_GT(fs::file_size(folder_ / "filler"), taken + 2'500'000);
+  };
+  on_small_disk(body, "size=8m,nr_inodes=120");
 }
 
 TEST_F(Mounts, AReadOnlyDiskServesLoads) {

@@ -38,6 +38,9 @@ inline constexpr int kSweepStep = kSanitized ? 11 : 1;
 /// Set by `make soak`, under which the sweeps try every combination and the soak runs for minutes.
 inline bool is_thorough() { return std::getenv("TENSORCAS_THOROUGH") != nullptr; }
 
+/// For sweeps over operations of several hundred steps.
+inline int long_sweep_step() { return is_thorough() ? 1 : kSanitized ? 41 : 7; }
+
 inline constexpr std::size_t kMiB = 1 << 20;
 
 #define EXPECT_ERROR(statement, Type, text) \
