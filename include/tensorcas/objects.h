@@ -125,7 +125,7 @@ class Reader {
  public:
   /// Use Store::reader(). A save passes its own `session` when it reads its parent.
   Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
-         std::shared_ptr<ReadSession> session = {});
+         const std::shared_ptr<ReadSession>& session = {});
   Reader(Reader&&) noexcept;
   Reader& operator=(Reader&&) noexcept;
   ~Reader();

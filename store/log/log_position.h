@@ -4,9 +4,9 @@
 //
 // Old records are deleted, so a host that was paused could take a gap for the end of the log, or
 // create a record under a number that was used before. Fences prevent both. A fence is a small file
-// with a random name, which a record announces. It is deleted before any later record is, and never
-// comes back. So if a fence that a host knows still exists *after* the host has read or written
-// records, those were the real ones. docs/protocol.md has the argument.
+// with a random name, which a record announces. While it exists, no later record has been deleted,
+// and it is never created twice. So if a fence that a host knows still exists *after* the host has
+// read or written records, those were the real ones. docs/protocol.md has the argument.
 
 #include <array>
 

@@ -101,7 +101,7 @@ class Repair {
     for (const auto& [added, pack] : packs_without_table()) {
       if (backend_.open(pack_file(pack->ref.id))) return;  // What seems gone may be in there.
     }
-    const std::vector<NameRecord> gone = scan.gone();
+    const std::vector<NameRecord>& gone = scan.gone();
     for (const NameRecord& record : gone)
       note("remove " + quote(record.name.text) + ", whose files were purged");
     if (dry_run_) return;

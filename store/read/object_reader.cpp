@@ -27,7 +27,7 @@ void try_to_create(Marker& marker) {
 }  // namespace
 
 ObjectReader::ObjectReader(const StoreContext& store, const Hooks* hooks,
-                           std::shared_ptr<ReadSession> session)
+                           const std::shared_ptr<ReadSession>& session)
     : store_(store),
       hooks_(hooks),
       session_(session ? session : std::make_shared<ReadSession>(store)) {

@@ -28,7 +28,7 @@ class ObjectReader {
 
   /// With the `session` of a save, it leaves holding gc back to that save.
   explicit ObjectReader(const StoreContext& store, const Hooks* hooks = nullptr,
-                        std::shared_ptr<ReadSession> session = {});
+                        const std::shared_ptr<ReadSession>& session = {});
 
   ObjectFinder& finder() { return session_->finder; }
 

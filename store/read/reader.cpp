@@ -67,11 +67,12 @@ class Reader::Impl {
   using Storages = std::unordered_map<Address, Storage>;
 
  public:
-  Impl(std::shared_ptr<const StoreContext> store, Hooks hooks, std::shared_ptr<ReadSession> session)
+  Impl(std::shared_ptr<const StoreContext> store, Hooks hooks,
+       const std::shared_ptr<ReadSession>& session)
       : store_(std::move(store)),
         hooks_(std::move(hooks)),
         progress_(hooks_),
-        objects_(*store_, &hooks_, std::move(session)) {}
+        objects_(*store_, &hooks_, session) {}
 
   NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
@@ -188,8 +189,8 @@ class Reader::Impl {
 };
 
 Reader::Reader(std::shared_ptr<const StoreContext> store, Hooks hooks,
-               std::shared_ptr<ReadSession> session)
-    : impl_(std::make_unique<Impl>(std::move(store), std::move(hooks), std::move(session))) {}
+               const std::shared_ptr<ReadSession>& session)
+    : impl_(std::make_unique<Impl>(std::move(store), std::move(hooks), session)) {}
 Reader::Reader(Reader&&) noexcept = default;
 Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() = default;

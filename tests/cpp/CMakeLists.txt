@@ -10,38 +10,13 @@ set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_OPTIONS -O2)
 # The same GPU tests run on the emulation and on real hardware.
 set(gpu_tests gpu_copy_path_test.cpp gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
 
-add_executable(
-  emulated_tests
-  ${gpu_tests}
-  async_test.cpp
-  blake3_test.cpp
-  codec_test.cpp
-  compaction_test.cpp
-  concurrency_test.cpp
-  damage_test.cpp
-  delta_test.cpp
-  durability_test.cpp
-  emulation_test.cpp
-  file_systems_test.cpp
-  format_test.cpp
-  gc_test.cpp
-  gpu_setup_test.cpp
-  healing_test.cpp
-  hosts_test.cpp
-  index_rot_test.cpp
-  index_test.cpp
-  layout_test.cpp
-  limits_test.cpp
-  manifest_test.cpp
-  object_storage_test.cpp
-  parts_test.cpp
-  push_test.cpp
-  repair_test.cpp
-  soak_test.cpp
-  store_test.cpp
-  support/disk.cpp
-  upgrade_test.cpp
-  users_test.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+if(TENSORCAS_SANITIZE STREQUAL thread)
+  # The others start no thread that these do not.
+  list(FILTER tests INCLUDE REGEX
+       "/(async|concurrency|durability|emulation|gc|gpu_[a-z_]+|hosts|manifest|object_storage|parts|push|soak|store)_test")
+endif()
+add_executable(emulated_tests ${tests} support/disk.cpp support/gpu.cpp)
 target_compile_definitions(emulated_tests PRIVATE TENSORCAS_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 foreach(call fsync link mkdir rename renameat2 unlink write)
   target_link_options(emulated_tests PRIVATE LINKER:--wrap=${call})
