@@ -6,7 +6,7 @@ tensorcas_layer(kernels/cpu ABOVE support INCLUDES kernels USES deps::highway)
 set(disabled "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3")
 if(TENSORCAS_SANITIZE STREQUAL thread OR TENSORCAS_FEW_TARGETS)
   # Each target takes as long to compile, and neither threads nor linters can tell them apart.
-  string(APPEND disabled "|HWY_SSE4|HWY_AVX3|HWY_AVX3_DL")
+  string(APPEND disabled "|HWY_SSE4|HWY_AVX3")
 endif()
 target_compile_definitions(tensorcas_kernels_cpu PUBLIC HWY_WANT_AVX3_DL
                                                         "HWY_DISABLED_TARGETS=(${disabled})")
