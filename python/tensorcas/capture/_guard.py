@@ -3,11 +3,10 @@
 The loop goes on as it would without the guard, also if the guard fails.
 """
 
-import contextlib
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -18,21 +17,30 @@ from .._store import StoreLike, as_store
 from ..errors import CaptureWarning, InvalidArgumentError
 from ._failures import nan_or_infinity
 from ._record import record
-from ._rewind import SavedCall, SavedState, tensors_in
+from ._rewind import SavedCall, SavedSettings, SavedSmallState, SavedState, scalers_in, tensors_in
 from ._trace import Trace
+from ._watch import Watch, non_finite, scalers_in_use
+
+_MOVE_IT = "move optimizer.step(), and all else that changes the state, into the guarded function"
+
+
+class _Step(NamedTuple):
+    call: SavedCall
+    settings: SavedSettings
 
 
 class Guard:
-    """Runs a training step, and captures the step at which the loss or the state first goes bad.
+    """Runs a training step, and captures the step in which a NaN or an infinity is born.
 
-    It keeps a copy of the last good state on the host, and the batches since. When something is not
-    finite, it runs those steps again, records the first bad one, puts the state back as it found
-    it, and warns. After that it only runs the step.
+    After each step it checks the loss, and each parameter's gradient or new value. When one is not
+    finite, it goes back, records the first bad step, puts the state back as it found it, and warns.
+    After that it only runs the step. An overflow that a smaller loss scale cures is no fault.
 
     Args:
-        step: Takes a batch, trains on it, and returns the loss. It may run more than once.
-        state: All that a step changes: modules, optimizers, schedulers, a GradScaler.
-        interval: Steps between copies of the state, which is when the state is checked too.
+        step: Takes a batch, runs the forward and the backward pass, and returns the loss. It may
+            update the weights too, or leave that to the loop. It may run more than once.
+        state: All that training changes: modules, optimizers, schedulers, a GradScaler.
+        interval: Steps between copies of the state, which is when all of it is checked too.
     """
 
     def __init__(
@@ -53,92 +61,199 @@ class Guard:
         for key, each in state.items():
             if not hasattr(each, "load_state_dict"):
                 raise TypeError(f"state[{key!r}] has no load_state_dict; put it in a module")
+        self._watch: Watch | None = None
+        self._known_bad: set[str] = set()
         self._good: SavedState | None = None
-        self._known_bad: set[str] | None = None
-        self._calls: list[SavedCall] = []
+        self._since_good: list[_Step] = []
+        self._before_last: SavedSmallState | None = None
         self._steps = self._collectives = 0
         self._is_armed = True
+        self._is_in_a_call = False
+        self._loop_updates_weights = False
+        """If so, running the steps since the good state again would not lead to the same weights."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with self._giving_up_on_errors():
-            if self._is_armed:
-                self._before_step(args, kwargs)
-        loss = self._step(*args, **kwargs)
-        self._steps += 1
-        outcome = None
-        with self._giving_up_on_errors():
-            if self._calls:
-                outcome = self._after_step(loss)
-        if outcome:
-            self._disarm(f"training has gone non-finite, and {outcome}", stacklevel=3)
+        self._is_in_a_call = True
+        try:
+            self._check(lambda: self._before_step(args, kwargs))
+            loss = self._step(*args, **kwargs)
+            self._steps += 1
+            self._check(lambda: self._after_step(loss))
+        finally:
+            self._is_in_a_call = False
         return loss
 
-    @contextlib.contextmanager
-    def _giving_up_on_errors(self) -> Iterator[None]:
+    def _check(self, check: Callable[[], str | None]) -> None:
+        """Stop, with a warning, if the check finds a fault or fails itself."""
+        if not self._is_armed:
+            return
         try:
-            yield
-        except Exception as error:
-            self._disarm(f"the guard has stopped, because of {error!r}", stacklevel=5)
-
-    def _disarm(self, reason: str, stacklevel: int) -> None:
-        self._is_armed, self._good, self._calls = False, None, []
-        warnings.warn(reason, CaptureWarning, stacklevel=stacklevel)
-
-    def _before_step(self, args: Any, kwargs: Any) -> None:
-        if not self._calls:
-            if any(torch.nn.parameter.is_lazy(each) for _, each in tensors_in(self._state)):
+            if (outcome := check()) is None:
                 return
-            if self._known_bad is None:
-                self._known_bad = self._bad_tensors()  # Such as masks.
+            reason = f"training has gone non-finite, and {outcome}"
+        except Exception as error:
+            reason = f"the guard has stopped, because of {error!r}"
+        self._is_armed, self._good, self._since_good, self._before_last = False, None, [], None
+        if self._watch is not None:
+            self._watch.stop()
+        warnings.warn(reason, CaptureWarning, stacklevel=3)
+
+    def _after_update(self) -> None:
+        if not self._is_in_a_call and (watch := self._watch):
+            self._check(lambda: self._check_the_loops_work(watch.look()[0]))
+
+    def _check_the_loops_work(self, changed: Mapping[str, torch.Tensor]) -> str | None:
+        self._loop_updates_weights |= bool(changed)
+        if not (bad := self._newly_bad(changed)):
+            return None
+        self.bad_step = self._steps - 1
+        return (
+            f"{bad[0]!r} did so outside the guarded function, after step {self.bad_step}; to "
+            f"record that, {_MOVE_IT}"
+        )
+
+    def _before_step(self, args: Any, kwargs: Any) -> str | None:
+        if self._watch is None:
+            if any(torch.nn.parameter.is_lazy(each) for _, each in tensors_in(self._state)):
+                return None
+            self._known_bad = set(self._bad_state())  # Such as masks.
+            self._watch = Watch(self._state, self._after_update)
+        changed, cleared = self._watch.look()
+        if outcome := self._check_the_loops_work(changed):
+            return outcome
+        if not self._since_good:
+            self._watch.list_tensors()
             self._good = SavedState(self._state)
-        self._calls.append(SavedCall(*args, **kwargs))
+        self._before_last = SavedSmallState(self._state, self._watch.modules.values())
+        step = _Step(SavedCall(*args, **kwargs), SavedSettings(self._state, cleared))
+        self._since_good.append(step)
         self._collectives = _count_collectives()
+        return None
 
     def _after_step(self, loss: Any) -> str | None:
+        if (watch := self._watch) is None:
+            return None
         if _count_collectives() != self._collectives:
             raise InvalidArgumentError(
                 "the step talks to other ranks, so it cannot run again alone"
             )
-        is_due = len(self._calls) >= self._interval
-        if _is_bad(loss) or (is_due and self._has_gone_bad()):
+        updated = watch.look()[0]
+        # A bad gradient shows in the parameter once that has been updated.
+        gradients = {
+            k: v for k, v in self._gradients().items() if k[: -len(".grad")] not in updated
+        }
+        is_due = len(self._since_good) >= self._interval
+        if (
+            _is_bad(loss)
+            or self._newly_bad(updated | gradients | watch.small_buffers())
+            or self._since_good[-1].settings.scale_has_fallen()
+            or (is_due and self._bad_state())
+        ):
+            if not updated and not scalers_in(self._state) and (hidden := scalers_in_use()):
+                self._state = {**self._state, **{f"scaler {id(each)}": each for each in hidden}}
+                is_due = True  # The good state lacks them.
             now, generators = SavedState(self._state), SavedCall()
             try:
-                return self._capture()
+                if outcome := self._capture(now, bool(updated)):
+                    return outcome
             finally:
                 now.restore()
                 generators.restore()
+                watch.look()
         if is_due:
-            self._good, self._calls = None, []
+            self._good, self._since_good = None, []
         return None
 
-    def _bad_tensors(self) -> set[str]:
-        """Not gradients: a GradScaler leaves infinite ones now and then, and skips the step."""
-        return {name for name, each in tensors_in(self._state) if _is_bad(each)}
+    def _newly_bad(self, tensors: Mapping[str, torch.Tensor]) -> list[str]:
+        return non_finite({k: each for k, each in tensors.items() if k not in self._known_bad})
 
-    def _has_gone_bad(self) -> bool:
-        return bool(self._bad_tensors() - (self._known_bad or set()))
+    def _bad_state(self) -> list[str]:
+        return self._newly_bad(dict(tensors_in(self._state)))
 
-    def _repeat(self, calls: list[SavedCall]) -> Iterator[Any]:
-        """From the last good state. Yields the losses."""
+    def _gradients(self) -> dict[str, torch.Tensor]:
+        assert self._watch is not None
+        return self._watch.gradients(is_scaled=bool(scalers_in(self._state)))
+
+    def _capture(self, now: SavedState, has_updated: bool) -> str | None:
+        """Return None if there was only an overflow, of the kind that a GradScaler expects."""
+        last, bad = self._steps - 1, self._bad_state()
+        if not has_updated or self._loop_updates_weights:
+            # The weights are still those that the step began with, so it can run again by itself.
+            self._rewind_last_step(now)
+            if not self._bad_state():
+                if self._goes_bad(self._since_good[-1].call):
+                    self._rewind_last_step(now)
+                    return self._record(last, self._since_good[-1].call)
+                if scalers_in(self._state) and not has_updated and not bad:
+                    return None
+        if has_updated or not self._loop_updates_weights:
+            first = self._steps - len(self._since_good)
+            if (number := self._first_bad_step()) is not None:
+                for _ in self._repeat(self._since_good[:number]):
+                    pass
+                self._since_good[number].settings.restore()
+                return self._record(first + number, self._since_good[number].call)
+        advice = "give the guard all state that a step changes"
+        return (
+            f"it did not happen again when the guard went back from step {last}; "
+            f"{_MOVE_IT if self._loop_updates_weights else advice}"
+        )
+
+    @torch.no_grad()
+    def _rewind_last_step(self, now: SavedState) -> None:
+        """The gradients that earlier steps accumulated are gone. They were finite, so zeros do."""
+        assert self._before_last is not None and self._watch is not None
+        now.restore()
+        self._before_last.restore()
+        self._since_good[-1].settings.restore()
+        for each in self._watch.parameters.values():
+            if each.grad is not None:
+                each.grad.zero_()
+        for scaler in scalers_in(self._state):
+            # No scale cures a division by zero, and this one cures any ordinary overflow.
+            scale = min(scaler.get_scale(), 1) / 1024
+            scaler.load_state_dict(scaler.state_dict() | {"scale": scale})
+            scaler._per_optimizer_states.clear()
+
+    def _goes_bad(self, call: SavedCall) -> bool:
+        assert self._watch is not None
+        args, kwargs = call.restore()
+        with self._watch.keeping_a_bad_gradient() as kept:
+            loss = self._step(*args, **kwargs)
+        return bool(kept or _is_bad(loss) or self._bad_state() or non_finite(self._gradients()))
+
+    def _repeat(self, steps: list[_Step]) -> Iterator[None]:
+        """From the last good state. It yields after each step."""
         assert self._good is not None
         self._good.restore()
-        for call in calls:
+        for call, settings in steps:
+            settings.restore()
             args, kwargs = call.restore()
-            yield self._step(*args, **kwargs)
+            self._step(*args, **kwargs)
+            yield
 
-    def _capture(self) -> str:
-        verdicts = (_is_bad(loss) or self._has_gone_bad() for loss in self._repeat(self._calls))
-        bad = next((number for number, is_bad in enumerate(verdicts) if is_bad), None)
-        if bad is None:
-            return "it did not happen again; give the guard all state that a step changes"
-        for _ in self._repeat(self._calls[:bad]):
-            pass
-        self.bad_step = self._steps - len(self._calls) + bad
-        args, kwargs = self._calls[bad].restore()
+    def _first_bad_step(self) -> int | None:
+        """Before the last one, only what is not checked at every step can have gone bad."""
+        *earlier, last = self._since_good
+        for number, _ in enumerate(self._repeat(earlier)):
+            if self._bad_state():
+                return number
+        last.settings.restore()
+        return len(earlier) if self._goes_bad(last.call) else None
+
+    def _record(self, number: int, call: SavedCall) -> str:
+        assert self._watch is not None
+        self.bad_step = number
+        args, kwargs = call.restore()
         modules = {k: each for k, each in self._state.items() if isinstance(each, torch.nn.Module)}
-        with record(self._store, self._name, modules) as recording:
+        with (
+            self._watch.keeping_a_bad_gradient() as kept,
+            record(self._store, self._name, modules) as recording,
+        ):
             if isinstance(loss := self._step(*args, **kwargs), torch.Tensor):
                 recording.output("loss", loss)
+            for each in kept:
+                recording.output("first bad gradient", each)
         self.trace = recording.trace
         if self.trace is None:
             return "its step could not be recorded"

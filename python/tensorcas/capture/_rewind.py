@@ -2,11 +2,12 @@
 
 import copy
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from torch.amp.grad_scaler import GradScaler
 from torch.nn import Module
 from torch.optim import Optimizer
 from torch.utils import _pytree
@@ -26,6 +27,24 @@ def tensors_in(state: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
             if isinstance(tensor, torch.Tensor) and id(tensor) not in known:
                 known.add(id(tensor))
                 yield name, tensor
+
+
+def scalers_in(state: Mapping[str, Any]) -> list[GradScaler]:
+    return [each for each in state.values() if isinstance(each, GradScaler) and each.is_enabled()]
+
+
+def is_small(tree: Any) -> bool:
+    """Whether a copy at every step is cheap."""
+    leaves = [tree] if isinstance(tree, torch.Tensor) else _pytree.tree_leaves(tree)
+    return sum(each.numel() for each in leaves if isinstance(each, torch.Tensor)) <= 1 << 16
+
+
+def _put_back(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    """Through `.data`, so that a backward pass that has yet to run does not take it for a change."""
+    if tensor.layout != torch.strided:
+        tensor.copy_(values)
+    elif 0 not in tensor.stride() or not tensor.to(values.device).equal(values):
+        tensor.data.copy_(values)
 
 
 def _on_host(tensor: torch.Tensor | None) -> Any:
@@ -55,6 +74,7 @@ class SavedState:
                 dictionaries += [each.state, *each.state.values(), *each.param_groups]
             else:
                 self._others.append((each.load_state_dict, copy.deepcopy(each.state_dict())))
+        self._settings = SavedSettings(state)
         self._dictionaries = [(each, dict(each)) for each in dictionaries]
         # Such as the history of LBFGS.
         self._lists = [
@@ -73,14 +93,85 @@ class SavedState:
             dictionary.update(saved)
         for live, saved in self._lists:
             live[:] = saved
+        self._settings.restore()
         for tensor, values, grad in self._tensors:
-            is_expanded = tensor.layout == torch.strided and 0 in tensor.stride()
-            if not is_expanded or not tensor.cpu().equal(values):
-                tensor.copy_(values)
+            _put_back(tensor, values)
             if grad is not None and tensor.grad is not None:
                 tensor.grad.copy_(grad)
             elif tensor.is_leaf:
                 tensor.grad = None if grad is None else grad.to(tensor.device, copy=True)
+
+
+class SavedSettings:
+    """What a loop may set between two steps: learning rates and their like, and a scaler's state."""
+
+    def __init__(self, state: Mapping[str, Any], cleared: Iterable[torch.Tensor] = ()) -> None:
+        """`cleared` are the parameters whose gradients the loop has just cleared."""
+        self._cleared = [(each, each.grad is None) for each in cleared]
+        self._groups = [
+            (group, {key: _copied(value) for key, value in group.items() if key != "params"})
+            for each in state.values()
+            if isinstance(each, Optimizer)
+            for group in each.param_groups
+        ]
+        # Its state_dict leaves out which optimizers it has unscaled since its last update.
+        self._scalers = [
+            (each, each.state_dict(), copy.deepcopy(each._per_optimizer_states))
+            for each in scalers_in(state)
+        ]
+
+    def scale_has_fallen(self) -> bool:
+        return any(each.get_scale() < saved["scale"] for each, saved, _ in self._scalers)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for parameter, is_none in self._cleared:
+            if is_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad.zero_()
+        for group, saved in self._groups:
+            for key, value in saved.items():
+                if isinstance(value, torch.Tensor) and isinstance(group.get(key), torch.Tensor):
+                    _put_back(group[key], value)
+                else:
+                    group[key] = value
+        for scaler, saved, progress in self._scalers:
+            scaler.load_state_dict(saved)
+            scaler._per_optimizer_states = copy.deepcopy(progress)
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
+class SavedSmallState:
+    """What a step changes even if it updates no weight, such as a batch norm's statistics or a
+    counter. It is copied before every step, so whatever is large is left out."""
+
+    def __init__(self, state: Mapping[str, Any], modules: Iterable[Module]) -> None:
+        self._buffers = []
+        others = [
+            (each.load_state_dict, each.state_dict())
+            for each in state.values()
+            if not isinstance(each, Module | Optimizer | GradScaler)
+        ]
+        for module in modules:
+            for name, each in module._buffers.items():
+                if each is None or is_small(each):
+                    self._buffers.append((module._buffers, name, each, _copied(each)))
+            if type(module).get_extra_state is not Module.get_extra_state:
+                others.append((module.set_extra_state, module.get_extra_state()))
+        self._others = [(load, copy.deepcopy(saved)) for load, saved in others if is_small(saved)]
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for load, saved in self._others:
+            load(copy.deepcopy(saved))
+        for buffers, name, tensor, values in self._buffers:
+            buffers[name] = tensor
+            if tensor is not None:
+                _put_back(tensor, values)
 
 
 class SavedCall:
