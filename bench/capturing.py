@@ -1,7 +1,6 @@
-"""Faults that are planted in GPT-2 and minified, and what capture and the guard cost."""
+"""Faults that are planted in GPT-2 and minified, and what a trace costs."""
 
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import tensorcas
@@ -63,27 +62,6 @@ def costs(folder: Path) -> None:
         "its checkpoint",
         f"{size / 1e6:.0f} MB",
         f"{added / size:.4%}",
-    )
-
-    inside = 0.0
-
-    def timed(batch: torch.Tensor) -> torch.Tensor:
-        nonlocal inside
-        losses = []
-        inside += seconds(lambda: losses.append(step(batch)))
-        return losses[0]
-
-    guard: Callable[..., object] = capture.Guard(
-        store, "bad", timed, {"model": model, "optimizer": optimizer}
-    )
-    steps = 200
-    own = sum(seconds(lambda: guard(batch)) for _ in range(steps)) - inside
-    row(
-        "the guard's own time for a step",
-        f"{own / steps * 1000:.1f} ms",
-        "the step",
-        f"{inside / steps * 1000:.0f} ms",
-        f"{own / inside:.2%}",
     )
 
 

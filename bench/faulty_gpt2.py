@@ -6,14 +6,15 @@ import torch
 import transformers
 
 MODEL = "openai-community/gpt2"
+SMALL_MODEL = "distilbert/distilgpt2"
 BUG = {"cpp.inject_relu_bug_TESTING_ONLY": "accuracy"}
 
 
-def gpt2() -> Any:
+def gpt2(name: str = MODEL) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_pretrained(MODEL, use_cache=False)
+    return transformers.AutoModelForCausalLM.from_pretrained(name, use_cache=False)
 
 
 def tokens() -> torch.Tensor:

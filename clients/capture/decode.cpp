@@ -83,6 +83,19 @@ Input input_in(Ref object) {
   return input;
 }
 
+std::vector<ShortDigest> digest_list_in(Ref object) {
+  const auto& bytes = must_be<Bytes>(object);
+  expect_trace(bytes.size() % sizeof(ShortDigest) == 0, "a digest has the wrong length");
+  std::vector<ShortDigest> digests(bytes.size() / sizeof(ShortDigest));
+  std::ranges::copy(bytes, std::as_writable_bytes(std::span(digests)).begin());
+  return digests;
+}
+
+OpDigests digests_in(Ref object) {
+  const std::vector<Ref>& parts = elements_of(object, 3);
+  return {digest_list_in(parts[0]), digest_list_in(parts[1]), small_count(parts[2])};
+}
+
 Op op_in(Ref object) {
   const std::vector<Ref>& parts = elements_of(object, 8);
   const std::vector<Ref>& origin = elements_of(parts[7], 5);
@@ -95,7 +108,8 @@ Op op_in(Ref object) {
       word_in(parts[5]),
       as<pickle::None>(parts[6]) != nullptr ? std::nullopt : std::optional(small_count(parts[6])),
       {small_count(origin[0]), must_be<std::string>(origin[1]), must_be<bool>(origin[2]),
-       must_be<std::string>(origin[3]), must_be<std::string>(origin[4])}};
+       must_be<std::string>(origin[3]), must_be<std::string>(origin[4])},
+      parts.size() > 8 ? std::optional(digests_in(parts[8])) : std::nullopt};
 }
 
 Output output_in(Ref object) {
@@ -138,6 +152,9 @@ void check_flow(const Trace& trace) {
                       std::holds_alternative<Argument::Tensor>(op.arguments.front().data) &&
                       std::holds_alternative<std::string>(op.results.front().data)),
                  "a read has no tensor or no digest");
+    expect_trace(!op.digests || (op.digests->reads.size() == reads.size() &&
+                                 op.digests->effects.size() == op.effects().size()),
+                 "an op has too many or too few digests");
     const std::set<ValueId> read(reads.begin(), reads.end());
     for (const ValueId value : op.writes)
       expect_trace(read.contains(value), "an op changes what is not its argument");

@@ -52,7 +52,8 @@ void put_value(Writer& out, const Value& value) {
   out.text(value.device).integer(value.memory).end_tuple();
 }
 
-void put_op(Writer& out, const Op& op, const Origin& origin) {
+void put_op(Writer& out, const Op& op, bool is_whole) {
+  const Origin origin = is_whole ? op.origin : Origin{};
   out.begin().text(op.name);
   ArgumentWriter{out}(op.arguments);
   ArgumentWriter{out}(op.results);
@@ -64,7 +65,15 @@ void put_op(Writer& out, const Op& op, const Origin& origin) {
       .boolean(origin.is_backward)
       .text(origin.module)
       .text(origin.source);
-  out.end_tuple().end_tuple();
+  out.end_tuple();
+  if (is_whole && op.digests) {
+    out.begin()
+        .bytes(std::as_bytes(std::span(op.digests->reads)))
+        .bytes(std::as_bytes(std::span(op.digests->effects)))
+        .integer(op.digests->threads)
+        .end_tuple();
+  }
+  out.end_tuple();
 }
 
 Bytes encode_trace(const Trace& trace, bool is_whole) {
@@ -76,7 +85,7 @@ Bytes encode_trace(const Trace& trace, bool is_whole) {
     (is_whole && input.data ? out.bytes(std::as_bytes(std::span(input.data->bytes))) : out.none())
         .end_tuple();
   });
-  put_list(out, trace.ops, [&](const Op& op) { put_op(out, op, is_whole ? op.origin : Origin{}); });
+  put_list(out, trace.ops, [&](const Op& op) { put_op(out, op, is_whole); });
   put_list(out, trace.outputs, [&](const Output& output) {
     out.begin()
         .text(output.name)

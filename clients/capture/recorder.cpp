@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
+#include "clients/capture/walk.h"
 #include "support/layouts.h"
-#include "tensorcas/hash.h"
 
 namespace tensorcas::capture {
 namespace {
@@ -80,6 +81,41 @@ void Recorder::add(Op op) {
   trace_.ops.push_back(std::move(op));
 }
 
+bool Recorder::takes_digests(const std::string& name) {
+  // A collective returns before it has written its results.
+  const bool is_collective = name.substr(0, name.find("::")).find("c10d") != std::string::npos;
+  return !is_collective && !leaves_uninitialised({name});
+}
+
+std::vector<Recorder::Ticket> Recorder::hash(
+    const std::vector<std::optional<ConstTensor>>& tensors) {
+  // So far may the host run ahead of a GPU. Each launch holds a little pinned memory.
+  constexpr std::size_t kMostPending = 64;
+  std::vector<Ticket> tickets;
+  std::vector<ConstTensor> known;
+  for (const auto& tensor : tensors) {
+    tickets.push_back(tensor ? Ticket(ticket_count_ + known.size()) : std::nullopt);
+    if (tensor) known.push_back(*tensor);
+  }
+  pending_.emplace_back(known, 0, hooks_);
+  ticket_count_ += known.size();
+  collect_digests(kMostPending);
+  return tickets;
+}
+
+void Recorder::add_digests(std::vector<Ticket> reads, std::vector<Ticket> effects,
+                           std::uint32_t threads) {
+  const std::size_t last = trace_.ops.size() - 1;
+  trace_.ops.at(last).digests = {.threads = threads};
+  tickets_.push_back({last, std::move(reads), std::move(effects)});
+}
+
+void Recorder::collect_digests(std::size_t leaving) {
+  for (; pending_.size() > leaving; pending_.pop_front()) {
+    for (const Address& digest : pending_.front().get()) digests_.push_back(shortened(digest));
+  }
+}
+
 void Recorder::name_input(ValueId value, const std::string& name) {
   const auto input = unnamed_inputs_.find(value);
   if (input == unnamed_inputs_.end() || std::ranges::count(trace_.inputs, name, &Input::name) != 0)
@@ -116,6 +152,13 @@ void Recorder::survives(std::uintptr_t identity, const ConstBuffer& storage) {
 }
 
 NameRecord Recorder::commit(const std::string& name) {
+  collect_digests(0);
+  const auto redeem = [&](Ticket ticket) { return ticket ? digests_.at(*ticket) : ShortDigest{}; };
+  for (const auto& [op, reads, effects] : std::exchange(tickets_, {})) {
+    OpDigests& digests = *trace_.ops[op].digests;
+    std::ranges::transform(reads, std::back_inserter(digests.reads), redeem);
+    std::ranges::transform(effects, std::back_inserter(digests.effects), redeem);
+  }
   for (; !held_.empty(); held_.pop_back()) {
     auto& [input, offset, bytes] = held_.back();
     const auto& [layout, device, memory] = trace_.values[trace_.inputs[input].value];

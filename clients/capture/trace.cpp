@@ -48,6 +48,12 @@ std::vector<ValueId> Op::reads() const {
 
 std::vector<ValueId> Op::tensor_results() const { return tensors_in(results); }
 
+std::vector<ValueId> Op::effects() const {
+  std::vector<ValueId> values = writes;
+  std::ranges::copy(tensor_results(), std::back_inserter(values));
+  return values;
+}
+
 void check_replayable(const Trace& trace, const std::vector<std::string>& trusted) {
   for (const Op& op : trace.ops) {
     if (!is_safe(op.name, trusted)) {

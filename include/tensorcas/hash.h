@@ -1,8 +1,10 @@
 #pragma once
 
-// Hashing without a store. Each function waits for its result and is safe to call from any thread.
-// `threads` counts host threads; 0 means one for each core this process may use, at most 16.
+// This header hashes without a store. Each function waits for its result and is safe to call from
+// any thread; PendingDigests does not wait. `threads` counts host threads; 0 means one for each
+// core this process may use, at most 16.
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -28,5 +30,30 @@ std::vector<Address> hash_storages(std::span<const ConstBuffer> buffers, int thr
 /// address of its contiguous copy. A tensor on a GPU must be contiguous already, and no tensor may
 /// be marked conjugated or negated.
 Address digest(const ConstTensor& tensor, int threads = 0, const Hooks& hooks = {});
+
+/// The digest() of many tensors, which a GPU may still be working on. It may move to another
+/// thread.
+class PendingDigests {
+ public:
+  /// Enqueues one launch for all tensors that share a GPU and a stream, hashes those on the host,
+  /// and returns. The tensors may then be changed or freed, on a GPU by later work on their stream.
+  /// It waits for a GPU only on its first use, or if that cannot run the kernels.
+  ///
+  /// The hooks run only during the call. Unless they free in stream order, memory from
+  /// `hooks.allocate` is released with this object.
+  explicit PendingDigests(std::span<const ConstTensor> tensors, int threads = 0,
+                          const Hooks& hooks = {});
+  PendingDigests(PendingDigests&&) noexcept;
+  PendingDigests& operator=(PendingDigests&&) noexcept;
+  /// Waits for the launches.
+  ~PendingDigests();
+
+  /// Waits for the launches, and for nothing that was enqueued after them.
+  std::vector<Address> get();
+
+ private:
+  struct Work;
+  std::unique_ptr<Work> work_;
+};
 
 }  // namespace tensorcas

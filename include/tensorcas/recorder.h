@@ -3,10 +3,12 @@
 // The Recorder builds a trace from what a front end observes while ops run. The trace holds each
 // input as it was before any op changed it, and no byte that none of its tensors reaches.
 
+#include <deque>
 #include <map>
 #include <set>
 #include <unordered_map>
 
+#include "tensorcas/hash.h"
 #include "tensorcas/trace.h"
 
 namespace tensorcas::capture {
@@ -33,6 +35,15 @@ class Recorder {
   ValueId produce(const Seen& tensor);
   void add(Op op);
 
+  /// Stands for a digest that a GPU may still be working on. Nothing stands for an unknown one.
+  using Ticket = std::optional<std::size_t>;
+  /// Whether an op of this name has results that are worth a digest as soon as it returns.
+  static bool takes_digests(const std::string& name);
+  /// Hashes the tensors as they are now, as PendingDigests does.
+  std::vector<Ticket> hash(const std::vector<std::optional<ConstTensor>>& tensors);
+  /// Gives the last op its OpDigests.
+  void add_digests(std::vector<Ticket> reads, std::vector<Ticket> effects, std::uint32_t threads);
+
   /// Does nothing for a value that is no input, or has been given a name.
   void name_input(ValueId value, const std::string& name);
   void add_output(const std::string& name, const Seen& tensor);
@@ -58,6 +69,13 @@ class Recorder {
     Bytes bytes{};
   };
 
+  struct Tickets {
+    std::size_t op = 0;
+    std::vector<Ticket> reads{};
+    std::vector<Ticket> effects{};
+  };
+
+  void collect_digests(std::size_t leaving);
   void hold(const Seen& tensor, const Memory& memory);
   ValueId add_value(const Seen& tensor, Memory& memory);
   ValueId add_input(const Seen& tensor, Memory& memory);
@@ -70,6 +88,10 @@ class Recorder {
   std::set<ValueId> written_memories_;
   std::map<ValueId, std::size_t> unnamed_inputs_;
   std::vector<HeldBytes> held_;
+  std::vector<Tickets> tickets_;
+  std::size_t ticket_count_ = 0;
+  std::vector<ShortDigest> digests_;  ///< By ticket. Those of the last ones are still pending.
+  std::deque<PendingDigests> pending_;
 };
 
 }  // namespace tensorcas::capture

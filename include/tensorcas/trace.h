@@ -11,6 +11,7 @@
 #include <variant>
 #include <vector>
 
+#include "tensorcas/short_digest.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas::capture {
@@ -58,6 +59,13 @@ struct Origin {
 /// Stands for reading a tensor's values past the dispatcher. Its result is their digest.
 inline constexpr const char* kReadOp = "tensorcas::read";
 
+/// What an op read and gave in the recorded run.
+struct OpDigests {
+  std::vector<ShortDigest> reads{};    ///< For each of Op::reads(), from before it ran.
+  std::vector<ShortDigest> effects{};  ///< For each of Op::effects(), from after it.
+  std::uint32_t threads = 0;           ///< How many the CPU's kernels could use; 0 if unknown.
+};
+
 struct Op {
   std::string name{};  ///< "aten::add.Tensor"
   /// In the order of the schema.
@@ -71,10 +79,14 @@ struct Op {
   std::string rng_device{};
   std::optional<ValueId> rng_state{};
   Origin origin{};
+  /// Only in a recording with digests, and not for an op that computes nothing, such as a view.
+  std::optional<OpDigests> digests{};
 
   /// The tensors among its arguments, then the generator's state.
   std::vector<ValueId> reads() const;
   std::vector<ValueId> tensor_results() const;
+  /// The arguments that it changes, then its tensor results.
+  std::vector<ValueId> effects() const;
 };
 
 struct Input {
@@ -102,7 +114,7 @@ struct Trace {
   /// What a reader should know, such as the exception that ended the run.
   std::vector<std::string> notes{};
 
-  /// Equal for equal graphs, whatever their data, origins and notes.
+  /// Equal for equal graphs, whatever their data, origins, digests and notes.
   Address graph_address() const;
 
   /// A pickle of plain data, which docs/format.md describes.

@@ -24,6 +24,8 @@ using capture::Trace;
 void bind_recorder(nb::module_& module) {
   nb::class_<capture::Seen>(module, "Seen")
       .def(nb::init<std::uintptr_t, Layout, ConstBuffer>(), "identity"_a, "layout"_a, "storage"_a);
+  nb::class_<ConstTensor>(module, "RawTensor")
+      .def(nb::init<Layout, ConstBuffer>(), "layout"_a, "storage"_a);
   nb::class_<Recorder>(module, "Recorder")
       .def(nb::new_([](const Store& store, bool keeps_data, const std::string& default_dtype) {
         auto recorder = without_gil([&] {
@@ -39,6 +41,9 @@ void bind_recorder(nb::module_& module) {
              self.add(capture::decode_op(op));
              return self.trace().ops.size() - 1;
            })
+      .def_static("takes_digests", &Recorder::takes_digests)
+      .def("hash", &Recorder::hash, NoGil())
+      .def("add_digests", &Recorder::add_digests)
       .def("set_node", [](Recorder& self, std::size_t op,
                           const std::string& node) { self.trace().ops.at(op).origin.node = node; })
       .def("note",

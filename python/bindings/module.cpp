@@ -14,4 +14,5 @@ NB_MODULE(_core, module) {
   bind_command_line(module);
   bind_cache(module);
   bind_capture(module);
+  bind_diverge(module);
 }

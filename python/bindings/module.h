@@ -23,5 +23,7 @@ void bind_parts(nanobind::module_& module);
 void bind_cache(nanobind::module_& module);
 /// Recordings and traces. A trace crosses into Python as the pickle that Trace::encode() writes.
 void bind_capture(nanobind::module_& module);
+/// Fingerprints, the check of replicas, and the search for where two runs diverge.
+void bind_diverge(nanobind::module_& module);
 
 }  // namespace tensorcas::python

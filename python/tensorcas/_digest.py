@@ -27,9 +27,19 @@ def digest(value: torch.Tensor | torch.UntypedStorage | torch.TypedStorage) -> s
         )
 
     _gpus.await_copies([value])
-    with torch._C.DisableTorchFunctionSubclass():
-        tensor = value.detach().resolve_conj().resolve_neg().contiguous()
-    if not _memory.is_reachable(tensor.device):
-        tensor = tensor.cpu()
+    tensor = row_major(value)
     storage = tensor.untyped_storage()
     return _core.digest_tensor(_memory.layout_of(tensor), _memory.buffer_of(storage))
+
+
+def row_major(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a dense tensor, or a copy of it, in the form in which the core hashes it."""
+    if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+        with torch._C.DisableTorchFunctionSubclass():
+            tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return tensor if tensor.is_cpu or _memory.is_reachable(tensor.device) else tensor.cpu()
+
+
+def raw(tensor: torch.Tensor) -> _core.RawTensor:
+    """The tensor must outlive the call that gets the result."""
+    return _core.RawTensor(_memory.layout_of(tensor), _memory.buffer_of(tensor.untyped_storage()))

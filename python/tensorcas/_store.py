@@ -170,7 +170,8 @@ class Store:
         return future_of(pending, self.path)
 
     def wait(self) -> None:
-        """Wait for this process's pending saves to the store."""
+        """Wait for this process's pending saves to the store, and for its fingerprints."""
+        _core.wait_for_fingerprints()
         self._core.wait()
 
     def load(

@@ -1,6 +1,12 @@
 add_compile_options(-O0)
 
-# These clients have no threads of their own.
+# Fingerprints are stored by a thread, so their test also runs under TSan.
+add_library(fingerprint_tests OBJECT fingerprint_test.cpp)
+target_link_libraries(fingerprint_tests PRIVATE tensorcas_settings deps::gtest stand_in)
+target_link_libraries(emulated_tests PRIVATE fingerprint_tests tensorcas_clients_capture
+                                             tensorcas_clients_pickle)
+
+# The other clients have no threads of their own.
 if(NOT TENSORCAS_SANITIZE STREQUAL thread)
   add_library(client_tests OBJECT cache_test.cpp faults_test.cpp files_test.cpp pickle_test.cpp
                                   ../fuzz/replay_test.cpp)

@@ -10,6 +10,9 @@
 #include "tests/cpp/support/gpu.h"
 #include "tests/cpp/support/memory_backend.h"
 
+// The library has no use for it, so the stand-in's header leaves it out.
+extern "C" cudaError_t cudaStreamQuery(cudaStream_t stream);
+
 namespace tensorcas::test {
 namespace {
 
@@ -62,6 +65,23 @@ TEST_F(Emulated, ManyStoragesTakeOneLaunch) {
   emulation::take_counters();
   EXPECT_EQ(hash_chunks(buffers).size(), buffers.size());
   EXPECT_EQ(emulation::take_counters().launches, 1);
+}
+
+TEST_F(Emulated, PendingDigestsTakeOneLaunchAndWaitForNothingElse) {
+  const MutableBuffer buffer = gpu_->upload(random_bytes(1000, 1));
+  const std::vector<ConstTensor> tensors(50, {Layout::contiguous({}, {1000}), as_const(buffer)});
+  const Address expected = digest(tensors.front());
+  const std::uint64_t before = emulation::live_device_bytes();
+  emulation::take_counters();
+  PendingDigests pending(tensors);
+  EXPECT_EQ(cudaStreamQuery(gpu_->stream()), cudaErrorNotReady);
+  EXPECT_EQ(emulation::live_device_bytes(), before);
+  gpu_->fill_later(buffer, std::byte{7});
+  std::thread([&] { EXPECT_EQ(pending.get(), std::vector(50, expected)); }).join();
+  EXPECT_EQ(cudaStreamQuery(gpu_->stream()), cudaErrorNotReady);
+  const emulation::Counters counters = emulation::take_counters();
+  EXPECT_EQ(counters.launches, 1);
+  EXPECT_EQ(counters.bytes_to_host, 50 * sizeof(Address));
 }
 
 TEST_F(Emulated, StagingStaysWithinTheBudgetAndIsReturned) {

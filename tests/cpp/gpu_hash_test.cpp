@@ -60,6 +60,28 @@ TEST_F(GpuHash, ComesAfterWorkAlreadyOnTheStream) {
   EXPECT_THAT(hash_chunks({{as_const(buffer)}}), ElementsAre(blake3(Bytes(5000, std::byte{7}))));
 }
 
+TEST_F(GpuHash, PendingDigestsComeBetweenEarlierAndLaterWork) {
+  const Bytes sevens(kChunkSize + 5000, std::byte{7});
+  const Layout layout = Layout::contiguous({}, {std::ssize(sevens)});
+  const ConstTensor on_host{layout, {sevens.data(), sevens.size()}};
+  const MutableBuffer buffer = gpu_->upload(random_bytes(sevens.size(), 1));
+  const ConstTensor empty{Layout::contiguous({}, {0}), as_const(buffer)};
+  gpu_->fill_later(buffer, std::byte{7});
+  PendingDigests pending({{{layout, as_const(buffer)}, empty, on_host}});
+  gpu_->fill_later(buffer, std::byte{8});
+  EXPECT_EQ(gpu_->download(buffer), Bytes(sevens.size(), std::byte{8}));
+  EXPECT_THAT(pending.get(), ElementsAre(digest(on_host), digest(empty), digest(on_host)));
+}
+
+TEST_F(GpuHash, PendingDigestsFallBackOnCopiesIfTheGpuIsFull) {
+  const Bytes data = random_bytes(5000, 1);
+  const Layout layout = Layout::contiguous({}, {5000});
+  const ConstTensor tensor{layout, as_const(gpu_->upload(data))};
+  const Hooks full{.allocate = [](auto... /*request*/) { return std::shared_ptr<void>(); }};
+  EXPECT_THAT(PendingDigests({&tensor, 1}, 1, full).get(),
+              ElementsAre(digest({layout, {data.data(), data.size()}})));
+}
+
 TEST_F(GpuHash, WorksOnTheDefaultStream) {
   const Bytes data = random_bytes(5000, 1);
   ConstBuffer buffer = as_const(gpu_->upload(data));

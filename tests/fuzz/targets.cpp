@@ -19,6 +19,7 @@
 #include "store/maintenance/salvage.h"
 #include "support/checksum.h"
 #include "tensorcas/diff.h"
+#include "tensorcas/diverge.h"
 #include "tensorcas/files.h"
 #include "tensorcas/minify.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -160,7 +161,9 @@ void trace(ByteSpan input) {
   capture::input_memories(parsed);
   std::vector<bool> kept;
   for (std::size_t i = 0; i < parsed.ops.size(); ++i) kept.push_back(i % 3 != 1);
-  capture::keep_ops(parsed, kept).trace.text();
+  const capture::Trace part = capture::keep_ops(parsed, kept).trace;
+  part.text();
+  succeeds([&] { capture::find_diverging_op(parsed, part, {"whole", "part"}); });
 }
 
 /// What a cache's server is reached by or answers: an entry, a stock value, or its URL.

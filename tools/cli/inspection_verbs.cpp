@@ -2,6 +2,7 @@
 #include <map>
 
 #include "tensorcas/diff.h"
+#include "tensorcas/fingerprint.h"
 #include "tensorcas/trace.h"
 #include "tools/cli/verb.h"
 
@@ -115,6 +116,8 @@ void add_show(Verb& program) {
   const auto& space = verb.traces_flag();
   verb.action([&] {
     const Store store = verb.open_store();
+    if (space == capture::kFingerprints)
+      throw InvalidArgumentError("a fingerprint holds only digests; diverge compares two of them");
     const bool is_trace = as_dot || space != kSnapshots ||
                           (!store.contains(name) && store.contains(name, capture::kTraces));
     is_trace ? show_trace(verb, store, name, as_dot) : show_snapshot(verb, store, name);
@@ -130,9 +133,9 @@ void add_repro(Verb& program) {
       "--failure", "By default an exception if the trace raised one, or else non-finite");
   verb.parser()
       .get_option("--failure")
-      ->check(CLI::IsMember({"non-finite", "exception", "compiled", "device"}));
+      ->check(CLI::IsMember({"non-finite", "exception", "compiled", "device", "divergence"}));
   const auto& against =
-      verb.option("--against", "The backend or device to compare with: inductor, cuda");
+      verb.option("--against", "The backend, device or trace to compare with: inductor, cuda");
   const auto& allowed =
       verb.option<std::vector<std::string>>("--allow", "Trust the ops of this namespace");
   verb.action([&] {

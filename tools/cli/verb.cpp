@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "support/text.h"
+#include "tensorcas/fingerprint.h"
 #include "tensorcas/trace.h"
 
 namespace tensorcas::cli {
@@ -28,6 +29,8 @@ const std::string& Verb::traces_flag() {
   auto& space = variable<std::string>(kSnapshots);
   parser_.add_flag_callback(
       "--traces", [&] { space = capture::kTraces; }, "Traces, not snapshots");
+  parser_.add_flag_callback(
+      "--fingerprints", [&] { space = capture::kFingerprints; }, "Fingerprints, not snapshots");
   return space;
 }
 

@@ -51,7 +51,7 @@ class Verb {
   }
   const bool& flag(const char* name, const char* help);
   const bool& dry_run_flag() { return flag("-n,--dry-run", "Only say what would happen"); }
-  /// Adds --traces, and returns the namespace that the verb is to work in.
+  /// Adds --traces and --fingerprints, and returns the namespace that the verb is to work in.
   const std::string& traces_flag();
   void add_json_flag() { parser_.add_flag("--json", state_.wants_json, "Print JSON"); }
 
@@ -90,6 +90,7 @@ std::string name_for_import(const std::string& name, const std::string& path);
 // Each of these is in the file of its name. The help lists the verbs in the order of adding.
 void add_file_verbs(Verb& program);
 void add_inspection_verbs(Verb& program);
+void add_diverge_verb(Verb& program);
 void add_maintenance_verbs(Verb& program);
 void add_health_verbs(Verb& program);
 void add_cache_verbs(Verb& program);

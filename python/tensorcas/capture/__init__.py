@@ -1,28 +1,45 @@
-"""Records a backward pass or a whole step as ATen ops, replays it, and shrinks it to a repro."""
+"""Records a backward pass or a whole step as ATen ops, replays it, and shrinks it to a repro.
+
+It also finds the step, the rank and the op at which two runs diverge.
+"""
 
 from .. import _core
 from .._arguments import text
+from .._divergences import DifferingTensor, OddReplica, StepDivergence
 from .._store import StoreLike, as_store
 from . import compiled_autograd
+from ._diverge import Difference, OpDivergence, diverge
 from ._failures import Compiled, Failure, NonFinite, OnDevice, Raises
+from ._fingerprint import fingerprint, fingerprint_names, remove_fingerprints
 from ._guard import Guard
 from ._record import Recording, record
+from ._replicas import check_replicas
 from ._trace import Trace, load
 
 __all__ = [
     "Compiled",
+    "Difference",
+    "DifferingTensor",
     "Failure",
     "Guard",
     "NonFinite",
+    "OddReplica",
     "OnDevice",
+    "OpDivergence",
     "Raises",
     "Recording",
+    "StepDivergence",
     "Trace",
+    "check_replicas",
     "compiled_autograd",
+    "diverge",
+    "fingerprint",
+    "fingerprint_names",
     "load",
     "names",
     "record",
     "remove",
+    "remove_fingerprints",
 ]
 
 

@@ -145,6 +145,9 @@ class Run:
     def outputs(self) -> dict[str, torch.Tensor]:
         for _ in self:
             pass
+        return self.finished_outputs()
+
+    def finished_outputs(self) -> dict[str, torch.Tensor]:
         return {output.name: self.tensors[output.value] for output in self.graph.outputs}
 
     def _step(self, op: Op) -> None:

@@ -67,7 +67,8 @@ class Graph:
         self._dtype_name, values, inputs, ops, outputs, notes = pickle.loads(core.encode())
         self.values = [Value(Layout(*layout), *rest) for layout, *rest in values]
         self.inputs = [Input(*each) for each in inputs]
-        self.ops = [Op(*each)._replace(origin=Origin(*each[-1])) for each in ops]
+        self.ops = [Op(*each[:8])._replace(origin=Origin(*each[7])) for each in ops]
+        self.has_digests = any(len(each) > 8 for each in ops)
         self.outputs = [Output(*each) for each in outputs]
         self.notes: list[str] = notes
 

@@ -3,10 +3,11 @@
 It refers to storages weakly, so that recording keeps no result alive.
 """
 
+import functools
 import io
 import pickle
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,9 +15,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from .. import _core, _gpus, _memory
 from .._core import Seen
-from .._digest import digest
+from .._digest import digest, raw, row_major
 from .._store import Store
-from ._graph import DEFAULT, READ, Origin, encoded, generator_of, results_of, values_in
+from ._graph import DEFAULT, READ, Origin, encoded, generator_of, is_tensor, results_of, values_in
 
 # Their schemas do not say that they change these.
 _STATISTICS = ("running_mean", "running_var")
@@ -25,13 +26,14 @@ _STATISTICS = ("running_mean", "running_var")
 class OpRecorder:
     """After its first failure it only runs ops, so that it never ends the work that it watches."""
 
-    def __init__(self, store: Store, keeps_data: bool = True) -> None:
+    def __init__(self, store: Store, keeps_data: bool = True, keeps_digests: bool = False) -> None:
         dtype = str(torch.get_default_dtype()).removeprefix("torch.")
         self.failure: Exception | None = None
         self.last_position = 0
         self._storages: dict[int, StorageWeakRef] = {}
         self._lent: list[tuple[torch.Tensor, str, Origin]] = []
         self._lock = threading.RLock()
+        self._keeps_digests = keeps_digests
         with self:
             self.core = _core.Recorder(store._core, keeps_data, dtype)
 
@@ -96,6 +98,7 @@ class OpRecorder:
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], origin: Origin
     ) -> Any:
         schema = function._schema
+        is_hashed = self._keeps_digests and _takes_digests(function)
         with self:
             if self.failure is None:
                 self.note_raw_writes()
@@ -114,24 +117,52 @@ class OpRecorder:
                     arguments.pop()
                 generator = _generator_for(function, given)
                 state = generator.get_state() if generator else None
+                read = self._hash(_tensors_in(given, arguments)) if is_hashed else []
         if self.failure is not None:
             return function(*args, **kwargs)
 
         results: list[Any] = []
+        effects: list[int | None] = [None] * len(writes)
         try:
             returned = function(*args, **kwargs)
             with self:
-                results = encoded(results_of(function, returned), self._produce)
+                results = encoded(found := results_of(function, returned), self._produce)
+                if is_hashed:
+                    effects = self._hash_effects(schema, given, arguments, found, results)
             return returned
         finally:
             with self:
                 rng: tuple[str, int | None] = "", None
                 if generator and state is not None and not state.equal(generator.get_state()):
                     rng = str(generator.device), self.use(state)[1]
+                    read += self._hash([state]) if is_hashed else []
                 name = schema.name + (f".{schema.overload_name}" if schema.overload_name else "")
                 self._add(
                     name, arguments, results, writes, torch.is_grad_enabled(), *rng, tuple(origin)
                 )
+                if is_hashed:
+                    self.core.add_digests(read, effects, torch.get_num_threads())
+
+    def _hash(self, tensors: Iterable[torch.Tensor | None]) -> list[int | None]:
+        """Return the core's tickets, without waiting for a GPU."""
+        plain = [
+            row_major(each) if each is not None and _memory.has_values(each) else None
+            for each in tensors
+        ]
+        return self.core.hash([None if each is None else raw(each) for each in plain])
+
+    def _hash_effects(
+        self, schema: Any, given: list[Any], arguments: list[Any], found: list[Any], results: Any
+    ) -> list[int | None]:
+        """An argument that the op changes and returns is hashed once, as its result."""
+        made = [*_tensors_in(found, results)]
+        changed = (
+            None if any(tensor is each for each in made) else tensor
+            for parameter, value, argument in zip(schema.arguments, given, arguments, strict=False)
+            if _is_changed(schema, parameter)
+            for tensor in _tensors_in([value], [argument])
+        )
+        return self._hash([*changed, *made])
 
     def read(self, tensor: torch.Tensor, origin: Origin) -> None:
         """The values are leaving PyTorch, so a replay must find the same ones."""
@@ -160,6 +191,21 @@ def _unsupported(tensor: torch.Tensor) -> tuple[str, str]:
     is_plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     kind = str(tensor.layout).removeprefix("torch.") if is_plain else "subclassed"
     return "unsupported", f"{kind}_{tensor.device.type}_tensor"
+
+
+@functools.cache
+def _takes_digests(function: Any) -> bool:
+    is_view = function.is_view or torch.Tag.inplace_view in function.tags
+    return not is_view and _core.Recorder.takes_digests(function._schema.name)
+
+
+def _tensors_in(objects: Sequence[Any], as_encoded: Sequence[Any]) -> Iterator[torch.Tensor]:
+    """Those that have become values of the trace, in order."""
+    for each, argument in zip(objects, as_encoded, strict=False):
+        if type(argument) is list:
+            yield from _tensors_in(each, argument)
+        elif is_tensor(argument):
+            yield each
 
 
 def _is_changed(schema: Any, parameter: Any) -> bool:

@@ -30,10 +30,10 @@ Named = Mapping[str, torch.Tensor | torch.nn.Module]
 class Recording:
     """What `record` yields. `trace` and `stored_bytes` are set as the block ends."""
 
-    def __init__(self, store: Store, keeps_data: bool) -> None:
+    def __init__(self, store: Store, keeps_data: bool, keeps_digests: bool = False) -> None:
         self.trace: Trace | None = None
         self.stored_bytes = 0
-        self._recorder = OpRecorder(store, keeps_data)
+        self._recorder = OpRecorder(store, keeps_data, keeps_digests)
         self._origins = Origins()
         self._outputs: dict[str, torch.Tensor] = {}
         self._leaves: dict[int, tuple[str | None, torch.Tensor]] = {}
@@ -157,7 +157,12 @@ def _watching_modules(recording: Recording) -> Iterator[None]:
 
 @contextlib.contextmanager
 def record(
-    store: StoreLike, name: str, inputs: Named | None = None, *, keep_data: bool = True
+    store: StoreLike,
+    name: str,
+    inputs: Named | None = None,
+    *,
+    keep_data: bool = True,
+    digests: bool = False,
 ) -> Iterator[Recording]:
     """Record the block's ATen ops, and store them under the name, also if it raises.
 
@@ -169,6 +174,7 @@ def record(
         inputs: Names for tensors, and prefixes for modules. The first module that the block calls
             needs none.
         keep_data: Otherwise only the graph is stored, and a replay must be given every input.
+        digests: Also keep the digest of all that each op reads and gives, for `diverge`.
     """
     if _current() is not None:
         raise InvalidArgumentError("this thread is recording already; end that block first")
@@ -177,7 +183,7 @@ def record(
     if not isinstance(inputs, Mapping | None):
         raise TypeError(f"inputs must be a dict, such as {{'x': x}}, not {type(inputs).__name__}")
     store = as_store(store)
-    recording = Recording(store, keep_data)
+    recording = Recording(store, keep_data, digests)
     recording._recorder.note(f"recorded with PyTorch {torch.__version__}")
     for prefix, value in (inputs or {}).items():
         recording.input(prefix, value)

@@ -15,6 +15,7 @@ from ..errors import CaptureWarning, InvalidArgumentError
 from ._execute import Run, Tensors, load_inputs
 from ._fx import to_fx
 from ._graph import Graph, Op
+from ._recheck import first_mismatch
 
 
 class Replayable:
@@ -78,7 +79,8 @@ class Replayable:
     ) -> dict[str, torch.Tensor]:
         """Run the ops, and return the outputs by name. It changes none of the caller's tensors.
 
-        On the recorded inputs, a CaptureWarning names outputs that are not as they were.
+        On the recorded inputs, a CaptureWarning names outputs that are not as they were, or, if
+        the trace has digests, the first op whose result is not.
 
         Args:
             inputs: Other values for some of the inputs, with the same shapes and dtypes.
@@ -86,8 +88,20 @@ class Replayable:
             guards: Raise GuardError if a value that left PyTorch, as by `.item()`, or a shape that
                 depends on data, is not as recorded. Otherwise the recorded one stays in effect.
         """
-        outputs = self._run(inputs or {}, device, guards).outputs()
-        if not inputs and device is None:
+        run = self._run(inputs or {}, device, guards)
+        positions, is_compared = iter(run), not inputs and device is None
+        odd = first_mismatch(run, positions) if is_compared and self._graph.has_digests else None
+        if odd is not None:
+            warnings.warn(
+                f"op {odd}, {self._graph.core.describe(odd)}, is the first to differ from the "
+                f"recorded run; capture.diverge(store, {self.name!r}) says more",
+                CaptureWarning,
+                stacklevel=2,
+            )
+        for _ in positions:
+            pass
+        outputs = run.finished_outputs()
+        if is_compared and odd is None:
             self._compare(outputs)
         return outputs
 

@@ -1,7 +1,9 @@
 """Writes a trace as a script. The trace's text enters it only as literals and comments."""
 
+import inspect
 import math
 import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ import torch
 from .. import _memory
 from ..errors import InvalidArgumentError
 from ._failures import Failure
-from ._graph import READ, Op, call_of, is_tensor, overload_of
+from ._graph import READ, Graph, Op, call_of, is_tensor, overload_of
+from ._recheck import Rerun, difference
 from ._replay import Replayable
 
 _PROLOGUE = """\
@@ -25,6 +28,15 @@ def inputs(device=None):
     return torch.load(Path(__file__).with_name("tensors.pt"), device, weights_only=True)
 
 
+"""
+
+
+_CHECK = """\
+expected = torch.load(Path(__file__).with_name("expected.pt"), "cpu", weights_only=True)
+for found, wanted in zip({call}, expected):
+    count, largest = difference(found, wanted)
+    assert not count, f"{{count}} of {{wanted.numel()}} elements differ, by at most {{largest:.3g}}"
+print("Here the op gives the expected result, bit for bit.")
 """
 
 
@@ -86,25 +98,59 @@ def _inputs_to_share(trace: Replayable) -> list[torch.Tensor]:
     return inputs
 
 
+def _refuse_to_replace(folder: Path, *names: str) -> None:
+    if any((folder / name).exists() for name in ("repro.py", "tensors.pt", *names)):
+        raise InvalidArgumentError(f"{str(folder)!r} holds a repro already; choose another folder")
+
+
+def _function(
+    graph: Graph, positions: Iterable[int], inputs: Iterable[int], outputs: Iterable[int]
+) -> str:
+    """Return the start of a script, which defines `inputs()` and `run(*inputs)`."""
+    body = [
+        f"# {graph.core.describe(position)}\n{_statement(graph.ops[position])}"
+        for position in positions
+        if graph.ops[position].name != READ
+    ]
+    body.append(f"return [{', '.join(f'v{each}' for each in outputs)}]")
+    code = _PROLOGUE.format(dtype=graph.default_dtype())
+    code += f"def run({', '.join([*(f'v{each}' for each in inputs), 'device=None'])}):\n"
+    return code + textwrap.indent("\n".join(body), "    ") + "\n\n\n"
+
+
+def _write(folder: Path, code: str, inputs: list[torch.Tensor]) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    torch.save(inputs, folder / "tensors.pt")
+    (script := folder / "repro.py").write_text(code, encoding="utf-8")
+    return script
+
+
 def write_repro(trace: Replayable, folder: Path, failure: Failure) -> Path:
     graph = trace._graph
     graph.core.check_replayable(trace._allow)
-    script, tensors = folder / "repro.py", folder / "tensors.pt"
-    if script.exists() or tensors.exists():
-        raise InvalidArgumentError(f"{str(folder)!r} holds a repro already; choose another folder")
+    _refuse_to_replace(folder)
+    inputs, outputs = ([each.value for each in part] for part in (graph.inputs, graph.outputs))
+    code = _function(graph, range(len(graph.ops)), inputs, outputs) + failure.code()
+    return _write(folder, code, _inputs_to_share(trace))
 
-    body = [
-        f"# {graph.core.describe(position)}\n{_statement(op)}"
-        for position, op in enumerate(graph.ops)
-        if op.name != READ
-    ]
-    body.append(f"return [{', '.join(f'v{each.value}' for each in graph.outputs)}]")
-    parameters = [f"v{each.value}" for each in graph.inputs]
-    code = _PROLOGUE.format(dtype=graph.default_dtype())
-    code += f"def run({', '.join([*parameters, 'device=None'])}):\n"
-    code += textwrap.indent("\n".join(body), "    ") + "\n\n\n" + failure.code()
 
-    folder.mkdir(parents=True, exist_ok=True)
-    torch.save(_inputs_to_share(trace), tensors)
-    script.write_text(code, encoding="utf-8")
+def write_op_repro(
+    graph: Graph,
+    position: int,
+    expected: Rerun,
+    folder: Path,
+    source: str,
+    *,
+    threads: int,
+    device: str | None,
+) -> Path:
+    """The script runs one op, with that many threads and on that device if they are given."""
+    _refuse_to_replace(folder, "expected.pt")
+    code = _function(graph, [position], expected.inputs, expected.results)
+    code += f"{inspect.getsource(difference)}\n\n# The expected result is that of {source}.\n"
+    if threads:
+        code += f"torch.set_num_threads({threads})\n"
+    call = f"run(*inputs({device!r}), device={device!r})" if device else "run(*inputs())"
+    script = _write(folder, code + _CHECK.format(call=call), [*expected.inputs.values()])
+    torch.save([*expected.results.values()], folder / "expected.pt")
     return script

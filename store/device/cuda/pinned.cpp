@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -72,6 +73,11 @@ class PinnedPool {
 };
 
 }  // namespace
+
+std::shared_ptr<std::byte> pinned_table(std::size_t bytes) {
+  // The pool keeps blocks apart by their size, so there should be few sizes.
+  return PinnedPool::instance().acquire(std::bit_ceil(std::max<std::size_t>(bytes, 16 << 10)));
+}
 
 void PinnedBatch::prepare(std::size_t count, std::size_t batch_size) {
   PinnedPool::instance().prepare(count, memory_size(batch_size));

@@ -8,6 +8,9 @@
 
 namespace tensorcas {
 
+/// At least so many bytes, for a table. A device must be current.
+std::shared_ptr<std::byte> pinned_table(std::size_t bytes);
+
 /// Pinned memory for one batch on its way to or from a GPU: its bytes, and a table about them.
 /// A device must be current when one is made.
 class PinnedBatch {

@@ -1,6 +1,7 @@
 // store/gpu.h for a build without CUDA, in which only Hooks::copy reaches a GPU.
 
 #include "store/device/gpu.h"
+#include "store/device/gpu_hashes.h"
 #include "tensorcas/gpu.h"
 
 namespace tensorcas {
@@ -25,6 +26,11 @@ std::string why_no_kernels(Device device, Stream /*stream*/, const Hooks& /*hook
 bool try_wait_for_stream(Device /*device*/, Stream /*stream*/) { return false; }
 
 std::shared_ptr<GpuChunks> hash_on_gpu(const ChunkMap::Group& /*group*/, const Hooks& /*hooks*/) {
+  return nullptr;
+}
+
+std::unique_ptr<GpuHashes> enqueue_hashing(const ChunkMap::Group& /*group*/,
+                                           const Hooks& /*hooks*/) {
   return nullptr;
 }
 
