@@ -20,7 +20,7 @@ class DifferingTensor:
 
 @dataclass(frozen=True)
 class StepDivergence:
-    """Where two runs' fingerprints first differ. It is false if they agree, and prints as a report."""
+    """Where two runs first differ. It is false if they agree, and prints as a report."""
 
     cause: Cause | None
     step: str | None

@@ -167,12 +167,13 @@ def seed_shards():
 
 def seed_traces(store, folder):
     x = torch.ones(2, 2, requires_grad=True)
-    with tensorcas.capture.record(store, "step", {"x": x}) as recording:
-        y = torch.cat([x.t(), torch.rand(1, 2)]).mul_(0.5)
-        (y[1:] * 1j).abs().sum(dtype=torch.float64).backward()
-        y.tolist()
-    trace = recording.trace._graph.core.encode()
-    seed("trace", "step", trace.replace(__file__.encode(), b"t".ljust(len(__file__), b"_")))
+    for name, digests in (("step", False), ("digests", True)):
+        with tensorcas.capture.record(store, name, {"x": x}, digests=digests) as recording:
+            y = torch.cat([x.t(), torch.rand(1, 2)]).mul_(0.5)
+            (y[1:] * 1j).abs().sum(dtype=torch.float64).backward()
+            y.tolist()
+        trace = recording.trace._graph.core.encode()
+        seed("trace", name, trace.replace(__file__.encode(), b"t".ljust(len(__file__), b"_")))
 
 
 if __name__ == "__main__":

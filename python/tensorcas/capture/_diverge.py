@@ -103,8 +103,8 @@ class OpDivergence:
         return Difference(sum(each.numel() for each, _ in pairs), sum(counts), max(distances))
 
     def write_repro(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the op alone as repro.py, with its inputs and the result of one run. The script runs
-        it as the other run did, and fails if the result differs. Return the script's path."""
+        """Write the op alone as repro.py, with its inputs and the result of one run. The script
+        runs it as the other run did, and fails if the result differs. Return the script's path."""
         if self.cause != "arithmetic":
             raise InvalidArgumentError(f"no op gives two results for the same inputs. {self}")
         results = self._results() or self._reruns

@@ -70,7 +70,7 @@ class Guard:
         self._is_armed = True
         self._is_in_a_call = False
         self._loop_updates_weights = False
-        """If so, running the steps since the good state again would not lead to the same weights."""
+        """If so, running the steps since the good state again would give other weights."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self._is_in_a_call = True

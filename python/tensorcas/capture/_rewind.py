@@ -40,7 +40,7 @@ def is_small(tree: Any) -> bool:
 
 
 def _put_back(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Through `.data`, so that a backward pass that has yet to run does not take it for a change."""
+    """Through `.data`, so that a backward pass that has yet to run sees no change."""
     if tensor.layout != torch.strided:
         tensor.copy_(values)
     elif 0 not in tensor.stride() or not tensor.to(values.device).equal(values):
@@ -103,7 +103,7 @@ class SavedState:
 
 
 class SavedSettings:
-    """What a loop may set between two steps: learning rates and their like, and a scaler's state."""
+    """What a loop may set between two steps: learning rates, their like, and a scaler's state."""
 
     def __init__(self, state: Mapping[str, Any], cleared: Iterable[torch.Tensor] = ()) -> None:
         """`cleared` are the parameters whose gradients the loop has just cleared."""

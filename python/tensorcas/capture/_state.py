@@ -188,8 +188,8 @@ def _parts_of(tensor: Any) -> dict[str, torch.Tensor]:
         sparse = tensor.to_sparse_coo()
         return {"indices": sparse._indices(), "values": sparse._values()}
     warnings.warn(
-        f"a {type(tensor).__name__} on {tensor.device} is left out, because it has no plain memory; "
-        "pass its values as an ordinary tensor",
+        f"a {type(tensor).__name__} on {tensor.device} is left out, because it has no plain "
+        "memory; pass its values as an ordinary tensor",
         CaptureWarning,
         stacklevel=1,
     )
