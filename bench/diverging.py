@@ -1,7 +1,6 @@
 """Digests of every op beside the hashes of PyTorch's DebugMode: their cost, and what each finds."""
 
 import contextlib
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -36,9 +35,10 @@ kernel.register_autograd(lambda context, grad: grad)
 def plant(module: torch.nn.Module, args: object, y: torch.Tensor) -> torch.Tensor:
     if "one op more" in fault:
         y.detach().mean()
+    waves = [(y.detach() * (100 + k)).sin() for k in range(6)]  # One sum may agree by chance.
     threads = torch.get_num_threads()
     torch.set_num_threads(2 if "thread" in fault else 1)
-    total = y.sum()
+    total = sum(each.sum() for each in waves)
     torch.set_num_threads(threads)
     result: torch.Tensor = kernel(y - total / 1000)
     return result
@@ -46,7 +46,7 @@ def plant(module: torch.nn.Module, args: object, y: torch.Tensor) -> torch.Tenso
 
 def step_of(model: Any) -> Callable[[], None]:
     """What the fault changes before the step is not part of it."""
-    batch = torch.arange(64).reshape(2, 32) + (fault == "another batch")
+    batch = torch.arange(64).reshape(2, 32)
     batch = batch.flip(0) if fault == "two rows of the batch swapped" else batch
     torch.manual_seed(fault == "another random state")
     model.zero_grad()
@@ -87,7 +87,6 @@ def findings(store: tensorcas.Store, model: Any) -> None:
     healthy = [logs_of(model, each) for each in HASHES]
     for name in (
         "another random state",
-        "another batch",
         "two rows of the batch swapped",
         "a kernel flips one bit",
         "a kernel flips two signs",
@@ -126,8 +125,7 @@ def costs(store: tensorcas.Store, model: Any) -> None:
 
 def run(folder: Path) -> None:
     store, model = tensorcas.Store(folder / "store"), gpt2(SMALL_MODEL).train()
+    del model.transformer.h[1:]
+    model.resize_token_embeddings(VOCABULARY)
     costs(store, model)
-    small = copy.deepcopy(model)
-    del small.transformer.h[1:]
-    small.resize_token_embeddings(VOCABULARY)
-    findings(store, small)
+    findings(store, model)

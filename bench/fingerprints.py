@@ -7,8 +7,12 @@ from pathlib import Path
 import tensorcas
 import torch
 from faulty_gpt2 import SMALL_MODEL, gpt2
-from harness import medians, row, seconds
+from harness import files_under, medians, row, seconds
 from tensorcas import capture
+
+
+def size_of(store: tensorcas.Store) -> int:
+    return sum(each.stat().st_size for each in files_under(Path(store.path)))
 
 
 def measure(store: tensorcas.Store, model: torch.nn.Module, label: str) -> None:
@@ -26,14 +30,14 @@ def measure(store: tensorcas.Store, model: torch.nn.Module, label: str) -> None:
         return elapsed
 
     take(background=False)
-    before = store.stats().stored_bytes
+    before = size_of(store)
     times = medians(
         {
             "hash": partial(seconds, partial(tensorcas.digest, flat)),
             "until it is stored": partial(take, background=False),
             "in the background": partial(take, background=True),
         },
-        rounds=11,
+        rounds=7,
     )
     hashing = times.pop("hash")
     for how, elapsed in times.items():
@@ -46,12 +50,13 @@ def measure(store: tensorcas.Store, model: torch.nn.Module, label: str) -> None:
         )
     # Each parameter has a gradient, two moments and a step count.
     tensors = 5 * len([*model.parameters()])
-    added = (store.stats().stored_bytes - before) / (next(steps) - 1)
+    added = (size_of(store) - before) / (next(steps) - 1)
     row(f"what it adds to the store, for each of {tensors} tensors", f"{added / tensors:.0f} bytes")
 
 
 def run(folder: Path) -> None:
-    store, model = tensorcas.Store(folder / "store"), gpt2(SMALL_MODEL)
+    store = tensorcas.Store(folder / "store", index_dir=folder / "index")
+    model = gpt2(SMALL_MODEL)
     model(batch := torch.arange(8)[None], labels=batch).loss.backward()
     measure(store, model, "distilgpt2")
     measure(store, model.transformer.h[0], "one block")

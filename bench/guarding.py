@@ -9,7 +9,7 @@ from faulty_gpt2 import SMALL_MODEL, gpt2
 from harness import row, seconds
 from tensorcas import capture
 
-STEPS = 6
+STEPS = 5
 DEFAULT_INTERVAL = 200
 
 

@@ -39,16 +39,17 @@ def flip_a_bit(tensor):
 
 
 class Centre(torch.nn.Module):
-    """Wraps a module, and subtracts a mean that it sums on so many threads."""
+    """Wraps a module, and subtracts a number that it sums on so many threads."""
 
     def __init__(self, inner, threads, in_backward=False):
         super().__init__()
         self.inner, self.threads, self.in_backward = inner, threads, in_backward
 
     def centred(self, x):
+        waves = [(x.detach() * (100 + k)).sin() for k in range(8)]  # One sum may agree by chance.
         before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
-        total = x.sum()
+        total = sum(each.sum() for each in waves)
         torch.set_num_threads(before)
         return x - total / 1000
 

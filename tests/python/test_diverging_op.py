@@ -9,13 +9,14 @@ import tensorcas
 import torch
 from small_gpt2 import Centre, flip_a_bit, small_gpt2, tokens
 from tensorcas import capture
+from tensorcas.capture.__main__ import main as repro_command
 from test_fingerprint import command
 from test_minify import run_script
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error::tensorcas.CaptureWarning")
 
-SUM_LINE = f"small_gpt2.py:{Centre.centred.__code__.co_firstlineno + 3}"
+SUM_LINE = f"small_gpt2.py:{Centre.centred.__code__.co_firstlineno + 4}"
 
 
 @pytest.fixture(scope="module")
@@ -68,15 +69,17 @@ def test_a_random_state_and_swapped_rows_are_told_from_arithmetic(store, healthy
         found.write_repro("unused")
 
 
-def test_a_thread_count_is_traced_to_its_reduction_and_becomes_a_script(store, healthy, tmp_path):
+def test_a_thread_count_is_traced_to_its_reduction_and_becomes_a_script(store, healthy, tmp_path, capsys):
     record_gpt2(store, "threads", threads=2, logs=True)
     report = json.loads(command("diverge", store.path, healthy, "threads", "--json", status=1))
     op = report["op"]
     assert (report["cause"], op["name"], op["is_backward"]) == ("arithmetic", "aten::sum", False)
     assert op["module"] == "transformer.h.0.mlp.act" and op["source"].endswith(SUM_LINE)
 
-    printed = command("repro", store.path, healthy, tmp_path, "--against", "threads", status=0)
-    assert "The results differ in 1 of 1 elements" in printed
+    with pytest.raises(tensorcas.InvalidArgumentError, match="with --against"):
+        repro_command(store.path, healthy, str(tmp_path), "", "", "text")
+    repro_command(store.path, healthy, str(tmp_path), "", "threads", "text")
+    assert "The results differ in 1 of 1 elements" in capsys.readouterr().out
     script = tmp_path / "repro.py"
     assert script.read_text().count("torch.ops.") == 1
     assert "AssertionError: 1 of 1 elements differ" in run_script(script).stderr

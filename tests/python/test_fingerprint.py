@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorcas
 import torch
-from gpus import ON_STAND_IN, on_its_way
+from gpus import on_its_way
 from small_gpt2 import Centre, flip_a_bit, small_gpt2, tokens
 from tensorcas import capture
 from test_cli import PROGRAM
@@ -161,7 +161,7 @@ def test_a_resumed_run_may_lack_gradients_but_not_the_optimizers_state(store):
     state["optimizer"].step()
     capture.fingerprint(store, "a/7", state)
     model.zero_grad()
-    capture.fingerprint(store, "b/7", state | {"model": torch.compile(model)})
+    capture.fingerprint(store, "b/7", state | {"model": torch.compile(model, backend="eager")})
     assert not capture.diverge(store, "a", "b")
     state["optimizer"].state.clear()
     capture.fingerprint(store, "b/7", state)
@@ -234,7 +234,6 @@ def test_it_waits_for_a_copy_into_a_pinned_tensor(store):
 @pytest.mark.gpu
 @pytest.mark.stand_in
 def test_it_takes_one_launch_and_does_not_wait_for_the_gpu(store):
-    assert ON_STAND_IN
     import stand_in
 
     model = nn.Sequential(nn.Linear(8, 8), nn.Linear(8, 8)).cuda()

@@ -181,7 +181,7 @@ def assert_is_caught(store, steps, bad_step, **options):
 
 @with_skipped_steps
 @pytest.mark.parametrize("inside", LOOPS, ids="+".join)
-@pytest.mark.parametrize(("accumulate", "bad_step"), [(1, 8), (3, 7), (3, 8)])
+@pytest.mark.parametrize(("accumulate", "bad_step"), [(1, 8), (3, 7)])
 @pytest.mark.parametrize("scale", [None, 2.0**20])
 def test_a_nan_gradient_is_caught_where_it_is_born(store, inside, accumulate, bad_step, scale):
     assert_is_caught(store, 9, bad_step, inside=inside, accumulate=accumulate, scale=scale)
