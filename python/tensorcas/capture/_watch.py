@@ -110,10 +110,11 @@ class Watch:
             if is_first:
                 kept.append(parameter.grad.detach().clone())
 
+        uncompiled = torch.compiler.disable(keep)
         with contextlib.ExitStack() as hooks:
             for each in self.parameters.values():
                 if each.requires_grad and each.is_leaf:
-                    hooks.enter_context(each.register_post_accumulate_grad_hook(keep))
+                    hooks.enter_context(each.register_post_accumulate_grad_hook(uncompiled))
             yield kept
 
     def _take_marks(self) -> dict[str, tuple[int, object]]:
