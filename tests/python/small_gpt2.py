@@ -49,9 +49,9 @@ class Centre(torch.nn.Module):
         waves = [(x.detach() * (100 + k)).sin() for k in range(8)]  # One sum may agree by chance.
         before = torch.get_num_threads()
         torch.set_num_threads(self.threads)
-        total = sum(each.sum() for each in waves)
+        totals = torch.stack([each.sum() for each in waves])
         torch.set_num_threads(before)
-        return x - total / 1000
+        return x - (totals * 1000).sin().mean() / 100  # Rounding must not hide a last bit.
 
     def forward(self, x):
         if not self.in_backward:

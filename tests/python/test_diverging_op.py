@@ -69,7 +69,9 @@ def test_a_random_state_and_swapped_rows_are_told_from_arithmetic(store, healthy
         found.write_repro("unused")
 
 
-def test_a_thread_count_is_traced_to_its_reduction_and_becomes_a_script(store, healthy, tmp_path, capsys):
+def test_a_thread_count_is_traced_to_its_reduction_and_becomes_a_script(
+    store, healthy, tmp_path, capsys
+):
     record_gpt2(store, "threads", threads=2, logs=True)
     report = json.loads(command("diverge", store.path, healthy, "threads", "--json", status=1))
     op = report["op"]
