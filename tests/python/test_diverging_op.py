@@ -1,8 +1,11 @@
 """Which op: traces with digests, compared with each other and with their replays."""
 
 import ctypes
+import importlib
 import json
 import pickle
+import shutil
+import subprocess
 
 import pytest
 import tensorcas
@@ -10,6 +13,7 @@ import torch
 from small_gpt2 import Centre, flip_a_bit, small_gpt2, tokens
 from tensorcas import capture
 from tensorcas.capture.__main__ import main as repro_command
+from test_cli import PROGRAM
 from test_fingerprint import command
 from test_minify import run_script
 from torch import nn
@@ -127,11 +131,20 @@ def test_a_replay_names_the_op_and_the_size_of_the_difference(store, tmp_path):
     assert "AssertionError: 1 of 1" in run_script(found.write_repro(tmp_path)).stderr
 
 
-def test_the_command_replays_a_single_trace(store, monkeypatch):
+def test_the_command_replays_a_single_trace(store, tmp_path, capsys):
     torch.set_num_threads(2)
     record(store, "single", torch.sum)
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    report = json.loads(command("diverge", store.path, "single", "--json", status=1))
+    torch.set_num_threads(1)
+    # The program runs the Python beside it. This one only shows its arguments, and imports nothing.
+    program = shutil.copy(PROGRAM, tmp_path)
+    (python := tmp_path / "python").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    python.chmod(0o755)
+    printed = subprocess.check_output(
+        [program, "diverge", store.path, "single", "--json"], text=True
+    )
+    _, _, module, *arguments = printed.splitlines()
+    assert importlib.import_module(module).main(*arguments) == 1
+    report = json.loads(capsys.readouterr().out)
     assert (report["op"]["name"], report["difference"]["changed_elements"]) == ("aten::sum", 1)
 
 
