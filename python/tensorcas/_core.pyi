@@ -1,8 +1,10 @@
 from collections.abc import Callable, Mapping, Sequence
+import enum
 from typing import overload
 
 import tensorcas._cache_results
 import tensorcas._candidates
+import tensorcas._divergences
 import tensorcas._results
 
 
@@ -407,6 +409,9 @@ class Cache:
 class Seen:
     def __init__(self, identity: int, layout: Layout, storage: Buffer) -> None: ...
 
+class RawTensor:
+    def __init__(self, layout: Layout, storage: Buffer) -> None: ...
+
 class Recorder:
     def __init__(self, arg0: Store, arg1: bool, arg2: str, /) -> None: ...
 
@@ -415,6 +420,13 @@ class Recorder:
     def produce(self, arg: Seen, /) -> int: ...
 
     def add(self, arg: bytes, /) -> int: ...
+
+    @staticmethod
+    def takes_digests(arg: str, /) -> bool: ...
+
+    def hash(self, arg: Sequence[RawTensor | None], /) -> list[int | None]: ...
+
+    def add_digests(self, arg0: Sequence[int | None], arg1: Sequence[int | None], arg2: int, /) -> None: ...
 
     def set_node(self, arg0: int, arg1: str, /) -> None: ...
 
@@ -476,3 +488,76 @@ class Trace:
     def blame(self, arg: Sequence[Sighting], /) -> int | None: ...
 
     def minify(self, attempt: Callable[[Candidate], Trace | None], suspect: int | None) -> Trace: ...
+
+class Role(enum.Enum):
+    RANDOM = 0
+
+    DATA = 1
+
+    SETTING = 2
+
+    RESULT = 3
+
+    GRADIENT = 4
+
+    WEIGHT = 5
+
+    OPTIMIZER = 6
+
+    OTHER = 7
+
+def fingerprint(arg0: Store, arg1: str, arg2: Sequence[str], arg3: Sequence[RawTensor], arg4: Sequence[Role | None], arg5: str, /) -> None: ...
+
+def wait_for_fingerprints() -> None: ...
+
+def take_fingerprint_failures() -> list[str]: ...
+
+def fingerprints_of(arg0: Store, arg1: str, /) -> list[NameRecord]: ...
+
+def remove_fingerprints(arg0: Store, arg1: str, /) -> int: ...
+
+class ReplicaCheck:
+    def __init__(self, arg0: Sequence[str], arg1: Sequence[RawTensor], arg2: Sequence[int], arg3: Sequence[Sequence[int]], arg4: int, /) -> None: ...
+
+    def checksum(self) -> list[int]: ...
+
+    @staticmethod
+    def all_agree(arg: Sequence[int], /) -> bool: ...
+
+    def listing(self) -> bytes: ...
+
+    @staticmethod
+    def compare(arg: Sequence[bytes], /) -> tuple[list[tensorcas._divergences.OddReplica], str]: ...
+
+class RunInStore:
+    def __init__(self, arg0: Store, arg1: str, /) -> None: ...
+
+def are_traces(arg0: RunInStore, arg1: RunInStore, /) -> bool: ...
+
+def find_diverging_step(arg0: RunInStore, arg1: RunInStore, /) -> tensorcas._divergences.StepDivergence: ...
+
+def find_diverging_op(arg0: Trace, arg1: Trace, arg2: Sequence[str], /) -> tensorcas._divergences.FoundOp: ...
+
+class Operand:
+    @property
+    def value(self) -> int: ...
+
+    @property
+    def is_exact(self) -> bool: ...
+
+    @property
+    def digest(self) -> str: ...
+
+class Operands:
+    @property
+    def reads(self) -> list[Operand]: ...
+
+    @property
+    def effects(self) -> list[Operand]: ...
+
+    @property
+    def threads(self) -> int: ...
+
+def operands_of(arg: Trace, /) -> list[Operands]: ...
+
+def check_has_digests(arg0: Trace, arg1: str, /) -> None: ...
