@@ -19,6 +19,7 @@ SUITES = [
     "stall",
     "series",
     "importing",
+    "trainers",
     "scale",
     "ranks",
     "objects",

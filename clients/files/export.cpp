@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "clients/files/assemble.h"
 #include "clients/files/atomic_output.h"
 #include "clients/files/convert.h"
 #include "clients/files/recipe.h"
@@ -136,7 +137,8 @@ class Exporter {
     if (format == Format::kPlain) {
       write_with_members(*recipe, output.temp_path());
     } else {
-      convert(format, output.temp_path(), imported ? access_to_checkpoints(*imported) : kAnyAccess);
+      convert(snapshot_, format, output.temp_path(),
+              imported ? access_to_checkpoints(*imported) : kAnyAccess);
     }
     std::error_code error;
     if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
@@ -161,20 +163,37 @@ class Exporter {
     }
   }
 
-  void convert(Format format, const fs::path& path, mode_t access) {
+  void convert(Snapshot& snapshot, Format format, const fs::path& path, mode_t access) {
     const File file = File::create(path, /*executable=*/false, access);
     try {
       const KeyPath key = options_.key ? KeyPath{*options_.key} : KeyPath{};
-      pickle::Document structure = structure::Structure(snapshot_, {&key, 1}).into_document(key);
-      result_.bytes = format == Format::kTorch
-                          ? write_torch(snapshot_, std::move(structure), file, on_written_)
-                          : write_safetensors(snapshot_, structure, file, on_written_);
+      const pickle::Document structure =
+          structure::Structure(snapshot, {&key, 1}).into_document(key);
+      result_.bytes += format == Format::kTorch
+                           ? TorchWriter(snapshot).write(structure.root, file, on_written_)
+                           : write_safetensors(snapshot, structure, file, on_written_);
     } catch (FormatError& error) {
       error.add_context("cannot convert " + quote(name_));
       throw;
     }
     file.sync();
-    result_.files = 1;
+    ++result_.files;
+  }
+
+  /// It has never been a file, so its path says what it is to become.
+  void convert_member(const Recipe& recipe, const std::string& member, const std::string& name,
+                      const fs::path& path) {
+    Snapshot snapshot = open_exactly(store_, name);
+    if (snapshot.record().address != recipe.members.at(member))
+      return result_.missing.push_back(name);
+    const mode_t access = access_to_checkpoints(recipe);
+    if (std::ranges::count(recipe.folders, member) == 0) {
+      const bool is_safetensors = path.extension() == ".safetensors";
+      return convert(snapshot, is_safetensors ? Format::kSafetensors : Format::kTorch, path, access);
+    }
+    const pickle::Document structure = structure::Structure(snapshot).into_document({});
+    result_.bytes += write_dcp(snapshot, structure, path, access, on_written_);
+    ++result_.files;
   }
 
   void write_with_members(const Recipe& recipe, const fs::path& path) {
@@ -188,7 +207,13 @@ class Exporter {
       total_ += size != sizes.end() ? size->second : 0;
     }
     write(recipe, snapshot_.reader(), path);
+    const std::map<std::string, std::string> saved = saved_members(store_, name_, recipe);
     for (const auto& [member, address] : recipe.members) {
+      if (const auto found = saved.find(member); found != saved.end()) {
+        if (!options_.skip_saved_members)
+          convert_member(recipe, member, found->second, path / member);
+        continue;
+      }
       const std::string name = member_name(name_, member);
       std::optional<Snapshot> snapshot;
       if (sizes.contains(name)) snapshot.emplace(open_exactly(store_, name));

@@ -72,6 +72,13 @@ ParsedFile read_zip(const File& file) {
   return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
 }
 
+/// What tensorcas leaves for a trainer in the place of a file or in a folder, or left in release 0.1.
+bool is_stub(std::string_view head) {
+  constexpr std::size_t kFirstNameInZip = 30;
+  return (head.starts_with("PK\x03\x04") && head.find("tensorcas-stub/") == kFirstNameInZip) ||
+         head.starts_with(R"({"tensorcas-stub": )") || head.starts_with(R"({"tensorcas": "/)");
+}
+
 using ReadFormat = ParsedFile (*)(const File&);
 
 /// Goes by the first bytes. Null for a file that is no checkpoint.
@@ -81,6 +88,11 @@ ReadFormat reader_for(const File& file) {
   if (head.size() > 9 && head[8] == '{' && number_at(bytes, 4, 4) == 0 &&
       "\"} \n\r\t"sv.find(head[9]) != std::string_view::npos) {
     return read_safetensors;
+  }
+  if (is_stub(head)) {
+    throw FormatError(
+        "it is a stub that holds no weights, only the name of a checkpoint in a store; back that "
+        "store up with `tensorcas push`, or `tensorcas export` the checkpoint");
   }
   // A shard of DCP only begins like an archive: it is many, end to end.
   if (file.path().extension() == ".distcp" && head.starts_with("PK")) return nullptr;

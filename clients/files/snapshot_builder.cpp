@@ -159,21 +159,38 @@ std::vector<Address> SnapshotBuilder::check_replacement(const std::string& name,
                                      kHowToOverwrite);
 }
 
+Address SnapshotBuilder::put(ByteSpan structure) {
+  const Address recipe = transaction_.put_node(recipe_.node());
+  return put_snapshot(transaction_, structure, entries_, tensors_, {&recipe, 1});
+}
+
+std::uint64_t SnapshotBuilder::size_of_files() const {
+  std::uint64_t size = 0;
+  for (const FileRecipe& file : recipe_.files) size += file.size;
+  return size;
+}
+
+Address SnapshotBuilder::replace(const std::string& name, ByteSpan structure,
+                                 const std::string& meta, const std::vector<Name>& removed) {
+  const NameRecord record{.name = {kSnapshots, name},
+                          .address = put(structure),
+                          .logical_bytes = size_of_files(),
+                          .meta = meta};
+  transaction_.commit([&](const FindName& /*find*/) { return NameChanges{{record}, removed}; });
+  return record.address;
+}
+
 NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure, bool overwrite) {
-  const auto put = [&] {
-    const Address recipe = transaction_.put_node(recipe_.node());
-    return put_snapshot(transaction_, structure, entries_, tensors_, {&recipe, 1});
-  };
   // The same files get another address when their times or permissions change, or when a newer
   // release reads more of them. If nothing has changed, the address stays.
   const std::vector<Address> covered = check_replacement(name, overwrite);
   if (!covered.empty()) recipe_.replaces.assign(covered.begin(), covered.end() - 1);
-  NameRecord record{{kSnapshots, name}, put()};
+  NameRecord record{{kSnapshots, name}, put(structure)};
   if (!covered.empty() && record.address != covered.back()) {
     recipe_.replaces = covered;
-    record.address = put();
+    record.address = put(structure);
   }
-  for (const FileRecipe& file : recipe_.files) record.logical_bytes += file.size;
+  record.logical_bytes = size_of_files();
   return transaction_.commit(std::move(record));
 }
 

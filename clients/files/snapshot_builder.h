@@ -35,8 +35,13 @@ class SnapshotBuilder {
   /// Unless `overwrite` is set, throws BadInput rather than replace a snapshot that holds anything
   /// else. That may be the only copy of a file whose original is gone.
   NameRecord commit(const std::string& name, ByteSpan structure, bool overwrite);
+  /// Sets the name whatever it held, and removes the others in the same commit.
+  Address replace(const std::string& name, ByteSpan structure, const std::string& meta,
+                  const std::vector<Name>& removed);
 
  private:
+  Address put(ByteSpan structure);
+  std::uint64_t size_of_files() const;
   void use(const Added& added, const FileTensor& tensor);
 
   /// If the recipe has all the files of the snapshot that it replaces, returns the addresses of

@@ -11,33 +11,20 @@
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
-namespace {
 
-class TorchPickler {
+class TorchWriter::Pickler {
  public:
-  TorchPickler(Snapshot& snapshot, pickle::Document structure)
-      : snapshot_(snapshot), document_(std::move(structure)), make_(document_) {
-    regions_ = snapshot.plan(snapshot.all_entries());
-    places_.resize(snapshot.entries().size());
-    for (const Region& region : regions_) {
-      for (const Region::Member& member : region.members)
-        places_[member.entry] = {&region, &member.layout};
-    }
-  }
+  explicit Pickler(const TorchWriter& writer)
+      : snapshot_(writer.snapshot_), places_(writer.places_) {}
 
-  Bytes pickle() {
-    return pickle::dump(document_.root, 2, [&](Ref object) { return substitute(object); });
+  Bytes pickle(Ref root) {
+    return pickle::dump(root, 2, [&](Ref object) { return substitute(object); });
   }
 
   /// Those that pickle() referred to, by their keys.
   const std::vector<const Region*>& storages() const { return used_; }
 
  private:
-  struct Place {
-    const Region* region = nullptr;
-    const Layout* layout = nullptr;
-    Ref value = nullptr;
-  };
   struct Storage {
     Ref id;
     const DTypeNames* type;  ///< Null if it is untyped.
@@ -51,7 +38,7 @@ class TorchPickler {
       const std::vector<Ref>& id = elements_of(persistent->id, 3);
       return make_.global(must_be<std::string>(id[1]), must_be<std::string>(id[2]));
     }
-    Ref& value = places_[reference->entry].value;
+    Ref& value = values_[reference->entry];
     return value != nullptr ? value : value = rebuild(*reference, persistent->id);
   }
 
@@ -101,7 +88,7 @@ class TorchPickler {
   }
 
   Ref bare_storage(std::size_t entry) {
-    const auto& [region, layout, value] = places_[entry];
+    const auto& [region, layout] = places_[entry];
     const auto [id, type] = storage(entry);
     if (layout->extent() != region->size ||
         layout->dtype != (type != nullptr ? type->dtype() : DType{})) {
@@ -131,7 +118,7 @@ class TorchPickler {
 
   /// A storage takes the type of its first user.
   Storage storage(std::size_t entry) {
-    const auto& [region, layout, value] = places_[entry];
+    const auto& [region, layout] = places_[entry];
     if (const auto known = storages_.find(region); known != storages_.end()) return known->second;
     const DTypeNames* type = find_dtype(&DTypeNames::torch, layout->dtype.name);
     if (type != nullptr && (type->storage_class == nullptr || region->size % type->size != 0))
@@ -156,29 +143,36 @@ class TorchPickler {
   }
 
   Snapshot& snapshot_;
+  const std::vector<Place>& places_;
   pickle::Document document_;
-  Builder make_;
-  std::vector<Region> regions_;
-  std::vector<Place> places_;
+  Builder make_{document_};
+  std::map<std::size_t, Ref> values_;  ///< By entry.
   std::map<const Region*, Storage> storages_;
   std::set<Ref> own_;
   std::vector<const Region*> used_;
 };
 
-}  // namespace
+TorchWriter::TorchWriter(Snapshot& snapshot)
+    : snapshot_(snapshot),
+      regions_(snapshot.plan(snapshot.all_entries())),
+      places_(snapshot.entries().size()) {
+  for (const Region& region : regions_) {
+    for (const Region::Member& member : region.members)
+      places_[member.entry] = {&region, &member.layout};
+  }
+}
 
-std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const File& file,
-                          const OnWritten& on_written) {
-  TorchPickler pickler(snapshot, std::move(structure));
+std::uint64_t TorchWriter::write(Ref object, const File& file, const OnWritten& on_written) {
+  Pickler pickler(*this);
   ZipWriter zip(file);
-  zip.add("archive/data.pkl", pickler.pickle());
+  zip.add("archive/data.pkl", pickler.pickle(object));
   zip.add("archive/byteorder", bytes_of("little"));
   for (std::size_t key = 0; key < pickler.storages().size(); ++key) {
     const Region& region = *pickler.storages()[key];
     Layout layout = Layout::contiguous({}, {static_cast<std::int64_t>(region.size)});
     layout.offset = region.offset;
     zip.begin_entry("archive/data/" + std::to_string(key));
-    Values(snapshot.reader(), {layout, region.storage}).for_each_window([&](ByteSpan bytes) {
+    Values(snapshot_.reader(), {layout, region.storage}).for_each_window([&](ByteSpan bytes) {
       zip.append(bytes);
       on_written(bytes.size());
     });

@@ -75,6 +75,8 @@ struct ExportOptions {
   Hooks hooks{};
   /// Convert only this part, such as "model". Nested keys are joined by '/' or '.'.
   std::optional<std::string> key{};
+  /// Of a folder that a trainer saved, leave out the files whose tensors came from memory.
+  bool skip_saved_members = false;
 };
 
 struct ExportResult {

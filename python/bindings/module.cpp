@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
   bind_snapshot(module);
   bind_store(module);
   bind_parts(module);
+  bind_folders(module);
   bind_command_line(module);
   bind_cache(module);
   bind_capture(module);

@@ -19,6 +19,8 @@ void bind_snapshot(nanobind::module_& module);
 void bind_store(nanobind::module_& module);
 /// A snapshot that many processes save.
 void bind_parts(nanobind::module_& module);
+/// The checkpoint folders of trainers, of which the large files are snapshots.
+void bind_folders(nanobind::module_& module);
 /// The cache, bundles and standalone artifacts.
 void bind_cache(nanobind::module_& module);
 /// Recordings and traces. A trace crosses into Python as the pickle that Trace::encode() writes.

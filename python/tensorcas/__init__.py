@@ -89,6 +89,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    if name == "dcp":  # Importing torch.distributed.checkpoint takes a second.
-        return _import_module(".dcp", __name__)
+    if name in ("accelerate", "dcp", "lightning", "transformers"):  # They take seconds to import.
+        return _import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

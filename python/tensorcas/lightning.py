@@ -1,33 +1,34 @@
-"""Checkpoints of Lightning's Trainer in a store."""
+"""Checkpoints of Lightning's Trainer and of Fabric in a store."""
 
-import json
 import os
-import tempfile
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from lightning.fabric import plugins
+from lightning.pytorch import Trainer, callbacks, strategies
 
-from ._results import SaveResult
+from ._arguments import positive
 from ._store import StoreLike, as_store
-from .errors import InvalidArgumentError
+from ._trainers import stubs
+from ._trainers.callers import calling
+from ._trainers.ranks import world_size
+from ._trainers.stub_files import StubFiles
+from ._trainers.worker import warn
+from .errors import Error, InvalidArgumentError
 
 _Path: TypeAlias = str | os.PathLike[str]
-_STUB_START = b'{"tensorcas": '
 
 
 class CheckpointIO(plugins.CheckpointIO):
     """Pass this in `Trainer(plugins=[...])`.
 
-    A checkpoint is saved under its path as a name. Lightning looks for checkpoints in the file
-    system, so that path also gets a stub: one line of JSON with the name. A path that holds an
-    ordinary checkpoint still loads.
+    A checkpoint is saved under its path, followed by "@" and the time. Lightning looks for
+    checkpoints in the file system, so that path gets a stub, which `load_from_checkpoint` and
+    `torch.load` follow too. A path that holds an ordinary checkpoint still loads.
 
     Args:
         store: A Store, or its folder.
-        asynchronous: Let training go on during a save, unless that could spoil a resume.
+        asynchronous: Let training go on during a save, unless its file could be missed meanwhile.
         gc_every: Run `gc` after this many removals, and at the end. None leaves it to you.
     """
 
@@ -36,128 +37,97 @@ class CheckpointIO(plugins.CheckpointIO):
     ) -> None:
         self.store = as_store(store)
         self._asynchronous = asynchronous
-        self._gc_every = gc_every
-        self._reset()
-
-    def _reset(self) -> None:
-        self._last_save: Future[SaveResult] | None = None
-        self._janitor: ThreadPoolExecutor | None = None
-        self._removals: deque[tuple[Path, Future[None]]] = deque()
-        self._uncollected = 0
+        self._files = StubFiles(self.store, positive("gc_every", gc_every) or None)
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: _Path, storage_options: Any = None
     ) -> None:
         if storage_options is not None:
             raise TypeError("storage_options is not supported; give options to tensorcas.Store")
-        stub = _local(path)
-        self._finish_removals(until=stub)
+        file = _local(path)
+        if file.is_dir() and not file.is_symlink():
+            raise InvalidArgumentError(f"{str(file)!r} is a folder; give the path of a file")
+        may_go_on = world_size() == 1 if self._files.is_stub(file) else _may_appear_late(file)
+        may_go_on = may_go_on and self._asynchronous and self._files.failure is None
         meta = {"step": checkpoint.get("global_step"), "epoch": checkpoint.get("epoch")}
-        is_first = self._last_save is None
-        self._last_save = self.store.save_async(str(stub), checkpoint, meta=meta)
-        if is_first or not self._asynchronous or _must_follow_commit(stub):
-            self._last_save.result()
-        _write_stub(stub)
+        try:
+            saving = self._files.save(file, checkpoint, meta)
+            if not may_go_on:
+                saving.result()
+        except InvalidArgumentError:
+            raise
+        except Error as error:
+            warn(f"{str(file)!r} is written as an ordinary file, since the store failed: {error}")
+            self._files.wait()
+            plugins.TorchCheckpointIO().save_checkpoint(checkpoint, str(file))
+            self._files.failure = None
 
     def load_checkpoint(
         self, path: _Path, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
-        self._wait()
-        name = None if "://" in str(path) else _name_in(Path(path))
-        if name is None:
+        self._files.wait()
+        loaded: dict[str, Any]
+        if "://" in str(path) or (stub := stubs.read(Path(path))) is None:
             trust = {} if weights_only is None else {"weights_only": weights_only}
-            ordinary: dict[str, Any] = plugins.TorchCheckpointIO().load_checkpoint(
-                str(path), map_location or "cpu", **trust
-            )
-            return ordinary
-        if (
-            Path(path).is_symlink()
-            and Path(path).stem.startswith("last")
-            and name not in self.store
-        ):
-            # The run ended between making the link and committing its target.
-            name = self.store.latest(f"{Path(name).parent}/") or name
-        loaded: dict[str, Any] = self.store.load(
-            name, map_location or "cpu", weights_only=weights_only is not False
-        )
+            ordinary = plugins.TorchCheckpointIO()
+            loaded = ordinary.load_checkpoint(str(path), map_location or "cpu", **trust)
+            return loaded
+        is_last_link = Path(path).is_symlink() and Path(path).stem.startswith("last")
+        if not stub.tag and is_last_link and stub.name not in self.store:
+            # Release 0.1 could be killed between making the link and committing its target.
+            stub = stubs.Stub(self.store.latest(f"{Path(stub.name).parent}/") or stub.name)
+        found = stubs.resolve(stub, Path(path).resolve(), self.store)
+        loaded = stubs.load(*found, map_location or "cpu", weights_only is not False)
         return loaded
 
     def remove_checkpoint(self, path: _Path) -> None:
-        """Remove it in the background, and only if the save before this call succeeds."""
-        self._janitor = self._janitor or ThreadPoolExecutor(1, "tensorcas-gc")
-        stub = _local(path)
-        self._removals.append((stub, self._janitor.submit(self._remove, stub, self._last_save)))
+        """Remove a stub, a file or a folder of shards, if the save before this call succeeds."""
+        if "://" in str(path):  # The strategies that write shards can write them anywhere.
+            plugins.TorchCheckpointIO().remove_checkpoint(str(path))
+        else:
+            self._files.remove(_local(path))
 
     def teardown(self) -> None:
-        try:
-            self._wait()
-            if self._uncollected and self._gc_every is not None:
-                self.store.gc()
-        finally:
-            if self._janitor is not None:
-                self._janitor.shutdown()
-            self._reset()
-
-    def _remove(self, stub: Path, successor: Future[SaveResult] | None) -> None:
-        if successor is not None:
-            successor.result()
-        if str(stub) in self.store:
-            self.store.remove(str(stub))
-        stub.unlink(missing_ok=True)
-        self._uncollected += 1
-        if self._gc_every is not None and self._uncollected >= self._gc_every:
-            self._uncollected = 0
-            self.store.gc()
-
-    def _finish_removals(self, until: Path) -> None:
-        """Raise what finished removals raised, and wait for those of a path that is saved again."""
-        removals = self._removals
-        while removals and (removals[0][1].done() or any(path == until for path, _ in removals)):
-            removals.popleft()[1].result()
-
-    def _wait(self) -> None:
-        while self._removals:
-            self._removals.popleft()[1].result()
-        self.store.wait()
+        self._files.wait()
+        trainer = calling(Trainer)
+        if trainer is not None and not trainer.interrupted and world_size() > 1:
+            trainer.strategy.barrier()  # The others may go on to load what rank 0 has saved.
+        self._files.collect()
+        failure, self._files.failure = self._files.failure, None
+        if failure is not None:
+            raise failure
 
 
 def _local(path: _Path) -> Path:
     if "://" in str(path):
         raise InvalidArgumentError(f"{path!r} is a URL; give ModelCheckpoint a local dirpath")
-    absolute = Path(path).absolute()
+    absolute = Path(path).expanduser().absolute()
     return absolute.parent.resolve() / absolute.name
 
 
-def _name_in(stub: Path) -> str | None:
-    """None unless the file is a stub."""
-    if not stub.is_file():
-        return None
-    with stub.open("rb") as file:
-        if file.read(len(_STUB_START)) != _STUB_START:
-            return None
-        try:
-            return str(json.loads(_STUB_START + file.read(1 << 16))["tensorcas"])
-        except ValueError:
-            raise InvalidArgumentError(
-                f"the stub {str(stub)!r} is damaged; find its snapshot with `tensorcas ls`"
-            ) from None
-
-
-def _must_follow_commit(stub: Path) -> bool:
-    """Whether it would replace another checkpoint, or be picked to resume from, too early."""
-    if _name_in(stub) == str(stub):
+def _may_appear_late(file: Path) -> bool:
+    """Whether ModelCheckpoint is saving a new file that nothing will look for in the next steps."""
+    trainer, saver = calling(Trainer), calling(callbacks.ModelCheckpoint)
+    if trainer is None or saver is None or os.path.lexists(file):
         return False
-    return stub.exists() or stub.name.startswith(("last", "hpc_ckpt"))
-
-
-def _write_stub(stub: Path) -> None:
-    if not stub.is_symlink() and _name_in(stub) == str(stub):
-        stub.touch()  # Lightning tells the last checkpoint by its time.
-        return
-    stub.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=stub.parent, prefix=".") as folder:
-        draft = Path(folder, "stub")
-        with draft.open("w") as file:
-            print(json.dumps({"tensorcas": str(stub)}), file=file, flush=True)
-            os.fsync(file.fileno())
-        draft.replace(stub)
+    is_ending = (
+        trainer.should_stop
+        or trainer.global_step == trainer.max_steps
+        or (trainer.current_epoch + 1 == trainer.max_epochs and trainer.is_last_batch)
+    )
+    # ModelCheckpoint looks for the file to link to it, and to see whether a name is taken.
+    neighbours = [each for each in trainer.checkpoint_callbacks if each is not saver]
+    is_looked_for = (
+        saver.save_last == "link"
+        or file.name == Path(saver.last_model_path).name
+        or "{step" not in (saver.filename or "{step}")
+        or any(getattr(each, "filename", "") == saver.filename for each in neighbours)
+    )
+    may_be_read = any(getattr(each, "_log_model", False) for each in trainer.loggers) or any(
+        isinstance(each, callbacks.LambdaCallback)
+        or not type(each).__module__.startswith("lightning.")
+        for each in trainer.callbacks
+    )
+    # The other strategies never call teardown().
+    waits = isinstance(trainer.strategy, strategies.SingleDeviceStrategy | strategies.DDPStrategy)
+    return waits and not (is_ending or is_looked_for or may_be_read)

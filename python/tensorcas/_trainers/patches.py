@@ -1,0 +1,37 @@
+"""Replaces functions of other libraries for the length of one save or load."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_USERS_OF_SAFETENSORS = ("safetensors", "transformers", "peft", "accelerate", "trl", "diffusers")
+
+
+@contextlib.contextmanager
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    was_its_own = name in vars(owner)
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original) if was_its_own else delattr(owner, name)
+
+
+@contextlib.contextmanager
+def safetensors_replaced(name: str, wrap: Callable[[Any], object]) -> Iterator[None]:
+    """Replace a function of safetensors.torch, also where a library has imported it by name."""
+    import safetensors.torch
+
+    original = getattr(safetensors.torch, name)
+    wrapper = wrap(original)
+    with contextlib.ExitStack() as undo:
+        for module_name in [
+            each for each in [*sys.modules] if each.startswith(_USERS_OF_SAFETENSORS)
+        ]:
+            module = sys.modules.get(module_name)
+            for alias in (name, f"safe_{name}"):
+                if getattr(module, "__dict__", {}).get(alias) is original:
+                    undo.enter_context(replaced(module, alias, wrapper))
+        yield
