@@ -189,7 +189,8 @@ class Exporter {
     const mode_t access = access_to_checkpoints(recipe);
     if (std::ranges::count(recipe.folders, member) == 0) {
       const bool is_safetensors = path.extension() == ".safetensors";
-      return convert(snapshot, is_safetensors ? Format::kSafetensors : Format::kTorch, path, access);
+      return convert(snapshot, is_safetensors ? Format::kSafetensors : Format::kTorch, path,
+                     access);
     }
     const pickle::Document structure = structure::Structure(snapshot).into_document({});
     result_.bytes += write_dcp(snapshot, structure, path, access, on_written_);

@@ -72,7 +72,8 @@ ParsedFile read_zip(const File& file) {
   return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
 }
 
-/// What tensorcas leaves for a trainer in the place of a file or in a folder, or left in release 0.1.
+/// What tensorcas leaves for a trainer in the place of a file or in a folder, or left in release
+/// 0.1.
 bool is_stub(std::string_view head) {
   constexpr std::size_t kFirstNameInZip = 30;
   return (head.starts_with("PK\x03\x04") && head.find("tensorcas-stub/") == kFirstNameInZip) ||

@@ -48,7 +48,9 @@ void bind_folders(nb::module_& module) {
   module.def("set_meta", set_meta, "store"_a, "name"_a, "meta"_a, NoGil());
   module.def(
       "find_record",
-      [](const Store& store, const std::string& name) { return store.find({kSnapshots, name}); },
+      [](const Store& store, const std::string& name) {
+        return store.find({kSnapshots, name});
+      },
       "store"_a, "name"_a, NoGil());
 }
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from lightning.fabric import plugins
 from lightning.pytorch import Trainer, callbacks, strategies
@@ -17,6 +17,7 @@ from ._trainers.worker import warn
 from .errors import Error, InvalidArgumentError
 
 _Path: TypeAlias = str | os.PathLike[str]
+_Checkpoint: TypeAlias = dict[str, Any]
 
 
 class CheckpointIO(plugins.CheckpointIO):
@@ -40,7 +41,7 @@ class CheckpointIO(plugins.CheckpointIO):
         self._files = StubFiles(self.store, positive("gc_every", gc_every) or None)
 
     def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: _Path, storage_options: Any = None
+        self, checkpoint: _Checkpoint, path: _Path, storage_options: Any = None
     ) -> None:
         if storage_options is not None:
             raise TypeError("storage_options is not supported; give options to tensorcas.Store")
@@ -64,21 +65,22 @@ class CheckpointIO(plugins.CheckpointIO):
 
     def load_checkpoint(
         self, path: _Path, map_location: Any = None, weights_only: bool | None = None
-    ) -> dict[str, Any]:
+    ) -> _Checkpoint:
         self._files.wait()
-        loaded: dict[str, Any]
         if "://" in str(path) or (stub := stubs.read(Path(path))) is None:
             trust = {} if weights_only is None else {"weights_only": weights_only}
             ordinary = plugins.TorchCheckpointIO()
-            loaded = ordinary.load_checkpoint(str(path), map_location or "cpu", **trust)
-            return loaded
+            return cast(
+                _Checkpoint, ordinary.load_checkpoint(str(path), map_location or "cpu", **trust)
+            )
         is_last_link = Path(path).is_symlink() and Path(path).stem.startswith("last")
         if not stub.tag and is_last_link and stub.name not in self.store:
             # Release 0.1 could be killed between making the link and committing its target.
             stub = stubs.Stub(self.store.latest(f"{Path(stub.name).parent}/") or stub.name)
         found = stubs.resolve(stub, Path(path).resolve(), self.store)
-        loaded = stubs.load(*found, map_location or "cpu", weights_only is not False)
-        return loaded
+        return cast(
+            _Checkpoint, stubs.load(*found, map_location or "cpu", weights_only is not False)
+        )
 
     def remove_checkpoint(self, path: _Path) -> None:
         """Remove a stub, a file or a folder of shards, if the save before this call succeeds."""

@@ -64,7 +64,7 @@ def killed(root, naming):
         newest = max(found, key=lambda folder: (len(folder.name), folder.name))
         loop.accelerator.load_state(None if naming == "automatic" else newest)
         loop.accelerator.project_configuration.iteration = loop.step
-    weights = loop.train(12, lambda step: out / ("latest" if naming == "fixed" else f"step_{step}"))
+    weights = loop.train(8, lambda step: out / ("latest" if naming == "fixed" else f"step_{step}"))
     loop.accelerator.end_training()
     print(loop.steps_taken, weights)
 

@@ -106,4 +106,5 @@ def spawned(root):
 
 
 if __name__ == "__main__":
+    sys.modules.update(adlfs=None, gcsfs=None, s3fs=None)  # Lightning would take a second on them.
     globals()[sys.argv[1]](Path(sys.argv[2]))

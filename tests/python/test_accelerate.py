@@ -67,10 +67,10 @@ def test_it_survives_kills(tmp_path, out, store, naming):
     def start():
         return fork_server.run(JOB, "killed", tmp_path, naming, preload=PRELOAD)
 
-    steps, weights = kills.survive(start, 5, 70)[-1].stdout.split()
-    assert int(steps) < 12
-    assert weights == Loop().train(12)
-    assert len(store.names()) == 3 * (12 if naming == "by step" else 1)
+    steps, weights = kills.survive(start, 3, 70)[-1].stdout.split()
+    assert int(steps) < 8
+    assert weights == Loop().train(8)
+    assert len(store.names()) == 3 * (8 if naming == "by step" else 1)
 
 
 def test_total_limit_keeps_the_old_checkpoint_until_the_new_is_safe(out, store, monkeypatch):

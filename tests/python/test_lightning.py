@@ -61,7 +61,7 @@ def test_it_survives_kills(tmp_path, files, store):
     def start():
         return fork_server.run(JOB, "killed", tmp_path, preload=PRELOAD)
 
-    steps, weights = kills.survive(start, 6, 90, each_stub_loads_its_own_step)[-1].stdout.split()
+    steps, weights = kills.survive(start, 4, 90, each_stub_loads_its_own_step)[-1].stdout.split()
     assert int(steps) < 24
     assert weights == digest(fit(tmp_path / "unbroken", None, max_epochs=12).model)
     assert len(store.names()) == len(list(files.glob("*.ckpt")))

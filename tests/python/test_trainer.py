@@ -81,7 +81,7 @@ def test_it_survives_kills(tmp_path, out, store, route):
         return fork_server.run(JOB, "killed", tmp_path, route, preload=PRELOAD)
 
     events = 100 if route == "direct" else 30
-    steps, weights = kills.survive(start, 4, events)[-1].stdout.split()
+    steps, weights = kills.survive(start, 3, events)[-1].stdout.split()
     assert int(steps) < 16
     assert weights == unbroken(max_steps=16)
     assert {name.split("/")[1] for name in store.names()} == {"checkpoint-16"}

@@ -20,7 +20,7 @@ from .._results import SaveResult
 from .._store import Store
 from ..errors import Error
 from . import stubs
-from .patches import replaced, safetensors_replaced
+from .patches import dcp_module, replaced, safetensors_replaced
 from .worker import warn
 
 _CONSTANTS = (str, int, float, bool, type(None), torch.dtype)
@@ -59,8 +59,7 @@ class Capture:
                 self._is_active = False  # A module that was imported meanwhile keeps our function.
 
     def of_shards(self) -> contextlib.AbstractContextManager[None]:
-        import torch.distributed.checkpoint as dcp
-
+        dcp = dcp_module()
         return replaced(dcp, "save", functools.partial(self._dcp_save, dcp.save))
 
     def _torch_save(
@@ -93,17 +92,16 @@ class Capture:
             stock(tensors, filename, metadata)
 
     def _dcp_save(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        import torch.distributed.checkpoint as dcp
-
         from ..dcp import Writer
 
+        dcp = dcp_module()
         writer = kwargs.get("storage_writer")
         path = self._relative(writer.path) if type(writer) is dcp.FileSystemWriter else None
         if path is None:
             return stock(*args, **kwargs)
         name = self._place_for(path)[0]  # Only the main rank's counts.
         try:
-            ours = Writer(self._store, name, meta=self._meta)
+            ours = Writer(self._store, name, meta=self._meta)  # type: ignore[abstract]
             result = stock(*args, **kwargs | {"storage_writer": ours})
         except dcp.CheckpointException as error:  # Every rank gets it.
             cause = next(iter(error.failures.values()))[0]

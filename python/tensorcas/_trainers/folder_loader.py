@@ -16,7 +16,7 @@ from .. import _core
 from .._store import Store
 from ..errors import Error, NotFoundError
 from . import folders, stubs
-from .patches import replaced, safetensors_replaced
+from .patches import dcp_module, replaced, safetensors_replaced
 from .ranks import Ranks
 from .stubs import Stub
 
@@ -70,8 +70,7 @@ class Unpacked(contextlib.AbstractContextManager["Unpacked"]):
             wrap = lambda stock: functools.partial(self._load_file, stock)  # noqa: E731
             patches.enter_context(safetensors_replaced("load_file", wrap))
             if any(path.is_dir() for path in self._members):
-                import torch.distributed.checkpoint as dcp
-
+                dcp = dcp_module()
                 reader = functools.partial(self._reader, dcp.FileSystemReader)
                 patches.enter_context(replaced(dcp, "FileSystemReader", reader))
             try:

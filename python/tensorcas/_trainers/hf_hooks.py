@@ -35,7 +35,7 @@ class TrainerHooks:
         self._newest: tuple[Path, Stub] | None = None
         self._as_files = False
         self._prepare()
-        wrappers = {
+        wrappers: dict[str, Callable[..., Any]] = {
             "train": self._train,
             "_save_checkpoint": self._save_checkpoint,
             "_load_from_checkpoint": self._load,

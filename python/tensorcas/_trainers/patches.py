@@ -8,6 +8,13 @@ from typing import Any
 _USERS_OF_SAFETENSORS = ("safetensors", "transformers", "peft", "accelerate", "trl", "diffusers")
 
 
+def dcp_module() -> Any:
+    """Importing it takes a second, which only a sharded model should pay."""
+    import torch.distributed.checkpoint
+
+    return torch.distributed.checkpoint
+
+
 @contextlib.contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     was_its_own = name in vars(owner)

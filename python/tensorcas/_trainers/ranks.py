@@ -43,10 +43,12 @@ class Ranks:
         self._turns: Counter[str] = Counter()
         self._board: Any = None
         if self.count > 1:
+            from torch._C._distributed_c10d import PrefixStore
+
             job = [secrets.token_hex(8)]  # The store may outlive a job that was restarted.
             broadcast(job)
             shared = dist.distributed_c10d._get_default_store()
-            self._board = dist.PrefixStore(f"tensorcas/{job[0]}", shared)
+            self._board = PrefixStore(f"tensorcas/{job[0]}", shared)
 
     def report(self, topic: str, files: list[str]) -> None:
         """Tell the main rank that this one has written its files."""

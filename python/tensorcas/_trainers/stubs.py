@@ -61,7 +61,8 @@ class Stub:
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> Self:
         known = {each.name: fields[each.name] for each in dataclasses.fields(cls)}
-        return cls(**known | {"previous": known["previous"] and cls.parse(known["previous"])})
+        known["previous"] = known["previous"] and cls.parse(known["previous"])
+        return cls(**known)
 
     def committed(self, address: str) -> Self:
         return dataclasses.replace(self, address=address, writer="", previous=None)
@@ -260,7 +261,8 @@ def require_unchanged(store: Store, stub: Stub) -> None:
 
 def load_for_unpickler(text: str) -> Any:
     """A pickle cannot pass on the file's path or the options, so they come from the caller."""
-    file, map_location, weights_only = None, "cpu", True
+    map_location: MapLocation = "cpu"
+    file, weights_only = None, True
     for frame in frames():
         function = frame.f_globals.get("__name__"), frame.f_code.co_name
         if function == ("torch.serialization", "load"):
