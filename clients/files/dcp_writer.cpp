@@ -47,12 +47,13 @@ class DcpWriter {
  private:
   void add(Ref object, const std::string& name, const std::vector<Ref>& path) {
     if (!dcp_splits(object)) return add_item(object, name, path);
+    const std::string prefix = path.empty() ? "" : name + ".";
     for (const structure::Child& child : children_of(object)) {
       const std::string text = to_string({child.key});
       std::vector<Ref> below = path;
       below.push_back(child.pickled_key != nullptr ? make_(text)
                                                    : make_(std::get<std::int64_t>(child.key)));
-      add(child.value, (path.empty() ? "" : name + ".") + text, below);
+      add(child.value, prefix + text, below);
     }
   }
 

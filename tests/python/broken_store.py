@@ -34,8 +34,9 @@ class HeldSaves:
         self._undo = lambda: monkeypatch.setattr(tensorcas.Store, "save_async", stock)
         monkeypatch.setattr(tensorcas.Store, "save_async", save_async)
 
-    def release(self):
+    def release(self, error=None):
         self._undo()
         while self._held:
             real, shown = self._held.pop(0)
-            shown.set_result(real.result())
+            result = real.result()
+            shown.set_exception(error) if error else shown.set_result(result)

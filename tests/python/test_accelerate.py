@@ -153,6 +153,17 @@ def test_a_failed_save_leaves_the_one_before(out, store, monkeypatch):
     assert (step_in(out, store), store.names()) == (3, ["run/out"])
 
 
+def test_a_failed_save_spares_a_model_that_the_script_wrote_beside_it(out, store, monkeypatch):
+    loop, held = Loop(store), HeldSaves(monkeypatch)
+    loop.train(1, lambda step: out / "final")
+    safetensors.torch.save_file({"w": torch.ones(2)}, out / "final/own.safetensors")
+    with pytest.warns(RuntimeWarning), pytest.raises(tensorcas.IoError):
+        held.release(tensorcas.IoError("no room"))
+        loop.accelerator.end_training()
+    assert [file.parent.name for file in out.glob("*/own*")] == ["_unfinished-checkpoint"]
+    assert not store.names("run/final/")
+
+
 def test_what_is_refused_at_the_start(out, store, monkeypatch):
     with pytest.raises(TypeError, match="Accelerator"):
         use_store(object(), store, "run/")

@@ -107,6 +107,18 @@ def test_no_tensor_is_written_and_an_export_has_all_of_stocks_files(
         store.import_path(out, "backup")
 
 
+@pytest.mark.parametrize("kind", ["whole", "shards", "lora"])
+def test_a_resume_reads_the_weights_from_the_store(out, store, monkeypatch, kind):
+    if kind == "shards":
+        cls = transformers.PreTrainedModel
+        in_shards = functools.partialmethod(cls.save_pretrained, max_shard_size="8KB")
+        monkeypatch.setattr(cls, "save_pretrained", in_shards)
+    stop_at(3, out, store, lora=kind == "lora")
+    assert any("-of-" in name for name in store.names()) == (kind == "shards")
+    monkeypatch.setattr(tensorcas.Store, "export", None)
+    assert go_on(make(out, store, lora=kind == "lora")) == (4, unbroken(lora=kind == "lora"))
+
+
 def test_a_tokenizer_that_has_changed_is_saved_again(tmp_path, out, store):
     tokenizer = trainer_job.tokenizer()
     at = 3, lambda: tokenizer.add_tokens(["new"])

@@ -144,7 +144,7 @@ def two_ranks(root):
 
 
 class SlowHub:
-    """Stands for the hub's client. It reads a folder only when the Trainer waits for its uploads."""
+    """Stands for the hub's client. It reads a folder only when the Trainer waits for it."""
 
     def __init__(self):
         self.waiting, self.uploaded = [], {}

@@ -28,7 +28,6 @@ from .stubs import Stub
 from .worker import Collector, Worker, warn
 
 _MOST_IN_MEMORY = 64 << 20
-_LARGE_FILE = 1 << 20
 _TENSOR_SUFFIXES = (".bin", ".distcp", ".pkl", ".pt", ".pth", ".safetensors")
 
 
@@ -266,7 +265,7 @@ class FolderSaver:
         large = [
             path
             for path, (size, *_) in files.items()
-            if size >= _LARGE_FILE and path.endswith(_TENSOR_SUFFIXES)
+            if size >= folders.LARGE_FILE and path.endswith(_TENSOR_SUFFIXES)
         ]
         now = folders.listing(folder, self.store) if large else {}
         return [path for path in large if now.get(path) == files[path]]

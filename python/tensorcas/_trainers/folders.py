@@ -13,8 +13,10 @@ from .. import _core
 from .._store import Store
 from . import stubs
 from .stubs import Stub
+from .worker import warn
 
 STUB = "tensorcas-stub.json"
+LARGE_FILE = 1 << 20
 SIGTERM_SENTINEL = "checkpoint-is-incomplete.txt"
 """The Trainer puts this into the folder while it saves on SIGTERM."""
 Listing: TypeAlias = dict[str, tuple[int, int, int]]
@@ -52,8 +54,12 @@ def listing(folder: Path, store: Store) -> Listing:
 
 def is_only_begun(folder: Path) -> bool:
     """Whether it has at most what is written before the main rank starts on a checkpoint."""
-    names = (each.name for each in folder.iterdir()) if folder.is_dir() else ()
-    return all(name == SIGTERM_SENTINEL or _OF_EVERY_RANK.fullmatch(name) for name in names)
+    return not folder.is_dir() or all(
+        not any(each.iterdir())
+        if each.is_dir()
+        else each.name == SIGTERM_SENTINEL or _OF_EVERY_RANK.fullmatch(each.name)
+        for each in folder.iterdir()
+    )
 
 
 def is_of_another_rank(path: str) -> bool:
@@ -79,6 +85,15 @@ def delete(folder: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         hidden = folder.rename(folder.with_name(f"{_HIDDEN}{stubs.new_tag()}.old"))
         shutil.rmtree(hidden, ignore_errors=True)
+
+
+def set_aside(folder: Path) -> None:
+    """The Trainer neither resumes from the name that it gets, nor uploads it."""
+    aside = folder.with_name("_unfinished-checkpoint")
+    delete(aside)
+    folder.rename(aside)
+    (aside / STUB).unlink(missing_ok=True)
+    warn(f"the save of {folder} never finished, and its files are now in {aside}")
 
 
 def clear_hidden(parent: Path) -> None:
@@ -124,7 +139,14 @@ def settle(folder: Path, stub: Stub, store: Store) -> None:
     holds = stub.found_in(store) or stub.previous
     remove_strays(store, stub.name)
     if holds is None and stub.made_folder:
-        delete(folder)
+        # The script may have put something of value there since, such as the final model.
+        files = listing(folder, store).items()
+        is_valuable = any(
+            size >= LARGE_FILE
+            or (path.endswith(".safetensors") and not stubs.read_if_sound(folder / path))
+            for path, (size, *_) in files
+        )
+        set_aside(folder) if is_valuable else delete(folder)
         return
     for path in listing(folder, store):
         if (member := stubs.read_if_sound(folder / path)) and member.tag == stub.tag:

@@ -16,9 +16,6 @@ from . import folders, hf_state, ranks
 from .callers import calling
 from .worker import warn
 
-_SET_ASIDE = "_unfinished-checkpoint"
-"""The Trainer neither resumes from a name like this, nor uploads it."""
-
 
 class StoreCheckpoints(TrainerCallback):
     """Moves each finished checkpoint folder into a store, as `prefix + "checkpoint-N"`.
@@ -141,10 +138,7 @@ class StoreCheckpoints(TrainerCallback):
         folders.settle_all(output_dir, self.store, self._prefix)
         on_disk = hf_state.checkpoints_in(output_dir)
         if on_disk and not _is_whole(on_disk[-1]) and not folders.stub_of(on_disk[-1]):
-            folders.delete(output_dir / _SET_ASIDE)
-            unfinished = on_disk.pop()
-            unfinished.rename(output_dir / _SET_ASIDE)
-            warn(f"{unfinished} was never finished, and is now {output_dir / _SET_ASIDE}")
+            folders.set_aside(on_disk.pop())
         if (
             on_disk
             and self._is_newer_than_store(on_disk[-1])
