@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shutil
 import statistics
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ import tensorcas
 import tokenizers
 import torch
 import transformers
-from harness import compare, disk_usage, remove, row, touch_memory
+from harness import GB, compare, disk_usage, row, touch_memory
 from tensorcas.transformers import StoreCheckpoints, use_store
 
 SAVES = 5
@@ -46,7 +47,7 @@ class Pauses(transformers.TrainerCallback):
 
 def new_model(lora: bool) -> torch.nn.Module:
     transformers.set_seed(0)
-    sizes = {"vocab_size": WORDS, "n_positions": 8, "n_embd": 512, "n_layer": 4, "n_head": 8}
+    sizes = {"vocab_size": WORDS, "n_positions": 8, "n_embd": 512, "n_layer": 2, "n_head": 8}
     config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
     model = transformers.GPT2LMHeadModel(config)
     adapter = peft.LoraConfig(r=64, target_modules="all-linear", fan_in_fan_out=True)
@@ -80,13 +81,13 @@ def train(folder: Path, lora: bool, route: str) -> tuple[float, int, int]:
         use_store(trainer, store, "run/")
     elif store:
         trainer.add_callback(StoreCheckpoints(store, "run/"))
-    touch_memory(10**9)
+    touch_memory(GB // 2)
     before = bytes_written()
     with contextlib.redirect_stdout(io.StringIO()):
         trainer.train()
     written = bytes_written() - before
     kept = disk_usage(folder / ("store" if store else "out"))
-    remove(folder)
+    shutil.rmtree(folder)
     return statistics.median(pauses.seconds), written, kept
 
 

@@ -197,6 +197,8 @@ def with_the_hub_and_trl(root):
         first.train()
     except InterruptedError:
         assert "run/checkpoint-4/adapter_model.safetensors" in store
+    store.export("run/checkpoint-4", root / "trl-exported")
+    assert {"README.md", "tokenizer.json"} <= {file.name for file in root.glob("trl-exported/*")}
     use_store(second, store, "run/")
     assert train(second, True) == train(sft("trl-unbroken"))
 

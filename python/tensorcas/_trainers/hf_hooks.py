@@ -14,7 +14,7 @@ from . import folders, hf_folders, hf_routes, hf_state, ranks
 from .folder_loader import Unpacked
 from .folder_saver import FolderSaver, Save
 from .hf_callback import StoreCheckpoints
-from .hf_tokenizer import TokenizerFiles
+from .hf_reuse import ReusedFiles
 from .patches import replaced
 from .stubs import Stub
 from .worker import warn
@@ -27,7 +27,7 @@ class TrainerHooks:
         _check(trainer)
         self._trainer = trainer
         self._saver = FolderSaver(store, prefix)
-        self._tokenizer = TokenizerFiles()
+        self._reused = ReusedFiles()
         self._importer: StoreCheckpoints | None = None
         self._resumed: Unpacked | None = None
         self._brought_back: list[Path] = []
@@ -186,7 +186,7 @@ class TrainerHooks:
             saver.saving(
                 save, run + folder.name, hf_state.meta_of(vars(state)), trainer.is_fsdp_enabled
             ),
-            self._tokenizer.reused(getattr(trainer, "processing_class", None), save),
+            self._reused.within(trainer, save),
             replaced(*rotation, lambda *_, **__: None),
         ):
             write()
