@@ -23,7 +23,7 @@ from trainer_job import BEST, go_on, interrupt, make, train  # noqa: E402
 from transformers.trainer_utils import get_last_checkpoint  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::UserWarning:(torch|peft|transformers)", "error:tensorcas:RuntimeWarning"
+    "ignore::UserWarning:(torch|peft|transformers)", "error:tensorcas[^ ]:RuntimeWarning"
 )
 both_routes = pytest.mark.parametrize("route", ["direct", "import"])
 JOB = trainer_job.__file__

@@ -41,7 +41,9 @@ def model(lora=False):
     transformers.set_seed(0)
     sizes = {"vocab_size": 16, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2}
     base = transformers.GPT2LMHeadModel(
-        transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+        transformers.GPT2Config(
+            **sizes, bos_token_id=0, eos_token_id=0, attn_implementation="eager"
+        )
     )
     config = peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
     return peft.get_peft_model(base, config) if lora else base
@@ -81,6 +83,7 @@ def make(
         *([StoreCheckpoints(store, "run/")] if store and route == "import" else []),
     ]
     arguments = transformers.TrainingArguments(str(folder), **settings(**options))
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # Or it would use DataParallel.
     parts = {"model": model(lora), "train_dataset": data, "eval_dataset": data[:4]} | dict(extra)
     trainer = cls(args=arguments, callbacks=callbacks, **parts)
     trainer.remove_callback(transformers.PrinterCallback)

@@ -40,6 +40,7 @@ class Capture:
         self._folder = folder
         self._meta = meta
         self._is_active = False
+        self._taken: list[str] | None = None
         self.saves: dict[str, Future[SaveResult]] = {}
         self.distributed: dict[str, str] = {}
 
@@ -95,7 +96,7 @@ class Capture:
         from ..dcp import Writer
 
         dcp = dcp_module()
-        writer = kwargs.get("storage_writer")
+        writer: Any = kwargs.get("storage_writer")
         path = self._relative(writer.path) if type(writer) is dcp.FileSystemWriter else None
         if path is None:
             return stock(*args, **kwargs)
@@ -124,9 +125,11 @@ class Capture:
     def _place_for(self, path: str) -> tuple[str, Parent]:
         """The checkpoint that this one replaces must stay whole until this one is."""
         name = f"{self._name}/{path}"
-        if name in self._store and name not in self.saves:
+        if self._taken is None:  # Once, since later the store may be busy with a commit.
+            self._taken = self._store.names(f"{self._name}/")
+        if name in self._taken:
             return f"{name}~", name
-        return name, f"{name}~" if f"{name}~" in self._store else ...
+        return name, f"{name}~" if f"{name}~" in self._taken else ...
 
     def _take(self, path: str, obj: object) -> bool:
         try:

@@ -1,6 +1,7 @@
 """Replaces functions of other libraries for the length of one save or load."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -34,11 +35,14 @@ def safetensors_replaced(name: str, wrap: Callable[[Any], object]) -> Iterator[N
     original = getattr(safetensors.torch, name)
     wrapper = wrap(original)
     with contextlib.ExitStack() as undo:
-        for module_name in [
-            each for each in [*sys.modules] if each.startswith(_USERS_OF_SAFETENSORS)
-        ]:
+        for module_name in _users_of_safetensors(len(sys.modules)):
             module = sys.modules.get(module_name)
             for alias in (name, f"safe_{name}"):
                 if getattr(module, "__dict__", {}).get(alias) is original:
                     undo.enter_context(replaced(module, alias, wrapper))
         yield
+
+
+@functools.lru_cache(1)
+def _users_of_safetensors(_modules_imported: int) -> list[str]:
+    return [name for name in [*sys.modules] if name.startswith(_USERS_OF_SAFETENSORS)]
