@@ -22,6 +22,8 @@ import threading
 
 COMPILER = ("torch._dynamo", "torch._inductor.compile_fx")
 """An optimizer imports most of these too."""
+_TRAINERS = ("accelerate", "lightning", "transformers.trainer")
+"""Importing these changes PyTorch's state, so they have a server of their own."""
 
 # Tests change os.environ, and the first one to need a server must not shape it for the others.
 _ENVIRONMENT = {
@@ -48,7 +50,8 @@ class Process:
         request = [self.arguments, preload, dict(os.environ) | (env or {}), os.getcwd()]  # noqa: PTH109
         with theirs:
             descriptors = [theirs.fileno(), stdout or out, err]
-            socket.send_fds(_server(bool(preload)), [json.dumps(request).encode()], descriptors)
+            server = _server(bool(preload), any(map(_TRAINERS.__contains__, preload)))
+            socket.send_fds(server, [json.dumps(request).encode()], descriptors)
         self._pid = int(self._channel.recv(32))
 
     def fileno(self):
@@ -78,7 +81,7 @@ def run(*arguments, **options):
 
 
 @functools.cache
-def _server(preloads):
+def _server(preloads, has_trainers):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     with theirs:
         command = [sys.executable, __file__, str(theirs.fileno())]

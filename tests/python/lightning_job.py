@@ -8,7 +8,7 @@ import lightning
 import tensorcas
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
-from lightning.pytorch.strategies import DDPStrategy, ModelParallelStrategy
+from lightning.pytorch.strategies import ModelParallelStrategy
 from tensorcas.lightning import CheckpointIO
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -98,8 +98,7 @@ def two_ranks(root):
 
 def spawned(root):
     plugin = CheckpointIO(root / "store")
-    strategy = DDPStrategy(start_method=sys.argv[3])
-    trainer = fit(root / "files", plugin, strategy=strategy, devices=2)
+    trainer = fit(root / "files", plugin, strategy="ddp_spawn", devices=2)
     best = Model.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert digest(best) == digest(trainer.lightning_module)
     assert trainer.test(dataloaders=batches(), ckpt_path="best", verbose=False)

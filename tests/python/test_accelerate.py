@@ -62,7 +62,7 @@ def test_it_resumes_and_so_does_stock_from_an_export(
         assert (loop.train(4), loop.steps_taken) == (unbroken, 2)
 
 
-@pytest.mark.parametrize("naming", ["automatic", "fixed", "by step"])
+@pytest.mark.parametrize("naming", ["fixed", "by step", *["automatic"] * kills.THOROUGH])
 def test_it_survives_kills(tmp_path, out, store, naming):
     def start():
         return fork_server.run(JOB, "killed", tmp_path, naming, preload=PRELOAD)

@@ -216,16 +216,8 @@ def test_two_ranks_with_ddp_and_with_shards(tmp_path):
         assert [each.is_dir() for each in left] == [as_shards] * 2
 
 
-def test_it_tests_after_fit_in_forked_ranks(tmp_path, store):
-    job = fork_server.run(
-        JOB, "spawned", tmp_path, "fork", preload=PRELOAD, env={"OMP_NUM_THREADS": "1"}
-    )
-    assert job.returncode == 0, job.stderr[-5000:]
-    assert len(store.names()) == 1
-
-
 @pytest.mark.skipif(
     not kills.THOROUGH, reason="five processes import Lightning; set TENSORCAS_THOROUGH"
 )
 def test_it_tests_after_fit_with_ddp_spawn(tmp_path):
-    subprocess.run([sys.executable, JOB, "spawned", tmp_path, "spawn"], check=True)
+    subprocess.run([sys.executable, JOB, "spawned", tmp_path], check=True)

@@ -4,6 +4,7 @@ import functools
 import shutil
 import socket
 import tempfile
+from concurrent.futures import Future
 from pathlib import Path
 
 import fork_server
@@ -315,6 +316,20 @@ def test_two_ranks_with_ddp_and_with_fsdp(tmp_path):
     assert "run/checkpoint-6/optimizer_0" in tensorcas.Store(tmp_path / "fsdp-direct-store")
 
 
+def test_a_folder_stays_while_it_is_being_uploaded(out, store):
+    upload, seen = Future(), []
+
+    def finish():
+        seen.extend(on_disk(out))
+        upload.set_result(None)
+
+    trainer = make(out, store, "import", at=(5, finish))
+    trainer.push_in_progress = transformers.utils.hub.PushInProgress([upload])
+    trainer.train()
+    assert (seen, on_disk(out)) == ([2, 4], [6])
+
+
+@pytest.mark.skipif(not kills.THOROUGH, reason="it imports all anew; set TENSORCAS_THOROUGH")
 def test_uploads_to_the_hub_and_trl(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         endpoint = f"http://127.0.0.1:{unused.getsockname()[1]}"
