@@ -47,10 +47,11 @@ test-sanitizers: setup
 	cmake --workflow --preset asan
 	cmake --workflow --preset tsan
 
-soak: setup
+soak: build
 	cmake --preset release
 	cmake --build --preset release --target emulated_tests
 	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
+	TENSORCAS_THOROUGH=1 $(PYTHON) -m pytest $(addprefix tests/python/test_,accelerate.py lightning.py trainer.py)
 
 fuzz:
 	tools/fuzz
