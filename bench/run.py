@@ -19,6 +19,7 @@ SUITES = [
     "stall",
     "series",
     "importing",
+    "afterwards",
     "scale",
     "ranks",
     "objects",

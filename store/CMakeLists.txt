@@ -12,7 +12,8 @@ tensorcas_layer(store/write ABOVE store/read)
 tensorcas_layer(store/async ABOVE store/write)
 tensorcas_layer(store/parts ABOVE store/async)
 tensorcas_layer(store/maintenance ABOVE store/write)
-tensorcas_layer(store ABOVE store/parts store/maintenance)
+tensorcas_layer(store/organise ABOVE store/write)
+tensorcas_layer(store ABOVE store/parts store/maintenance store/organise)
 
 # All that a program needs of the store, but for one implementation of device/gpu.h.
 get_target_property(layers tensorcas_store LAYERS_BELOW)

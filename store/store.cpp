@@ -7,6 +7,7 @@
 
 #include "store/async/async_save.h"
 #include "store/maintenance/maintenance.h"
+#include "store/organise/organise.h"
 #include "store/parts/part.h"
 #include "store/read/load.h"
 #include "store/runs/history.h"
@@ -22,6 +23,16 @@ std::shared_ptr<Backend> folder_backend(const std::string& folder) {
                                " is a URL; open it from Python, or through object_backend()");
   }
   return local_backend(folder);
+}
+
+/// Waits for the pending saves of these snapshots or folders, and throws if one of those names
+/// failed.
+void await_saves_of(const StoreContext& store, std::initializer_list<std::string> names) {
+  for (std::string name : names) {
+    if (name.ends_with('/')) name.pop_back();
+    SaveQueue::of(store).wait({}, &name);
+    SaveQueue::of(store).throw_unseen_failure_of(name);
+  }
 }
 
 }  // namespace
@@ -130,6 +141,15 @@ std::optional<std::string> Store::latest(const std::string& prefix) const {
       [&](Index& index) { return latest_checkpoint(index.names(), prefix); });
 }
 
+std::optional<std::string> Store::best(const std::string& prefix, const std::string& key,
+                                       std::optional<bool> highest) const {
+  return best_checkpoint(*context_, prefix, key, highest);
+}
+
+std::vector<CheckpointInfo> Store::checkpoints(const std::string& prefix) const {
+  return list_checkpoints(*context_, prefix);
+}
+
 std::optional<std::string> Store::parent_for(const std::string& name) const {
   const auto record =
       context_->open_log().query([&](Index& index) { return default_parent(index.names(), name); });
@@ -155,6 +175,41 @@ StoreStats Store::stats() const {
 
 std::map<std::string, std::uint64_t> Store::exclusive_bytes(const Hooks& hooks) const {
   return count_exclusive_bytes(*context_, hooks);
+}
+
+// Organising
+
+std::vector<std::string> Store::copy(const std::string& source, const std::string& target,
+                                     const CopyOptions& options) const {
+  await_saves_of(*context_, {source, target});
+  return copy_names(context_, source, target, options);
+}
+
+std::vector<std::string> Store::copy(Extract extract, const std::string& target,
+                                     const CopyOptions& options) const {
+  await_saves_of(*context_, {target});
+  return copy_extract(context_, std::move(extract), target, options);
+}
+
+std::vector<std::string> Store::rename(const std::string& source, const std::string& target,
+                                       const CopyOptions& options) const {
+  await_saves_of(*context_, {source, target});
+  return rename_names(context_, source, target, options);
+}
+
+void Store::update_meta(const std::string& name, const std::string& changes) const {
+  await_saves_of(*context_, {name});
+  update_meta_of(*context_, name, changes);
+}
+
+std::vector<std::string> Store::pin(const std::string& name) const {
+  await_saves_of(*context_, {name});
+  return pin_names(context_, name);
+}
+
+std::vector<std::string> Store::unpin(const std::string& name) const {
+  await_saves_of(*context_, {name});
+  return unpin_names(context_, name);
 }
 
 // Maintenance

@@ -4,8 +4,12 @@
 #include <utf8cpp/utf8.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 #include <numeric>
+
+#include "tensorcas/error.h"
 
 namespace tensorcas {
 namespace {
@@ -93,6 +97,32 @@ std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 300;
   return fmt::format("'{}{}'", escape(text.substr(0, kLongest)),
                      text.size() > kLongest ? "..." : "");
+}
+
+std::string format_size(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; bytes >> (10 * unit) >= 1024 * 1024; ++unit) value /= 1024;
+  return fmt::format("{:.1f} {}", value, kUnits.at(unit));
+}
+
+std::uint64_t size_from(std::string_view text) {
+  double number = 0;
+  const char* end = std::from_chars(text.begin(), text.end(), number).ptr;
+  std::string unit;
+  for (const unsigned char letter : std::string_view(end, text.end())) {
+    if (letter != ' ') unit += static_cast<char>(std::toupper(letter));
+  }
+  const std::size_t power = unit.empty() ? 0 : std::string_view("BKMGT").find(unit.front());
+  const std::string rest = unit.substr(std::min<std::size_t>(unit.size(), 1));
+  if (power != std::string_view::npos &&
+      (rest.empty() || (power > 0 && (rest == "B" || rest == "IB")))) {
+    number *= std::pow(rest == "IB" ? 1024 : 1000, power);
+    if (number >= 1 && number < 0x1p63) return static_cast<std::uint64_t>(number);
+  }
+  throw InvalidArgumentError(quote(text) + " is not a size; write one such as 5GB or 500MiB");
 }
 
 std::string suggest(std::string_view wanted, const std::vector<std::string>& candidates) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Helpers for text: hexadecimal digits, UTF-8, and the wording of error messages. They take any
-// bytes, and throw no Error. utfcpp does the decoding.
+// bytes. utfcpp does the decoding.
 
 #include <string>
 #include <string_view>
@@ -25,6 +25,10 @@ std::string to_utf8(std::string_view bytes);
 /// Makes any bytes part of a stored name or key. The format fixes the result, which is that of
 /// escape() except that bidirectional controls and line separators stay as they are.
 std::string escape_for_name(std::string_view text);
+
+/// The bytes in a size such as "5GB", "1.5 GiB" or "4096". Throws InvalidArgumentError for any
+/// other text.
+std::uint64_t size_from(std::string_view text);
 
 /// "; did you mean 'a' or 'b'?", or nothing if no candidate is near.
 std::string suggest(std::string_view wanted, const std::vector<std::string>& candidates);

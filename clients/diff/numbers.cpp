@@ -39,27 +39,45 @@ double minifloat(const std::byte* bytes) {
                            std::max(exponent, 1) - kTop / 2 - Fraction);
 }
 
+/// Looking it up is many times as fast.
+double float16(const std::byte* bytes) {
+  static const std::vector<float> table = [] {
+    std::vector<float> all;
+    for (std::uint32_t word = 0; word <= UINT16_MAX; ++word) {
+      const auto* each = reinterpret_cast<const std::byte*>(&word);
+      all.push_back(static_cast<float>(minifloat<std::uint16_t, 10, true>(each)));
+    }
+    return all;
+  }();
+  return table[element_at<std::uint16_t>(bytes)];
+}
+
+template <std::size_t Width, double (*Decode)(const std::byte*)>
+void decode_all(const std::byte* parts, std::size_t count, double* into) {
+  for (std::size_t i = 0; i < count; ++i) into[i] = Decode(parts + i * Width);
+}
+
 }  // namespace
 
 Numbers Numbers::of(const DType& dtype) {
   static const std::map<std::pair<std::string, std::uint32_t>, Numbers> known = {
-      {{"float64", 8}, {native<double>}},
-      {{"float32", 4}, {native<float>}},
-      {{"bfloat16", 2}, {bfloat16}},
-      {{"float16", 2}, {minifloat<std::uint16_t, 10, true>}},
-      {{"float8_e5m2", 1}, {minifloat<std::uint8_t, 2, true>}},
-      {{"float8_e4m3fn", 1}, {minifloat<std::uint8_t, 3, false>}},
-      {{"complex128", 16}, {native<double>, 2}},
-      {{"complex64", 8}, {native<float>, 2}},
-      {{"int64", 8}, {native<std::int64_t>}},
-      {{"int32", 4}, {native<std::int32_t>}},
-      {{"int16", 2}, {native<std::int16_t>}},
-      {{"int8", 1}, {native<std::int8_t>}},
-      {{"uint64", 8}, {native<std::uint64_t>}},
-      {{"uint32", 4}, {native<std::uint32_t>}},
-      {{"uint16", 2}, {native<std::uint16_t>}},
-      {{"uint8", 1}, {native<std::uint8_t>}},
-      {{"bool", 1}, {native<std::uint8_t>}},
+      {{"float64", 8}, {decode_all<8, native<double>>}},
+      {{"float32", 4}, {decode_all<4, native<float>>}},
+      {{"bfloat16", 2}, {decode_all<2, bfloat16>}},
+      {{"float16", 2}, {decode_all<2, float16>}},
+      {{"float8_e5m2", 1}, {decode_all<1, minifloat<std::uint8_t, 2, true>>}},
+      {{"float8_e4m3fn", 1}, {decode_all<1, minifloat<std::uint8_t, 3, false>>}},
+      {{"complex128", 16}, {decode_all<8, native<double>>, 2}},
+      {{"complex64", 8}, {decode_all<4, native<float>>, 2}},
+      {{"int64", 8}, {decode_all<8, native<std::int64_t>>}},
+      {{"int32", 4}, {decode_all<4, native<std::int32_t>>}},
+      {{"int16", 2}, {decode_all<2, native<std::int16_t>>}},
+      {{"int8", 1}, {decode_all<1, native<std::int8_t>>}},
+      {{"uint64", 8}, {decode_all<8, native<std::uint64_t>>}},
+      {{"uint32", 4}, {decode_all<4, native<std::uint32_t>>}},
+      {{"uint16", 2}, {decode_all<2, native<std::uint16_t>>}},
+      {{"uint8", 1}, {decode_all<1, native<std::uint8_t>>}},
+      {{"bool", 1}, {decode_all<1, native<std::uint8_t>>}},
   };
   const auto found = known.find({dtype.name, dtype.size});
   return found != known.end() ? found->second : Numbers{};

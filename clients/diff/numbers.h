@@ -10,7 +10,7 @@ struct Numbers {
   /// `decode` is null if the dtype is not known.
   static Numbers of(const DType& dtype);
 
-  double (*decode)(const std::byte* part) = nullptr;
+  void (*decode)(const std::byte* parts, std::size_t count, double* into) = nullptr;
   std::uint32_t parts = 1;
 };
 

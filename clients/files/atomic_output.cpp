@@ -170,6 +170,25 @@ fs::path prepare_target(const fs::path& target, bool is_folder, bool overwrite) 
 
 }  // namespace
 
+fs::path resolved_target(const std::string& path, const Store& store) {
+  std::error_code error;
+  const fs::path given = path.substr(0, path.find_last_not_of('/') + 1);
+  const fs::path name = given.filename();
+  if (path.find('\0') != std::string::npos || name.empty() || name == "." || name == "..") {
+    throw InvalidArgumentError(quote(path) + " does not name a file or folder to write");
+  }
+  const fs::path target =
+      fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
+  throw_if_failed(error, "resolve", given);
+  const std::string ours = target.native() + "/";
+  const std::string stores = store.location() + "/";
+  if (ours.starts_with(stores) || stores.starts_with(ours)) {
+    throw InvalidArgumentError(quote(path) +
+                               " holds the store or lies in it; export to another place");
+  }
+  return target;
+}
+
 AtomicOutput::AtomicOutput(const fs::path& target, bool is_folder, bool overwrite)
     : target_(target),
       is_folder_(is_folder),

@@ -5,8 +5,13 @@
 // replacement for, and never opens one up to more users.
 
 #include "clients/files/temp_folder.h"
+#include "tensorcas/store.h"
 
 namespace tensorcas::files {
+
+/// The path with its folder resolved, and its own name as given, so that a link there is not
+/// followed. Throws InvalidArgumentError if writing there could harm the store.
+fs::path resolved_target(const std::string& path, const Store& store);
 
 class AtomicOutput {
  public:

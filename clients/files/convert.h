@@ -1,18 +1,37 @@
 #pragma once
 
-// Writes any snapshot as a checkpoint file of another library, streaming its tensors. Each function
-// returns the size of the file. For a value that its format cannot hold, it throws a FormatError
-// whose message begins with "it".
+// Writes any snapshot as a checkpoint file of another library, streaming its tensors. A function
+// that writes one file returns its size. For a value that its format cannot hold, it throws a
+// FormatError whose message begins with "it".
 
 #include "clients/files/file.h"
 #include "clients/files/objects.h"
+#include "tensorcas/files.h"
 
 namespace tensorcas::files {
 
 using OnWritten = std::function<void(std::uint64_t bytes)>;
 
-std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
+struct NamedTensor {
+  std::string key{};
+  std::size_t entry = 0;
+  StoredTensor stored{};
+};
+
+/// The tensors in the order of saving, with nested keys joined by '.'. Any other value is an error.
+std::vector<NamedTensor> named_tensors(Snapshot& snapshot, const pickle::Document& structure);
+std::uint64_t write_safetensors(Reader& reader, std::span<const NamedTensor> named,
                                 const File& file, const OnWritten& on_written);
+
+struct ShardedModel {
+  fs::path folder{};  ///< It exists.
+  std::string stem = "model";
+  std::uint64_t max_shard_size = 0;
+  mode_t access = kAnyAccess;
+};
+ExportResult write_sharded_model(Snapshot& snapshot, const pickle::Document& structure,
+                                 const ShardedModel& model, const OnWritten& on_written);
+
 std::uint64_t write_torch(Snapshot& snapshot, pickle::Document structure, const File& file,
                           const OnWritten& on_written);
 

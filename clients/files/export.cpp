@@ -3,55 +3,21 @@
 
 #include "clients/files/atomic_output.h"
 #include "clients/files/convert.h"
-#include "clients/files/recipe.h"
-#include "clients/structure/values.h"
+#include "clients/files/imported.h"
+#include "clients/files/model_folder.h"
 #include "tensorcas/display.h"
 #include "tensorcas/files.h"
 
 namespace tensorcas::files {
 namespace {
 
-/// Writes the file in windows, each filled by one read of the store.
-void rebuild(const FileRecipe& recipe, Reader& reader, const fs::path& path,
-             const OnWritten& on_written) {
+void write_file(const FileRecipe& recipe, Reader& reader, const fs::path& path,
+                const OnWritten& on_written) {
   const File file = File::create(path, recipe.is_executable, recipe.access);
-  const std::vector<Gap> gaps = gaps_of(recipe);
-  auto segment = recipe.segments.begin();
-  auto gap = gaps.begin();
-  Bytes window(std::min(recipe.size, Values::kWindow));
-  Bytes glue(window.size());
-  for (std::uint64_t begin = 0, end = 0; begin < recipe.size; begin = end) {
-    end = std::min(recipe.size, begin + window.size());
-    // Calls `take` with the part in the window of each range, and stops at the first that goes on.
-    const auto clip = [&](auto& next, auto last, const auto& take) {
-      for (; next != last && next->offset < end; ++next) {
-        const std::uint64_t from = std::max(begin, next->offset);
-        const std::uint64_t to = std::min(end, next->offset + next->size);
-        take(*next, from - next->offset, MutableByteSpan(window).subspan(from - begin, to - from));
-        if (next->offset + next->size > end) break;
-      }
-    };
-    std::vector<StorageRead> reads;
-    clip(segment, recipe.segments.end(),
-         [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
-           reads.push_back({each.storage, skip, {into.data(), into.size()}});
-         });
-    // Gaps are small and many, but neighbours in the glue.
-    StorageRead glue_read{recipe.glue, 0, {glue.data(), 0}};
-    std::vector<MutableByteSpan> holes;
-    clip(gap, gaps.end(), [&](const Gap& each, std::uint64_t skip, MutableByteSpan into) {
-      if (holes.empty()) glue_read.offset = each.in_glue + skip;
-      glue_read.into.size += holes.emplace_back(into).size();
-    });
-    reads.push_back(glue_read);
-    reader.read(reads);
-    const std::byte* next = glue.data();
-    for (const MutableByteSpan hole : holes)
-      std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
-
-    file.write(begin, ByteSpan(window).first(end - begin));
-    on_written(end - begin);
-  }
+  rebuild(recipe, reader, [&](std::uint64_t offset, ByteSpan bytes) {
+    file.write(offset, bytes);
+    on_written(bytes.size());
+  });
   file.set_modified(recipe.modified_ns);
   file.sync();
 }
@@ -100,7 +66,9 @@ Format conversion_for(const fs::path& path, const std::string& name,
 Snapshot open_for_export(const Store& store, const std::string& name, const fs::path& target,
                          const ExportOptions& options) {
   Snapshot weights = store.open(name);
-  if (options.key || weights.record().name.text == name || !store.contains(name)) return weights;
+  if (options.key || options.max_shard_size || weights.record().name.text == name ||
+      !store.contains(name))
+    return weights;
   Snapshot folder = open_exactly(store, name);
   const bool is_conversion = conversion_for(target, name, Recipe::of(folder)) != Format::kPlain;
   return std::move(is_conversion ? weights : folder);
@@ -112,32 +80,49 @@ class Exporter {
            const ExportOptions& options)
       : store_(store), name_(name), options_(options), snapshot_(std::move(snapshot)) {}
 
-  ExportResult run(const fs::path& target) && {
+  /// `names_a_folder` says that the path was given with a final slash.
+  ExportResult run(const fs::path& target, bool names_a_folder) && {
     total_ = snapshot_.record().logical_bytes;
     const std::optional<Recipe> imported = recipe_of_snapshot();
     const std::optional<Recipe> recipe = options_.key ? std::nullopt : imported;
+    const mode_t access = imported ? access_to_checkpoints(*imported) : kAnyAccess;
+    if (options_.max_shard_size || (names_a_folder && !recipe))
+      return std::move(*this).write_shards(recipe, target, access);
     const Format format = conversion_for(target, name_, recipe);
     if (format == Format::kPlain && snapshot_.record().name.text != name_) {
       // Its weights alone would pass for all of it.
-      const std::string folder = place_of(name_).folder();
-      throw InvalidArgumentError(quote(name_) + " is a folder of snapshots; export " +
-                                 (folder.empty() ? ""
-                                                 : quote(folder.substr(0, folder.size() - 1)) +
-                                                       " if that was imported, or ") +
-                                 "one of them, such as " + quote(snapshot_.record().name.text));
+      throw InvalidArgumentError(quote(name_) + " is a folder of snapshots that no import " +
+                                 "describes; export one of them, such as " +
+                                 quote(snapshot_.record().name.text));
     }
     if (format == Format::kPlain && !recipe) {
       const std::string reason =
           options_.key ? "a part can only be converted"
                        : quote(name_) + " was not imported, so it has no files to give back";
-      throw InvalidArgumentError(reason + "; end the path in .safetensors or .pt");
+      throw InvalidArgumentError(
+          reason + "; end the path in .safetensors or .pt, or in / for a folder of shards");
     }
-    AtomicOutput output(target, format == Format::kPlain && recipe->is_folder, options_.overwrite);
-    if (format == Format::kPlain) {
-      write_with_members(*recipe, output.temp_path());
-    } else {
-      convert(format, output.temp_path(), imported ? access_to_checkpoints(*imported) : kAnyAccess);
-    }
+    if (format == Format::kPlain) return std::move(*this).give_back(*recipe, target);
+    AtomicOutput output(target, /*is_folder=*/false, options_.overwrite);
+    const File file = File::create(output.temp_path(), /*executable=*/false, access);
+    convert([&](pickle::Document structure) {
+      result_.bytes =
+          format == Format::kTorch
+              ? write_torch(snapshot_, std::move(structure), file, on_written_)
+              : write_safetensors(snapshot_.reader(), named_tensors(snapshot_, structure), file,
+                                  on_written_);
+    });
+    file.sync();
+    result_.files = 1;
+    output.publish();
+    return std::move(result_);
+  }
+
+  ExportResult give_back(const Recipe& recipe, const fs::path& target) && {
+    total_ = 0;
+    for (const FileRecipe& file : recipe.files) total_ += file.size;
+    AtomicOutput output(target, recipe.is_folder, options_.overwrite);
+    write_with_members(recipe, output.temp_path());
     std::error_code error;
     if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
       throw NotFoundError(quote(target.native()) + " was not replaced, because the store lacks " +
@@ -161,20 +146,53 @@ class Exporter {
     }
   }
 
-  void convert(Format format, const fs::path& path, mode_t access) {
-    const File file = File::create(path, /*executable=*/false, access);
+  void convert(const std::function<void(pickle::Document)>& write_out) {
     try {
       const KeyPath key = options_.key ? KeyPath{*options_.key} : KeyPath{};
-      pickle::Document structure = structure::Structure(snapshot_, {&key, 1}).into_document(key);
-      result_.bytes = format == Format::kTorch
-                          ? write_torch(snapshot_, std::move(structure), file, on_written_)
-                          : write_safetensors(snapshot_, structure, file, on_written_);
+      write_out(structure::Structure(snapshot_, {&key, 1}).into_document(key));
     } catch (FormatError& error) {
       error.add_context("cannot convert " + quote(name_));
       throw;
     }
-    file.sync();
-    result_.files = 1;
+  }
+
+  /// An imported model's config and tokenizer come along, and its checkpoints and indexes do not.
+  ExportResult write_shards(const std::optional<Recipe>& recipe, const fs::path& target,
+                            mode_t access) && {
+    constexpr std::uint64_t kDefaultShardSize = 5'000'000'000;
+    ShardedModel model{.max_shard_size = options_.max_shard_size.value_or(kDefaultShardSize),
+                       .access = access};
+    if (model.max_shard_size == 0)
+      throw InvalidArgumentError("the size of a shard is 0; give one such as 5GB");
+    Recipe companions{.is_folder = true,
+                      .folder_access = {{"", reaching_into(access | access >> 2)}}};
+    const bool is_folder = recipe && recipe->is_folder;
+    bool has_weights = false;
+    bool has_adapter = false;
+    for (const FileRecipe& file : is_folder ? recipe->files : std::vector<FileRecipe>()) {
+      const std::string& path = file.path;
+      if (path.starts_with("diffusion_pytorch_model")) model.stem = "diffusion_pytorch_model";
+      has_adapter = has_adapter || path.starts_with("adapter_model.");
+      has_weights = has_weights || (model_variant_of(path) && !path.starts_with("adapter_model."));
+      const bool is_plain =
+          file.format == Format::kPlain && !model_variant_of(path) && path != ".metadata";
+      if (path.find('/') == std::string::npos && (is_plain || path.starts_with("adapter_model.")))
+        companions.files.push_back(file);
+    }
+    if (has_adapter && !has_weights) {
+      throw InvalidArgumentError(quote(name_) + " is an adapter, which PEFT cannot load in " +
+                                 "shards; export it without a size, as it was imported");
+    }
+    AtomicOutput output(target, /*is_folder=*/true, options_.overwrite);
+    model.folder = output.temp_path();
+    write(companions, snapshot_.reader(), model.folder);
+    convert([&](const pickle::Document& structure) {
+      const ExportResult shards = write_sharded_model(snapshot_, structure, model, on_written_);
+      result_.files += shards.files;
+      result_.bytes += shards.bytes;
+    });
+    output.publish();
+    return std::move(result_);
   }
 
   void write_with_members(const Recipe& recipe, const fs::path& path) {
@@ -208,7 +226,7 @@ class Exporter {
     for (const std::string& folder : recipe.folders)
       make_folder(path / folder, recipe.access_to_folder(folder));
     for (const FileRecipe& file : recipe.files) {
-      rebuild(file, reader, recipe.is_folder ? path / file.path : path, on_written_);
+      write_file(file, reader, recipe.is_folder ? path / file.path : path, on_written_);
       ++result_.files;
       result_.bytes += file.size;
     }
@@ -227,36 +245,21 @@ class Exporter {
   };
 };
 
-/// With its folder resolved, and its own name as given, so that a link there is not followed.
-fs::path resolved_target(const std::string& path, const Store& store) {
-  std::error_code error;
-  const fs::path given = path.substr(0, path.find_last_not_of('/') + 1);
-  const fs::path name = given.filename();
-  if (path.find('\0') != std::string::npos || name.empty() || name == "." || name == "..") {
-    throw InvalidArgumentError(quote(path) + " does not name a file or folder to write");
-  }
-  const fs::path target =
-      fs::weakly_canonical(fs::absolute(given, error).parent_path(), error) / name;
-  throw_if_failed(error, "resolve", given);
-  const std::string ours = target.native() + "/";
-  const std::string stores = store.location() + "/";
-  if (ours.starts_with(stores) || stores.starts_with(ours)) {
-    throw InvalidArgumentError(quote(path) +
-                               " holds the store or lies in it; export to another place");
-  }
-  return target;
-}
-
 }  // namespace
 }  // namespace tensorcas::files
 
 tensorcas::ExportResult tensorcas::export_path(const Store& store, const std::string& name,
                                                const std::string& path,
                                                const ExportOptions& options) {
-  const bool has_spare_slash = name.size() > 1 && name.ends_with('/') && !store.contains(name);
-  const std::string found = name.substr(0, name.size() - (has_spare_slash ? 1 : 0));
-  const std::filesystem::path target = files::resolved_target(path, store);
-  return files::Exporter(store, found, files::open_for_export(store, found, target, options),
-                         options)
-      .run(target);
+  using namespace files;
+  const std::string found = without_spare_slash(store, name);
+  const fs::path target = resolved_target(path, store);
+  if (!options.key && !options.max_shard_size && !store.contains(found)) {
+    std::optional<Imported> part = open_imported(store, found);
+    if (part && conversion_for(target, found, part->recipe) == Format::kPlain)
+      return Exporter(store, found, std::move(part->snapshot), options)
+          .give_back(part->recipe, target);
+  }
+  return Exporter(store, found, open_for_export(store, found, target, options), options)
+      .run(target, path.ends_with('/'));
 }

@@ -60,8 +60,17 @@ File File::temporary() {
 }
 
 File::File(fs::path path, int flags, mode_t mode, const char* action)
-    : path_(std::move(path)), fd_(path_.c_str(), flags, mode) {
-  if (!fd_ || fstat(fd_.get(), &opened_) != 0) throw_errno(action, path_);
+    : path_(std::move(path)), fd_(std::make_shared<FileDescriptor>(path_.c_str(), flags, mode)) {
+  if (!*fd_ || fstat(fd_->get(), &opened_) != 0) throw_errno(action, path_);
+}
+
+File File::part(const fs::path& name, std::uint64_t offset, std::uint64_t size) const {
+  if (offset > this->size() || size > this->size() - offset) throw CutOff();
+  File part = *this;
+  part.path_ /= name;
+  part.start_ = start_.value_or(0) + offset;
+  part.opened_.st_size = static_cast<off_t>(size);
+  return part;
 }
 
 std::int64_t File::modified_ns() const { return nanoseconds(opened_.st_mtim); }
@@ -69,8 +78,10 @@ std::int64_t File::modified_ns() const { return nanoseconds(opened_.st_mtim); }
 bool File::has_changed() const { return version_at(path_) != version_in(opened_); }
 
 void File::read(std::uint64_t offset, MutableByteSpan into) const {
+  if (start_ && (offset > size() || into.size() > size() - offset)) throw CutOff();
+  offset += start_.value_or(0);
   while (!into.empty()) {
-    const ssize_t count = pread(fd_.get(), into.data(), into.size(), static_cast<off_t>(offset));
+    const ssize_t count = pread(fd_->get(), into.data(), into.size(), static_cast<off_t>(offset));
     if (count == 0) throw CutOff();
     if (count < 0 && errno != EINTR) throw_errno("read", path_);
     if (count < 0) continue;
@@ -80,8 +91,8 @@ void File::read(std::uint64_t offset, MutableByteSpan into) const {
 }
 
 Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
-  struct stat now {};
-  if (fstat(fd_.get(), &now) != 0) throw_errno("read", path_);
+  struct stat now = opened_;
+  if (!start_ && fstat(fd_->get(), &now) != 0) throw_errno("read", path_);
   const auto end = static_cast<std::uint64_t>(now.st_size);
   if (offset > end || size > end - offset) throw CutOff();
   Bytes bytes(size);
@@ -91,7 +102,8 @@ Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
 
 void File::write(std::uint64_t offset, ByteSpan bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = pwrite(fd_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t count =
+        pwrite(fd_->get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno != EINTR) throw_errno("write", path_);
     if (count < 0) continue;
     bytes = bytes.subspan(count);
@@ -103,14 +115,14 @@ void File::set_modified(std::int64_t unix_ns) const {
   const std::int64_t borrow = unix_ns % kBillion < 0 ? 1 : 0;  // Before 1970.
   const timespec times[] = {{0, UTIME_OMIT},
                             {unix_ns / kBillion - borrow, unix_ns % kBillion + borrow * kBillion}};
-  futimens(fd_.get(), times);  // Some file systems keep no times.
+  futimens(fd_->get(), times);  // Some file systems keep no times.
 }
 
 void File::sync() const {
-  if (fsync(fd_.get()) != 0) throw_errno("sync", path_);
+  if (fsync(fd_->get()) != 0) throw_errno("sync", path_);
   // A mounted bucket uploads when any descriptor of the file is closed, and reports a failure only
   // there. This leaves the destructor's close with nothing to do.
-  const int duplicate = fcntl(fd_.get(), F_DUPFD_CLOEXEC, 0);
+  const int duplicate = fcntl(fd_->get(), F_DUPFD_CLOEXEC, 0);
   if (duplicate < 0 || close(duplicate) != 0) throw_errno("finish writing", path_);
 }
 

@@ -5,6 +5,7 @@
 
 #include <sys/stat.h>
 
+#include <memory>
 #include <optional>
 #include <tuple>
 
@@ -46,6 +47,10 @@ class File {
   /// Has no name, and goes when it is closed.
   static File temporary();
 
+  /// A range of it, which reads like a file of this name. Throws CutOff if it ends first.
+  File part(const fs::path& name, std::uint64_t offset, std::uint64_t size) const;
+  bool is_part() const { return start_.has_value(); }
+
   const fs::path& path() const { return path_; }
   /// As they were when it was opened.
   std::uint64_t size() const { return opened_.st_size; }
@@ -68,7 +73,8 @@ class File {
   File(fs::path path, int flags, mode_t mode, const char* action);
 
   fs::path path_;
-  FileDescriptor fd_;
+  std::shared_ptr<const FileDescriptor> fd_;
+  std::optional<std::uint64_t> start_;  ///< Of a part, within the whole.
   struct stat opened_ {};
 };
 

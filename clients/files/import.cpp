@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "clients/files/bad_input.h"
+#include "clients/files/dcp_folder.h"
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
 #include "support/text.h"
@@ -191,7 +192,11 @@ class Importer {
   void commit_folder(PendingFolder& own, const ModelFolder& model, const Previous& previous) {
     SnapshotBuilder builder(store_, parent_of(own.folder, previous), hooks_);
     std::map<std::string, SnapshotBuilder::Added> weights;
+    std::optional<DcpFolder> distributed;
+    if (model.is_distributed) distributed.emplace(own.folder, own.files);
+    const Bytes state = distributed ? distributed->add_to(builder) : Bytes();
     for (const std::string& path : own.files) {
+      if (distributed && distributed->has_shard(path)) continue;
       try {
         SnapshotBuilder::Added added = builder.add(own.folder / path, path);
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
@@ -212,14 +217,15 @@ class Importer {
     builder.recipe().is_folder = true;
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);
-    commit(builder, own.folder, builder.use_weights(model.weight_map, weights));
+    commit(builder, own.folder,
+           distributed ? state : builder.use_weights(model.weight_map, weights));
   }
 
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {
     const std::size_t files = builder.recipe().files.size();
     const std::string name = name_of(path);
     const std::optional<NameRecord> before = store_.find({kSnapshots, name});
-    const NameRecord record = builder.commit(name, structure, options_.overwrite);
+    const NameRecord record = builder.commit(name, path, structure, options_.overwrite);
     const bool kept_its_place = before && before->saved_at_ns == record.saved_at_ns;
     if (!out_of_order_.empty() || (kept_its_place && has_added_)) out_of_order_.push_back(name);
     has_added_ = has_added_ || !kept_its_place;

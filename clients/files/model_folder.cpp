@@ -150,7 +150,7 @@ std::optional<ModelFolder> ModelFolder::in(const fs::path& folder,
   const bool is_distributed =
       names.contains(".metadata") &&
       std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); });
-  return is_distributed ? std::optional(ModelFolder{}) : std::nullopt;
+  return is_distributed ? std::optional(ModelFolder{.is_distributed = true}) : std::nullopt;
 }
 
 }  // namespace tensorcas::files

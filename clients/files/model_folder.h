@@ -17,6 +17,8 @@ struct ModelFolder {
   /// Without which the folder is refused. If there is no weight map, it has at most one.
   std::set<std::string> weight_files{};
   std::map<std::string, std::string> weight_map{};
+  /// If so, torch.distributed.checkpoint wrote it, and its `.metadata` names the weights.
+  bool is_distributed = false;
 
   /// `names` are those of the files in it. Of several variants, the model is the one without a
   /// name; if all have names, it is no model. Throws, naming the file, if any index is bad or any

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "clients/files/zip.h"
+#include "clients/files/archive.h"
 #include "clients/pickle/writer.h"
 #include "support/text.h"
 #include "tensorcas/display.h"
@@ -43,15 +43,6 @@ constexpr DTypeNames kDTypes[] = {
     {"quint2x4", 1, nullptr, "QUInt2x4Storage"},
 };
 
-bool has_checkpoint_name(const fs::path& path) {
-  std::string suffix = path.extension();
-  for (char& letter : suffix)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  constexpr std::array kSuffixes = {".safetensors"sv, ".pt"sv,  ".pth"sv, ".bin"sv,
-                                    ".ckpt"sv,        ".npy"sv, ".npz"sv};
-  return std::ranges::count(kSuffixes, suffix) != 0;
-}
-
 ParsedFile plain() {
   ParsedFile parsed;
   parsed.make_opaque("it is not a checkpoint in a known format");
@@ -69,7 +60,8 @@ ParsedFile read_zip(const File& file) {
     }
   }
   const auto is_npy = [](const auto& each) { return each.first.ends_with(".npy"); };
-  return !entries.empty() && std::ranges::all_of(entries, is_npy) ? read_npz(zip) : plain();
+  if (!entries.empty() && std::ranges::all_of(entries, is_npy)) return read_npz(zip);
+  return file.is_part() ? plain() : read_zip_archive(file, zip);  // Archives do not nest.
 }
 
 using ReadFormat = ParsedFile (*)(const File&);
@@ -93,6 +85,7 @@ ReadFormat reader_for(const File& file) {
       head.starts_with('\x80') &&
       head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
   if (is_pickled || head.starts_with("L119547037146038801333356")) return read_legacy_torch;
+  if (!file.is_part() && is_tar_of_checkpoints(file)) return read_tar;
 
   // A folder may well hold empty files and web pages, but not under these names.
   if (!has_checkpoint_name(file.path())) return nullptr;
@@ -107,12 +100,23 @@ ReadFormat reader_for(const File& file) {
   return nullptr;
 }
 
+}  // namespace
+
+bool has_checkpoint_name(const fs::path& path) {
+  std::string suffix = path.extension();
+  for (char& letter : suffix)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  constexpr std::array kSuffixes = {".safetensors"sv, ".pt"sv,  ".pth"sv, ".bin"sv,
+                                    ".ckpt"sv,        ".npy"sv, ".npz"sv};
+  return std::ranges::count(kSuffixes, suffix) != 0;
+}
+
 void check_bounds(const File& file, const ParsedFile& parsed) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
-  for (const auto& [offset, size, dtype, label, is_inflated] : parsed.segments) {
-    if (is_inflated || size == 0) continue;
-    if (offset > file.size() || size > file.size() - offset) throw CutOff();
-    ranges.emplace_back(offset, offset + size);
+  for (const Segment& each : parsed.segments) {
+    if (each.is_inflated || each.size == 0) continue;
+    if (each.offset > file.size() || each.size > file.size() - each.offset) throw CutOff();
+    ranges.emplace_back(each.offset, each.offset + each.size);
   }
   std::ranges::sort(ranges);
   for (std::size_t i = 1; i < ranges.size(); ++i) {
@@ -135,9 +139,16 @@ void check_bounds(const File& file, const ParsedFile& parsed) {
   }
 }
 
-}  // namespace
+void ParsedFile::move_into(std::uint64_t offset, const KeyPath& key) {
+  for (Segment& segment : segments) {
+    segment.offset += offset;
+    if (!key.empty()) segment.label.insert(0, to_string(key) + (segment.label.empty() ? "" : "/"));
+  }
+  for (FileTensor& tensor : tensors) tensor.key.insert(tensor.key.begin(), key.begin(), key.end());
+}
 
 void ParsedFile::make_opaque(const std::string& reason) {
+  opaque_reason = reason;
   tensors.clear();
   structure = pickle::Writer()
                   .begin()

@@ -11,6 +11,7 @@
 #include <optional>
 
 #include "clients/files/file.h"
+#include "tensorcas/address.h"
 #include "tensorcas/tensor.h"
 
 namespace tensorcas::files {
@@ -24,6 +25,9 @@ struct Segment {
   std::string label{};
   /// If so, the offset is in ParsedFile::inflated, and the file holds a compressed form.
   bool is_inflated = false;
+  /// If this is set, the segment is no storage of its own, but lies `skip` bytes into that one.
+  std::optional<Address> within{};
+  std::uint64_t skip = 0;
 };
 
 /// A tensor that lies in one of the segments.
@@ -37,7 +41,7 @@ struct FileTensor {
 };
 
 /// Recipes store these numbers.
-enum class Format : std::uint8_t { kPlain, kSafetensors, kTorch, kNumpy };
+enum class Format : std::uint8_t { kPlain, kSafetensors, kTorch, kNumpy, kArchive };
 
 struct ParsedFile {
   Format format = Format::kPlain;
@@ -47,15 +51,21 @@ struct ParsedFile {
   Bytes structure{};
   /// A temporary file with the zip entries that were compressed, if there were any.
   std::shared_ptr<File> inflated{};
+  std::string opaque_reason{};
 
+  /// For a file that lies at this offset in another, where its tensors are to be under this key.
+  void move_into(std::uint64_t offset, const KeyPath& key);
   /// Marks a file that can be exported but not loaded. A load will fail with this reason.
   void make_opaque(const std::string& reason);
 };
 
 /// Recognises a file by its content, and checks it as far as its format allows.
 ParsedFile parse_file(const File& file);
-/// Whether parse_file() would find more than plain bytes. It reads only the start, and throws if
-/// that shows a failed download.
+/// Throws unless the segments lie apart within the file, and the tensors within their segments.
+void check_bounds(const File& file, const ParsedFile& parsed);
+bool has_checkpoint_name(const fs::path& path);
+/// Whether parse_file() would find more than plain bytes. It reads only headers, and throws if
+/// they show a failed download.
 bool may_be_checkpoint(const File& file);
 
 ParsedFile read_safetensors(const File& file);

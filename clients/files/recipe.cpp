@@ -5,6 +5,7 @@
 #include "clients/files/objects.h"
 #include "clients/pickle/reader.h"
 #include "clients/pickle/writer.h"
+#include "clients/structure/values.h"
 #include "support/text.h"
 #include "tensorcas/display.h"
 
@@ -59,9 +60,11 @@ Recipe parse_recipe(const Node& node) {
     std::uint64_t end = 0;
     for (const Ref segment : elements_of(fields[5])) {
       const std::vector<Ref>& cut = elements_of(segment, 3);
-      const auto& added = file.segments.emplace_back(
-          FileRecipe::StoredSegment{count_in(cut[0]), count_in(cut[1]),
-                                    std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
+      const bool is_part = as<pickle::Tuple>(cut[0]) != nullptr;
+      auto& added = file.segments.emplace_back(FileRecipe::StoredSegment{
+          count_in(is_part ? elements_of(cut[0], 2)[0] : cut[0]), count_in(cut[1]),
+          std::string(text_of(must_be<Bytes>(cut[2]))), next_child()});
+      if (is_part) added.skip = count_in(elements_of(cut[0])[1]);
       if (added.offset < std::exchange(end, added.offset + added.size) || end > file.size) {
         throw FormatError("its segments overlap");
       }
@@ -87,6 +90,47 @@ std::vector<Gap> gaps_of(const FileRecipe& file) {
   }
   fill_up_to(file.size);
   return gaps;
+}
+
+void rebuild(const FileRecipe& recipe, Reader& reader,
+             const std::function<void(std::uint64_t offset, ByteSpan)>& consume) {
+  const std::vector<Gap> gaps = gaps_of(recipe);
+  auto segment = recipe.segments.begin();
+  auto gap = gaps.begin();
+  Bytes window(std::min(recipe.size, Values::kWindow));
+  Bytes glue(window.size());
+  for (std::uint64_t begin = 0, end = 0; begin < recipe.size; begin = end) {
+    end = std::min(recipe.size, begin + window.size());
+    // Calls `take` with the part in the window of each range, and stops at the first that goes on.
+    const auto clip = [&](auto& next, auto last, const auto& take) {
+      for (; next != last && next->offset < end; ++next) {
+        const std::uint64_t from = std::max(begin, next->offset);
+        const std::uint64_t to = std::min(end, next->offset + next->size);
+        take(*next, from - next->offset, MutableByteSpan(window).subspan(from - begin, to - from));
+        if (next->offset + next->size > end) break;
+      }
+    };
+    std::vector<StorageRead> reads;
+    clip(
+        segment, recipe.segments.end(),
+        [&](const auto& each, std::uint64_t skip, MutableByteSpan into) {
+          reads.push_back({each.storage, each.skip.value_or(0) + skip, {into.data(), into.size()}});
+        });
+    // Gaps are small and many, but neighbours in the glue.
+    StorageRead glue_read{recipe.glue, 0, {glue.data(), 0}};
+    std::vector<MutableByteSpan> holes;
+    clip(gap, gaps.end(), [&](const Gap& each, std::uint64_t skip, MutableByteSpan into) {
+      if (holes.empty()) glue_read.offset = each.in_glue + skip;
+      glue_read.into.size += holes.emplace_back(into).size();
+    });
+    reads.push_back(glue_read);
+    reader.read(reads);
+    const std::byte* next = glue.data();
+    for (const MutableByteSpan hole : holes)
+      std::copy_n(std::exchange(next, next + hole.size()), hole.size(), hole.begin());
+
+    consume(begin, ByteSpan(window).first(end - begin));
+  }
 }
 
 Recipe::Losses Recipe::losses_from(const Recipe& other) const {
@@ -128,7 +172,10 @@ Node Recipe::node() const {
     for (const FileRecipe::StoredSegment& segment : file.segments) {
       node.children.push_back(segment.storage);
       out.begin();
+      // A further field would be ignored by an older reader, which would then write wrong bytes.
+      if (segment.skip) out.begin();
       put_size(segment.offset);
+      if (segment.skip) out.integer(static_cast<std::int64_t>(*segment.skip)).end_tuple();
       put_size(segment.size);
       out.bytes(bytes_of(segment.label)).end_tuple();
     }
@@ -163,6 +210,11 @@ Snapshot open_exactly(const Store& store, const std::string& name) {
   Reader reader = store.reader();
   NameRecord record = reader.resolve({kSnapshots, name});
   return {std::move(reader), std::move(record)};
+}
+
+std::string without_spare_slash(const Store& store, const std::string& name) {
+  const bool has_one = name.size() > 1 && name.ends_with('/') && !store.contains(name);
+  return name.substr(0, name.size() - (has_one ? 1 : 0));
 }
 
 std::string member_name(const std::string& name, const std::string& path) {

@@ -19,10 +19,12 @@ struct FileRecipe {
     std::uint64_t size = 0;
     std::string label{};
     Address storage{};
+    /// If this is set, the segment is only the part of the storage that starts there.
+    std::optional<std::uint64_t> skip{};
 
     /// Whether they are the same bytes in the same place. Labels may differ between releases.
     friend bool operator==(const StoredSegment& a, const StoredSegment& b) {
-      return a.offset == b.offset && a.size == b.size && a.storage == b.storage;
+      return a.offset == b.offset && a.size == b.size && a.storage == b.storage && a.skip == b.skip;
     }
   };
 
@@ -45,6 +47,10 @@ struct Gap {
   std::uint64_t in_glue;
 };
 std::vector<Gap> gaps_of(const FileRecipe& file);
+
+/// Passes on the bytes of the file in order, in windows that are each filled by one read.
+void rebuild(const FileRecipe& recipe, Reader& reader,
+             const std::function<void(std::uint64_t offset, ByteSpan)>& consume);
 
 struct Recipe {
   bool is_folder = false;
@@ -76,6 +82,9 @@ struct Recipe {
 /// Opens the snapshot of this very name, where Store::open() may choose the weights within a
 /// folder.
 Snapshot open_exactly(const Store& store, const std::string& name);
+
+/// Shells complete the name of a folder with a slash.
+std::string without_spare_slash(const Store& store, const std::string& name);
 
 /// The snapshot for a path within the folder that was imported as `name`.
 std::string member_name(const std::string& name, const std::string& path);

@@ -1,17 +1,16 @@
-// The safetensors format and the index of a sharded model: all the JSON that this client meets.
+// Reads and writes the safetensors format, and reads the index of a sharded model.
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "clients/files/convert.h"
 #include "clients/files/objects.h"
 #include "clients/files/parsed_file.h"
+#include "clients/structure/modules.h"
 #include "clients/structure/values.h"
+#include "support/json.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
 namespace {
-
-using Json = nlohmann::json;
 
 constexpr std::uint64_t kLargestJson = std::uint64_t{512} << 20;
 constexpr const char* kMetadataKey = "__metadata__";
@@ -49,9 +48,13 @@ Json parse_json(const File& file, std::uint64_t offset, std::uint64_t size) {
 /// Safetensors counts these in halves of a byte, and PyTorch in bytes.
 bool is_paired(const DType& dtype) { return dtype.name == "float4_e2m1fn_x2"; }
 
-using Named = std::map<std::string, std::size_t>;
+struct Named {
+  std::set<std::string> keys{};
+  std::vector<NamedTensor> in_order{};
+};
 
-void collect_tensors(Ref object, const std::string& key, Named& named) {
+/// A module's `state_dict()` leaves the attributes of its tensors behind, and so does this.
+void collect_tensors(Ref object, const std::string& key, Named& named, bool is_in_module = false) {
   const auto refuse = [&](const std::string& problem) {
     throw FormatError(
         (key.empty() ? "it " : "its " + quote(key) + " ") + problem +
@@ -61,10 +64,16 @@ void collect_tensors(Ref object, const std::string& key, Named& named) {
   if (const auto reference = reference_in(object)) {
     if (reference->kind == "storage") refuse("is a storage");
     const Ref state = tensor_state_of(object);
-    if (state != nullptr && !children_of(state).empty()) refuse("is a tensor with attributes");
+    if (state != nullptr && !is_in_module && !children_of(state).empty())
+      refuse("is a tensor with attributes");
     if (key.empty()) refuse("is a tensor without a key");
-    if (key == kMetadataKey || !named.emplace(key, reference->entry).second)
-      refuse("is a key that is taken");
+    if (key == kMetadataKey || !named.keys.insert(key).second) refuse("is a key that is taken");
+    named.in_order.push_back({key, reference->entry});
+    return;
+  }
+  if (!is_in_module && structure::is_module(object)) {
+    for (const auto& [name, tensor] : structure::state_of_module(object))
+      collect_tensors(tensor, (key.empty() ? "" : key + ".") += name, named, /*is_in_module=*/true);
     return;
   }
   if (as<pickle::Cycle>(object) != nullptr) refuse("refers back to what holds it");
@@ -135,19 +144,25 @@ std::optional<std::map<std::string, std::string>> read_weight_map(const File& fi
   }
 }
 
-std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& structure,
-                                const File& file, const OnWritten& on_written) {
+std::vector<NamedTensor> named_tensors(Snapshot& snapshot, const pickle::Document& structure) {
   Named named;
   collect_tensors(structure.root, "", named);
   std::vector<std::size_t> entries;
-  for (const auto& [key, entry] : named) entries.push_back(entry);
+  for (const NamedTensor& each : named.in_order) entries.push_back(each.entry);
+  auto next = named.in_order.begin();
+  for (StoredTensor& tensor : snapshot.tensors(entries)) next++->stored = std::move(tensor);
+  return std::move(named.in_order);
+}
+
+std::uint64_t write_safetensors(Reader& reader, std::span<const NamedTensor> named,
+                                const File& file, const OnWritten& on_written) {
   std::vector<std::pair<const std::string*, StoredTensor>> tensors;
-  auto next = named.begin();
-  for (StoredTensor& tensor : snapshot.tensors(entries))
-    tensors.emplace_back(&next++->first, std::move(tensor));
-  // Widest first, which keeps every tensor aligned. Tied ones are each written in full.
-  std::ranges::stable_sort(tensors, std::greater(),
-                           [](const auto& each) { return each.second.layout.dtype.size; });
+  for (const NamedTensor& each : named) tensors.emplace_back(&each.key, each.stored);
+  // Widest first, which keeps every tensor aligned.
+  std::ranges::sort(tensors, [](const auto& a, const auto& b) {
+    return std::tie(b.second.layout.dtype.size, *a.first) <
+           std::tie(a.second.layout.dtype.size, *b.first);
+  });
 
   Json header = {{kMetadataKey, {{"format", "pt"}}}};
   std::uint64_t size = 0;
@@ -174,7 +189,7 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& stru
 
   std::uint64_t offset = 8 + text.size();
   for (const auto& [key, tensor] : tensors) {
-    Values(snapshot.reader(), tensor).for_each_window([&](ByteSpan bytes) {
+    Values(reader, tensor).for_each_window([&](ByteSpan bytes) {
       file.write(std::exchange(offset, offset + bytes.size()), bytes);
       on_written(bytes.size());
     });
@@ -183,3 +198,9 @@ std::uint64_t write_safetensors(Snapshot& snapshot, const pickle::Document& stru
 }
 
 }  // namespace tensorcas::files
+
+std::optional<std::string> tensorcas::safetensors_name_of(const DType& dtype) {
+  const files::DTypeNames* names = files::find_dtype(&files::DTypeNames::torch, dtype.name);
+  if (names == nullptr || names->safetensors == nullptr) return std::nullopt;
+  return names->safetensors;
+}

@@ -38,6 +38,18 @@ void read_glue(const File& file, std::span<const Gap> gaps, std::uint64_t offset
   }
 }
 
+bool has_bytes_of(const fs::path& path, const FileRecipe& stored, Reader& reader) {
+  const File file = reading_input([&] { return File::open(path); });
+  bool is_equal = file.size() == stored.size;
+  if (!is_equal) return false;
+  rebuild(stored, reader, [&](std::uint64_t offset, ByteSpan bytes) {
+    is_equal =
+        is_equal &&
+        std::ranges::equal(bytes, reading_input([&] { return file.read(offset, bytes.size()); }));
+  });
+  return is_equal;
+}
+
 }  // namespace
 
 SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::string>& parent,
@@ -50,9 +62,56 @@ SnapshotBuilder::SnapshotBuilder(const Store& store, const std::optional<std::st
   }
 }
 
+StorageSource SnapshotBuilder::source_for(const std::string& label, const DType& dtype,
+                                          std::uint64_t size) const {
+  const auto parent = parents_.find(label);
+  return {{nullptr, size},
+          dtype,
+          parent != parents_.end() ? std::optional(parent->second) : std::nullopt};
+}
+
+std::vector<Address> SnapshotBuilder::put_fetched(std::span<const StorageSource> sources,
+                                                  const FetchBytes& fetch) {
+  // An exception would end the transaction, and with it the files that were added before.
+  std::mutex mutex;
+  std::string problem;
+  std::vector<Address> storages = transaction_.put_storages(
+      sources, [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
+        try {
+          fetch(index, offset, into);
+        } catch (const Error& error) {
+          std::ranges::fill(into, std::byte{0});
+          const std::lock_guard lock(mutex);
+          problem = error.what();
+        }
+      });
+  if (!problem.empty()) refuse_input(problem);
+  return storages;
+}
+
+std::vector<Address> SnapshotBuilder::put_joined(std::span<const Joined> storages) {
+  std::vector<StorageSource> sources;
+  for (const Joined& each : storages)
+    sources.push_back(source_for(each.label, each.dtype, each.size));
+  // There may be more files than a process can keep open.
+  return put_fetched(sources, [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
+    for (auto next = std::prev(storages[index].ranges.upper_bound(offset)); !into.empty(); ++next) {
+      const auto& [start, range] = *next;
+      const std::size_t size = std::min<std::uint64_t>(into.size(), start + range.size - offset);
+      File::open(range.file).read(range.offset + offset - start, into.first(size));
+      into = into.subspan(size);
+      offset += size;
+    }
+  });
+}
+
 SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& source, const std::string& path) {
   const File file = reading_input([&] { return File::open(source); });
-  ParsedFile parsed = reading_input([&] { return parse_file(file); });
+  return add(file, reading_input([&] { return parse_file(file); }), path);
+}
+
+SnapshotBuilder::Added SnapshotBuilder::add(const File& file, ParsedFile parsed,
+                                            const std::string& path) {
   const std::vector<Segment>& segments = parsed.segments;
   FileRecipe recipe{
       path, parsed.format, file.size(), file.modified_ns(), file.is_executable(), file.access()};
@@ -60,9 +119,7 @@ SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& source, const std::s
   std::vector<std::size_t> in_place;
   for (const Segment& segment : segments) {
     if (!segment.is_inflated && segment.size > 0) in_place.push_back(sources.size());
-    const auto parent = parents_.find(segment.label);
-    sources.push_back({{nullptr, segment.size}, segment.dtype});
-    if (parent != parents_.end()) sources.back().parent = parent->second;
+    sources.push_back(source_for(segment.label, segment.dtype, segment.within ? 0 : segment.size));
   }
   std::ranges::sort(in_place, {}, [&](std::size_t i) { return segments[i].offset; });
   for (const std::size_t i : in_place)
@@ -70,28 +127,30 @@ SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& source, const std::s
   const std::vector<Gap> gaps = gaps_of(recipe);
   sources.push_back({{nullptr, gaps.empty() ? 0 : gaps.back().in_glue + gaps.back().size}});
 
-  // An exception would end the transaction, and with it the files that were added before.
-  std::mutex mutex;
-  std::string problem;
   const auto fetch = [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
-    try {
-      if (index == segments.size()) return read_glue(file, gaps, offset, into);
-      const Segment& segment = segments[index];
-      (segment.is_inflated ? *parsed.inflated : file).read(segment.offset + offset, into);
-    } catch (const Error& error) {
-      std::ranges::fill(into, std::byte{0});
-      const std::lock_guard lock(mutex);
-      problem = error.what();
-    }
+    if (index == segments.size()) return read_glue(file, gaps, offset, into);
+    const Segment& segment = segments[index];
+    (segment.is_inflated ? *parsed.inflated : file).read(segment.offset + offset, into);
   };
-  std::vector<Address> storages = transaction_.put_storages(sources, fetch);
-  if (file.has_changed())
-    refuse_input("it changed while it was being read; import it when it is finished");
-  if (!problem.empty()) refuse_input(problem);
+  const auto refuse_if_changed = [&] {
+    if (file.has_changed())
+      refuse_input("it changed while it was being read; import it when it is finished");
+  };
+  std::vector<Address> storages;
+  try {
+    storages = put_fetched(sources, fetch);
+  } catch (const BadInput&) {
+    refuse_if_changed();  // That is then the cause.
+    throw;
+  }
+  refuse_if_changed();
 
   recipe.glue = storages.back();
-  for (std::size_t i = 0; i < in_place.size(); ++i)
-    recipe.segments[i].storage = storages[in_place[i]];
+  for (std::size_t i = 0; i < in_place.size(); ++i) {
+    const Segment& segment = segments[in_place[i]];
+    recipe.segments[i].storage = segment.within.value_or(storages[in_place[i]]);
+    if (segment.within) recipe.segments[i].skip = segment.skip;
+  }
   recipe_.files.push_back(std::move(recipe));
   parsed.inflated.reset();
   const std::uint32_t first_group = std::exchange(groups_, groups_ + segments.size());
@@ -134,14 +193,41 @@ void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
   tensors_.push_back({tensor.layout, added.storages[tensor.segment]});
 }
 
+void SnapshotBuilder::use(KeyPath key, StoredTensor tensor) {
+  entries_.push_back({std::move(key), {}, groups_++, "cpu"});
+  tensors_.push_back(std::move(tensor));
+}
+
+/// A newer release may find tensors in a file that an older one stored whole. It then cuts the same
+/// bytes in other places, or makes a snapshot of them.
+Recipe::Losses SnapshotBuilder::losses_from(const Recipe& old, Reader& reader,
+                                            const fs::path& source) const {
+  const auto is_kept = [&](const std::string& path) {
+    const auto theirs = std::ranges::find(old.files, path, &FileRecipe::path);
+    if (theirs == old.files.end() || old.is_folder != recipe_.is_folder) return false;
+    const auto ours = std::ranges::find(recipe_.files, path, &FileRecipe::path);
+    const auto member = recipe_.members.find(path);
+    const bool is_cut_anew =
+        ours != recipe_.files.end()
+            ? theirs->segments.empty() != ours->segments.empty() || ours->format == Format::kArchive
+            : member != recipe_.members.end() && member->second != Address{};
+    return is_cut_anew && has_bytes_of(old.is_folder ? source / path : source, *theirs, reader);
+  };
+  Recipe::Losses losses = recipe_.losses_from(old);
+  std::erase_if(losses.gone, is_kept);
+  std::erase_if(losses.changed, is_kept);
+  return losses;
+}
+
 std::vector<Address> SnapshotBuilder::check_replacement(const std::string& name,
+                                                        const fs::path& source,
                                                         bool overwrite) const {
   if (!store_.contains(name)) return {};
   std::string loss = "something else";
   try {
     Snapshot snapshot = open_exactly(store_, name);
     if (std::optional<Recipe> old = Recipe::of(snapshot)) {
-      const auto [gone, changed] = recipe_.losses_from(*old);
+      const auto [gone, changed] = losses_from(*old, snapshot.reader(), source);
       const std::size_t count = gone.size() + changed.size();
       old->replaces.push_back(snapshot.record().address);
       if (count == 0)
@@ -159,14 +245,15 @@ std::vector<Address> SnapshotBuilder::check_replacement(const std::string& name,
                                      kHowToOverwrite);
 }
 
-NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure, bool overwrite) {
+NameRecord SnapshotBuilder::commit(const std::string& name, const fs::path& source,
+                                   ByteSpan structure, bool overwrite) {
   const auto put = [&] {
     const Address recipe = transaction_.put_node(recipe_.node());
     return put_snapshot(transaction_, structure, entries_, tensors_, {&recipe, 1});
   };
   // The same files get another address when their times or permissions change, or when a newer
   // release reads more of them. If nothing has changed, the address stays.
-  const std::vector<Address> covered = check_replacement(name, overwrite);
+  const std::vector<Address> covered = check_replacement(name, source, overwrite);
   if (!covered.empty()) recipe_.replaces.assign(covered.begin(), covered.end() - 1);
   NameRecord record{{kSnapshots, name}, put()};
   if (!covered.empty() && record.address != covered.back()) {
@@ -174,6 +261,14 @@ NameRecord SnapshotBuilder::commit(const std::string& name, ByteSpan structure, 
     record.address = put();
   }
   for (const FileRecipe& file : recipe_.files) record.logical_bytes += file.size;
+  const std::optional<NameRecord> pin = store_.find({kPins, name});
+  if (pin && pin->address != record.address) {
+    refuse_input<InvalidArgumentError>(quote(name) + " is pinned, so it was not replaced; use " +
+                                       "another name, or unpin it first");
+  }
+  // The scores that were given to these files stay.
+  if (const auto before = covered.empty() ? std::nullopt : store_.find(record.name))
+    record.meta = before->meta;
   return transaction_.commit(std::move(record));
 }
 

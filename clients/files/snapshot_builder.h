@@ -24,6 +24,29 @@ class SnapshotBuilder {
   /// Streams the file at `source` into the store, under `path` in the recipe. Throws BadInput if it
   /// is damaged, cannot be read or changes meanwhile. The builder can then go on without it.
   Added add(const fs::path& source, const std::string& path);
+  /// The same for a file that the caller has parsed.
+  Added add(const File& file, ParsedFile parsed, const std::string& path);
+
+  /// A storage whose bytes lie in several files.
+  struct Joined {
+    struct Range {
+      fs::path file{};
+      std::uint64_t offset = 0;
+      std::uint64_t size = 0;
+    };
+
+    std::string label{};
+    DType dtype{};
+    std::uint64_t size = 0;
+    std::map<std::uint64_t, Range> ranges{};  ///< By where they start in it. They leave no gap.
+  };
+  /// Streams them into the store, for segments to lie within. Throws BadInput as add() does.
+  std::vector<Address> put_joined(std::span<const Joined> storages);
+
+  /// These two make one more entry: of a tensor in an added file, or of one that shares no memory.
+  void use(const Added& added, const FileTensor& tensor);
+  void use(KeyPath key, StoredTensor tensor);
+  std::size_t entry_count() const { return entries_.size(); }
 
   /// These two make tensors of added files the snapshot's entries, and return its structure.
   Bytes use_all(const Added& added);
@@ -32,16 +55,24 @@ class SnapshotBuilder {
                     const std::map<std::string, Added>& weights);
 
   Recipe& recipe() { return recipe_; }
+  Transaction& transaction() { return transaction_; }
   /// Unless `overwrite` is set, throws BadInput rather than replace a snapshot that holds anything
-  /// else. That may be the only copy of a file whose original is gone.
-  NameRecord commit(const std::string& name, ByteSpan structure, bool overwrite);
+  /// else. That may be the only copy of a file whose original is gone. `source` is the file or
+  /// folder that is being imported.
+  NameRecord commit(const std::string& name, const fs::path& source, ByteSpan structure,
+                    bool overwrite);
 
  private:
-  void use(const Added& added, const FileTensor& tensor);
+  StorageSource source_for(const std::string& label, const DType& dtype, std::uint64_t size) const;
+  /// Throws BadInput if `fetch` throws, and leaves the transaction open.
+  std::vector<Address> put_fetched(std::span<const StorageSource> sources, const FetchBytes& fetch);
+  /// Those of Recipe::losses_from() that a comparison with the source's bytes confirms.
+  Recipe::Losses losses_from(const Recipe& old, Reader& reader, const fs::path& source) const;
 
   /// If the recipe has all the files of the snapshot that it replaces, returns the addresses of
   /// that one's predecessors and then its own.
-  std::vector<Address> check_replacement(const std::string& name, bool overwrite) const;
+  std::vector<Address> check_replacement(const std::string& name, const fs::path& source,
+                                         bool overwrite) const;
 
   const Store& store_;
   Transaction transaction_;

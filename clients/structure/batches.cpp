@@ -1,5 +1,6 @@
 #include "clients/structure/batches.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -45,6 +46,30 @@ Source readable(Source source) {
   return {layout, source.storage};
 }
 
+/// Cuts the source along its widest stride, and adds a batch for each part.
+void add_parts(std::size_t transfer, const Source& source, std::vector<Batch>& batches) {
+  constexpr std::uint64_t kPartSize = kScratchPerBatch / 4;
+  const Layout& whole = source.layout;
+  const auto width = [&](std::size_t d) { return whole.shape[d] > 1 ? whole.strides[d] : 0; };
+  std::size_t outer = 0;
+  for (std::size_t d = 1; d < whole.shape.size(); ++d) {
+    if (width(d) > width(outer)) outer = d;
+  }
+  const std::uint64_t stride = whole.strides[outer] * whole.dtype.size;
+  const auto rows = static_cast<std::int64_t>(std::max<std::uint64_t>(kPartSize / stride, 1));
+  for (std::int64_t start = 0; start < whole.shape[outer]; start += rows) {
+    Layout layout = whole;
+    layout.shape[outer] = std::min(rows, whole.shape[outer] - start);
+    layout.offset += start * stride;
+    Batch& batch = batches.emplace_back();
+    batch.scratch_bytes = layout.extent();
+    batch.part = {outer, start};
+    batch.reads.push_back({{layout, source.storage}, {nullptr, batch.scratch_bytes}, 0});
+    layout.offset = 0;
+    batch.copies.push_back({transfer, std::move(layout)});
+  }
+}
+
 }  // namespace
 
 std::optional<View> view_of(const Target& target) {
@@ -77,6 +102,11 @@ std::vector<Batch> plan_batches(std::span<const Transfer> transfers) {
       // The reads of one batch run in any order, and before its copies.
       Batch& batch = orders[i] == Order::kMatters ? batches.emplace_back() : batches.front();
       batch.reads.push_back({std::move(source), into});
+      continue;
+    }
+    if (size > kScratchPerBatch && !source.box && target.storage && arriving.is_dense() &&
+        target.layout.dtype != arriving.dtype) {
+      add_parts(i, source, batches);
       continue;
     }
     const std::uint64_t used = batches.back().scratch_bytes;

@@ -49,6 +49,14 @@ struct Batch {
   std::uint64_t scratch_bytes = 0;
   std::vector<Copy> copies{};
 
+  struct Part {
+    std::size_t dimension = 0;
+    std::int64_t start = 0;
+  };
+  /// A large tensor is converted to another dtype in parts. If this is set, the first copy fills
+  /// only a part of its target, as long as its layout says.
+  std::optional<Part> part{};
+
   struct Read {
     Source source{};
     MutableBuffer into{};

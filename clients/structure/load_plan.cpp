@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "clients/structure/conversion.h"
 #include "clients/structure/structure.h"
 #include "tensorcas/display.h"
 
@@ -21,17 +22,23 @@ std::string as_tuple(const std::vector<std::int64_t>& shape) {
 }
 
 /// Empty if the source can overwrite the target.
-std::string misfit(const Target& target, const Source& source, bool converts) {
+std::string misfit(const Target& target, const Source& source, const LoadPlan::Options& options) {
   const Layout& ours = target.layout;
   const Layout& saved = source.layout;
   if (source.box && !source.box->lies_within(saved.shape))
     return "is a block that lies outside the saved " + describe(saved);
   const std::vector<std::int64_t>& shape = source.box ? source.box->sizes : saved.shape;
-  if (ours.shape != shape)
-    return fmt::format("has shape {}, but was saved with {}", as_tuple(ours.shape),
-                       as_tuple(shape));
-  if (ours.dtype != saved.dtype && !converts)
-    return "has dtype " + ours.dtype.name + ", but was saved with " + escape(saved.dtype.name);
+  if (ours.shape != shape) {
+    return fmt::format("has shape {}, but was saved with {}{}", as_tuple(ours.shape),
+                       as_tuple(shape),
+                       options.skips_resized.has_value() ? "; strict=False skips it" : "");
+  }
+  const bool could_cast =
+      options.casts.has_value() && is_floating(ours.dtype) && is_floating(saved.dtype);
+  if (ours.dtype != saved.dtype && !options.converts && !(could_cast && options.casts == true)) {
+    return "has dtype " + ours.dtype.name + ", but was saved with " + escape(saved.dtype.name) +
+           (could_cast ? "; cast=True converts it" : "");
+  }
   if (!target.storage || ours.extent() == 0) return "";
   if (ours.offset + ours.extent() > target.storage->size)
     return "reaches past its storage, which was freed or resized";
@@ -82,7 +89,12 @@ void LoadPlan::set_target(std::size_t number, Target target) {
 }
 
 void LoadPlan::set_source(std::size_t number, Source source) {
-  transfers_.at(number).source = std::move(source);
+  Transfer& transfer = transfers_.at(number);
+  if (options_.skips_resized == true && transfer.target.layout.shape != source.layout.shape) {
+    mismatched_keys_.push_back(to_string(paths_[number]));
+  } else {
+    transfer.source = std::move(source);
+  }
 }
 
 void LoadPlan::add_problem(const KeyPath& path, const std::string& problem) {
@@ -111,10 +123,17 @@ void LoadPlan::check(const std::string& advice) const {
                     origin_, quote(to_string(tensor->path)), advice));
   }
 
+  if (!transfers_.empty() && mismatched_keys_.size() == transfers_.size()) {
+    throw InvalidArgumentError(fmt::format(
+        "{} has another shape for each of the target's tensors, such as {}, so nothing was "
+        "written; compare the shapes with info()",
+        origin_, quote(mismatched_keys_.front())));
+  }
+
   std::vector<std::string> problems = problems_;
   for (std::size_t i = 0; i < transfers_.size(); ++i) {
     const auto& [target, source] = transfers_[i];
-    const std::string problem = source ? misfit(target, *source, options_.converts) : "";
+    const std::string problem = source ? misfit(target, *source, options_) : "";
     if (!problem.empty()) problems.push_back(problem_at(paths_[i], problem));
   }
   const std::size_t misfits = problems.size();

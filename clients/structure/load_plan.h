@@ -18,6 +18,10 @@ class LoadPlan {
     bool strict = true;
     /// Whether a target may have another dtype than its source.
     bool converts = false;
+    /// Whether it may if both are floating. Nothing if the front end has no such option.
+    std::optional<bool> casts{};
+    /// Whether a target of another shape is left as it is, and reported. The same applies.
+    std::optional<bool> skips_resized{};
   };
 
   /// `origin` names what is being loaded, in messages.
@@ -49,6 +53,7 @@ class LoadPlan {
   std::vector<Batch> batches() const;
 
   std::vector<std::string> missing_keys() const;
+  const std::vector<std::string>& mismatched_keys() const { return mismatched_keys_; }
   const std::vector<std::string>& unexpected_keys() const { return unexpected_keys_; }
 
  private:
@@ -63,6 +68,7 @@ class LoadPlan {
   std::vector<Transfer> transfers_;
   std::vector<Missing> missing_;
   std::vector<std::string> unexpected_keys_;
+  std::vector<std::string> mismatched_keys_;
   std::vector<std::string> problems_;
 };
 

@@ -1,11 +1,15 @@
 #include "clients/structure/structure.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <unordered_set>
 
 #include "clients/pickle/builder.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
+#include "clients/structure/modules.h"
+#include "clients/structure/walk.h"
 #include "support/text.h"
 
 namespace tensorcas::structure {
@@ -78,6 +82,12 @@ Ref shared(Ref object) {
 }
 
 }  // namespace
+
+std::string dotted(const KeyPath& key) {
+  std::string text = to_string(key);
+  std::ranges::replace(text, '/', '.');
+  return text;
+}
 
 std::set<std::string> globals_in(ByteSpan pickle) {
   const pickle::Document document = pickle::parse(pickle);
@@ -198,10 +208,35 @@ void Structure::refuse_key(const KeyPath& key) const {
                       (hint.empty() ? "; show or info() lists the keys of its tensors" : hint));
 }
 
+std::vector<Structure::Route> Structure::matches_of(const KeyPath& glob) const {
+  const auto spelling = [](const KeyPath& key) {
+    std::string text = dotted(key);
+    std::ranges::replace(text, '\0', '\1');
+    return text;
+  };
+  const std::string pattern = spelling(glob);
+  const std::string_view start = std::string_view(pattern).substr(0, pattern.find_first_of("*?["));
+  std::vector<Route> routes;
+  if (start == pattern) return routes;
+  walk(document_.root, [&](const Trail& trail, Ref object) {
+    if (trail.key.empty()) return true;
+    const std::string key = spelling(trail.key);
+    const bool matches = fnmatch(pattern.c_str(), key.c_str(), FNM_NOESCAPE) == 0;
+    if (matches) routes.push_back(trail.positions);
+    return !matches && tensor_state_of(object) == nullptr &&
+           (key.starts_with(start) || start.starts_with(key));
+  });
+  return routes;
+}
+
 Excerpt Structure::select(std::span<const KeyPath> keys) {
   std::vector<Route> routes;
   for (const KeyPath& key : keys) {
-    if (find(key, routes.emplace_back()) == nullptr) refuse_key(key);
+    Route route;
+    const std::vector<Route> found =
+        find(key, route) ? std::vector<Route>(1, route) : matches_of(key);
+    if (found.empty()) refuse_key(key);
+    routes.insert(routes.end(), found.begin(), found.end());
   }
   std::ranges::sort(routes);
   return excerpt_of(pruned(document_.root, routes, 0));
@@ -234,6 +269,58 @@ Excerpt Structure::list_of(std::span<const Ref> objects) {
   pickle::List list;
   for (const Ref object : objects) list.elements.push_back(shared(object));
   return excerpt_of(document_.add(std::move(list)));
+}
+
+Ref Structure::as_state_dict(Ref object) {
+  if (!is_module(object)) return object;
+  pickle::Builder make(document_);
+  pickle::Dict state;
+  for (auto& [key, tensor] : state_of_module(object))
+    state.items.emplace_back(make(std::move(key)), shared(tensor));
+  return make(std::move(state));
+}
+
+Ref Structure::with_keys_for(Ref object, std::span<const Key> wanted, const KeyRules& rules) {
+  if (dict_in(object) == nullptr) return object;
+  const std::vector<Child> children = parts_of(object);
+  std::vector<Key> saved(children.size());
+  std::ranges::transform(children, saved.begin(), &Child::key);
+  const std::vector<std::optional<Key>> keys = translate_keys(saved, wanted, rules);
+  if (std::equal(keys.begin(), keys.end(), saved.begin())) return object;
+
+  pickle::Builder make(document_);
+  pickle::Dict items;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!keys[i]) continue;
+    items.items.emplace_back(
+        keys[i] == saved[i] ? shared(children[i].pickled_key) : std::visit(make, *keys[i]),
+        shared(children[i].value));
+  }
+  if (callee_of(object) != "collections.OrderedDict") return make(std::move(items));
+  const auto& original = must_be<pickle::Call>(object);
+  return make(pickle::Call{.callee = shared(original.callee),
+                           .arguments = make.tuple({}),
+                           .state = with_moved_metadata(original.state, moved_modules(saved, keys)),
+                           .assigned = std::move(items)});
+}
+
+/// A module that found no version under its prefix would take its state for one of an old release.
+Ref Structure::with_moved_metadata(Ref state, const std::map<std::string, std::string>& moved) {
+  if (state == nullptr) return nullptr;
+  pickle::Builder make(document_);
+  std::map<std::string, Ref> before;
+  for (const Child& attribute : attributes_in(state)) {
+    if (attribute.key != Key("_metadata")) continue;
+    for (const Child& each : parts_of(attribute.value)) before[to_string({each.key})] = each.value;
+  }
+  std::map<std::string, Ref> after = before;
+  for (const auto& [to, from] : moved) {
+    if (before.contains(from)) after[to] = before.at(from);
+  }
+  pickle::Dict metadata;
+  for (const auto& [prefix, value] : after)
+    metadata.items.emplace_back(make(prefix), shared(value));
+  return make(pickle::Dict{{{make("_metadata"), make(std::move(metadata))}}});
 }
 
 Excerpt Structure::excerpt_of(Ref root) const {

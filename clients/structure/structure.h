@@ -6,13 +6,16 @@
 // or '.', so {"model", "0.bias"}, {"model/0.bias"} and {"model.0.bias"} all name the same part.
 // Where a text can be split in several ways, the longest first key wins. An integer and its text
 // stand for each other, unless a dict has both.
+//
+// For select(), a key that names nothing is a glob if it has '*', '?' or '[' in it. It takes '/'
+// and '.' for the same, and '*' matches them too.
 #pragma once
 
 #include <map>
 #include <set>
 #include <unordered_map>
 
-#include "clients/structure/children.h"
+#include "clients/structure/state_keys.h"
 #include "tensorcas/snapshot.h"
 
 namespace tensorcas::structure {
@@ -30,6 +33,9 @@ std::set<std::string> globals_in(ByteSpan pickle);
 
 /// The children that keys lead to.
 inline std::vector<Child> parts_of(Ref object) { return children_of(unwrapped(object)); }
+
+/// The steps joined by '.', and with '.' for each '/', so that all spellings of a key are equal.
+std::string dotted(const KeyPath& key);
 
 /// It may outlive its snapshot, and serves one thread at a time. Each Reference in it names an
 /// entry that the snapshot has. Its objects may nest to any depth and form cycles, so only the
@@ -51,6 +57,12 @@ class Structure {
   /// A list of objects that at() or parts_of() has returned. What they share stays shared.
   Excerpt list_of(std::span<const Ref> objects);
 
+  /// The state dict of a whole module that was pickled. Any other object is returned as it is.
+  Ref as_state_dict(Ref object);
+  /// A dict with the keys that translate_keys() gives, and its `_metadata` under the new prefixes.
+  /// It is the object itself if no key changes.
+  Ref with_keys_for(Ref object, std::span<const Key> wanted, const KeyRules& rules);
+
   /// A document whose root is this part, with the promises and the limits of pickle::read().
   pickle::Document into_document(const KeyPath& key) &&;
 
@@ -69,6 +81,8 @@ class Structure {
   Ref find(const KeyPath& key, Route& route);
   Ref find_child(Ref parent, const Key& key, Route& route);
   Ref find_joined(Ref parent, std::string_view text, Route& route);
+  std::vector<Route> matches_of(const KeyPath& glob) const;
+  Ref with_moved_metadata(Ref state, const std::map<std::string, std::string>& moved);
   [[noreturn]] void refuse_key(const KeyPath& key) const;
   Ref pruned(Ref object, std::span<const Route> routes, std::size_t depth);
   Excerpt excerpt_of(Ref root) const;

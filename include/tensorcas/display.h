@@ -16,6 +16,9 @@ std::string escape(std::string_view text);
 /// escape() in quotes, shortened if it is very long.
 std::string quote(std::string_view text);
 
+/// "1.5 MiB"
+std::string format_size(std::uint64_t bytes);
+
 /// "float32[2, 3]"
 std::string describe(const Layout& layout);
 

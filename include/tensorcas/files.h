@@ -75,6 +75,9 @@ struct ExportOptions {
   Hooks hooks{};
   /// Convert only this part, such as "model". Nested keys are joined by '/' or '.'.
   std::optional<std::string> key{};
+  /// Write a folder of safetensors shards of at most this size, with their index, as transformers
+  /// does. A path that ends in '/' does so too, with shards of 5 GB, if nothing was imported.
+  std::optional<std::uint64_t> max_shard_size{};
 };
 
 struct ExportResult {
@@ -85,11 +88,23 @@ struct ExportResult {
   std::vector<std::string> missing{};
 };
 
-/// Writes what was imported, byte for byte. If `path` ends in .safetensors, or in .pt, .pth, .bin
-/// or .ckpt, and the snapshot is not such a file already, it is converted. Nothing appears until
-/// all of it is written, and an error leaves the target as it was. The exception is a folder of
-/// which the store lacks a part: the rest is written, and IncompleteError<ExportResult> is thrown.
+/// Writes what was imported, byte for byte, or a file or a folder within that. If `path` ends in
+/// .safetensors, or in .pt, .pth, .bin or .ckpt, and the snapshot is not such a file already, it is
+/// converted. Nothing appears until all of it is written, and an error leaves the target as it was.
+/// The exception is a folder of which the store lacks a part: the rest is written, and
+/// IncompleteError<ExportResult> is thrown.
 ExportResult export_path(const Store& store, const std::string& name, const std::string& path,
                          const ExportOptions& options = {});
+
+/// The paths of the files in an imported folder, or in a folder within one, at any depth and
+/// sorted.
+std::vector<std::string> list_files(const Store& store, const std::string& name);
+
+/// Passes on the bytes of one of those files, in order and in pieces.
+void read_file(const Store& store, const std::string& name, const std::string& path,
+               const std::function<void(ByteSpan)>& consume);
+
+/// What safetensors calls a dtype, such as "BF16". Nothing if it has no such dtype.
+std::optional<std::string> safetensors_name_of(const DType& dtype);
 
 }  // namespace tensorcas

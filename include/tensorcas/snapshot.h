@@ -32,6 +32,17 @@ struct StoredTensor {
 Address put_snapshot(Transaction& transaction, ByteSpan structure, std::vector<Entry> entries,
                      std::span<const StoredTensor> tensors, std::span<const Address> attachments);
 
+/// A block of a tensor, and the storage that has its elements in row-major order.
+struct StoredShard {
+  Box box{};
+  Address storage{};
+};
+
+/// Puts a storage for a row-major tensor, of shards that the transaction has put. Throws
+/// InvalidArgumentError unless they hold each element once.
+Address put_sharded(Transaction& transaction, const Layout& layout,
+                    std::span<const StoredShard> shards);
+
 /// One allocation that a load needs: a range of a storage, and the tensors that lie in it.
 struct Region {
   struct Member {

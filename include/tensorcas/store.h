@@ -15,6 +15,7 @@
 #include "tensorcas/error.h"
 #include "tensorcas/health.h"
 #include "tensorcas/objects.h"
+#include "tensorcas/organise.h"
 #include "tensorcas/parts.h"
 #include "tensorcas/pending_save.h"
 #include "tensorcas/retention.h"
@@ -26,6 +27,8 @@ namespace tensorcas {
 
 /// The namespace of snapshots' names.
 inline constexpr const char* kSnapshots = "snapshots";
+/// The namespace of pins. Store::list() shows there the names of the snapshots that are pinned.
+inline constexpr const char* kPins = "pins";
 
 enum class Compression { kAuto, kNone };
 
@@ -188,6 +191,12 @@ class Store {
   /// The checkpoint that the prefix covers and that was saved last. It may be a folder. Saving the
   /// same tensors under a name again, or pushing an older checkpoint, does not change the answer.
   std::optional<std::string> latest(const std::string& prefix = "") const;
+  /// The checkpoint with the best number under this key of its meta, if any has one. `highest` and
+  /// ties are as for KeepBest.
+  std::optional<std::string> best(const std::string& prefix, const std::string& key,
+                                  std::optional<bool> highest = {}) const;
+  /// The checkpoints that the prefix covers, oldest first.
+  std::vector<CheckpointInfo> checkpoints(const std::string& prefix = "") const;
   /// The snapshot that one of this name most likely resembles: the one before it in its run.
   std::optional<std::string> parent_for(const std::string& name) const;
   bool contains(const std::string& name, const std::string& space = kSnapshots) const;
@@ -199,6 +208,23 @@ class Store {
   std::map<std::string, std::uint64_t> exclusive_bytes(const Hooks& hooks = {}) const;
   std::string location() const;
   bool is_readonly() const;
+
+  /// These give new names to what `source` names, in one commit, and return them; see organise.h. A
+  /// copy is the newest of its run. What is renamed keeps its place in the order, and its pins.
+  std::vector<std::string> copy(const std::string& source, const std::string& target,
+                                const CopyOptions& options = {}) const;
+  std::vector<std::string> rename(const std::string& source, const std::string& target,
+                                  const CopyOptions& options = {}) const;
+  /// What copy_parts() ends in. Throws ConflictError if the source's name has changed meanwhile.
+  std::vector<std::string> copy(Extract extract, const std::string& target,
+                                const CopyOptions& options = {}) const;
+  /// Sets the keys of the JSON object `changes` in the meta of a snapshot or a checkpoint, and
+  /// leaves the others. It does not change which is the latest.
+  void update_meta(const std::string& name, const std::string& changes) const;
+  /// Until it is unpinned, prune() keeps a pinned snapshot, and whatever else would remove or
+  /// replace it throws InvalidArgumentError. Both return the names of the snapshots concerned.
+  std::vector<std::string> pin(const std::string& name) const;
+  std::vector<std::string> unpin(const std::string& name) const;
 
   /// Copies snapshots, oldest first and each atomically, sending only what the target lacks. Every
   /// address is recomputed on the way. After an interruption the same call goes on. If some are

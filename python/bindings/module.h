@@ -18,6 +18,10 @@ void bind_tensors(nanobind::module_& module);
 void bind_snapshot(nanobind::module_& module);
 /// The store, and its pending saves.
 void bind_store(nanobind::module_& module);
+/// Copies, renames, meta and pins.
+void bind_organise(nanobind::module_& module);
+/// Diffs and reports.
+void bind_comparison(nanobind::module_& module);
 /// A snapshot that many processes save.
 void bind_parts(nanobind::module_& module);
 /// The cache, bundles and standalone artifacts.

@@ -1,7 +1,11 @@
 #include <algorithm>
 
+#include "clients/structure/conversion.h"
 #include "clients/structure/load_plan.h"
+#include "clients/structure/slices.h"
 #include "clients/structure/structure.h"
+#include "clients/structure/tensor_index.h"
+#include "clients/structure/walk.h"
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
@@ -12,11 +16,13 @@ namespace tensorcas::python {
 namespace {
 
 using structure::Batch;
+using structure::Conversion;
 using structure::Excerpt;
 using structure::Key;
 using structure::LoadPlan;
 using structure::Structure;
 using structure::Target;
+using structure::TensorIndex;
 using Entries = std::vector<std::size_t>;
 using Keys = std::vector<Key>;
 
@@ -38,7 +44,12 @@ class OpenSnapshot {
   }
   void close() { snapshot_.reset(); }
 
+  /// The bytes of tensors that have been asked of it.
+  std::uint64_t read_bytes() const { return read_bytes_; }
+  void count_read(std::uint64_t bytes) { read_bytes_ += bytes; }
+
  private:
+  std::uint64_t read_bytes_ = 0;
   std::unique_ptr<Snapshot> snapshot_;
 };
 
@@ -89,11 +100,25 @@ void bind_structure(nb::module_& module) {
            })
       .def("select",
            [](Structure& self, const std::vector<KeyPath>& keys) { return self.select(keys); })
+      .def("as_state_dict",
+           [](Structure& self, const Node& node) {
+             return Node{node.owner, self.as_state_dict(node.object)};
+           })
+      .def("with_keys_for",
+           [](Structure& self, const Node& node, const Keys& wanted,
+              const structure::KeyRules& rules) {
+             return Node{node.owner, self.with_keys_for(node.object, wanted, rules)};
+           })
       .def("list_of", [](Structure& self, const std::vector<Node>& nodes) {
         std::vector<pickle::Ref> objects(nodes.size());
         std::ranges::transform(nodes, objects.begin(), &Node::object);
         return self.list_of(objects);
       });
+  nb::class_<TensorIndex>(module, "TensorIndex")
+      .def("keys", &TensorIndex::keys)
+      .def("entries", &TensorIndex::entries)
+      .def("entry_of", &TensorIndex::entry_of);
+  module.def("unwrapped_keys", structure::unwrapped_keys);
   module.def(
       "globals_in", [](const Bytes& pickle) { return structure::globals_in(pickle); }, NoGil());
 }
@@ -120,16 +145,21 @@ void bind_load_plan(nb::module_& module) {
   nb::class_<Batch::Copy>(module, "Copy")
       .def_ro("target", &Batch::Copy::transfer)
       .def_ro("layout", &Batch::Copy::layout, kCopy);
+  nb::class_<Batch::Part>(module, "BatchPart")
+      .def_ro("dimension", &Batch::Part::dimension)
+      .def_ro("start", &Batch::Part::start);
   nb::class_<Batch>(module, "Batch")
       .def_ro("scratch_bytes", &Batch::scratch_bytes)
-      .def_ro("copies", &Batch::copies, kCopy);
+      .def_ro("copies", &Batch::copies, kCopy)
+      .def_ro("part", &Batch::part, kCopy);
   nb::class_<LoadPlan>(module, "LoadPlan")
       .def(
           "__init__",
-          [](LoadPlan* self, const std::string& name, bool strict, bool converts) {
-            new (self) LoadPlan(quote(name), {strict, converts});
+          [](LoadPlan* self, const std::string& name, bool strict, bool converts,
+             std::optional<bool> casts, std::optional<bool> skips_resized) {
+            new (self) LoadPlan(quote(name), {strict, converts, casts, skips_resized});
           },
-          "name"_a, "strict"_a, "converts"_a)
+          "name"_a, "strict"_a, "converts"_a, "casts"_a.none(), "skips_resized"_a.none())
       .def("match", match_keys, "path"_a, "wanted"_a, "saved"_a)
       .def("add_missing", &LoadPlan::add_missing, "path"_a, "tensor"_a.none())
       .def("add_target", &LoadPlan::add_target)
@@ -145,7 +175,10 @@ void bind_load_plan(nb::module_& module) {
       .def("check", &LoadPlan::check, "advice"_a = "")
       .def("batches", &LoadPlan::batches)
       .def("missing_keys", &LoadPlan::missing_keys)
+      .def("mismatched_keys", &LoadPlan::mismatched_keys)
       .def("unexpected_keys", &LoadPlan::unexpected_keys);
+  module.def("is_floating",
+             [](const std::string& dtype) { return structure::is_floating({dtype}); });
 }
 
 /// One region for each entry, whatever they shared.
@@ -158,13 +191,25 @@ std::vector<Region> plan_apart(const OpenSnapshot& snapshot, const Entries& entr
   return regions;
 }
 
+/// What lies within another tensor, such as the scales of a quantized one, keeps its dtype.
+std::vector<Conversion> plan_conversions(const OpenSnapshot& snapshot, Structure& whole,
+                                         const Excerpt& excerpt, const Layout& to) {
+  std::set<std::size_t> entries;
+  for (const auto& [key, entry] : structure::tensors_in(whole.at({}))) {
+    if (excerpt.tensors.contains(entry)) entries.insert(entry);
+  }
+  return structure::plan_conversions(snapshot.get(), Entries(entries.begin(), entries.end()),
+                                     to.dtype);
+}
+
 /// A buffer is new memory for its region, or empty to leave that unread.
-void read_regions(const OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
+void read_regions(OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
                   const std::vector<ConstBuffer>& buffers) {
   std::vector<StorageRead> reads;
   for (std::size_t i = 0; i < regions.size(); ++i) {
     if (buffers.at(i).size == 0) continue;
     reads.push_back({regions[i]->storage, regions[i]->offset, writable(buffers[i]), true});
+    snapshot.count_read(buffers[i].size);
   }
   snapshot.get().reader().read(reads);
 }
@@ -191,6 +236,11 @@ void bind_contents(nb::module_& module) {
   nb::class_<Region>(module, "Region")
       .def_ro("size", &Region::size)
       .def_ro("members", &Region::members, kCopy);
+  nb::class_<Conversion>(module, "Conversion")
+      .def_ro("source", &Conversion::source, kCopy)
+      .def_ro("region", &Conversion::region, kCopy);
+  nb::class_<structure::Span>(module, "Span")
+      .def(nb::init<std::int64_t, std::int64_t, std::int64_t>(), "start"_a, "count"_a, "step"_a);
 }
 
 }  // namespace
@@ -223,11 +273,26 @@ void bind_snapshot(nb::module_& module) {
       .def(
           "plan", [](Self self, const Entries& of) { return self.get().plan(of); }, NoGil())
       .def("plan_apart", plan_apart, NoGil())
+      .def("plan_conversions", plan_conversions, NoGil())
+      .def(
+          "tensor_index",
+          [](Self self, const KeyPath& root) { return TensorIndex(self.get(), root); }, NoGil())
+      .def("read_bytes", &OpenSnapshot::read_bytes)
+      .def(
+          "read_slice",
+          [](OpenSnapshot& self, const StoredTensor& tensor,
+             const std::vector<structure::Span>& spans, ConstBuffer into) {
+            structure::read_slice(self.get().reader(), tensor, spans,
+                                  {static_cast<std::byte*>(writable(into).data), into.size});
+            self.count_read(into.size);
+          },
+          NoGil())
       .def("read_regions", read_regions, NoGil())
       .def(
           "read_batch",
-          [](Self self, const Batch& batch, ConstBuffer scratch) {
+          [](OpenSnapshot& self, const Batch& batch, ConstBuffer scratch) {
             batch.read(self.get().reader(), static_cast<std::byte*>(writable(scratch).data));
+            for (const Batch::Read& read : batch.reads) self.count_read(read.into.size);
           },
           NoGil());
 }

@@ -4,7 +4,6 @@
 #include "python/bindings/module.h"
 #include "support/bytes.h"
 #include "support/text.h"
-#include "tensorcas/diff.h"
 #include "tensorcas/files.h"
 
 namespace tensorcas::python {
@@ -16,14 +15,6 @@ nb::dict by_path(const std::vector<ImportResult::Failure>& failures) {
   for (const auto& [path, reason] : failures)
     reasons[decode(to_bytes(path))] = decode(to_bytes(reason));
   return reasons;
-}
-
-nb::tuple shape_of(const Layout& layout) { return nb::tuple(nb::cast(layout.shape)); }
-
-std::optional<double> changed_share(const ChangedTensor& change) {
-  if (!change.compared) return std::nullopt;
-  return static_cast<double>(change.changed_elements) /
-         static_cast<double>(std::max<std::uint64_t>(change.elements, 1));
 }
 
 }  // namespace
@@ -39,13 +30,6 @@ TENSORCAS_DATACLASS(ImportResult, _results, ImportResult, FIELD(names),
                     FIELD(stored_bytes));
 TENSORCAS_DATACLASS(ExportResult, _results, ExportResult, FIELD(files), FIELD(bytes),
                     FIELD(missing));
-TENSORCAS_DATACLASS(ChangedTensor, _results, ChangedTensor, FIELD(key),
-                    "dtypes"_a = nb::make_tuple(it.before.dtype.name, it.after.dtype.name),
-                    "shapes"_a = nb::make_tuple(shape_of(it.before), shape_of(it.after)),
-                    "changed_share"_a = changed_share(it), FIELD(largest_difference),
-                    FIELD(new_nans));
-TENSORCAS_DATACLASS(Diff, _results, Diff, FIELD(added), FIELD(removed), FIELD(changed),
-                    FIELD(unchanged));
 TENSORCAS_DATACLASS(Damage, _results, Damage, FIELD(file), FIELD(problem), FIELD(was_known));
 TENSORCAS_DATACLASS(Hurt, _results, Hurt, "name"_a = it.name.text, "space"_a = it.name.space,
                     FIELD(is_lost), FIELD(tensors), FIELD(structure), FIELD(files));
@@ -100,10 +84,27 @@ ImportResult import_files(const Store& store, const Bytes& path, const std::stri
 }
 
 ExportResult export_files(const Store& store, const std::string& name, const Bytes& path,
-                          bool overwrite, const std::optional<std::string>& key) {
+                          bool overwrite, const std::optional<std::string>& key,
+                          std::optional<std::uint64_t> max_shard_size) {
   return even_if_incomplete([&] {
-    return export_path(store, name, string_of(path), {overwrite, python_hooks(), key});
+    return export_path(store, name, string_of(path),
+                       {overwrite, python_hooks(), key, max_shard_size});
   });
+}
+
+std::vector<Bytes> files_in(const Store& store, const std::string& name) {
+  std::vector<Bytes> paths;
+  for (const std::string& path : list_files(store, name)) paths.push_back(copy_of(bytes_of(path)));
+  return paths;
+}
+
+Bytes read_whole_file(const Store& store, const std::string& name, const Bytes& path) {
+  Bytes whole;
+  read_file(store, name, string_of(path), [&, hooks = python_hooks()](ByteSpan bytes) {
+    whole.insert(whole.end(), bytes.begin(), bytes.end());
+    hooks.progress(whole.size(), whole.size());
+  });
+  return whole;
 }
 
 void bind_pending_save(nb::module_& module) {
@@ -138,13 +139,10 @@ void bind_store(nb::module_& module) {
           "wait", [](const Store& self) { self.wait(python_hooks()); }, NoGil())
       .def("import_path", import_files, "path"_a, "name"_a, "parent"_a.none(), "overwrite"_a,
            NoGil())
-      .def("export", export_files, "name"_a, "path"_a, "overwrite"_a, "key"_a.none(), NoGil())
-      .def(
-          "diff",
-          [](const Store& self, Text before, Text after) {
-            return diff(self, before, after, python_hooks());
-          },
-          NoGil())
+      .def("export", export_files, "name"_a, "path"_a, "overwrite"_a, "key"_a.none(),
+           "max_shard_size"_a.none(), NoGil())
+      .def("files", files_in, NoGil())
+      .def("read_file", read_whole_file, NoGil())
       .def(
           "exclusive_bytes", [](const Store& self) { return self.exclusive_bytes(python_hooks()); },
           NoGil())
@@ -183,6 +181,8 @@ void bind_store(nb::module_& module) {
       .def("contains", &Store::contains, "name"_a, "space"_a = kSnapshots, NoGil())
       .def("remove", &Store::remove, "name"_a, "space"_a = kSnapshots, NoGil());
   module.def("is_url", [](const nb::bytes& location) { return is_url(from_bytes(location)); });
+  module.def("size_from", [](Text size) { return size_from(size); });
+  module.def("safetensors_name_of", [](const Layout& of) { return safetensors_name_of(of.dtype); });
   module.def("suggest", [](Text wanted, const std::vector<std::string>& among) {
     return suggest(wanted, among);
   });

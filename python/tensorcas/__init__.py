@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 
 from . import _results, cache, capture, compile_cache, content_store, errors
 from ._digest import digest
+from ._lazy import OpenSnapshot, TensorSlice
 from ._results import *  # noqa: F403
 from ._store import Store
 from .errors import *  # noqa: F403
@@ -13,6 +14,7 @@ from .errors import *  # noqa: F403
 __version__ = _version("tensorcas")
 
 __all__ = ["Store", "cache", "capture", "compile_cache", "content_store", "digest"]
+__all__ += ["OpenSnapshot", "TensorSlice"]
 __all__ += _results.__all__
 __all__ += errors.__all__
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import torch
 
+from . import _core, _memory
 from .errors import InvalidArgumentError
 
 Parent: TypeAlias = str | EllipsisType | None
@@ -44,6 +45,20 @@ def text(what: str, value: str) -> str:
     except UnicodeEncodeError:
         raise InvalidArgumentError(f"{what} {value!r} is not valid Unicode; rename it") from None
     return value
+
+
+def size(what: str, value: int | str) -> int:
+    """A number of bytes, or a text such as "5GB"."""
+    return _core.size_from(text(what, value)) if isinstance(value, str) else positive(what, value)
+
+
+def floating_layout(dtype: torch.dtype) -> _core.Layout:
+    """The core takes a dtype as part of a layout."""
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, such as torch.bfloat16, not {dtype!r}")
+    if not _memory.is_floating(dtype):
+        raise InvalidArgumentError(f"{dtype} is not a floating dtype; convert it after the load")
+    return _memory.flat_layout(0, dtype)
 
 
 def path_bytes(path: str | os.PathLike[str]) -> bytes:

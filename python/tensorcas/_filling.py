@@ -9,8 +9,17 @@ from ._keys import KeyPath
 class Filling:
     """Add each target and set its source in `plan`, or give() it a value. Then run()."""
 
-    def __init__(self, snapshot: _core.Snapshot, *, strict: bool, converts: bool) -> None:
-        self.plan = _core.LoadPlan(snapshot.record().name, strict, converts)
+    def __init__(
+        self,
+        snapshot: _core.Snapshot,
+        *,
+        strict: bool,
+        converts: bool,
+        casts: bool | None = None,
+        skips_resized: bool | None = None,
+    ) -> None:
+        """The options are those of LoadPlan::Options."""
+        self.plan = _core.LoadPlan(snapshot.record().name, strict, converts, casts, skips_resized)
         self._snapshot = snapshot
         self._targets: dict[int, torch.Tensor] = {}
         self._values: dict[int, torch.Tensor] = {}
@@ -35,16 +44,19 @@ class Filling:
         dense = list(filter(_memory.is_dense, self._targets.values()))
         _gpus.await_copies(dense)
         torch.autograd.graph.increment_version(dense)
+        scratch = torch.UntypedStorage(max(each.scratch_bytes for each in batches), device="cpu")
         for batch in batches:
-            self._run_batch(batch)
+            self._run_batch(batch, scratch)
 
-    def _run_batch(self, batch: _core.Batch) -> None:
-        scratch = torch.UntypedStorage(batch.scratch_bytes, device="cpu")
+    def _run_batch(self, batch: _core.Batch, scratch: torch.UntypedStorage) -> None:
         self._snapshot.read_batch(batch, _memory.buffer_of(scratch))
-        for copy in batch.copies:
-            layout = copy.layout
+        for position, copy in enumerate(batch.copies):
+            layout, target = copy.layout, self._targets[copy.target]
             value = _memory.view(scratch, layout) if layout else self._values[copy.target]
-            _memory.overwrite(self._targets[copy.target], value)
+            if position == 0 and (part := batch.part):
+                length = value.size(part.dimension)
+                target = target.detach().narrow(part.dimension, part.start, length)
+            _memory.overwrite(target, value)
 
 
 def target_of(tensor: object) -> _core.Target:

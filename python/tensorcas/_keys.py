@@ -1,5 +1,6 @@
 """Spells Python's keys, which may be any hashable value, as the text and integers of the core."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 Key: TypeAlias = str | int | tuple[Any, ...]
@@ -26,6 +27,10 @@ def lookup_step(key: object) -> str | int:
 
 def key_path(key: Key) -> KeyPath:
     return tuple(map(lookup_step, key if isinstance(key, tuple | list) else (key,)))
+
+
+def key_paths(keys: Iterable[Key]) -> list[KeyPath]:
+    return list(map(key_path, [keys] if isinstance(keys, str) else keys))
 
 
 def display(path: KeyPath) -> str:

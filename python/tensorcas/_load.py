@@ -9,6 +9,7 @@ import torch
 
 from . import _allowed, _core, _memory, _numpy_guard
 from ._core import Layout
+from ._filling import Filling
 from ._placement import MapLocation, Placement
 from ._unpickle import unpickle
 from .errors import FormatError, UnsafeError
@@ -36,15 +37,20 @@ class Loader:
             return self
         return Loader(self.snapshot, map_location, self._weights_only)
 
+    def device_for(self, saved_on: str) -> torch.device:
+        return self._placement.device_for(saved_on)
+
     def tensors(self, entries: Sequence[int]) -> dict[int, torch.Tensor]:
         located = self.read(self.snapshot.plan(entries), self._placement)
         return {entry: _memory.view_or_bytes(*place) for entry, place in located.items()}
 
-    def load(self, excerpt: _core.Excerpt) -> Any:
+    def load(self, excerpt: _core.Excerpt, conversions: Sequence[_core.Conversion] = ()) -> Any:
         """Nothing is read, imported or run until the names in the pickle have been checked."""
         if self._weights_only and (refusal := _allowed.refusal(excerpt.globals)):
             raise UnsafeError(f"{self.name!r} {refusal}")
-        located = self.read(self.snapshot.plan(sorted(excerpt.tensors)), self._placement)
+        located = self._convert(conversions) if conversions else {}
+        as_they_are = sorted(excerpt.tensors - located.keys())
+        located |= self.read(self.snapshot.plan(as_they_are), self._placement)
         # An array shares memory with nothing, and never leaves the CPU.
         located |= self.read(self.snapshot.plan_apart(sorted(excerpt.arrays)), Placement("cpu"))
 
@@ -63,13 +69,39 @@ class Loader:
                 _core.Buffer(0, 0) if stop.type == "meta" else _memory.buffer_of(storage)
             )
         self.snapshot.read_regions(regions, buffers)
+        return _delivered(regions, storages, saved_on, placement)
 
-        located = {}
-        for region in reversed(regions):
-            storage = placement.deliver(storages.pop(), saved_on.pop())
-            for member in region.members:
-                located[member.entry] = Located(storage, member.layout)
-        return located
+    def _convert(self, conversions: Sequence[_core.Conversion]) -> dict[int, Located]:
+        """The saved bytes pass through a little scratch memory, and are never there in full."""
+        regions = [each.region for each in conversions]
+        saved_on = list(map(self.snapshot.device_of, regions))
+        filling = Filling(self.snapshot, strict=False, converts=True)
+        storages = []
+        for conversion, region, device in zip(conversions, regions, saved_on, strict=True):
+            stop = self._placement.first_stop(device)
+            storages.append(storage := torch.UntypedStorage(region.size, device=stop))
+            if stop.type != "meta":
+                dtype = _memory.dtype_of(region.members[0].layout)
+                flat = _memory.view(storage, _memory.flat_layout(region.size, dtype))
+                source = conversion.source
+                filling.plan.set_source(filling.add((), flat), source.layout, source.storage)
+        filling.run()
+        return _delivered(regions, storages, saved_on, self._placement)
+
+
+def _delivered(
+    regions: list[_core.Region],
+    storages: list[torch.UntypedStorage],
+    saved_on: list[str],
+    placement: Placement,
+) -> dict[int, Located]:
+    """Empties `storages`, so that each is freed once it has moved to another device."""
+    located = {}
+    for region in reversed(regions):
+        storage = placement.deliver(storages.pop(), saved_on.pop())
+        for member in region.members:
+            located[member.entry] = Located(storage, member.layout)
+    return located
 
 
 class _Values:

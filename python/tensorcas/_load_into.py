@@ -8,17 +8,21 @@ can be put back. Tensors are overwritten last, when nothing can refuse any more.
 """
 
 import contextlib
+import dataclasses
 import functools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from . import _core, _dcp_keys, _modules
+from . import _core, _dcp_keys, _memory, _modules
+from ._adapting import Adapter, KeyMapping
 from ._filling import Filling, target_of
 from ._keys import KeyPath, display, key_path, lookup_step
 from ._load import Loader
+from ._meta_tensors import MetaTensors
 from ._results import LoadIntoResult
 from ._targets import holds_tensors, is_filled_in_place, is_stateful, items_of
 from ._undo import Undo
@@ -43,22 +47,55 @@ class _Part:
     """What `saved` has been loaded as."""
 
 
-def load_into(loader: Loader, target: object, key: KeyPath, strict: bool) -> LoadIntoResult:
-    job = _Job(loader, key, target, strict)
-    job.plan_tensors()
-    job.read_the_rest()
-    job.hand_over_states()
-    job.write()
-    return job.keys
+@dataclass(frozen=True)
+class Options:
+    """As Store.load_into describes them."""
+
+    key: KeyPath
+    strict: bool
+    cast: bool
+    key_mapping: KeyMapping | None
+
+
+def load_into(loader: Loader, target: object, options: Options) -> LoadIntoResult:
+    meta_tensors = MetaTensors()
+    try:
+        job = _Job(loader, target, options, meta_tensors)
+        job.plan_tensors()
+        job.read_the_rest()
+        job.hand_over_states()
+        job.write()
+    except BaseException:
+        meta_tensors.take_back()
+        raise
+    meta_tensors.take_back({*job.keys.missing_keys, *job.keys.mismatched_keys})
+    if left := meta_tensors.keys_left():
+        warnings.warn(
+            f"{loader.name!r} has no values for {len(left)} of the target's tensors, such as "
+            f"{left[0]!r}, which are still on the meta device; make those anew before you use it",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    return dataclasses.replace(job.keys, meta_keys=left, read_bytes=loader.snapshot.read_bytes())
 
 
 class _Job:
-    def __init__(self, loader: Loader, key: KeyPath, target: object, strict: bool) -> None:
+    def __init__(
+        self, loader: Loader, target: object, options: Options, meta_tensors: MetaTensors
+    ) -> None:
         self._loader = loader
-        self._structure = loader.snapshot.structure([key])
-        self._root = _Part((), target, self._structure.at(key))
-        self._strict = strict
-        self._filling = Filling(loader.snapshot, strict=strict, converts=False)
+        self._structure = loader.snapshot.structure([options.key])
+        self._root = _Part((), target, self._structure.at(options.key))
+        self._strict, self._cast = options.strict, options.cast
+        self._adapter = Adapter(self._structure, options.key_mapping)
+        self._meta_tensors = meta_tensors
+        self._filling = Filling(
+            loader.snapshot,
+            strict=self._strict,
+            converts=False,
+            casts=self._cast,
+            skips_resized=not self._strict,
+        )
         self._plan = self._filling.plan
         self._dense: list[tuple[_Part, int]] = []  # Each with the entry that it is filled from.
         self._other_tensors: dict[int, _Part] = {}  # By their numbers in the plan.
@@ -69,8 +106,9 @@ class _Job:
         self.keys = LoadIntoResult([], [])
 
     @functools.cached_property
-    def _saved_on(self) -> set[str]:
-        return {entry.device for entry in self._loader.snapshot.entries()}
+    def _saved_on(self) -> list[str]:
+        """The device of each entry."""
+        return [entry.device for entry in self._loader.snapshot.entries()]
 
     def plan_tensors(self) -> None:
         """Check the keys, and the tensors that can be judged without reading their values."""
@@ -105,6 +143,7 @@ class _Job:
             state = part.value.state_dict() if is_stateful(part.value) else part.value
             part.value = _dcp_keys.restored(state, part.current)
             _dcp_keys.add_hollows(part.value, part.current)
+        self.keys.mismatched_keys.extend(self._plan.mismatched_keys())
         for part in self._modules:
             self._read_module_state(part)
         self._plan.check()
@@ -128,8 +167,8 @@ class _Job:
             if not has_matched:
                 raise InvalidArgumentError(
                     f"{self._loader.name!r} has none of the target's tensors, such as "
-                    f"{self.keys.missing_keys[0]!r}, so the target is unchanged; "
-                    f"{_advice(self._modules[0].current, self._root)}"
+                    f"{(self.keys.missing_keys + self.keys.mismatched_keys)[0]!r}, so the target "
+                    f"is unchanged; {_advice(self._modules[0].current, self._root)}"
                 )
         except BaseException:
             undo.run()
@@ -142,6 +181,9 @@ class _Job:
 
     def _match(self, part: _Part) -> None:
         target = part.target
+        if isinstance(target, torch.nn.Module):
+            part.saved = self._adapter.for_module(part.saved, target)
+            self._give_memory(part)
         if isinstance(target, torch.Tensor):
             if (entry := part.saved.tensor_entry()) is not None:
                 self._dense.append((part, entry))
@@ -168,7 +210,18 @@ class _Job:
                 f"not {type(target).__name__}; use load()"
             )
 
+    def _give_memory(self, part: _Part) -> None:
+        saved = functools.cache(part.saved.children)
+
+        def device_for(key: str) -> torch.device | None:
+            entry = node.tensor_entry() if (node := saved().get(lookup_step(key))) else None
+            return None if entry is None else self._loader.device_for(self._saved_on[entry])
+
+        self._meta_tensors.give_memory(part.path, part.target, device_for)
+
     def _match_items(self, part: _Part, items: Mapping[Any, object]) -> None:
+        if isinstance(part.target, Mapping):
+            part.saved = self._adapter.for_dict(part.saved, items)
         is_module = isinstance(part.target, torch.nn.Module)
         optional = _modules.optional_keys(part.target, part.saved) if is_module else set()
         steps = key_path(tuple(items))
@@ -196,12 +249,14 @@ class _Job:
 
     def _read_module_state(self, part: _Part) -> None:
         module = part.target
-        loader = self._loader.by_default_to(_modules.devices_for(module, self._saved_on))
+        loader = self._loader.by_default_to(_modules.devices_for(module, set(self._saved_on)))
         current, own = module.state_dict(), _modules.own_tensors(module)
         (loaded,) = loader.load(self._structure.list_of([part.saved]))
         state = part.value = _dcp_keys.restored(loaded, current)
         part.current = dict.fromkeys(current)  # Its tensors may be copies, as FSDP's are.
         _dcp_keys.add_hollows(state, current)
+        resized = [] if self._strict else _modules.drop_resized(module, state)
+        self.keys.mismatched_keys.extend(display((*part.path, key)) for key in resized)
         for key, value in state.items() if isinstance(state, Mapping) else ():
             # A hook may save a tensor with another dtype than it has in the module.
             ours = [each[key] for each in (current, own) if isinstance(each.get(key), torch.Tensor)]
@@ -209,13 +264,18 @@ class _Job:
                 continue
             if all(each.dtype != value.dtype for each in ours) and _is_materialised(value):
                 problem = f"has dtype {ours[0].dtype}, but was saved with {value.dtype}"
-                self._plan.add_problem((*part.path, lookup_step(key)), problem)
+                if not (_memory.is_floating(ours[0].dtype) and _memory.is_floating(value.dtype)):
+                    self._plan.add_problem((*part.path, lookup_step(key)), problem)
+                elif not self._cast:
+                    problem += "; cast=True converts it"
+                    self._plan.add_problem((*part.path, lookup_step(key)), problem)
 
     def _load_module(self, part: _Part) -> bool:
         """Return False if it wanted something and took nothing."""
         offered = set(part.value)
         keys = _modules.load_through(part.target, part.value, self._strict)
-        self.keys.missing_keys.extend(display((*part.path, key)) for key in keys.missing_keys)
+        missing = (display((*part.path, key)) for key in keys.missing_keys)
+        self.keys.missing_keys.extend(k for k in missing if k not in self.keys.mismatched_keys)
         self.keys.unexpected_keys.extend(display((*part.path, key)) for key in keys.unexpected_keys)
         return not keys.missing_keys or not offered <= set(keys.unexpected_keys)
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from . import _gpus
+from . import _core, _gpus
 from ._core import Buffer, Layout
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
@@ -61,6 +61,11 @@ def dtype_of(layout: Layout) -> torch.dtype:
             "upgrade PyTorch, or pass keys= to load the other tensors"
         )
     return dtype
+
+
+def is_floating(dtype: torch.dtype) -> bool:
+    """Whether it converts to the other floating dtypes, element by element."""
+    return _core.is_floating(DTYPE_NAMES[dtype])
 
 
 def is_reachable(device: torch.device) -> bool:

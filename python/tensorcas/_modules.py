@@ -73,8 +73,20 @@ def check_state(module: nn.Module, state: object, strict: bool) -> None:
     if isinstance(state, Mapping) and not is_overridden:
         # A hook that runs afterwards may strike keys off the lists.
         strict &= not any(part._load_state_dict_post_hooks for _, part in _parts(module))
-        if problems := list(_problems(module, "", _with_tied_keys(module, state), strict)):
+        found = _problems(module, "", _with_tied_keys(module, state), strict)
+        if problems := [f"{key!r} {problem}" for key, problem in found]:
             raise ValueError("; ".join(problems[:8]) + ("; and more" if problems[8:] else ""))
+
+
+def drop_resized(module: nn.Module, state: object) -> list[str]:
+    """Remove from the state what load_state_dict is certain to refuse for its shape."""
+    is_overridden = _method(module, "load_state_dict") is not nn.Module.load_state_dict
+    if not isinstance(state, dict) or is_overridden:
+        return []
+    keys = [key for key, _ in _problems(module, "", state, strict=False)]
+    for key in keys:
+        del state[key]
+    return keys
 
 
 def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
@@ -112,7 +124,8 @@ def _view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
 
 def _problems(
     part: nn.Module, prefix: str, state: Mapping[Any, object], strict: bool
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
+    """Yield keys, each with what is wrong with it."""
     state = {key: each for key, each in state.items() if str(key).startswith(prefix)}
     if _has_loading_code(part, prefix, state):
         return
@@ -120,20 +133,24 @@ def _problems(
     for name, tensor in tensors.items():
         value = state.get(key := prefix + name)
         if strict and key not in state and name != "num_batches_tracked":
-            yield f"{key!r} was not saved"
-        elif isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(tensor):
-            ours, saved = tuple(tensor.shape), tuple(value.shape)
-            if ours != saved and (ours or saved != (1,)):
-                yield f"{key!r} has shape {ours}, but was saved with {saved}"
+            yield key, "was not saved"
+        elif isinstance(value, torch.Tensor) and _is_resized(tensor, value):
+            yield key, f"has shape {tuple(tensor.shape)}, but was saved with {tuple(value.shape)}"
     if has_extra_state(part):
         return  # Setting it may rebuild the children.
     if strict:
         known = {*tensors, *part._modules.keys()}
         unknown = (key for key in state if str(key)[len(prefix) :].partition(".")[0] not in known)
-        yield from (f"{key!r} is not in the target" for key in unknown)
+        yield from ((key, "is not in the target") for key in unknown)
     for name, child in part._modules.items():
         if child is not None:
             yield from _problems(child, f"{prefix}{name}.", state, strict)
+
+
+def _is_resized(tensor: torch.Tensor, value: torch.Tensor) -> bool:
+    if nn.parameter.is_lazy(tensor) or (not tensor.dim() and value.shape == (1,)):
+        return False
+    return tensor.shape != value.shape
 
 
 def _direct_tensors(part: nn.Module) -> dict[str, torch.Tensor]:

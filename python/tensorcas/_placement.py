@@ -35,7 +35,7 @@ class Placement:
         """Return the device to read the bytes into. A meta storage needs none."""
         if callable(self.map_location):
             return _CPU
-        target = self._target(saved_on)
+        target = self.device_for(saved_on)
         return target if target.type == "meta" or _memory.is_reachable(target) else _CPU
 
     def deliver(self, storage: torch.UntypedStorage, saved_on: str) -> torch.UntypedStorage:
@@ -44,10 +44,11 @@ class Placement:
             (moved := self.map_location(storage, saved_on)) is not None
         ):
             return moved
-        target = self._target(saved_on)
+        target = self.device_for(saved_on)
         return storage if target.type == storage.device.type else storage.to(device=target)
 
-    def _target(self, saved_on: str) -> torch.device:
+    def device_for(self, saved_on: str) -> torch.device:
+        """Return the destination, unless a function chooses another."""
         if saved_on not in self._targets:
             wanted: str | torch.device = saved_on
             if isinstance(self.map_location, str | torch.device):

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 __all__ = [
+    "ChangedModule",
     "ChangedTensor",
+    "ChangedValue",
     "CheckResult",
     "Damage",
     "Diff",
@@ -19,6 +21,7 @@ __all__ = [
     "PruneResult",
     "PushResult",
     "RepairResult",
+    "ReportResult",
     "Salvaged",
     "SaveResult",
     "SnapshotInfo",
@@ -85,6 +88,12 @@ class LoadIntoResult:
     """In the target but not in the snapshot."""
     unexpected_keys: list[str]
     """In the snapshot but not in the target."""
+    mismatched_keys: list[str] = field(default_factory=list)
+    """Saved with another shape, and so left as they were."""
+    meta_keys: list[str] = field(default_factory=list)
+    """The tensors of a module that are still on the meta device."""
+    read_bytes: int = field(default=0, compare=False)
+    """Of the tensors that it read from the store, before compression."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +154,28 @@ class ChangedTensor:
     largest_difference: float | None
     """Among the elements that are not NaN on either side."""
     new_nans: int
+    relative_change: float | None = None
+    """The norm of the difference, over that of the tensor before. Infinite if that was 0."""
+
+
+@dataclass(frozen=True)
+class ChangedModule:
+    """The changed tensors whose keys differ only in their last part, taken together."""
+
+    key: str
+    tensors: int
+    new_nans: int
+    relative_change: float | None
+
+
+@dataclass(frozen=True)
+class ChangedValue:
+    """A value that is no tensor. Unless it is None, a number or a text, a text describes it."""
+
+    key: tuple[str | int, ...]
+    before: bool | int | float | str | None
+    after: bool | int | float | str | None
+    kind: Literal["added", "removed", "changed"]
 
 
 @dataclass(frozen=True)
@@ -152,7 +183,20 @@ class Diff:
     added: list[tuple[str | int, ...]]
     removed: list[tuple[str | int, ...]]
     changed: list[ChangedTensor]
+    """First those with new NaNs, and then by their relative change, as `modules` are."""
     unchanged: int
+    modules: list[ChangedModule] = field(default_factory=list)
+    values: list[ChangedValue] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    checkpoints: list[str]
+    """Those on the page, oldest first."""
+    first_nan: str | None
+    """The first of them with a NaN in a tensor."""
+    unreadable: list[str]
+    """Those that the map lacks. The page says why."""
 
 
 @dataclass(frozen=True)

@@ -11,24 +11,30 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
+import torch
+
 from . import _core, _gpus
+from ._adapting import KeyMapping
 from ._arguments import (
     KeepBest,
     Parent,
     best_rule,
+    floating_layout,
     meta_json,
     parent_name,
     path_bytes,
     positive,
     seconds,
+    size,
     text,
 )
 from ._bulk import MANY_TENSORS, collector_paused
 from ._encode import encode_checked
 from ._future import future_of
-from ._keys import Key, key_path
+from ._keys import Key, key_path, key_paths
+from ._lazy import OpenSnapshot
 from ._load import Loader
-from ._load_into import load_into
+from ._load_into import Options, load_into
 from ._placement import MapLocation
 from ._results import (
     CheckResult,
@@ -40,6 +46,7 @@ from ._results import (
     PruneResult,
     PushResult,
     RepairResult,
+    ReportResult,
     Salvaged,
     SaveResult,
     SnapshotInfo,
@@ -179,21 +186,41 @@ class Store:
         map_location: MapLocation = None,
         keys: Iterable[Key] | None = None,
         weights_only: bool = True,
+        *,
+        dtype: torch.dtype | None = None,
     ) -> Any:
         """Return the saved object, with every byte checked.
 
         Args:
             map_location: As for torch.load.
             keys: Read only these parts, and return them in nested dicts. Each is a key, a tuple
-                of nested keys, or nested keys joined by "/" or ".".
+                of nested keys, nested keys joined by "/" or ".", or a glob such as "model/*.bias".
             weights_only: Refuse classes and functions that are not on the allow-list. Without
                 it, loading can run any code.
+            dtype: Convert every dense floating tensor to this dtype while it is read.
         """
-        wanted = [()] if keys is None else [keys] if isinstance(keys, str) else keys
-        paths = list(map(key_path, wanted))
+        paths = [()] if keys is None else key_paths(keys)
+        floating = None if dtype is None else floating_layout(dtype)
         with self._open(name) as snapshot:
             loader = Loader(snapshot, map_location, weights_only)
-            return loader.load(snapshot.structure(paths).select(paths))
+            structure = snapshot.structure(paths)
+            excerpt = structure.select(paths)
+            if floating is None:
+                return loader.load(excerpt)
+            return loader.load(excerpt, snapshot.plan_conversions(structure, excerpt, floating))
+
+    def open(
+        self, name: str, *, key: Key | None = None, device: str | torch.device = "cpu"
+    ) -> OpenSnapshot:
+        """Open a snapshot to read single tensors or slices, as safetensors' safe_open does.
+
+        It runs nothing that the snapshot names. Use it in a `with` statement.
+
+        Args:
+            key: Show only this part, such as "model". The keys then count from there.
+        """
+        root = () if key is None else key_path(key)
+        return OpenSnapshot(self._core, text("name", name), root, torch.device(device))
 
     def salvage(self, name: str, map_location: MapLocation = None) -> Salvaged:
         """Return the sound tensors of a hurt snapshot, without what surrounds them."""
@@ -215,6 +242,8 @@ class Store:
         *,
         key: Key | None = None,
         strict: bool = True,
+        cast: bool = False,
+        key_mapping: KeyMapping | None = None,
         map_location: MapLocation = None,
         weights_only: bool = True,
     ) -> LoadIntoResult:
@@ -224,14 +253,24 @@ class Store:
         the target that hold no tensor are replaced in their dict or list. A refusal leaves the
         target as it was.
 
+        A module on the meta device gets memory. The prefixes "_orig_mod." and "module." may be on
+        either side.
+
         Args:
             key: Take only this part of the snapshot, such as "model". It is spelt as for `load`.
-            strict: Refuse keys that only one side has. Otherwise they are returned.
-            map_location: For what is not overwritten in place.
+            strict: Refuse keys that only one side has, and tensors of another shape. Otherwise
+                they are skipped and returned.
+            cast: Convert between floating dtypes. Otherwise another dtype is refused.
+            key_mapping: Turns saved keys, or their first parts, into the target's, as in
+                {"encoder": "backbone"}. It may be a function of the key. None leaves a key out.
+            map_location: For what is not overwritten in place, and for a meta module's memory.
         """
+        options = Options(
+            () if key is None else key_path(key), bool(strict), bool(cast), key_mapping
+        )
         with self._open(name) as snapshot:
             loader = Loader(snapshot, map_location, weights_only)
-            return load_into(loader, target, () if key is None else key_path(key), bool(strict))
+            return load_into(loader, target, options)
 
     def import_path(
         self,
@@ -265,26 +304,62 @@ class Store:
         *,
         key: str | None = None,
         overwrite: bool = False,
+        max_shard_size: int | str | None = None,
     ) -> ExportResult:
         """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
 
-        If the store lacks files of an imported folder, the rest is written, and then
-        IncompleteError is raised.
+        The name may also be that of a file or a folder within an import. If the store lacks files
+        of an imported folder, the rest is written, and then IncompleteError is raised.
 
         Args:
             key: Convert only this part, such as "model". Nested keys are joined by "/" or ".".
             overwrite: Replace the files that the snapshot has too. A folder's other files stay.
+            max_shard_size: Write a folder for `from_pretrained`, with shards of at most this size,
+                such as "5GB", and their index. It holds each tied weight once.
         """
-        options = bool(overwrite), None if key is None else text("key", key)
+        shard_size = None if max_shard_size is None else size("max_shard_size", max_shard_size)
+        options = bool(overwrite), None if key is None else text("key", key), shard_size
         result = self._core.export(text("name", name), path_bytes(path), *options)
         if result.missing:
             lacking = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             raise _incomplete(f"{lacking}; the rest was written", result)
         return result
 
-    def diff(self, a: str, b: str) -> Diff:
-        """Compare the tensors of two snapshots by key, reading nothing that they have in common."""
-        return self._core.diff(text("name", a), text("name", b))
+    def files(self, name: str) -> list[str]:
+        """Return the paths of the files in an imported folder, at any depth and sorted."""
+        return list(map(os.fsdecode, self._core.files(text("name", name))))
+
+    def read_file(self, name: str, path: str | os.PathLike[str]) -> bytes:
+        """Return one file of an imported folder, such as "config.json"."""
+        return self._core.read_file(text("name", name), os.fsencode(path))
+
+    def diff(self, a: str, b: str, *, depth: int | None = None, quick: bool = False) -> Diff:
+        """Compare two snapshots by key, reading no tensor that they have in common.
+
+        Args:
+            depth: Cut the keys of `modules` to so many parts: 3 gives "model/layers.7".
+            quick: Read no chunk that they have in common either. A tensor that has some then has
+                no `relative_change`.
+        """
+        names = text("name", a), text("name", b)
+        return _core.diff(self._core, *names, bool(quick), positive("depth", depth))
+
+    def report(
+        self,
+        prefix: str,
+        path: str | os.PathLike[str],
+        *,
+        depth: int | None = None,
+        overwrite: bool = False,
+    ) -> ReportResult:
+        """Write a web page with a run's metrics and sizes, and a map of how its layers moved.
+
+        Args:
+            depth: As for `diff`. By default the map has at most about 400 rows.
+            overwrite: Replace the file even if it is not an earlier report.
+        """
+        options = bool(overwrite), positive("depth", depth)
+        return _core.report(self._core, text("prefix", prefix), path_bytes(path), *options)
 
     def exclusive_bytes(self) -> dict[str, int]:
         """Return what removing each snapshot alone would free, at least."""
@@ -301,6 +376,17 @@ class Store:
     def latest(self, prefix: str = "") -> str | None:
         """Return the newest checkpoint that the prefix covers, which may be a folder, or None."""
         return self._core.latest(text("prefix", prefix))
+
+    def best(self, prefix: str, key: str, mode: Literal["min", "max"] | None = None) -> str | None:
+        """Return the checkpoint with the best `meta[key]`, or None if none has a number there.
+
+        Args:
+            mode: It may be left out where the key makes it clear, as "loss" and "accuracy" do.
+        """
+        if mode not in (None, "min", "max"):
+            raise InvalidArgumentError(f"mode is {mode!r}; use 'min' or 'max'")
+        highest = None if mode is None else mode == "max"
+        return _core.best(self._core, text("prefix", prefix), text("key", key), highest)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.names())
@@ -331,6 +417,53 @@ class Store:
         return SnapshotInfo(
             name, record.address.hex(), saved_at, *sizes, json.loads(record.meta), tensors
         )
+
+    def copy(
+        self,
+        source: str,
+        target: str,
+        keys: Iterable[Key] | None = None,
+        *,
+        overwrite: bool = False,
+    ) -> list[str]:
+        """Give a snapshot, a checkpoint or a run a second name, and return the new names.
+
+        It is one commit, and no tensor is read or written. The copy outlives its source.
+
+        Args:
+            keys: Copy only these parts of one snapshot, as `load` would return them.
+            overwrite: Replace the checkpoints that have the new names already.
+        """
+        names = text("source", source), text("target", target)
+        paths = None if keys is None else key_paths(keys)
+        return _core.copy(self._core, *names, paths, bool(overwrite))
+
+    def rename(self, source: str, target: str, *, overwrite: bool = False) -> list[str]:
+        """Rename a snapshot, a checkpoint or a run in one commit, and return the new names.
+
+        What is renamed keeps its place in the order of saving, and its pins.
+        """
+        names = text("source", source), text("target", target)
+        return _core.rename(self._core, *names, bool(overwrite))
+
+    def update_meta(self, name: str, meta: Mapping[str, Any]) -> None:
+        """Set these keys in a checkpoint's `meta`, and keep the others. It keeps its place."""
+        _core.update_meta(self._core, text("name", name), meta_json(meta))
+
+    def pin(self, name: str) -> list[str]:
+        """Keep a snapshot, a checkpoint or a run from being pruned, removed or replaced.
+
+        Returns the names of its snapshots.
+        """
+        return _core.pin(self._core, text("name", name))
+
+    def unpin(self, name: str) -> list[str]:
+        """Undo `pin`, and return the names that were pinned."""
+        return _core.unpin(self._core, text("name", name))
+
+    def pinned(self, prefix: str = "") -> list[str]:
+        """Return the pinned snapshots that the prefix covers."""
+        return _core.pinned(self._core, text("prefix", prefix))
 
     def remove(self, name: str) -> None:
         """Forget a name, or a checkpoint that is a folder of names. The bytes stay until `gc`."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
+from ._pretrained import from_pretrained as from_pretrained
 from ._store import StoreLike, as_store
 from .errors import IncompleteError
 

@@ -7,6 +7,7 @@
 
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
+#include "store/index/pins.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
 #include "support/text.h"
@@ -70,7 +71,8 @@ void IndexedLog::commit(const PrepareChanges& prepare) {
     refresh();
     return position();
   };
-  if (!commit_record(backend_, last_record, prepare)) return;
+  const auto checked = [&] { return respecting_pins(prepare(), *this); };
+  if (!commit_record(backend_, last_record, checked)) return;
   try {
     last_record();
   } catch (const std::exception&) {

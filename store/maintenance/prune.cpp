@@ -8,6 +8,7 @@
 #include "store/format/meta.h"
 #include "store/index/indexed_log.h"
 #include "store/maintenance/maintenance.h"
+#include "store/runs/checkpoints.h"
 #include "store/runs/history.h"
 #include "store/runs/name_part.h"
 #include "support/text.h"
@@ -16,100 +17,14 @@
 namespace tensorcas {
 namespace {
 
-/// It is kept or removed whole.
-struct Checkpoint {
-  RunPlace place;
-  std::vector<const NameRecord*> snapshots{};  ///< Newest first.
-  bool is_kept = false;
-
-  /// From the newest snapshot that has the key. NaN if the value is no number.
-  std::optional<double> meta(const std::string& key) const {
-    for (const NameRecord* snapshot : snapshots) {
-      if (const auto value = meta_number(snapshot->meta, key)) return value;
-    }
-    return std::nullopt;
-  }
-
-  std::optional<std::uint64_t> step_in_meta() const {
-    const double step = meta("step").value_or(-1);
-    const bool is_one = step >= 0 && step < 0x1p63 && step == std::floor(step);
-    return is_one ? std::optional(static_cast<std::uint64_t>(step)) : std::nullopt;
-  }
-
-  /// The names of its snapshots without their numbers, which may hold the step again.
-  std::multiset<std::string> members() const {
-    std::multiset<std::string> names;
-    for (const NameRecord* each : snapshots) {
-      std::string name = each->name.text.substr(place.checkpoint.size());
-      std::erase_if(name, [](char byte) { return byte >= '0' && byte <= '9'; });
-      names.insert(std::move(name));
-    }
-    return names;
-  }
-
-  /// Its position among the records, which come newest first.
-  const NameRecord* age() const {
-    return *placing_snapshot(
-        snapshots, [](const NameRecord* each) -> auto& { return *each; });
-  }
-};
-
-using Run = std::vector<Checkpoint>;  // Newest first.
-
 [[noreturn]] void refuse_to_prune(const std::string& reason) {
   throw InvalidArgumentError("nothing was pruned, because " + reason);
 }
 
-/// The records come newest first. One that is the folder of other checkpoints, as an import leaves
-/// for a whole run, is in no run.
-std::map<std::string, Run> runs_in(std::span<const NameRecord> records) {
-  std::set<std::string> names;
-  std::set<std::string> run_folders;
-  std::vector<RunPlace> places;
-  for (const NameRecord& record : records) {
-    names.insert(record.name.text);
-    const RunPlace& place = places.emplace_back(place_of(record.name.text));
-    if (!place.is_named_like_a_checkpoint) continue;
-    const std::string folder = place.folder();
-    for (auto end = folder.find('/'); end != std::string::npos; end = folder.find('/', end + 1)) {
-      run_folders.insert(folder.substr(0, end));
-    }
-  }
-  std::map<std::string, Run> runs;
-  std::map<std::string, std::size_t> positions;
-  for (std::size_t i = 0; i < records.size(); ++i) {
-    if (run_folders.contains(records[i].name.text)) continue;
-    // Files in a folder that is a snapshot itself, as an imported model's is, go with it.
-    RunPlace& place = places[i];
-    for (std::string above = place.checkpoint; above.find('/') != std::string::npos;) {
-      above.resize(above.rfind('/'));
-      if (names.contains(above) && !run_folders.contains(above)) place = place_of(above);
-    }
-    Run& run = runs[place.run];
-    const auto [position, is_new] = positions.try_emplace(place.checkpoint, run.size());
-    if (is_new) run.push_back({place});
-    run[position->second].snapshots.push_back(&records[i]);
-  }
-  return runs;
-}
-
-/// Names that say nothing, such as hashes, are one run if the prefix names their folder and each
-/// has another step in its meta.
-void join_by_meta(std::map<std::string, Run>& runs, const std::string& prefix) {
-  const std::string folder = prefix.ends_with('/') ? prefix : prefix + '/';
-  std::vector<std::string> keys;
-  std::set<std::uint64_t> steps;
-  for (const auto& [key, run] : runs) {
-    const Checkpoint& only = run.front();
-    if (run.size() > 1 || only.place.folder() != folder || !only.step_in_meta() ||
-        NamePart(std::string_view(only.place.checkpoint).substr(folder.size())).has_role()) {
-      continue;
-    }
-    if (!steps.insert(*only.step_in_meta()).second) return;
-    keys.push_back(key);
-  }
-  for (const std::string& key : keys)
-    runs[folder + '/'].push_back(runs.extract(key).mapped().front());
+void keep_pinned(Run& run, const std::set<std::string>& pinned) {
+  const auto is_pinned = [&](const NameRecord* each) { return pinned.contains(each->name.text); };
+  for (Checkpoint& checkpoint : run)
+    checkpoint.is_kept = std::ranges::any_of(checkpoint.snapshots, is_pinned);
 }
 
 /// The newest folders may still be being written, or have been cut short by a crash. So the last
@@ -198,10 +113,10 @@ PruneResult plan_prune(IndexedLog& log, const std::string& prefix, const PruneOp
     return names_under(index.names(), {kSnapshots, prefix});
   });
   std::set<const NameRecord*> doomed;
-  std::map<std::string, Run> runs = runs_in(records);
-  join_by_meta(runs, prefix);
-  for (auto& [key, run] : runs) {
-    std::ranges::sort(run, {}, &Checkpoint::age);
+  std::set<std::string> pinned;
+  for (const NameRecord& pin : log.names(kPins, prefix)) pinned.insert(pin.name.text);
+  for (auto& [key, run] : runs_of(records, prefix)) {
+    keep_pinned(run, pinned);
     keep_last(run, options.keep_last);
     if (options.keep_every > 0) keep_every(run, options.keep_every);
     if (options.keep_best.count > 0) keep_best(run, options);

@@ -1,10 +1,12 @@
 """Writes inputs/*/seed-*: small, valid inputs, in the forms that targets.cpp describes."""
 
 import collections
+import contextlib
 import io
 import pickle
 import struct
 import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
@@ -13,6 +15,7 @@ import numpy as np
 import safetensors.torch
 import tensorcas
 import torch
+import torch.distributed.checkpoint as dcp
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 from format_reader import Reader, blob
@@ -78,6 +81,25 @@ def seed_files():
             protocol,
             pickle.dumps([*value, bytearray(2), 2**70 if protocol > 1 else 0], protocol),
         )
+
+
+def seed_archives():
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        dcp.save({"model": {"w": torch.eye(2)}, "steps": [{"n": 7}]}, checkpoint_id="dcp")
+        torch.save(checkpoint(), "weights.ckpt")
+        for name, path in ("dcp", "dcp"), ("nemo", "weights.ckpt"):
+            with tarfile.open(name + ".tar", "w") as archive:
+                archive.add(path)
+            seed("tar", name, without_crcs(Path(name + ".tar").read_bytes()))
+    program = torch.export.export(torch.nn.Linear(2, 1), (torch.ones(2),))
+    whole = zipfile.ZipFile(io.BytesIO(written(lambda to: torch.export.save(program, to))))
+
+    def without_graph(stream):  # That names the files of this installation.
+        with zipfile.ZipFile(stream, "w") as archive:
+            for name in filter(lambda name: "/data/" in name, whole.namelist()):
+                archive.writestr(name, whole.read(name))
+
+    seed("zip", "pt2", without_crcs(written(without_graph)))
 
 
 def seed_encodings(store, folder):
@@ -178,6 +200,7 @@ def seed_traces(store, folder):
 if __name__ == "__main__":
     torch.manual_seed(0)
     seed_files()
+    seed_archives()
     seed_caches()
     seed_shards()
     for make in (seed_encodings, seed_stores, seed_traces):

@@ -257,6 +257,7 @@ const std::map<std::string, Target>& targets() {
       {"pickle", accepts<pickled>},
       {"safetensors", accepts<checkpoint>},
       {"store", accepts<stranger>},
+      {"tar", accepts<checkpoint>},
       {"trace", accepts<trace>},
       {"zip", accepts<checkpoint>},
   };

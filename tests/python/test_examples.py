@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "examples/finetune.py"
 PAGES = ["python", "training", "runs", "files", "many-machines", "damage", "capture"]
+PAGES += ["organising", "comparing"]
 
 
 def test_the_demo_runs_on_a_real_model(monkeypatch):

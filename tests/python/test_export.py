@@ -12,7 +12,6 @@ import safetensors.torch
 import sameness
 import tensorcas
 import torch
-import torch.distributed.checkpoint as dcp
 from test_cli import run
 from test_import import checkpoint, weights
 
@@ -164,7 +163,9 @@ def test_diff_pairs_by_key_and_reads_only_what_differs(store, folder):
     data[100:300_000:1000] = bytes(300)
     pack.write_bytes(data)
 
-    diff = store.diff("a", "b")
+    diff = store.diff("a", "b", quick=True)
+    assert not any(each.was_known for each in store.check(deep=True).damage)
+    assert diff == store.diff("a", "b")  # It does without a norm that it cannot read.
     assert (diff.added, diff.removed, diff.unchanged) == ([("new",)], [("gone",)], 1)
     assert {each.key[0]: each.changed_share for each in diff.changed} == (
         {"shape": None, "cast": 0, "same": 1 / 200_000}
@@ -187,10 +188,8 @@ def write_torchscript(weight, path):
 @pytest.mark.parametrize(
     ("write", "cause"),
     [
-        (lambda w, path: dcp.save({"w": w}, checkpoint_id=path), "no model of its own"),
         (write_torchscript, "TorchScript"),
         (lambda w, path: path.write_text(str(w)), "not a checkpoint"),
-        (lambda w, path: torch.save({"w": w.numpy()}, path), "no tensors to compare"),
     ],
 )
 def test_diff_refuses_imports_whose_tensors_it_cannot_see(store, folder, tmp_path, write, cause):
@@ -200,6 +199,13 @@ def test_diff_refuses_imports_whose_tensors_it_cannot_see(store, folder, tmp_pat
     with pytest.raises(tensorcas.FormatError, match=cause):
         store.diff("a", "b")
     assert cause in run("diff", folder, "a", "b", status=1)
+
+
+def test_diff_sees_imports_that_hold_no_tensors(store, tmp_path):
+    for number, name in enumerate("ab"):
+        torch.save({"w": np.full(3, number)}, tmp_path / name)
+        store.import_path(tmp_path / name, name)
+    assert [each.key for each in store.diff("a", "b").values] == [("w",)]
 
 
 def test_exclusive_bytes_are_what_gc_frees(store, folder):

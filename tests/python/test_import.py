@@ -544,4 +544,4 @@ def test_samples_behave_as_their_sidecars_say(store, round_trip, tmp_path):
             only_exported.append(file.stem)
         else:
             assert samples["compare"](sidecar, loaded) is None, file.stem
-    assert set(only_exported) <= {"dcp", "torchscript", "zip_whole_module"}
+    assert set(only_exported) <= {"torchscript", "zip_whole_module"}

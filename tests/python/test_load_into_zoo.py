@@ -139,8 +139,6 @@ def test_a_module_that_loads_itself_keeps_the_rules_for_keys(store, device):
     target[0].bias, target.more = None, nn.Buffer(torch.ones(1))
     result = store.load_into("a", {"model": target}, strict=False)
     assert (result.missing_keys, result.unexpected_keys) == (["model/more"], ["model/0.bias"])
-    with pytest.raises(tensorcas.InvalidArgumentError, match="no memory yet"):
-        store.load_into("a", zoo.hook_that_copies().to("meta"), key="model", strict=False)
 
 
 def test_sharded_modules_and_optimizers(folder):

@@ -250,8 +250,7 @@ def test_an_imported_folder_is_one_checkpoint(imported, folder, tmp_path):
     assert imported.diff("run/checkpoint_2", "run/checkpoint_3").changed[0].key == ("w",)
     assert "bfloat16" in cli("show", folder, "run/checkpoint_3")
     assert share(imported.info("run/checkpoint_3")) < 0.4
-    with pytest.raises(tensorcas.InvalidArgumentError, match="export 'run'"):
-        imported.export("run/checkpoint_3", tmp_path / "part")
+    assert imported.export("run/checkpoint_3", tmp_path / "part").files == 3
 
     imported.prune("run", keep_last=1)
     files = ["model.safetensors", "optimizer.bin", "random_states_0.pkl"]

@@ -25,8 +25,12 @@ DeferredStop::~DeferredStop() {
   if (const int number = deferred_signal.exchange(0); number != 0) std::raise(number);
 }
 
-void DeferredStop::check() {
-  if (deferred_signal != 0) throw std::runtime_error("it was told to stop");
+Hooks DeferredStop::checking(Hooks hooks) {
+  hooks.progress = [show = hooks.progress](std::uint64_t done, std::uint64_t total) {
+    if (deferred_signal != 0) throw std::runtime_error("it was told to stop");
+    if (show) show(done, total);
+  };
+  return hooks;
 }
 
 }  // namespace tensorcas::cli

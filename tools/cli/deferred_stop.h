@@ -6,10 +6,12 @@
 #include <array>
 #include <csignal>
 
+#include "tensorcas/buffer.h"
+
 namespace tensorcas::cli {
 
-/// While this exists, SIGINT, SIGTERM and SIGHUP only make check() throw. The destructor then
-/// raises the signal again. A second signal acts at once.
+/// While this exists, SIGINT, SIGTERM and SIGHUP only make checking() hooks throw. The destructor
+/// then raises the signal again. A second signal acts at once.
 class DeferredStop {
  public:
   DeferredStop();
@@ -17,7 +19,8 @@ class DeferredStop {
   DeferredStop& operator=(const DeferredStop&) = delete;
   ~DeferredStop();
 
-  static void check();
+  /// The same hooks, but their progress hook throws once a signal has come.
+  static Hooks checking(Hooks hooks);
 
  private:
   static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};

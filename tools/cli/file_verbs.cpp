@@ -1,4 +1,4 @@
-// import and export.
+// import, export, files and cat.
 #include "tensorcas/files.h"
 #include "tools/cli/deferred_stop.h"
 #include "tools/cli/verb.h"
@@ -57,23 +57,23 @@ void add_export(Verb& program) {
   Verb& verb =
       program.add_store_verb("export", "Write what was imported, or convert to .safetensors or .pt",
                              "checkpoints run1/step-100 model.safetensors --key model");
-  const auto& name = verb.argument("name", "The snapshot");
+  const auto& name = verb.argument("name", "The snapshot, or a file or folder within an import");
   const auto& path = verb.argument("path", "The file or folder to write");
   const bool& overwrite = verb.flag(
       "--overwrite", "Replace the files that the snapshot has too; a folder's other files stay");
   const auto& key =
       verb.option<std::optional<std::string>>("--key", "Convert only this part, such as model");
+  const auto& max_shard_size = verb.option<std::optional<std::string>>(
+      "--max-shard-size", "Write a folder of shards for from_pretrained, of at most such as 5GB");
   verb.action([&] {
     const Store store = verb.open_store();
     const auto [files, bytes, missing] = even_if_incomplete([&] {
       const DeferredStop stop;
       ProgressLine line;
-      const auto progress = [show = line.hooks().progress](std::uint64_t done,
-                                                           std::uint64_t total) {
-        DeferredStop::check();
-        if (show) show(done, total);
-      };
-      return export_path(store, name, path, {overwrite, {progress}, key});
+      const auto shard_size =
+          max_shard_size ? std::optional(size_from(*max_shard_size)) : std::nullopt;
+      return export_path(store, name, path,
+                         {overwrite, DeferredStop::checking(line.hooks()), key, shard_size});
     });
     verb.fail_if(!missing.empty());
     if (verb.wants_json())
@@ -88,11 +88,35 @@ void add_export(Verb& program) {
   });
 }
 
+void add_files(Verb& program) {
+  Verb& verb =
+      program.add_store_verb("files", "List the files of an imported folder", "checkpoints gpt2");
+  const auto& name = verb.argument("name", "The import, or a folder within it");
+  verb.action([&] {
+    const std::vector<std::string> paths = list_files(verb.open_store(), name);
+    if (verb.wants_json()) return print_json(paths);
+    for (const std::string& path : paths) fmt::print("{}\n", escape(path));
+  });
+}
+
+void add_cat(Verb& program) {
+  Verb& verb = program.add_store_verb("cat", "Print one file of an imported folder, byte for byte",
+                                      "checkpoints gpt2 config.json");
+  verb.parser().remove_option(verb.parser().get_option("--json"));
+  const auto& name = verb.argument("name", "The import");
+  const auto& path = verb.argument("path", "The file within it");
+  verb.action([&] {
+    read_file(verb.open_store(), name, path, [](ByteSpan bytes) {
+      if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size())
+        throw IoError(errno, "cannot write the output");
+    });
+  });
+}
+
 }  // namespace
 
 void add_file_verbs(Verb& program) {
-  add_import(program);
-  add_export(program);
+  for (const auto add : {add_import, add_export, add_files, add_cat}) add(program);
 }
 
 }  // namespace tensorcas::cli

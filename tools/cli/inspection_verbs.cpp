@@ -1,7 +1,7 @@
-// ls, show, repro, diff and stats, none of which changes the store.
+// ls, show, repro and stats, none of which changes the store.
 #include <map>
+#include <set>
 
-#include "tensorcas/diff.h"
 #include "tensorcas/trace.h"
 #include "tools/cli/verb.h"
 
@@ -30,25 +30,93 @@ Json to_json(const Entry& entry, const Layout& layout) {
           {"address", entry.tensor.hex()}};
 }
 
+/// Null if the meta lacks the key.
+Json meta_value(const NameRecord& record, const std::string& key) {
+  return meta_of(record).value(key, Json());
+}
+
+void check_meta_keys(std::span<const NameRecord> records, std::span<const std::string> keys) {
+  std::set<std::string> known;
+  for (const NameRecord& record : keys.empty() ? records.first(0) : records) {
+    const Json meta = meta_of(record);
+    for (const auto& item : meta.items()) known.insert(item.key());
+  }
+  for (const std::string& key : keys) {
+    if (records.empty() || known.contains(key)) continue;
+    const std::string hint = suggest(key, {known.begin(), known.end()});
+    throw NotFoundError("none of them has " + quote(key) + " in its meta" +
+                        (hint.empty() ? "; ls without options shows what they have" : hint));
+  }
+}
+
+/// Those without a value come last, in either direction.
+void sort_by_meta(std::vector<NameRecord>& records, const std::string& key, bool is_reversed) {
+  std::vector<std::pair<Json, NameRecord>> keyed;
+  for (NameRecord& record : records) {
+    Json value = meta_value(record, key);
+    keyed.emplace_back(std::move(value), std::move(record));
+  }
+  std::stable_sort(keyed.begin(), keyed.end(), [&](const auto& a, const auto& b) {
+    if (a.first.is_null() || b.first.is_null()) return !a.first.is_null();
+    return is_reversed ? b.first < a.first : a.first < b.first;
+  });
+  for (std::size_t i = 0; i < keyed.size(); ++i) records[i] = std::move(keyed[i].second);
+}
+
+void print_listing(std::span<const NameRecord> records, std::span<const std::string> columns,
+                   const std::set<std::string>& pinned) {
+  Rows rows = {{"NAME", "SAVED", "SIZE", "ADDED"}};
+  if (!pinned.empty()) rows.front().emplace_back("PINNED");
+  for (const std::string& key : columns) rows.front().push_back(escape(key));
+  if (columns.empty()) rows.front().emplace_back("META");
+  for (const NameRecord& record : records) {
+    rows.push_back({escape(record.name.text), format_time(record.saved_at_ns),
+                    format_size(record.logical_bytes), format_size(record.stored_bytes)});
+    if (!pinned.empty()) rows.back().emplace_back(pinned.contains(record.name.text) ? "yes" : "");
+    const Json meta = meta_of(record);
+    for (const std::string& key : columns) {
+      const Json value = meta.value(key, Json());
+      rows.back().push_back(value.is_null()           ? "-"
+                            : value.is_string()       ? escape(value.get<std::string>())
+                            : value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
+                                                      : format_json(value));
+    }
+    if (columns.empty()) rows.back().push_back(meta.empty() ? "" : format_json(meta));
+  }
+  print_table(rows, std::string(pinned.empty() ? "llrr" : "llrrl") +
+                        (columns.empty() ? "l" : std::string(columns.size(), 'r')));
+}
+
 void add_ls(Verb& program) {
-  Verb& verb = program.add_store_verb("ls", "List snapshots, oldest first", "checkpoints run1/");
+  Verb& verb = program.add_store_verb("ls", "List snapshots, oldest first",
+                                      "checkpoints run1/ --meta step,loss --sort loss");
   const auto& prefix = verb.option("prefix", "Only this run or folder");
+  const auto& chosen =
+      verb.option<std::vector<std::string>>("--meta", "Show these keys of the meta as columns");
+  verb.parser().get_option("--meta")->delimiter(',')->allow_extra_args(false);
+  const auto& order = verb.option<std::optional<std::string>>(
+      "--sort", "Sort by this key of the meta, lowest first");
+  const bool& is_reversed = verb.flag("-r,--reverse", "Highest or newest first");
   const auto& space = verb.traces_flag();
   verb.action([&] {
-    const std::vector<NameRecord> records = verb.open_store().list(prefix, space);
-    if (verb.wants_json()) {
-      Json all = Json::array();
-      for (const NameRecord& record : records) all.push_back(to_json(record));
-      return print_json(all);
+    const Store store = verb.open_store();
+    std::vector<NameRecord> records = store.list(prefix, space);
+    std::vector<std::string> columns = chosen;
+    if (order && std::ranges::count(columns, *order) == 0) columns.push_back(*order);
+    check_meta_keys(records, columns);
+    if (order) sort_by_meta(records, *order, is_reversed);
+    if (!order && is_reversed) std::ranges::reverse(records);
+    std::set<std::string> pinned;
+    for (const NameRecord& pin : store.list(prefix, kPins)) {
+      if (space == kSnapshots && covers(prefix, pin.name.text)) pinned.insert(pin.name.text);
     }
-    Rows rows = {{"NAME", "SAVED", "SIZE", "ADDED", "META"}};
+    if (!verb.wants_json()) return print_listing(records, columns, pinned);
+    Json all = Json::array();
     for (const NameRecord& record : records) {
-      const Json meta = meta_of(record);
-      rows.push_back({escape(record.name.text), format_time(record.saved_at_ns),
-                      format_size(record.logical_bytes), format_size(record.stored_bytes),
-                      meta.empty() ? "" : format_json(meta)});
+      all.push_back(to_json(record));
+      all.back()["pinned"] = pinned.contains(record.name.text);
     }
-    print_table(rows, "llrrl");
+    print_json(all);
   });
 }
 
@@ -144,59 +212,6 @@ void add_repro(Verb& program) {
   });
 }
 
-Json change_to_json(const ChangedTensor& change) {
-  const auto side = [](const Layout& layout) {
-    return Json{{"dtype", layout.dtype.name}, {"shape", layout.shape}};
-  };
-  Json json = {{"key", change.key}, {"before", side(change.before)}, {"after", side(change.after)}};
-  if (!change.compared) return json;
-  json["elements"] = change.elements;
-  json["changed_elements"] = change.changed_elements;
-  json["new_nans"] = change.new_nans;
-  if (change.largest_difference) {  // JSON has no infinity.
-    json["largest_difference"] =
-        std::min(*change.largest_difference, std::numeric_limits<double>::max());
-  }
-  return json;
-}
-
-std::vector<std::string> change_to_row(const ChangedTensor& change) {
-  const std::string before = describe(change.before);
-  const std::string after = describe(change.after);
-  std::vector<std::string> row = {"changed", format_key(change.key),
-                                  before == after ? after : before + " -> " + after};
-  if (!change.compared) return row;
-  const double share = static_cast<double>(change.changed_elements) /
-                       static_cast<double>(std::max<std::uint64_t>(change.elements, 1));
-  row.push_back(fmt::format("{:.3g}%", 100 * share));
-  row.push_back(change.largest_difference ? fmt::format("{:.3g}", *change.largest_difference) : "");
-  row.push_back(change.new_nans > 0 ? std::to_string(change.new_nans) : "");
-  return row;
-}
-
-void add_diff(Verb& program) {
-  Verb& verb = program.add_store_verb("diff", "Compare the tensors of two snapshots",
-                                      "checkpoints run1/step-100 run1/step-200");
-  const auto& before = verb.argument("before", "One snapshot");
-  const auto& after = verb.argument("after", "The other");
-  verb.action([&] {
-    const auto [added, removed, changed, unchanged] = diff(verb.open_store(), before, after);
-    if (verb.wants_json()) {
-      Json changes = Json::array();
-      for (const ChangedTensor& change : changed) changes.push_back(change_to_json(change));
-      return print_json(
-          {{"added", added}, {"removed", removed}, {"changed", changes}, {"unchanged", unchanged}});
-    }
-    Rows rows = {{"", "KEY", "TENSOR", "ELEMENTS", "LARGEST DIFFERENCE", "NEW NANS"}};
-    for (const KeyPath& key : added) rows.push_back({"added", format_key(key)});
-    for (const KeyPath& key : removed) rows.push_back({"removed", format_key(key)});
-    for (const ChangedTensor& change : changed) rows.push_back(change_to_row(change));
-    if (rows.size() > 1) print_table(rows, "lllrrr");
-    fmt::print("{} added, {} removed, {} changed, {} unchanged\n", added.size(), removed.size(),
-               changed.size(), unchanged);
-  });
-}
-
 void add_stats(Verb& program) {
   Verb& verb = program.add_store_verb("stats", "Show how much the store holds and takes",
                                       "checkpoints --per-snapshot");
@@ -239,7 +254,7 @@ void add_stats(Verb& program) {
 }  // namespace
 
 void add_inspection_verbs(Verb& program) {
-  for (const auto add : {add_ls, add_show, add_repro, add_diff, add_stats}) add(program);
+  for (const auto add : {add_ls, add_show, add_repro, add_stats}) add(program);
 }
 
 }  // namespace tensorcas::cli

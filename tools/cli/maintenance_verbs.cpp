@@ -74,6 +74,10 @@ std::vector<std::string> names_to_remove(const Store& store, const std::vector<s
     if (below.empty() || store.contains(name, space))
       take(store.reader().resolve({space, name}).name.text);
   }
+  for (const std::string& name : removed) {
+    if (space != kSnapshots || !store.contains(name, kPins)) continue;
+    throw InvalidArgumentError(quote(name) + " is pinned, so nothing was removed; unpin it first");
+  }
   return removed;
 }
 

@@ -6,7 +6,6 @@
 #include <utf8cpp/utf8.h>
 
 #include <algorithm>
-#include <array>
 
 namespace tensorcas::cli {
 namespace {
@@ -20,15 +19,6 @@ void make_utf8(Json& value) {
 
 std::string format_key(const KeyPath& key) {
   return key.empty() ? "(unnamed)" : escape(to_string(key));
-}
-
-std::string format_size(std::uint64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} B", bytes);
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; bytes >> (10 * unit) >= 1024 * 1024; ++unit) value /= 1024;
-  return fmt::format("{:.1f} {}", value, kUnits.at(unit));
 }
 
 std::string format_time(std::int64_t unix_ns) {

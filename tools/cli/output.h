@@ -26,8 +26,6 @@ using Rows = std::vector<std::vector<std::string>>;
 
 std::string format_key(const KeyPath& key);
 
-/// "1.5 MiB"
-std::string format_size(std::uint64_t bytes);
 /// "2026-12-25T10:33:00Z"
 std::string format_time(std::int64_t unix_ns);
 

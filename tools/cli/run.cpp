@@ -39,6 +39,8 @@ int parse_and_run(std::vector<std::string> arguments, const Environment& environ
   Verb program(app, state);
   add_file_verbs(program);
   add_inspection_verbs(program);
+  add_comparison_verbs(program);
+  add_organising_verbs(program);
   add_maintenance_verbs(program);
   add_health_verbs(program);
   add_cache_verbs(program);

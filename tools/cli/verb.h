@@ -90,6 +90,8 @@ std::string name_for_import(const std::string& name, const std::string& path);
 // Each of these is in the file of its name. The help lists the verbs in the order of adding.
 void add_file_verbs(Verb& program);
 void add_inspection_verbs(Verb& program);
+void add_comparison_verbs(Verb& program);
+void add_organising_verbs(Verb& program);
 void add_maintenance_verbs(Verb& program);
 void add_health_verbs(Verb& program);
 void add_cache_verbs(Verb& program);

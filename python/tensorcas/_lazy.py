@@ -1,0 +1,186 @@
+"""Reads a snapshot's tensors one at a time, with the habits of safetensors' safe_open."""
+
+import contextlib
+import json
+import operator
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+import torch
+
+from . import _core, _memory
+from ._keys import Key, KeyPath, key_path
+from ._load import Loader
+from ._placement import Placement
+from .errors import ConflictError, InvalidArgumentError
+
+_inherited: list[_core.Snapshot] = []
+"""What a forked child got from its parent. Closing those would remove the parent's files."""
+
+
+class OpenSnapshot:
+    """What `Store.open` returns. It keeps showing the same content if the name is replaced.
+
+    Threads may share it, and so may processes that fork, such as a DataLoader's workers. gc leaves
+    some space unfreed until it is closed.
+    """
+
+    def __init__(
+        self, store: _core.Store, name: str, root: KeyPath, device: str | torch.device
+    ) -> None:
+        self._store = store
+        self._device = Placement(device).device_for("cpu")
+        self._process, self._lock = os.getpid(), threading.Lock()
+        self._is_closed = False
+        self._snapshot = _core.Snapshot(store, name)
+        try:
+            self._record = self._snapshot.record()
+            self._index = self._snapshot.tensor_index(root)
+        except BaseException:
+            self._snapshot.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tensorcas.OpenSnapshot of {self._record.name!r}>"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._process == os.getpid():
+            with self._lock:
+                self._snapshot.close()
+        else:
+            _inherited.append(self._snapshot)
+
+    @property
+    def read_bytes(self) -> int:
+        """The bytes of tensors that it has read in this process, before compression."""
+        return self._snapshot.read_bytes()
+
+    def keys(self) -> list[str]:
+        """Return the keys of the dense tensors, in the order of saving, and joined by "/"."""
+        return self._index.keys()
+
+    def metadata(self) -> dict[str, Any]:
+        """Return the snapshot's `meta`."""
+        meta: dict[str, Any] = json.loads(self._record.meta)
+        return meta
+
+    def get_tensor(self, key: Key) -> torch.Tensor:
+        """Read one tensor into new memory. The key is spelt as for `Store.load`."""
+        with self._reading() as snapshot:
+            entry = self._index.entry_of(key_path(key))
+            return Loader(snapshot, self._device, weights_only=True).tensors([entry])[entry]
+
+    def get_tensors(self) -> dict[str, torch.Tensor]:
+        """Read them all at once, which is faster than one by one. Tied weights stay tied."""
+        with self._reading() as snapshot:
+            entries = self._index.entries()
+            read = Loader(snapshot, self._device, weights_only=True).tensors(sorted(set(entries)))
+        return {key: read[entry] for key, entry in zip(self.keys(), entries, strict=True)}
+
+    def get_slice(self, key: Key) -> "TensorSlice":
+        """Return an object that reads a part of the tensor when it is indexed."""
+        with self._reading() as snapshot:
+            (stored,) = snapshot.tensors([self._index.entry_of(key_path(key))])
+        return TensorSlice(self, stored)
+
+    def _read(self, stored: _core.StoredTensor, ranges: list[range]) -> torch.Tensor:
+        layout = stored.layout
+        shape = [len(each) for each in ranges]
+        tensor = torch.empty(shape, dtype=_memory.dtype_of(layout), device="cpu")
+        spans = [_core.Span(each.start, len(each), min(each.step, 2**62)) for each in ranges]
+        with self._reading() as snapshot:
+            snapshot.read_slice(stored, spans, _memory.buffer_of(tensor.untyped_storage()))
+        if layout.conjugated:
+            tensor.conj_physical_()
+        return (tensor.neg_() if layout.negated else tensor).to(self._device)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[_core.Snapshot]:
+        if self._is_closed:
+            raise InvalidArgumentError(f"{self._record.name!r} was closed; open it again")
+        if self._process != os.getpid():
+            self._open_in_child()
+        with self._lock:
+            yield self._snapshot
+
+    def _open_in_child(self) -> None:
+        _inherited.append(self._snapshot)
+        snapshot = _core.Snapshot(self._store, self._record.name)
+        if snapshot.record().address != self._record.address:
+            snapshot.close()
+            raise ConflictError(
+                f"{self._record.name!r} was replaced after the parent process had opened it; "
+                "open it again"
+            )
+        self._snapshot, self._lock, self._process = snapshot, threading.Lock(), os.getpid()
+
+
+class TensorSlice:
+    """A tensor that has not been read. It takes integers, slices, `...` and `None` as indices."""
+
+    def __init__(self, source: OpenSnapshot, stored: _core.StoredTensor) -> None:
+        self._source = source
+        self._stored = stored
+        self.shape = torch.Size(stored.layout.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _memory.dtype_of(self._stored.layout)
+
+    def get_shape(self) -> list[int]:
+        return list(self.shape)
+
+    def get_dtype(self) -> str:
+        """Return safetensors' name, such as "BF16", or PyTorch's for a dtype that it lacks."""
+        return _core.safetensors_name_of(self._stored.layout) or self._stored.layout.dtype
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        ranges, shape = _ranges_for(index if isinstance(index, tuple) else (index,), self.shape)
+        return self._source._read(self._stored, ranges).view(shape)
+
+
+def _ranges_for(index: tuple[Any, ...], sizes: torch.Size) -> tuple[list[range], list[int]]:
+    """Return what to read of each dimension, and the shape of the result."""
+    spare = len(sizes) - sum(part is not None and part is not ... for part in index)
+    ellipses = [at for at, part in enumerate(index) if part is ...]
+    if spare < 0 or len(ellipses) > 1:
+        raise IndexError(f"there are too many indices for a tensor of shape {list(sizes)}")
+    at = ellipses[0] if ellipses else len(index)
+    ranges: list[range] = []
+    shape = []
+    for part in (*index[:at], *[slice(None)] * spare, *index[at + 1 :]):
+        if part is None:
+            shape.append(1)
+        elif isinstance(part, slice):
+            ranges.append(range(sizes[len(ranges)])[part])
+            if ranges[-1].step < 0:
+                raise InvalidArgumentError("a slice's step must be positive; flip the result")
+            shape.append(len(ranges[-1]))
+        else:
+            ranges.append(_one_index(part, sizes[len(ranges)]))
+    return ranges, shape
+
+
+def _one_index(part: Any, size: int) -> range:
+    is_mask = isinstance(part, bool) or getattr(part, "dtype", None) is torch.bool
+    if is_mask or getattr(part, "ndim", 0) != 0 or not hasattr(part, "__index__"):
+        raise TypeError(
+            f"a slice takes integers, slices, ... and None, not {type(part).__name__}; "
+            "read a range of rows, and index that"
+        )
+    position = operator.index(part)
+    if not -size <= position < size:
+        raise IndexError(f"index {position} is out of bounds for a dimension of size {size}")
+    return range(position % size, position % size + 1)

@@ -1,0 +1,173 @@
+// diff and report, which show how checkpoints differ.
+#include <cmath>
+
+#include "tensorcas/diff.h"
+#include "tensorcas/report.h"
+#include "tools/cli/deferred_stop.h"
+#include "tools/cli/verb.h"
+
+namespace tensorcas::cli {
+namespace {
+
+/// JSON has no infinity.
+double finite(double number) { return std::min(number, std::numeric_limits<double>::max()); }
+
+Json change_to_json(const ChangedTensor& change) {
+  const auto side = [](const Layout& layout) {
+    return Json{{"dtype", layout.dtype.name}, {"shape", layout.shape}};
+  };
+  Json json = {{"key", change.key}, {"before", side(change.before)}, {"after", side(change.after)}};
+  if (!change.compared) return json;
+  json["elements"] = change.elements;
+  json["changed_elements"] = change.changed_elements;
+  json["new_nans"] = change.new_nans;
+  if (change.largest_difference) json["largest_difference"] = finite(*change.largest_difference);
+  if (change.movement) json["relative_change"] = finite(change.movement->relative());
+  return json;
+}
+
+Json value_to_json(const PlainValue& value) {
+  return std::visit(
+      []<class T>(const T& each) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          return Json();
+        } else {
+          return Json(each);
+        }
+      },
+      value);
+}
+
+Json diff_to_json(const Diff& diff) {
+  Json json = {{"added", diff.added},      {"removed", diff.removed},
+               {"changed", Json::array()}, {"unchanged", diff.unchanged},
+               {"modules", Json::array()}, {"values", Json::array()}};
+  for (const ChangedTensor& change : diff.changed)
+    json["changed"].push_back(change_to_json(change));
+  for (const auto& [key, tensors, new_nans, movement] : diff.modules) {
+    json["modules"].push_back({{"key", key}, {"tensors", tensors}, {"new_nans", new_nans}});
+    if (movement) json["modules"].back()["relative_change"] = finite(movement->relative());
+  }
+  for (const auto& [key, before, after] : diff.values) {
+    json["values"].push_back({{"key", key}});
+    if (before) json["values"].back()["before"] = value_to_json(*before);
+    if (after) json["values"].back()["after"] = value_to_json(*after);
+  }
+  return json;
+}
+
+std::string format_movement(const std::optional<Movement>& movement) {
+  return movement ? fmt::format("{:.3g}", movement->relative()) : "";
+}
+
+std::string format_count(std::uint64_t count) { return count > 0 ? std::to_string(count) : ""; }
+
+std::string format_value(const std::optional<PlainValue>& value) {
+  if (!value) return "(absent)";
+  if (const auto* text = std::get_if<std::string>(&*value)) return quote(*text);
+  if (const auto* number = std::get_if<double>(&*value)) return fmt::format("{}", *number);
+  return format_json(value_to_json(*value));
+}
+
+std::vector<std::string> change_to_row(const ChangedTensor& change) {
+  const std::string before = describe(change.before);
+  const std::string after = describe(change.after);
+  std::vector<std::string> row = {"changed", format_key(change.key),
+                                  before == after ? after : before + " -> " + after};
+  if (!change.compared) return row;
+  const double share = static_cast<double>(change.changed_elements) /
+                       static_cast<double>(std::max<std::uint64_t>(change.elements, 1));
+  row.push_back(format_movement(change.movement));
+  row.push_back(fmt::format("{:.3g}%", 100 * share));
+  row.push_back(change.largest_difference ? fmt::format("{:.3g}", *change.largest_difference) : "");
+  row.push_back(format_count(change.new_nans));
+  return row;
+}
+
+void print_diff(const Diff& diff, bool by_module) {
+  Rows rows = {{"", "KEY", "TENSOR", "RELATIVE", "ELEMENTS", "LARGEST DIFFERENCE", "NEW NANS"}};
+  if (by_module) rows = {{"", "MODULE", "TENSORS", "RELATIVE", "NEW NANS"}};
+  for (const KeyPath& key : diff.added) rows.push_back({"added", format_key(key)});
+  for (const KeyPath& key : diff.removed) rows.push_back({"removed", format_key(key)});
+  if (by_module) {
+    for (const auto& [key, tensors, new_nans, movement] : diff.modules) {
+      rows.push_back({"changed", escape(key), std::to_string(tensors), format_movement(movement),
+                      format_count(new_nans)});
+    }
+  } else {
+    for (const ChangedTensor& change : diff.changed) rows.push_back(change_to_row(change));
+  }
+  if (rows.size() > 1) print_table(rows, by_module ? "llrrr" : "lllrrrr");
+
+  Rows values = {{"VALUE", "BEFORE", "AFTER"}};
+  for (const auto& [key, before, after] : diff.values)
+    values.push_back({format_key(key), format_value(before), format_value(after)});
+  if (values.size() > 1) {
+    if (rows.size() > 1) values.emplace(values.begin());
+    values.emplace_back();
+    print_table(values, "lll");
+  }
+  fmt::print("{} added, {} removed, {} changed, {} unchanged\n", diff.added.size(),
+             diff.removed.size(), diff.changed.size(), diff.unchanged);
+}
+
+const std::size_t& depth_option(Verb& verb, const char* help) {
+  const auto& depth = verb.option<std::size_t>("--depth", help);
+  verb.parser().get_option("--depth")->check(CLI::Range(std::int64_t{1}, INT64_MAX, "N"));
+  return depth;
+}
+
+void add_diff(Verb& program) {
+  Verb& verb = program.add_store_verb("diff", "Compare two snapshots, the greatest change first",
+                                      "checkpoints run1/step-100 run1/step-200 --modules");
+  const auto& before = verb.argument("before", "One snapshot");
+  const auto& after = verb.argument("after", "The other");
+  const bool& by_module = verb.flag("--modules", "Take the tensors of each module together");
+  const auto& depth =
+      depth_option(verb, "The same, with modules cut to the first N parts of a key");
+  const bool& is_quick = verb.flag("--quick", "Read no chunk that the two share, even for a norm");
+  verb.action([&] {
+    const Diff result = diff(verb.open_store(), before, after, {}, {is_quick, depth});
+    verb.wants_json() ? print_json(diff_to_json(result))
+                      : print_diff(result, by_module || depth > 0);
+  });
+}
+
+void add_report(Verb& program) {
+  Verb& verb = program.add_store_verb("report", "Write a web page about a run",
+                                      "checkpoints run1/ report.html");
+  const auto& prefix = verb.argument("run", "A run, such as run1; '' for every run");
+  const auto& path = verb.argument("path", "The page to write");
+  const auto& depth = depth_option(verb, "Give a row to the first N parts of each key");
+  const bool& overwrite = verb.flag("--overwrite", "Replace a file that is not an earlier report");
+  verb.action([&] {
+    const Store store = verb.open_store();
+    const ReportResult result = [&] {
+      const DeferredStop stop;
+      ProgressLine line;
+      return write_report(store, prefix, path,
+                          {overwrite, depth, DeferredStop::checking(line.hooks())});
+    }();
+    verb.fail_if(!result.unreadable.empty());
+    if (verb.wants_json()) {
+      return print_json({{"checkpoints", result.checkpoints},
+                         {"first_nan", result.first_nan ? Json(*result.first_nan) : Json()},
+                         {"unreadable", result.unreadable}});
+    }
+    const std::size_t count = result.checkpoints.size();
+    fmt::print("wrote {}, of {} checkpoint{}\n", escape(path), count, count == 1 ? "" : "s");
+    if (result.first_nan) fmt::print("the first NaN is in {}\n", escape(*result.first_nan));
+    for (const std::string& name : result.unreadable)
+      fmt::print(stderr, "tensorcas: the tensors of {} could not be read; the page says why\n",
+                 quote(name));
+  });
+}
+
+}  // namespace
+
+void add_comparison_verbs(Verb& program) {
+  add_diff(program);
+  add_report(program);
+}
+
+}  // namespace tensorcas::cli
