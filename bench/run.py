@@ -20,6 +20,7 @@ SUITES = [
     "series",
     "importing",
     "trainers",
+    "afterwards",
     "scale",
     "ranks",
     "objects",

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from ._pretrained import from_pretrained
 from ._store import StoreLike, as_store
 from ._trainers.hf_callback import StoreCheckpoints
 from ._trainers.hf_hooks import TrainerHooks
 
-__all__ = ["StoreCheckpoints", "use_store"]
+__all__ = ["StoreCheckpoints", "from_pretrained", "use_store"]
 
 
 def use_store(trainer: Any, store: StoreLike, prefix: str) -> None:

@@ -13,6 +13,7 @@
 #include "store/log/summary_files.h"
 #include "support/text.h"
 #include "support/unless_damaged.h"
+#include "store/index/pins.h"
 
 namespace tensorcas {
 namespace {
@@ -122,7 +123,8 @@ void IndexedLog::commit(const PrepareChanges& prepare, const InlinePack* pack,
     const LogPosition position = query([](Index& index) { return index.head().position; });
     return CaughtUp{position, lacks_a_fence_};
   };
-  std::optional<LogRecord> record = commit_record(backend_, caught_up, prepare, {pack});
+  const auto checked = [&] { return respecting_pins(prepare(), *this); };
+  std::optional<LogRecord> record = commit_record(backend_, caught_up, checked, {pack});
   try {
     if (record) after_commit(std::move(*record), tables);
   } catch (const std::exception&) {
