@@ -80,6 +80,7 @@ class Stats:
     disk_bytes: int
     """All that the folder takes, as `du` counts it. At a URL it is that of the packs alone."""
     files: int
+    """With the folders, as a quota of inodes counts them."""
 
 
 @dataclass(frozen=True)

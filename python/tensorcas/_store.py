@@ -416,12 +416,14 @@ class Store:
         """Mend what can be mended, and write off the rest so that gc works. It deletes no data.
 
         Args:
-            source: Another store, such as a pushed copy, from which to fetch what this one has lost.
+            source: Another store, such as a pushed copy, from which to fetch what is lost here.
             progress: As for `check`.
         """
-        other = source if source is None or isinstance(source, Store) else Store(source, readonly=True)
+        other = (
+            source if source is None or isinstance(source, Store) else Store(source, readonly=True)
+        )
         with progress_of("repairing", progress) as report:
-            return self._core.repair(bool(dry_run), other._core if other else None, report)
+            return self._core.repair(bool(dry_run), None if other is None else other._core, report)
 
     def stats(self) -> Stats:
         return self._core.stats()

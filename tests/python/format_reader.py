@@ -3,6 +3,8 @@
 import json
 import pickle
 import struct
+import zlib
+from typing import NamedTuple
 
 import blake3
 import numpy as np
@@ -10,6 +12,21 @@ import xxhash
 import zstandard
 
 CHUNK = 256 * 1024
+LARGEST_TWINNED = 72 * 1024
+SHARD = 4096
+GROUP = 1024 * SHARD
+STRIPES = 9
+PARITY = 2 * STRIPES * SHARD
+
+
+class Slot(NamedTuple):
+    checksum: int
+    offset: int
+    stored_size: int
+    size: int
+    form: int
+    codec: int
+    base: bytes | None
 
 
 class Fields:
@@ -30,8 +47,31 @@ class Fields:
     def text(self):
         return self.blob().decode()
 
+    def optional(self, code):
+        return self.number(code) if self.data else 0
+
+    def list(self, read):
+        return [read() for _ in range(self.number("I"))]
+
     def integers(self):
-        return [self.number("q") for _ in range(self.number("I"))]
+        return self.list(lambda: self.number("q"))
+
+    def pack_id(self):
+        return self.take(16), self.number("Q")
+
+    def slot(self):
+        *fields, flags = struct.unpack("<QIIIBBH", self.take(24))
+        assert flags in (0, 1)
+        return Slot(*fields, self.take(56)[:32] if flags else None)
+
+    def copy(self, packs):
+        if (number := self.number("I")) == len(packs):
+            packs.append(self.pack_id())
+        return packs[number], self.slot()
+
+    def pages(self):
+        packs = []
+        return self.list(lambda: (self.take(32), *self.copy(packs)))
 
 
 def blob(data):
@@ -63,6 +103,11 @@ def tensor_address(dtype, size, shape, strides, storage):
     dimensions = b"".join(struct.pack(f"<I{len(v)}q", len(v), *v) for v in (shape, strides))
     payload = blob(dtype.encode()) + struct.pack("<I", size) + dimensions + struct.pack("<QB", 0, 0)
     return node_address(b"tensor", [storage], payload)
+
+
+def shard_key(sharded, offsets, sizes):
+    box = b"".join(struct.pack(f"<I{len(v)}q", len(v), *v) for v in (offsets, sizes))
+    return blake3.blake3(sharded + box).digest()
 
 
 def seed_of(identifier):
@@ -112,61 +157,213 @@ def join_planes(stored, size, base, coders):
     return words.tobytes() + fields.take(size % width)
 
 
+def checked(data):
+    """Return what precedes the checksum at the end."""
+    assert xxhash.xxh3_64_intdigest(data[:-8]) == seed_of(data[-8:])
+    return data[:-8]
+
+
+def body_size(file_size):
+    if file_size <= LARGEST_TWINNED:
+        return file_size - 8
+    shards = file_size // (SHARD + 4)
+    return (shards - 18 * -(-shards // 1042)) * SHARD
+
+
+def parity_offset(body, group, stripe, row):
+    count = min(GROUP, body - group * GROUP) // SHARD
+    return body + group * PARITY + ((stripe - count) % STRIPES + row * STRIPES) * SHARD
+
+
+def with_parity(body):
+    file = bytearray(body + bytes(-(-len(body) // GROUP) * PARITY))
+    for group, start in enumerate(range(0, len(body), GROUP)):
+        shards = np.frombuffer(body[start : start + GROUP], np.uint8).reshape(-1, SHARD)
+        for stripe in range(STRIPES):
+            p, q = np.zeros((2, SHARD), np.uint8)
+            for shard in shards[stripe::STRIPES][::-1]:
+                p, q = p ^ shard, (q << 1) ^ (q >> 7) * 0x1D ^ shard
+            for row, values in enumerate((p, q)):
+                at = parity_offset(len(body), group, stripe, row)
+                file[at : at + SHARD] = values.tobytes()
+        at = len(body) + group * PARITY
+        for shard in (*shards, *np.frombuffer(file[at : at + PARITY], np.uint8).reshape(-1, SHARD)):
+            file += struct.pack("<I", zlib.crc32(shard))
+    return bytes(file)
+
+
+def body_of(file):
+    """Check a pack of version 2 against its parity or its checksum, and strip those."""
+    if len(file) <= LARGEST_TWINNED:
+        return checked(file)
+    body = file[: body_size(len(file))]
+    assert with_parity(body) == file
+    return body
+
+
+def table_start(body):
+    size, _, magic = struct.unpack("<QQ8s", body[-24:])
+    assert magic == b"tcaspack"
+    return len(body) - 24 - size
+
+
+def record_in(file):
+    if file.startswith(b"tcas.log") and xxhash.xxh3_64_intdigest(file[:-8]) == seed_of(file[-8:]):
+        return file
+    body = body_of(file)
+    end = table_start(body) - 4
+    return body[end - Fields(body[end:]).number("I") : end]
+
+
+def pack_path(pack):
+    random, home = pack
+    return f"log/{home - 1:020}" if home > 1 else f"packs/{random.hex()}{'.2' * home}"
+
+
 class Reader:
+    """It expects a sound store, so it checks all that is redundant and mends nothing."""
+
     def __init__(self, folder):
-        assert json.loads((folder / "config").read_text())["version"] == 1
-        self.folder, self.objects, self.names, self.codecs = folder, {}, {}, set()
-        self.packs, self.tags, self.coders = {}, set(), set()
-        for number, path in enumerate(sorted((folder / "log").iterdir()), 1):
-            assert path.name == f"{number:020}"
-            self._apply(path.read_bytes(), number)
-        for identifier, size in self.packs.items():
-            self._add_pack(identifier, size)
+        self.version = json.loads((folder / "config").read_text())["version"]
+        assert self.version in (1, 2)
+        self.folder, self.names, self.times, self.manifests = folder, {}, {}, {}
+        self.packs, self.dropped, self.bodies, self.objects = {}, set(), {}, {}
+        self.fences, self.tags, self.codecs, self.coders = [], set(), set(), set()
+        summaries = [int(path.name) for path in folder.glob("summaries/" + "[0-9]" * 20)]
+        self.summary = number = max(summaries, default=0)
+        if number:
+            self._restore(number)
+        while (path := folder / f"log/{number + 1:020}").exists():
+            number += 1
+            self._apply(record_in(path.read_bytes()), number)
+        assert number == max([number, *(int(path.name) for path in folder.glob("log/[0-9]*"))])
+        for record, random in self.fences[-1:]:
+            assert (folder / f"summaries/{record:020}.fence.{random.hex()}").read_bytes() == random
+        for pack, size in self.packs.items():
+            self._add_pack(pack, size)
+
+    def _restore(self, number):
+        data = (self.folder / f"summaries/{number:020}").read_bytes()
+        assert data == (self.folder / f"summaries/{number:020}.spare").read_bytes()
+        fields = Fields(checked(data))
+        assert (fields.take(8), fields.number("Q")) == (b"tcas.sum", number)
+        fields.integers(), fields.number("Q")
+        self.fences = fields.list(lambda: (fields.number("Q"), fields.take(16)))
+        fields.list(lambda: fields.take(40))
+        for _ in range(fields.number("I")):
+            pack = fields.pack_id()
+            size, _, _, state, _, _ = struct.unpack("<QQQBBB", fields.take(27))
+            self._move(pack, size, state)
+        for name in fields.list(fields.blob):
+            self._set(Fields(name), is_alone=False)
+        while fields.data:
+            self._add_manifest(fields)
 
     def _apply(self, record, number):
-        assert xxhash.xxh3_64_intdigest(record[:-8]) == seed_of(record[-8:])
-        fields = Fields(record[:-8])
+        fields, changes = Fields(checked(record)), []
         assert (fields.take(8), fields.number("Q")) == (b"tcas.log", number)
         fields.take(8)
         while fields.data:
-            tag, body = fields.number("B"), Fields(fields.blob())
-            self.tags.add(tag)
-            if tag in (6, 7, 8):
-                continue
+            changes.append((fields.number("B"), Fields(fields.blob())))
+        tags = [tag for tag, _ in changes]
+        self.tags.update(tags)
+        for tag, body in changes:
             if tag in (1, 4, 5):
-                identifier, size = body.take(16), body.number("Q")
-                self.packs.pop(identifier, None)
-                if tag == 1:
-                    self.packs[identifier] = size
+                random, size = body.take(16), body.number("Q")
+                self._move((random, body.optional("Q")), size, (1, 4, 5).index(tag))
+            elif tag == 2:
+                self._set(body, is_alone=tags.count(2) == 1)
+            elif tag == 3:
+                self.names.pop((body.text(), body.text()), None)
+            elif tag == 9:
+                self._add_manifest(body)
+            elif tag == 10:
+                self.fences.append((number, body.take(16)))
+            else:
+                assert tag in (6, 7, 8)
                 continue
-            name = body.text(), body.text()
-            self.names.pop(name, None)
-            if tag == 2:
-                address, _ = body.take(32), body.take(24)
-                self.names[name] = address, json.loads(body.text())
-            assert tag in (2, 3)
+            assert not body.data
 
-    def _add_pack(self, identifier, size):
-        pack = (self.folder / "packs" / identifier.hex()).read_bytes()
-        table_size, checksum, magic = struct.unpack("<QQ8s", pack[-24:])
-        table = pack[-24 - table_size : -24]
-        assert (len(pack), magic) == (size, b"tcaspack")
-        assert xxhash.xxh3_64_intdigest(table, seed_of(identifier)) == checksum
+    def _move(self, pack, size, state):
+        self.packs.pop(pack, None)
+        if state == 2:
+            self.dropped.add(pack)
+        if state == 0 and pack not in self.dropped:
+            self.packs[pack] = size
+
+    def _set(self, fields, is_alone):
+        name, address, time = (fields.text(), fields.text()), fields.take(32), fields.number("q")
+        fields.take(16)
+        if not (is_alone and self.times.get(name) == time):
+            self.names.pop(name, None)
+        self.names[name], self.times[name] = (address, json.loads(fields.text())), time
+        fields.optional("I")
+
+    def _add_manifest(self, fields):
+        snapshot = fields.take(32)
+        self.manifests[snapshot] = fields.pages()
+
+    def _add_pack(self, pack, size):
+        random, home = pack
+        file = (self.folder / pack_path(pack)).read_bytes()
+        assert len(file) == size
+        if home and size <= LARGEST_TWINNED:
+            assert (self.folder / f"spare-{pack_path(pack)}").read_bytes() == file
+        self.bodies[pack] = body = body_of(file) if home else file
+        table = body[table_start(body) : -24]
+        assert xxhash.xxh3_64_intdigest(table, seed_of(random)) == seed_of(body[-16:])
         rows = Fields(table)
         while rows.data:
-            address, checksum, at, stored, *rest, flags = struct.unpack(
-                "<32sQIIIBBH", rows.take(56)
-            )
-            base = rows.take(56)[:32] if flags & 1 else None
-            copy = pack[at : at + stored], checksum, *rest, base
-            self.objects.setdefault(address, []).append(copy)
+            address = rows.take(32)
+            self.objects.setdefault(address, {})[pack] = rows.slot()
+
+    def section(self, pages):
+        """Return the bytes of one section of a manifest."""
+        for address, pack, slot in pages:
+            assert (self.objects[address][pack], self.node(address)[0]) == (slot, "manifest")
+        return b"".join(self.node(address)[2] for address, _, _ in pages)
+
+    def manifest(self, name):
+        """Return the addresses that it locates, its shards by key, and its directory by key.
+
+        Each row is checked against its pack's table, unless gc has taken that pack.
+        """
+        located, shards, directory = set(), {}, {}
+
+        def visit(pages):
+            fields, packs, own = Fields(self.section(pages)), [], pages[0][1]
+
+            def placed(pack):
+                return own if pack[0] == own[0] else pack
+
+            def expect_copy(address):
+                pack, slot = fields.copy(packs)
+                assert placed(pack) not in self.packs or self.objects[address][placed(pack)] == slot
+                return slot
+
+            for _ in range(fields.number("I")):
+                located.add(address := fields.take(32))
+                if (slot := expect_copy(address)).codec >= 3:
+                    assert expect_copy(slot.base).codec < 3
+            shards.update(fields.list(lambda: (fields.take(32), fields.take(32))))
+            directory.update(fields.list(lambda: (fields.number("Q"), fields.number("Q"))))
+            parts = fields.list(lambda: fields.list(fields.pages))
+            for other in (*(each for part in parts for each in part), *fields.list(fields.pages)):
+                if other:
+                    visit([(address, placed(pack), slot) for address, pack, slot in other])
+            assert not fields.data
+
+        visit(self.manifests[self.names["snapshots", name][0]])
+        return located, shards, directory
 
     def object(self, address):
         """Prefers a whole copy, which a base must have."""
-        copy = min(
-            self.objects[address], key=lambda copy: (copy[4] >= 3, copy[5] not in self.objects)
+        copies = self.objects[address]
+        pack = min(
+            copies, key=lambda at: (copies[at].codec >= 3, copies[at].base not in self.objects)
         )
-        stored, checksum, size, form, codec, base = copy
+        checksum, offset, stored_size, size, form, codec, base = copies[pack]
+        stored = self.bodies[pack][offset : offset + stored_size]
         if codec < 2:
             data = unzstd(stored) if codec else stored
         elif codec == 4:

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 import tensorcas
+from pack_files import packs_in
 from redis_server import free_port
 from tensorcas.cache import JSON, Cache
 from test_cli import run
@@ -53,7 +54,7 @@ def test_processes_that_write_one_key_leave_one_copy(store, redis_server):
         writer.join()
     assert len(cache.get("a", "key")) == 50_000
     assert (cache.stats()["a"].counters.puts, cache.stats()["a"].counters.errors) == (6, 0)
-    assert sum(pack.stat().st_size for pack in os.scandir(f"{store.path}/packs")) < 55_000
+    assert sum(pack.stat().st_size for pack in packs_in(store.path)) < 55_000
 
 
 def test_any_object_can_be_the_remote_tier(tmp_path):

@@ -10,6 +10,7 @@ import fork_server
 import pytest
 import torch
 from gpus import ON_STAND_IN
+from pack_files import packs_in
 
 JOB = Path(__file__).with_name("compile_job.py")
 QUICKLY = {"TORCHINDUCTOR_VEC_ISA_OK": "1"}
@@ -66,7 +67,7 @@ def cold(root):
 
 def test_a_fresh_machine_runs_no_compiler(root, cold):
     assert cold["train"]["right"] and cold["compiler_runs"] > 4
-    assert len(list((root / "store/packs").iterdir())) < 12
+    assert len(packs_in(root / "store")) < 12
 
     warm = job(root, "fresh", "load_standalone", "train", "triton_kernel", "counters")
     assert (warm["compiler_runs"], warm["train"], warm["load_standalone"]) == (

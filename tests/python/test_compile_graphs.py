@@ -7,6 +7,7 @@ import warnings
 import pytest
 import tensorcas
 import torch
+from pack_files import packs_in, ruin
 from tensorcas import compile_cache
 from tensorcas.compile_cache import Bundle, _graphs, _kernels, _patches, _tuning, standalone
 from test_cli import run
@@ -96,8 +97,9 @@ def test_a_warm_folder_does_not_keep_the_store_cold_and_a_miss_is_explained(
 def test_damage_and_a_read_only_store_never_fail_a_compile(store, folder, new_machine):
     compile_cache.enable(store)
     hits()
-    for pack in (folder / "packs").iterdir():
-        pack.write_bytes(bytes(2000) + pack.read_bytes()[2000:])
+    for pack in packs_in(folder):
+        if pack.stat().st_size > 4000:  # A smaller one would lose its record too.
+            ruin(pack, 0, 2000)
     new_machine()
     with warnings.catch_warnings(action="error", category=tensorcas.CacheWarning):
         assert not hits()

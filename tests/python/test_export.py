@@ -13,6 +13,7 @@ import sameness
 import tensorcas
 import torch
 import torch.distributed.checkpoint as dcp
+from pack_files import ruin
 from test_cli import run
 from test_import import checkpoint, weights
 
@@ -160,9 +161,7 @@ def test_diff_pairs_by_key_and_reads_only_what_differs(store, folder):
     store.save("a", {"same": same, "gone": grid, "grid": grid, "shape": grid, "cast": grid})
     after = {"grid": grid.t().contiguous().t(), "shape": grid.t(), "cast": grid.half(), "new": grid}
     store.save("b", after | {"same": torch.cat([same[:-1], torch.ones(1)])})
-    data = bytearray(pack.read_bytes())
-    data[100:300_000:1000] = bytes(300)
-    pack.write_bytes(data)
+    ruin(pack, 100, 300_000)
 
     diff = store.diff("a", "b")
     assert (diff.added, diff.removed, diff.unchanged) == ([("new",)], [("gone",)], 1)

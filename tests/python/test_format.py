@@ -93,3 +93,29 @@ def test_an_import_lists_its_files_and_their_permissions(store, folder, tmp_path
     file = (b"logs/notes", 0, 3, notes.stat().st_mtime_ns, False, [], 0o040)
     expected = (True, [file], [b"logs"], {}, {b"": 0o055, b"logs": 0}, [])
     assert format_reader.Reader(folder).recipe("a") == expected
+
+
+@pytest.mark.parametrize("size", [100, 73_000, 90_000, 1_500_000, 4 << 20, 9_000_000])
+def test_parity_and_twins_are_as_described(folder, size):
+    store = tensorcas.Store(folder, compression="none")
+    for name in ("a pack of its own", "inline if it is small"):
+        noise = torch.randint(256, (size,), dtype=torch.uint8)
+        store.save(name, {"x": noise})
+        assert format_reader.Reader(folder).snapshot(name)[1]["x",][1].tobytes() == raw(noise)
+    homes = [home for _, home in format_reader.Reader(folder).packs]
+    assert homes == [1, 3 if size < 1 << 20 else 1]
+
+
+def test_names_have_their_order_in_records_and_in_a_summary(store, folder):
+    def names():
+        return [name for _, name in format_reader.Reader(folder).names]
+
+    for name, value in ("a", 1), ("b", 2), ("c", 3), ("a", 1), ("b", 4):
+        store.save(name, torch.tensor([value]))
+    assert names() == store.names() == ["a", "c", "b"]
+    for value in range(40):
+        store.save("d", torch.tensor([value]))
+    store.gc()
+    store.save("c", torch.tensor([3]))
+    assert format_reader.Reader(folder).summary > 40
+    assert names() == store.names() == ["a", "c", "b", "d"]

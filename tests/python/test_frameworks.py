@@ -121,7 +121,7 @@ def test_a_checkpoint_outlives_a_successor_that_failed(tmp_path, store, folder):
     plugin.save_checkpoint({"global_step": 1}, tmp_path / "1.ckpt")
     (folder / "packs").rename(folder / "aside")
     (folder / "packs").touch()
-    plugin.save_checkpoint({"global_step": 2}, tmp_path / "2.ckpt")
+    plugin.save_checkpoint({"w": torch.randn(1_000_000)}, tmp_path / "2.ckpt")
     plugin.remove_checkpoint(tmp_path / "1.ckpt")
     with pytest.raises(tensorcas.IoError, match=r"2\.ckpt"):
         plugin.teardown()

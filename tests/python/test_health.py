@@ -1,13 +1,17 @@
 """Finding damage, living with it and healing it. tests/cpp has the sweeps."""
 
+import functools
 import json
 import shutil
 import subprocess
+import warnings
 
 import pytest
 import tensorcas
 import torch
+from pack_files import invert, packs_in, ruin_text
 from test_cli import PROGRAM
+from test_cli import run as cli
 
 
 def noise(seed):
@@ -20,11 +24,6 @@ def state():
     return {"model": {"frozen": noise(1), "head": noise(2)}, "note": "a note that is not a tensor"}
 
 
-def spoil(folder, needle):
-    (pack,) = (path for path in (folder / "packs").iterdir() if needle in path.read_bytes())
-    pack.write_bytes(pack.read_bytes().replace(needle, bytes(len(needle))))
-
-
 @pytest.fixture
 def store(folder):
     store = tensorcas.Store(folder, compression="none")
@@ -35,7 +34,7 @@ def store(folder):
 
 @pytest.fixture
 def hurt(store, folder):
-    spoil(folder, noise(1)[:50].numpy().tobytes())
+    ruin_text(folder, noise(1)[:50].numpy().tobytes())
     return store
 
 
@@ -61,7 +60,7 @@ def test_sound_tensors_still_load(hurt):
 
 
 def test_tensors_load_by_their_keys_when_the_structure_is_damaged(store, folder):
-    spoil(folder, b"a note")
+    ruin_text(folder, b"a note")
     assert store.check(deep=True).hurt[0].structure
     assert store.load("run/1", keys=["model/head"])["model"]["head"].equal(noise(2))
     for keys in (None, ["note"], ["model"]):
@@ -84,8 +83,9 @@ def test_saving_the_content_again_heals_every_snapshot(hurt, found_by):
     assert hurt.check(deep=True).damage == []
 
 
-def test_snapshots_outlive_their_log(store, folder):
-    for name in ("log", "spare-log", "index"):
+def test_snapshots_with_packs_of_their_own_outlive_the_log(store, folder):
+    store.save("run/3", {"shared": noise(1), "large": torch.randn(500_000)})
+    for name in ("log", "spare-log", "summaries", "index"):
         shutil.rmtree(folder / name)
     assert not store.check().ok
     assert store.repair(dry_run=True).actions
@@ -94,8 +94,15 @@ def test_snapshots_outlive_their_log(store, folder):
     assert repair.check.ok
     assert sorted(map(list, map(store.load, repair.found))) == [
         ["model", "note"],
-        ["shared", "own"],
+        ["shared", "large"],
     ]
+
+
+def test_a_small_inline_snapshot_outlives_one_of_its_two_folders(store, folder):
+    for name in ("log", "index"):
+        shutil.rmtree(folder / name)
+    assert store.repair().check.ok
+    assert store.load("run/2")["own"].equal(noise(3))
 
 
 def test_the_command_line(hurt, folder):
@@ -116,3 +123,71 @@ def test_the_command_line(hurt, folder):
     run("gc")
     status, text = run("check", "--json")
     assert (status, json.loads(text)["damage"]) == (0, [])
+
+
+@pytest.mark.parametrize("is_inline", [False, True])
+@pytest.mark.parametrize(("size", "hole"), [(5000, 1), (500_000, 1), (500_000, 65_536)])
+def test_a_load_survives_damage_and_warns_until_repair(tmp_path, is_inline, size, hole):
+    store = tensorcas.Store(tmp_path / "own")
+    if is_inline:
+        store.save("first", 1)
+    values = torch.randint(256, (size,), dtype=torch.uint8)
+    store.save("a", {"x": values})
+    pack = max(packs_in(store.path), key=lambda each: each.stat().st_size)
+    assert pack.parent.name == ("log" if is_inline else "packs")
+    invert(pack, 1001, hole)
+    cli("export", store.path, "a", tmp_path / "a.pt")
+    assert torch.load(tmp_path / "a.pt")["x"].equal(values)
+    with pytest.warns(tensorcas.DamageWarning, match="repair"):
+        assert store.load("a")["x"].equal(values)
+    assert store.check(deep=True).hurt == []
+    assert store.repair().check.ok
+    assert store.check(deep=True).damage == []
+    with warnings.catch_warnings(action="error"):
+        assert store.load("a")["x"].equal(values)
+
+
+def test_a_plain_save_rewrites_the_damaged_chunk_that_it_would_reuse(hurt):
+    hurt.save("run/3", state())
+    for name in ("run/1", "run/3"):
+        assert hurt.load(name)["model"]["frozen"].equal(noise(1))
+
+
+@pytest.mark.parametrize("source", ["store", "path", "command line"])
+def test_repair_fetches_what_is_lost_from_a_backup(store, folder, tmp_path, source):
+    backup = tensorcas.Store(tmp_path / "backup")
+    store.push(backup)
+    ruin_text(folder, noise(1)[:50].numpy().tobytes())
+    assert not store.repair().check.ok
+    if source == "command line":
+        assert "no store" in cli("repair", folder, "--from", tmp_path / "typo", status=1)
+        cli("repair", folder, "--from", backup.path)
+    else:
+        with pytest.raises(tensorcas.NotFoundError):
+            store.repair(source=tmp_path / "typo")
+        assert store.repair(source=backup if source == "store" else backup.path).check.ok
+    assert store.load("run/2")["shared"].equal(noise(1))
+    assert not (tmp_path / "typo").exists()
+
+
+@pytest.mark.parametrize("verb", ["check", "repair"])
+def test_progress_is_reported_and_can_cancel(store, verb):
+    def cancel(done, total):
+        raise KeyboardInterrupt
+
+    call = functools.partial(store.check, deep=True) if verb == "check" else store.repair
+    reports = []
+    call(progress=lambda done, total: reports.append((done, total)))
+    assert reports
+    assert all(done <= total for done, total in reports)
+    with pytest.raises(KeyboardInterrupt):
+        call(progress=cancel)
+    assert store.check().ok
+
+
+def test_stats_count_the_whole_folder(store, folder):
+    stats = store.stats()
+    usage = subprocess.check_output(["du", "--summarize", "--block-size=1", folder])
+    assert stats.disk_bytes == pytest.approx(int(usage.split()[0]), abs=40_000)
+    assert stats.disk_bytes > stats.stored_bytes
+    assert stats.files == len([folder, *folder.rglob("*")])

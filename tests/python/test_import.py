@@ -17,6 +17,7 @@ import safetensors.torch
 import sameness
 import tensorcas
 import torch
+from pack_files import packs_in, ruin
 from test_cli import run
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -177,9 +178,7 @@ def test_tensors_deduplicate_across_formats_and_become_deltas(store, tmp_path):
 def test_an_import_does_not_trust_a_damaged_chunk(store, folder, round_trip, tmp_path):
     store.save("live", weights())
     (pack,) = (folder / "packs").iterdir()
-    data = bytearray(pack.read_bytes())
-    data[1000] ^= 1
-    pack.write_bytes(data)
+    ruin(pack, 1000)
     safetensors.torch.save_file(weights(), tmp_path / "a")
     round_trip(tmp_path / "a")
     sameness.assert_same(weights(), store.load("live"))
@@ -451,7 +450,7 @@ def test_a_bad_file_is_named_and_changes_nothing(store, folder, tmp_path, cause)
         with pytest.raises(tensorcas.Error, match=rf"pytorch_model\.bin.*{cause}"):
             store.import_path(tmp_path / path, "a")
     assert store.names() == []
-    assert not list((folder / "packs").glob("*"))
+    assert packs_in(folder) == []
 
 
 def test_the_rest_of_a_folder_is_imported(store, folder, runs, tmp_path):

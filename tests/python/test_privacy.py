@@ -42,7 +42,7 @@ def test_an_index_outside_the_store_is_its_owners_alone(store, tmp_path, monkeyp
 
 def test_the_folders_of_a_sticky_store_are_sticky(folder):
     def modes():
-        names = ("log", "packs", "spare-log")
+        names = ("log", "packs", "spare-log", "spare-packs", "summaries")
         return {stat.S_IMODE((folder / name).stat().st_mode) for name in names}
 
     folder.mkdir()

@@ -3,6 +3,8 @@ import json
 import pytest
 import tensorcas
 import torch
+from format_reader import record_in
+from pack_files import packs_in, ruin
 from test_cli import run as cli
 
 
@@ -28,11 +30,8 @@ def assert_holds(store, states):
 
 
 def spoil(folder):
-    pack = max((folder / "packs").iterdir(), key=lambda each: each.stat().st_size)
-    data = bytearray(pack.read_bytes())
-    data[len(data) // 2] ^= 1
-    pack.chmod(0o644)
-    pack.write_bytes(data)
+    pack = max(packs_in(folder), key=lambda each: each.stat().st_size)
+    ruin(pack, pack.stat().st_size // 2)
 
 
 def test_only_what_is_missing_is_sent(store, target):
@@ -42,7 +41,8 @@ def test_only_what_is_missing_is_sent(store, target):
     later = store.push(target, "run/")
     assert (first.names, later.names) == (["run/0"], ["run/1", "run/2"])
     assert later.sent_bytes / 2 < 0.04 * states["run/0"]["weights"].nbytes
-    assert first.sent_bytes + later.sent_bytes == target.stats().stored_bytes
+    records = sum(2 * len(record_in(pack.read_bytes())) for pack in packs_in(target.path)[:-1])
+    assert first.sent_bytes + later.sent_bytes + records == target.stats().stored_bytes
     assert store.push(target, "run/") == store.push(store) == tensorcas.PushResult([], 0)
     ours, theirs = store.info("run/2"), target.info("run/2")
     assert (ours.address, ours.meta, ours.saved_at) == (

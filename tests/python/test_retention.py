@@ -7,6 +7,7 @@ import format_reader
 import pytest
 import tensorcas
 import torch
+from pack_files import packed_bytes
 from test_cli import PROGRAM
 
 
@@ -119,7 +120,7 @@ def test_gc_comes_near_a_fresh_store(store, folder, tmp_path, rules):
     estimate = store.gc(dry_run=True)
     assert store.stats().stored_bytes == before
     result = store.gc()
-    on_disk = sum(pack.stat().st_size for pack in (folder / "packs").iterdir())
+    on_disk = packed_bytes(folder)
     assert on_disk == store.stats().stored_bytes == before - result.freed_bytes
     assert on_disk < 1.1 * fresh.stats().stored_bytes
     assert estimate.freed_bytes == pytest.approx(result.freed_bytes, rel=0.02)

@@ -120,12 +120,21 @@ def test_an_upload_that_fails_at_close_fails_the_save(store, folder, tmp_path):
     subprocess.run(compiler, input=FAILED_UPLOAD, text=True, check=True)
     store.save("a", torch.ones(9))
     source = tensorcas.Store(tmp_path / "source")
-    source.save("b", torch.zeros(9))
+    source.save("inline", torch.zeros(9))
+    source.save("large", torch.randn(500_000))
     command = [Path(sys.executable).with_name("tensorcas"), "push", source.path, folder]
-    for lost, way in ("/packs/", {}), ("/log/", {}), ("/log/0", {"IN_PLACE": "1"}):
+    in_log = ("/log/", {}), ("/log/0", {"IN_PLACE": "1"})
+    cases = [("large", "/packs/", {})] + [
+        (name, *each) for name in source.names() for each in in_log
+    ]
+    for name, lost, way in cases:
         variables = {"LD_PRELOAD": str(tmp_path / "lossy.so"), "LOST": f"{folder}{lost}", **way}
         result = subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, check=False
+            [*command, name],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+            check=False,
         )
         assert result.returncode == 1
         assert "cannot finish writing" in result.stderr

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import tensorcas
 import torch
+from format_reader import body_size
+from pack_files import ruin
 
 
 def test_results_count_logical_new_and_stored_bytes(store, folder, device):
@@ -17,7 +19,7 @@ def test_results_count_logical_new_and_stored_bytes(store, folder, device):
     first = store.save("a", {"w": weights, "tied": weights, "copy": weights.clone()})
     assert (first.logical_bytes, first.new_bytes) == (4 << 20, 2 << 20)
     assert first.stored_bytes == sum(p.stat().st_size for p in (folder / "packs").iterdir())
-    assert first.stored_bytes < 0.68 * first.new_bytes
+    assert body_size(first.stored_bytes) < 0.68 * first.new_bytes
 
     weights[0] += 1
     assert store.save("b", {"w": weights}).new_bytes == 256 << 10
@@ -125,12 +127,10 @@ def test_a_store_stays_put_and_can_be_moved(tmp_path, monkeypatch):
     assert tensorcas.Store(moved).path == str(moved)
 
 
-def test_a_flipped_bit_raises(store, folder):
+def test_damage_beyond_parity_raises(store, folder):
     store.save("a", torch.randn(100_000))
     (pack,) = (folder / "packs").iterdir()
-    data = bytearray(pack.read_bytes())
-    data[1000] ^= 1
-    pack.write_bytes(data)
+    ruin(pack, 1000)
     with pytest.raises(tensorcas.CorruptError, match=pack.name):
         store.load("a")
 
