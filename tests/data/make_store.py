@@ -11,13 +11,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import safetensors.torch
 import tensorcas
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from test_compatibility import SHARDED, STANDALONE, documents, objects, tensor_hashes
+from pack_files import ruin_text
+from test_compatibility import BOXES, SHARDED, STANDALONE, documents, objects, tensor_hashes
 
 
 def save_codecs(store):
@@ -34,17 +36,35 @@ def save_codecs(store):
     return states
 
 
-def lose_a_record_and_a_pack(store, folder):
-    before = set((folder / "packs").iterdir())
-    store.save("lost", torch.randn(10))
-    (pack,) = set((folder / "packs").iterdir()) - before
-    pack.unlink()
-    for log in ("log", "spare-log"):
-        (folder / log / f"{2:020}").unlink()
+def save_noise(store, name):
+    """It is just large enough to get parity."""
+    state = {"noise": torch.randint(256, (74_000,), dtype=torch.uint8)}
+    store.save(name, state)
+    return {name: state}
+
+
+def compact(store):
+    """gc merges the packs, and writes a summary because there are enough records."""
+    for step in range(40):
+        store.save("removed", step)
+    store.gc()
+
+
+def lose_an_object(store, files, folder):
+    noise = torch.randint(256, (50,), dtype=torch.uint8)
+    store.save("lost", noise)
+    download(files, folder)
+    ruin_text(folder, noise.numpy().tobytes())
+    files.update({name: (folder / name).read_bytes() for name in files})
+    shutil.rmtree(folder)
     store.repair()
     store.remove("lost")
-    store.repair()
-    store.gc()
+
+
+def download(files, folder):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
 
 
 def import_files(store):
@@ -65,12 +85,13 @@ def import_files(store):
 
 def save_in_shards(store):
     """Three blocks, from two parts."""
-    core, extent_of = tensorcas._core, tensorcas._memory.extent_of
-    boxes = [((0, 0), (1, 4)), ((1, 0), (2, 3)), ((1, 3), (2, 1))]
-    blocks = [SHARDED[y : y + h, x : x + w].contiguous() for (y, x), (h, w) in boxes]
+    core, memory = tensorcas._core, tensorcas._memory
+    blocks = [SHARDED[y : y + h, x : x + w].contiguous() for (y, x), (h, w) in BOXES]
     shards = [
-        (["x"], "float32", 4, SHARDED.shape, box, extent_of(block))
-        for box, block in zip(boxes, blocks, strict=True)
+        core.ShardToSave(
+            ("x",), memory.layout_of(block), SHARDED.shape, core.Box(*box), memory.extent_of(block)
+        )
+        for box, block in zip(BOXES, blocks, strict=True)
     ]
     parts = [
         core.Part(store._core, "shards", some, None, False, False)
@@ -98,12 +119,14 @@ def record_trace(store):
 
 def main(folder):
     torch.manual_seed(0)
-    store = tensorcas.Store(folder)
+    url = "memory://store"  # A store on a local disk would get no manifests.
+    store, files = tensorcas.Store(url), fsspec.get_mapper(url)
+    states = save_noise(store, "parity")
     store.save("objects", objects(), meta={"loss": 1.5})
-    store.save("removed", torch.randn(10))
+    lose_an_object(store, files, folder)
+    compact(store)
     store.remove("removed")
-    lose_a_record_and_a_pack(store, folder)
-    states = save_codecs(store)
+    states |= save_codecs(store) | save_noise(store, "inline")
     save_in_shards(store)
     fill_cache(store)
     record_trace(store)
@@ -113,8 +136,7 @@ def main(folder):
         "names": store.names(),
     }
     assert store.check(deep=True).ok
-    shutil.rmtree(folder / "index")
-    (folder / "reserve").unlink()
+    download(files, folder)
     folder.with_suffix(".json").write_text(json.dumps(expected, indent=2) + "\n")
 
 

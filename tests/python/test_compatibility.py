@@ -1,4 +1,4 @@
-"""A store of format version 1 opens whole. tests/data/make_store.py wrote it."""
+"""A store of each format version opens whole. tests/data/make_store.py wrote them."""
 
 import hashlib
 import json
@@ -8,18 +8,27 @@ import zlib
 from pathlib import Path
 
 import format_reader
+import fsspec
 import numpy as np
 import pytest
 import sameness
 import tensorcas
 import torch
 
-STORE = Path(__file__).parents[1] / "data/store-v1"
+STORES = [Path(__file__).parents[1] / f"data/store-v{version}" for version in (1, 2)]
 FIELDS = b"".join(
     struct.pack(">Q", len(each)) + each for each in (b"AOTCompiledArtifact", bytes(32), b"x")
 )
 STANDALONE = struct.pack(">I", zlib.crc32(FIELDS)) + FIELDS
 SHARDED = torch.arange(12.0).view(3, 4)
+BOXES = [((0, 0), (1, 4)), ((1, 0), (2, 3)), ((1, 3), (2, 1))]
+
+
+def copy_to_url(folder, url):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    fsspec.get_mapper(url).update(
+        {str(path.relative_to(folder)): path.read_bytes() for path in files}
+    )
 
 
 def documents():
@@ -47,8 +56,13 @@ def tensor_hashes(state):
     ]
 
 
-def assert_whole(store, target):
-    expected = json.loads(STORE.with_suffix(".json").read_text())
+@pytest.fixture(params=STORES, ids=lambda path: path.name)
+def released(request):
+    return request.param
+
+
+def assert_whole(released, store, target):
+    expected = json.loads(released.with_suffix(".json").read_text())
     assert store.names()[: len(expected["names"])] == expected["names"]
     assert store.info("objects").meta == {"loss": 1.5}
     sameness.assert_same(objects(), store.load("objects"))
@@ -75,34 +89,67 @@ def assert_whole(store, target):
     assert (check.ok, check.damage) == (True, [])
 
 
-def test_it_opens_where_it_lies(tmp_path):
-    assert_whole(tensorcas.Store(STORE, readonly=True), tmp_path / "files")
+def test_it_opens_where_it_lies(released, tmp_path):
+    assert_whole(released, tensorcas.Store(released, readonly=True), tmp_path / "files")
+
+
+def test_it_opens_at_a_url(released, tmp_path):
+    url = f"memory://{tmp_path.name}"
+    copy_to_url(released, url)
+    assert_whole(released, tensorcas.Store(url, readonly=True), tmp_path / "files")
 
 
 @pytest.mark.parametrize("act", ["gc", "repair"])
-def test_it_can_be_used_further(tmp_path, act):
-    store = tensorcas.Store(shutil.copytree(STORE, tmp_path / "copy"))
+def test_it_can_be_used_further(released, tmp_path, act):
+    store = tensorcas.Store(folder := shutil.copytree(released, tmp_path / "copy"))
     assert store.save("again", store.load("run/2")).new_bytes == 0
+    store.save("new", {"x": SHARDED + 1})
+    reader = format_reader.Reader(folder)
+    assert reader.version == 2
+    assert reader.snapshot("again")[1].keys() == {("weights",), ("steps",)}
     getattr(store, act)()
-    assert_whole(store, tmp_path / "files")
+    assert_whole(released, store, tmp_path / "files")
 
 
-def test_it_holds_all_that_the_format_describes():
-    reader = format_reader.Reader(STORE)
+def test_version_2_has_each_kind_of_pack_and_a_summary():
+    reader = format_reader.Reader(STORES[1])
+    assert {
+        (home > 1, size > format_reader.LARGEST_TWINNED) for (_, home), size in reader.packs.items()
+    } == {(False, False), (False, True), (True, False), (True, True)}
+    assert reader.summary > 0
+    assert not (STORES[1] / f"log/{reader.summary - 10:020}").exists()
+
+
+def test_version_2_has_manifests():
+    reader = format_reader.Reader(STORES[1])
+    for name in ("run/2", "inline"):
+        root = reader.names["snapshots", name][0]
+        assert reader.manifest(name)[0] >= {root, *reader.node(root)[1]}
+
+    located, shards, directory = reader.manifest("shards")
+    _, (_, tensor), _ = reader.node(reader.names["snapshots", "shards"][0])
+    (sharded,) = reader.node(tensor)[1]
+    for part, box, storage in zip((0, 1, 1), BOXES, reader.node(sharded)[1], strict=True):
+        key = format_reader.shard_key(sharded, *box)
+        assert shards[key] == storage
+        assert {directory[format_reader.seed_of(each)] for each in (key, storage)} == {part}
+        assert located >= {storage, *reader.node(storage)[1]}
+
+
+def test_it_holds_all_that_the_format_describes(released):
+    reader = format_reader.Reader(released)
     assert reader.snapshot("shards")[1]["x",][1].tobytes() == SHARDED.numpy().tobytes()
-    kinds = set()
-    for address, ((_, _, _, form, *_), *_) in reader.objects.items():
-        data = reader.object(address)
-        kinds.add(format_reader.Fields(data).text() if form else "chunk")
+    kinds = {"manifest"} if reader.version == 1 else set()
+    for address, copies in reader.objects.items():
+        data, is_node = reader.object(address), any(slot.form for slot in copies.values())
+        kinds.add(format_reader.Fields(data).text() if is_node else "chunk")
     assert kinds == {"chunk", "storage", "tensor", "snapshot", "files", "folded", "part"} | {
         "cache-entry",
         "cache-counters",
+        "manifest",
         "sharded",
         "standalone",
         "trace",
     }
-    assert (reader.codecs, reader.coders, reader.tags) == (
-        {0, 1, 2, 3, 4},
-        {0, 1, 2, 3},
-        set(range(1, 9)),
-    )
+    assert (reader.codecs, reader.coders) == ({0, 1, 2, 3, 4}, {0, 1, 2, 3})
+    assert reader.tags >= (set(range(1, 9)) if reader.version == 1 else {1, 2, 3, 9})
