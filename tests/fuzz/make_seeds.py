@@ -15,7 +15,7 @@ import tensorcas
 import torch
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from format_reader import Reader, blob
+from format_reader import Reader, blob, body_of, record_in, table_start
 
 INPUTS = Path(__file__).parent / "inputs"
 
@@ -90,23 +90,48 @@ def seed_encodings(store, folder):
     cache = tensorcas.cache.Cache(store)
     for number in range(2):
         cache.put("a", str(number), repr(list(range(number, 600))).encode())
-    for number, path in enumerate(
-        sorted((folder / "packs").iterdir(), key=lambda path: path.stat().st_mtime_ns)
-    ):
-        pack = path.read_bytes()
-        objects_end = len(pack) - 24 - int.from_bytes(pack[-24:-16], "little")
-        seed("pack", number, blob(pack[:objects_end]) + pack[objects_end:-24])
-
     reader = Reader(folder)
+    for number, body in enumerate(reader.bodies.values()):
+        seed("pack", number, blob(body[: table_start(body)]) + body[table_start(body) : -24])
+
     root = reader.names["snapshots", "b"][0]
     for address in (root, *reader.node(root)[1]):
         seed("node", reader.node(address)[0], reader.object(address))
 
-    store.remove("a")
-    store.gc()
-    changes = b"".join(path.read_bytes()[24:-8] for path in sorted((folder / "log").iterdir()))
-    seed("log", "history", changes)
+
+def seed_logs():
+    data = Path(__file__).parents[1] / "data"
+    for name, store in ("history", "store-v1"), ("version-2", "store-v2"):
+        records = sorted((data / store / "log").iterdir())
+        seed("log", name, b"".join(record_in(path.read_bytes())[24:-8] for path in records))
     seed("log", "damage", b"\6" + blob(bytes(16)) + b"\7" + blob(bytes(32)) + b"\10" + blob(b""))
+    pack = bytes(16) + struct.pack("<QQ", 100, 3)
+    suspect = b"\6" + blob(pack[:16] + pack[24:])
+    seed("log", "homes", b"\4" + blob(pack) + b"\5" + blob(pack) + suspect)
+
+    reader = Reader(data / "store-v2")
+    for name in (f"{reader.summary:020}", "recent"):
+        seed("summary", name.lstrip("0"), (reader.folder / "summaries" / name).read_bytes()[8:-8])
+    for name in ("run/2", "shards"):
+        pages = reader.manifests[reader.names["snapshots", name][0]]
+        seed("manifest", name.replace("/", "-"), reader.section(pages))
+
+
+def seed_healing(store, folder):
+    store.save("first", 1)
+    store.save("inline", torch.ones(3))
+    body = body_of((folder / f"log/{2:020}").read_bytes())
+    seed("inline_record", "twin", b"\0" + body)
+    seed("inline_record", "parity", b"\1" + body)
+    for name, units, holes in [
+        ("twin", 10, [(100, 1)]),
+        ("hole", 1500, [(5000, 65536)]),
+        ("into-the-parity", 1500, [(90_000, 65536)]),
+        ("two-groups", 58_400, [(4_170_000, 65536)]),
+        ("beyond-parity", 1500, [(9 * 4096 * i, 1) for i in range(3)]),
+    ]:
+        listed = b"".join(struct.pack("<IH", offset, size - 1) for offset, size in holes)
+        seed("mending", name, struct.pack("<H", units) + listed)
 
 
 def seed_caches():
@@ -180,6 +205,7 @@ if __name__ == "__main__":
     seed_files()
     seed_caches()
     seed_shards()
-    for make in (seed_encodings, seed_stores, seed_traces):
+    seed_logs()
+    for make in (seed_encodings, seed_healing, seed_stores, seed_traces):
         with tempfile.TemporaryDirectory() as scratch:
             make(tensorcas.Store(Path(scratch, "store")), Path(scratch, "store"))

@@ -28,7 +28,7 @@ TEST_P(Fuzz, SeedsAreAcceptedAndNeitherFindingsNorMutantsDoHarm) {
     if (!path.filename().native().starts_with("seed-")) continue;
     EXPECT_TRUE(is_accepted);
     ++seeds;
-    for (int trial = 0; trial < (name == "store" ? 10 : 100); ++trial) {
+    for (int trial = 0; trial < (name == "store" || name == "mending" ? 10 : 100); ++trial) {
       Bytes mutant = input;
       mutant[generator() % mutant.size()] = static_cast<std::byte>(generator());
       if (trial % 4 == 0) mutant.resize(generator() % mutant.size());

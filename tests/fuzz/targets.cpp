@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <random>
 
 #include "clients/cache/item.h"
 #include "clients/cache/redis_url.h"
@@ -12,10 +13,14 @@
 #include "clients/files/parsed_file.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
+#include "store/format/inline_pack.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
+#include "store/format/parity.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
+#include "store/log/replayed_log.h"
+#include "store/log/summary_files.h"
 #include "store/maintenance/salvage.h"
 #include "support/checksum.h"
 #include "tensorcas/diff.h"
@@ -93,9 +98,95 @@ void log_record(ByteSpan input) {
   WireWriter file;
   file.raw(bytes_of("tcas.log")).put(std::uint64_t{1}).put(std::uint64_t{0}).raw(input);
   file.put(checksum(file.bytes()));
-  const LogRecord record = parse_record(file.bytes(), 1);
-  insist(std::ranges::equal(encode_record(1, 0, record.changes), file.bytes()),
-         "a record has one encoding");
+  const auto again = [](ByteSpan bytes) {
+    return encode_record(1, 0, parse_record(bytes, 1).changes);
+  };
+  // An optional field that is 0 may be there, and a writer leaves it out.
+  const Bytes encoded = again(file.bytes());
+  insist(encoded.size() < file.bytes().size() || std::ranges::equal(encoded, file.bytes()),
+         "a record has one shortest encoding");
+  insist(succeeds([&] { insist(again(encoded) == encoded, "a record comes back"); }),
+         "what was encoded can be read");
+}
+
+/// What lies between a summary's magic and its checksum. A replay then starts from it.
+void summary(ByteSpan input) {
+  WireWriter file;
+  file.raw(bytes_of("tcas.sum")).raw(input);
+  const Summary parsed = Summary::decode(file.put(checksum(file.bytes())).bytes());
+  const Bytes encoded = parsed.encode();
+  insist(Summary::decode(encoded).encode() == encoded, "a summary comes back");
+
+  test::MemoryBackend backend;
+  backend.put(summary_files(parsed.number).front(), file.bytes());
+  backend.put(parsed.fences.back().file(), parsed.fences.back().id);
+  ReplayedLog(backend, {.reads_tables = false}).make_summary().encode();
+}
+
+/// One section of a manifest.
+void manifest(ByteSpan input) {
+  const Bytes encoded = ManifestSection::decode(input).encode();
+  insist(ManifestSection::decode(encoded).encode() == encoded, "a section comes back");
+}
+
+/// A byte that chooses parity or a twin, and then the body of a pack that holds record 2.
+void inline_record(ByteSpan input) {
+  WireReader in(input, "the input");
+  const bool has_parity = in.get<std::uint8_t>() % 2 == 1;
+  const ByteSpan end = in.rest();
+  Bytes file = WireWriter().raw(end).put(checksum(end)).take();
+  if (has_parity) {
+    const std::size_t size = (kLargestTwinnedPack + end.size()) / kShardSize * kShardSize;
+    const AlignedBuffer buffer(size);
+    const MutableByteSpan body(buffer.data(), size);
+    std::fill(body.begin(), std::ranges::copy_backward(end, body.end()).out, std::byte{0});
+    ParityEncoder parity;
+    parity.add(body);
+    file = WireWriter().raw(body).raw(parity.finish()).take();
+  }
+  test::MemoryBackend backend;
+  backend.put(log_file(2), file);
+  for (const Change& change : read_record(backend, 2).value().changes) {
+    if (const auto* add = std::get_if<AddPack>(&change))
+      read_pack_table(backend, {add->pack.id, file.size()});
+  }
+}
+
+/// The size of a pack in units of 72 bytes, and then holes: each an offset, and a length less 1.
+void mending(ByteSpan input) {
+  constexpr std::size_t kUnit = 72;
+  static const Bytes noise = [] {
+    std::vector<std::uint64_t> words(kUnit << 13);
+    std::ranges::generate(words, std::mt19937_64(1));
+    return copy_of(std::as_bytes(std::span(words)));
+  }();
+  WireReader in(input, "the input");
+  const PackId id = PackId().in_record(2);
+  const ByteSpan objects = ByteSpan(noise).first(in.get<std::uint16_t>() * kUnit);
+  const Bytes written = InlinePack{id, objects, encode_pack_table(id, {})}.encode({});
+  const PackRef ref{id, written.size()};
+
+  Bytes damaged = written;
+  int holes = 0;
+  for (; !in.at_end(); ++holes) {
+    const MutableByteSpan rest =
+        MutableByteSpan(damaged).subspan(in.get<std::uint32_t>() % damaged.size());
+    std::ranges::fill(rest.first(std::min<std::size_t>(rest.size(), in.get<std::uint16_t>() + 1)),
+                      std::byte{0});
+  }
+  test::MemoryBackend backend;
+  backend.put(pack_file(id), damaged);
+  if (has_twin(ref)) backend.put(twin_file(id), written);
+
+  const auto mended = MendedPack::open(backend, id, ref.size);
+  Bytes body(body_size(ref));
+  insist(mended && mended->read(0, body) == body.size(), "a body has its size");
+  insist(mended->has_met_damage() == (damaged != written), "damage is noticed");
+  if (holes > 1) return;
+  insist(std::memcmp(body.data(), written.data(), body.size()) == 0, "one hole is mended");
+  mended->rewrite();
+  insist(text_of(*backend.files().at(pack_file(id))) == text_of(written),
+         "a mended pack is as it was written");
 }
 
 void node(ByteSpan input) {
@@ -251,13 +342,17 @@ const std::map<std::string, Target>& targets() {
       {"remote", remote},
       {"standalone", accepts<standalone>},
       {"legacy_torch", accepts<checkpoint>},
+      {"inline_record", accepts<inline_record>},
       {"log", accepts<log_record>},
+      {"manifest", accepts<manifest>},
+      {"mending", accepts<mending>},
       {"node", accepts<node>},
       {"npy", accepts<checkpoint>},
       {"pack", accepts<pack>},
       {"pickle", accepts<pickled>},
       {"safetensors", accepts<checkpoint>},
       {"store", accepts<stranger>},
+      {"summary", accepts<summary>},
       {"trace", accepts<trace>},
       {"zip", accepts<checkpoint>},
   };
