@@ -22,6 +22,11 @@ def packed_bytes(folder):
     return sum(file.stat().st_size for pack in packs_in(folder) for file in with_twin(pack))
 
 
+def content_size(stored_bytes):
+    """Return what a save of one pack stored, without its twin or its parity."""
+    return stored_bytes // 2 if stored_bytes <= 2 * LARGEST_TWINNED else body_size(stored_bytes)
+
+
 def invert(file, offset, size=1):
     """This alone is damage that the pack's parity or twin undoes."""
     data = bytearray(file.read_bytes())

@@ -7,7 +7,7 @@ import format_reader
 import pytest
 import tensorcas
 import torch
-from pack_files import packed_bytes
+from pack_files import content_size, packed_bytes
 from test_cli import PROGRAM
 
 
@@ -19,7 +19,7 @@ def drifting(count, size=500_000):
 
 
 def share(result):
-    return result.stored_bytes / result.logical_bytes
+    return content_size(result.stored_bytes) / result.logical_bytes
 
 
 def test_the_parent_is_the_latest_of_the_series_also_after_a_restart(folder):

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 import tensorcas
 import torch
-from format_reader import body_size
-from pack_files import ruin
+from pack_files import content_size, ruin
 
 
 def test_results_count_logical_new_and_stored_bytes(store, folder, device):
@@ -19,7 +18,7 @@ def test_results_count_logical_new_and_stored_bytes(store, folder, device):
     first = store.save("a", {"w": weights, "tied": weights, "copy": weights.clone()})
     assert (first.logical_bytes, first.new_bytes) == (4 << 20, 2 << 20)
     assert first.stored_bytes == sum(p.stat().st_size for p in (folder / "packs").iterdir())
-    assert body_size(first.stored_bytes) < 0.68 * first.new_bytes
+    assert content_size(first.stored_bytes) < 0.68 * first.new_bytes
 
     weights[0] += 1
     assert store.save("b", {"w": weights}).new_bytes == 256 << 10
