@@ -138,7 +138,8 @@ class Exporter {
     }
   }
 
-  void with_structure(Snapshot& snapshot, const std::function<void(const pickle::Document&)>& write_out) {
+  void with_structure(Snapshot& snapshot,
+                      const std::function<void(const pickle::Document&)>& write_out) {
     try {
       const KeyPath key = options_.key ? KeyPath{*options_.key} : KeyPath{};
       write_out(structure::Structure(snapshot, {&key, 1}).into_document(key));
@@ -151,9 +152,11 @@ class Exporter {
   void convert(Snapshot& snapshot, Format format, const fs::path& path, mode_t access) {
     const File file = File::create(path, /*executable=*/false, access);
     with_structure(snapshot, [&](const pickle::Document& structure) {
-      result_.bytes += format == Format::kTorch
-                           ? TorchWriter(snapshot).write(structure.root, file, on_written_)
-                           : write_safetensors(snapshot.reader(), named_tensors(snapshot, structure), file, on_written_);
+      result_.bytes +=
+          format == Format::kTorch
+              ? TorchWriter(snapshot).write(structure.root, file, on_written_)
+              : write_safetensors(snapshot.reader(), named_tensors(snapshot, structure), file,
+                                  on_written_);
     });
     file.sync();
     ++result_.files;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "store/backend/file_names.h"
 #include <optional>
+#include "store/backend/file_names.h"
 
 namespace tensorcas {
 namespace {

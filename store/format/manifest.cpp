@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include <algorithm>
 #include "kernels/cpu/blake3.h"
 #include "store/format/node_format.h"
-#include <algorithm>
 
 namespace tensorcas {
 namespace {

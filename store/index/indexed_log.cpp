@@ -7,13 +7,13 @@
 
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
+#include "store/index/pins.h"
 #include "store/log/compaction.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
 #include "store/log/summary_files.h"
 #include "support/text.h"
 #include "support/unless_damaged.h"
-#include "store/index/pins.h"
 
 namespace tensorcas {
 namespace {

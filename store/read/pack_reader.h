@@ -1,7 +1,8 @@
 #pragma once
 
 // A PackReader reads objects whose locations are known, decodes them, and checks them against their
-// checksums. If that fails, it tries again through the pack's parity. It keeps a few packs open. Each thread needs its own.
+// checksums. If that fails, it tries again through the pack's parity. It keeps a few packs open.
+// Each thread needs its own.
 
 #include <memory>
 #include <set>

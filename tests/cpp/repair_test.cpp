@@ -2,11 +2,11 @@
 
 #include "store/backend/command_hint.h"
 #include "store/log/log_files.h"
+#include "store/log/pack_files.h"
 #include "support/checksum.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
-#include "store/log/pack_files.h"
 
 namespace tensorcas::test {
 namespace {

@@ -119,7 +119,9 @@ def is_needed_by(folders: Iterable[Path], store: Store, name: str) -> bool:
 
 
 def remove_from_store(store: Store, name: str) -> None:
-    """The folder's own snapshot goes first, so that it never lacks a member."""
+    """The folder's own snapshot goes first, so that it never lacks a member. A pinned one stays."""
+    if store.pinned(name):
+        return
     if name in store:
         store.remove(name)
     remove_strays(store, name)

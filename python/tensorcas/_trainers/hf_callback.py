@@ -190,6 +190,7 @@ class StoreCheckpoints(TrainerCallback):
         names = [name for name in self._names(prefix) if _step_in(name) <= state.global_step]
         best = prefix + Path(state.best_model_checkpoint or "").name
         doomed = [name for name in names[: -limit if limit else 0] if name != best]
+        doomed = [name for name in doomed if not self.store.pinned(name)]
         for name in doomed:
             self.store.remove(name)
         if doomed:
