@@ -10,6 +10,7 @@ import tensorcas
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from pack_files import object_bytes
 from tensorcas.dcp import Reader, Writer
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -71,11 +72,13 @@ def ddp(store):
 
     train(model, torch.optim.SGD(model.parameters(), lr=0.1))
     expected = copy.deepcopy(state)
+    before = object_bytes(Path(store.path))
     saving = dcp.async_save(state, storage_writer=writer, checkpoint_id="ddp/async")
     for tensor in state["model"].values():
         tensor.zero_()
     saving.result()
-    assert store.info("ddp/async").stored_bytes < size  # Once, and not once for each rank.
+    assert object_bytes(Path(store.path)) - before < size  # Once, and not once for each rank.
+    dist.barrier()
     assert_same(store.load("ddp/async"), expected)
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from format_reader import GROUP, LARGEST_TWINNED, SHARD, STRIPES, body_size, parity_offset
+from format_reader import GROUP, LARGEST_TWINNED, SHARD, STRIPES, Reader, body_size, parity_offset
 
 
 def packs_in(folder):
@@ -25,6 +25,12 @@ def packed_bytes(folder):
 def content_size(stored_bytes):
     """Return what a save of one pack stored, without its twin or its parity."""
     return stored_bytes // 2 if stored_bytes <= 2 * LARGEST_TWINNED else body_size(stored_bytes)
+
+
+def object_bytes(folder):
+    """Return what the objects take with their rows in the tables, without any redundancy."""
+    slots = (slot for copies in Reader(folder).objects.values() for slot in copies.values())
+    return sum(slot.stored_size + (112 if slot.base else 56) for slot in slots)
 
 
 def invert(file, offset, size=1):

@@ -13,7 +13,7 @@ import sameness
 import tensorcas
 import torch
 import torch.distributed.checkpoint as dcp
-from pack_files import ruin
+from pack_files import object_bytes, ruin
 from test_cli import run
 from test_import import checkpoint, weights
 
@@ -213,7 +213,10 @@ def test_exclusive_bytes_are_what_gc_frees(store, folder):
     )
     assert "REMOVING IT FREES" in run("stats", folder, "--per-snapshot")
     store.remove("a")
-    assert store.gc().freed_bytes == pytest.approx(exclusive["a"], abs=100)
+    before = object_bytes(folder)
+    # Packs with parity are padded to whole shards.
+    assert store.gc().freed_bytes == pytest.approx(exclusive["a"], abs=2 * 4096)
+    assert before - object_bytes(folder) == pytest.approx(exclusive["a"], abs=100)
 
 
 @pytest.mark.parametrize(

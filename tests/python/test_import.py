@@ -17,7 +17,7 @@ import safetensors.torch
 import sameness
 import tensorcas
 import torch
-from pack_files import packs_in, ruin
+from pack_files import content_size, packs_in, ruin
 from test_cli import run
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -298,7 +298,7 @@ def test_a_store_within_the_folder_is_left_out(runs):
 def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
     store.import_path(runs, "r")
     (runs / "notes").write_text("more")
-    assert store.import_path(runs, "r").stored_bytes < 3000
+    assert content_size(store.import_path(runs, "r").stored_bytes) < 3000
     whole = tree(runs)
 
     (runs / "train.sh").unlink()

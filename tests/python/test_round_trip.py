@@ -12,6 +12,7 @@ import torch
 from cases import BEYOND_TORCH_SAVE, CASES, TaggedTensor
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pack_files import content_size
 from sameness import same
 from torch import nn
 
@@ -129,7 +130,7 @@ def test_a_column_leaves_the_other_columns_out(store, device, how):
     views = {"column": matrix[:, 3], "row": matrix[7]}
     getattr(store, how)("x", views)
     store.wait()
-    assert store.info("x").stored_bytes < 40_000
+    assert content_size(store.info("x").stored_bytes) < 40_000
     loaded = store.load("x")
     assert same(views, loaded) is None
     assert bytes_behind(loaded["row"]).view(torch.float32).count_nonzero() == 500 + 2000 - 1
