@@ -2,50 +2,15 @@
 
 import io
 import sys
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 import tensorcas
 import torch
-from harness import GB, State, compare, medians, row, seconds, size_of, touch_memory, weights
+from harness import GB, State, compare, medians, seconds, size_of, touch_memory, weights
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from s3_server import BUCKET, S3Server
-
-
-class Requests:
-    """Counts what s3fs sends."""
-
-    def __init__(self, server: S3Server) -> None:
-        self.counts: Counter[str] = Counter()
-        files = type(server.files)
-        send = files._call_s3
-
-        async def counted(client: object, method: str, *args: object, **kwargs: object) -> object:
-            self.counts[method] += 1
-            return await send(client, method, *args, **kwargs)
-
-        files._call_s3 = counted
-
-    def of(self, work: Callable[[], object]) -> int:
-        self.counts.clear()
-        work()
-        return self.counts.total()
-
-
-def count_requests(server: S3Server, label: str, state: State) -> None:
-    store = tensorcas.Store(f"s3://{BUCKET}/{label}", storage_options=server.options)
-    requests = Requests(server)
-    first = requests.of(lambda: store.save("1", state))
-    packs = store.stats().packs
-    unchanged = requests.of(lambda: store.save("2", state))
-    for tensor in state.values():
-        tensor.view(-1)[::100] += 1
-    changed = requests.of(lambda: store.save("3", state))
-    load = requests.of(lambda: store.load("1"))
-    work = f"requests: {len(state):,} tensors, {size_of(state) / GB:.2f} GB, {packs} packs"
-    row(work, f"first save {first}, unchanged {unchanged}, deltas {changed}, load {load}")
 
 
 def compare_speeds(server: S3Server, state: State) -> None:
@@ -80,7 +45,4 @@ def compare_speeds(server: S3Server, state: State) -> None:
 
 def run(folder: Path) -> None:
     with S3Server(folder) as server:
-        for count, size in (10, 2**22), (10_000, 2**22 // 1000), (100, 2**22):
-            state = {f"w{i}": torch.randn(size).bfloat16() for i in range(count)}
-            count_requests(server, str(count), state)
         compare_speeds(server, weights(GB, torch.bfloat16))

@@ -82,10 +82,3 @@ def run(folder: Path) -> None:
             name: partial(time_save, kind, state, folder / kind) for name, kind in kinds.items()
         }
         compare(f"first save, {label}", medians(trials, 3))
-
-    def time_next(kind: str) -> float:
-        state = {"w": torch.randn(250_000)}
-        return seconds(lambda: save(kind, state, folder / kind, "next"))
-
-    trials = {name: partial(time_next, kind) for name, kind in kinds.items()}
-    compare("a later save, 1 MB", medians(trials, 51))

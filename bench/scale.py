@@ -32,11 +32,11 @@ def run(folder: Path) -> None:
         "tenth": filled(folder / "tenth", SNAPSHOTS // 10),
     }
 
-    def measure(work: str, act: Callable[[tensorcas.Store], object], rounds: int = 51) -> None:
+    def measure(work: str, act: Callable[[tensorcas.Store], object]) -> None:
         trials = {
             name: lambda each=each: seconds(lambda: act(each)) for name, each in stores.items()
         }
-        large, tenth = medians(trials, rounds).values()
+        large, tenth = medians(trials, 51).values()
         row(
             work,
             f"{large * 1000:.2f} ms",
@@ -50,13 +50,6 @@ def run(folder: Path) -> None:
     measure("`latest`", lambda store: store.latest("run3/"))
     measure("load one key", lambda store: store.load("run3/3", keys=["tensor50"]))
     measure("save a small change", lambda store: store.save("run3/new", state | new_tensors(1)))
-    measure("check", lambda store: store.check(), 3)
-    measure("check, deep", lambda store: store.check(deep=True), 3)
-    for store in stores.values():
-        store.prune("run5/", keep_last=1)
-    measure(
-        "gc of a tenth, which also merges the small packs (one round)", lambda store: store.gc(), 1
-    )
 
     store, state = tensorcas.Store(folder / "wide"), new_tensors(MOST_TENSORS)
     row("save 1.3 million tensors", f"{seconds(lambda: store.save('a', state)):.0f} s")
