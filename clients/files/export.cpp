@@ -66,7 +66,7 @@ Format conversion_for(const fs::path& path, const std::string& name,
 /// load, and otherwise all its files.
 Snapshot open_for_export(const Store& store, const std::string& name, const fs::path& target,
                          const ExportOptions& options) {
-  Snapshot weights = store.open(name);
+  Snapshot weights = store.open(name, {.survived_damage = options.hooks.survived_damage});
   if (options.key || options.max_shard_size || weights.record().name.text == name ||
       !store.contains(name))
     return weights;

@@ -75,11 +75,11 @@ struct ExportOptions {
   Hooks hooks{};
   /// Convert only this part, such as "model". Nested keys are joined by '/' or '.'.
   std::optional<std::string> key{};
-  /// Of a folder that a trainer saved, leave out the files whose tensors came from memory.
-  bool skip_saved_members = false;
   /// Write a folder of safetensors shards of at most this size, with their index, as transformers
   /// does. A path that ends in '/' does so too, with shards of 5 GB, if nothing was imported.
   std::optional<std::uint64_t> max_shard_size{};
+  /// Of a folder that a trainer saved, leave out the files whose tensors came from memory.
+  bool skip_saved_members = false;
 };
 
 struct ExportResult {
