@@ -7,6 +7,7 @@ it renames old keys, ties weights, places them on devices and quantizes them.
 import contextlib
 import copy
 import json
+import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -158,6 +159,12 @@ def _model_class(cls: Any, config: Any, folder: str, trusts_code: bool) -> tuple
     return chosen, config
 
 
+def _weights_of(store: Store, name: str, pattern: str) -> list[str]:
+    """A trainer saves each file of weights as a snapshot of its own, below the checkpoint's name."""
+    members = _core.saved_members(store._core, name) if name in store else {}
+    return [member for path, member in members.items() if re.fullmatch(pattern, path)] or [name]
+
+
 class _Arriving:
     """Stands for a slice of safe_open while another thread reads all the tensors."""
 
@@ -174,21 +181,28 @@ def _state_of(
     store: Store, name: str, key: Key | None, is_converted: bool
 ) -> Iterator[dict[str, Any]]:
     """Tensors that are used as they are get read at once, while transformers builds the model."""
-    with store.open(name, key=key) as snapshot, ThreadPoolExecutor(1) as reader:
-        keys = snapshot.keys()
-        if not keys or any("/" in each for each in keys):
-            raise InvalidArgumentError(
-                f"{name!r} is not a state dict{f', but has {keys[0]!r}' if keys else ''}; "
-                "choose the part that is one with key="
-            )
-        values: list[Any]
-        if not _TAKES_SLICES:
-            values = list(snapshot.get_tensors().values())
-        else:
-            values = list(map(snapshot.get_slice, keys))
-            if not is_converted:
+    keys: list[str] = []
+    values: list[Any] = []
+    with contextlib.ExitStack() as opened, ThreadPoolExecutor(1) as reader:
+        for source in _weights_of(
+            store, name, r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)"
+        ):
+            snapshot = opened.enter_context(store.open(source, key=key))
+            own = snapshot.keys()
+            if not own or any("/" in each for each in own):
+                raise InvalidArgumentError(
+                    f"{name!r} is not a state dict{f', but has {own[0]!r}' if own else ''}; "
+                    "choose the part that is one with key="
+                )
+            keys += own
+            if not _TAKES_SLICES:
+                values += snapshot.get_tensors().values()
+            elif is_converted:
+                values += map(snapshot.get_slice, own)
+            else:
+                slices = list(map(snapshot.get_slice, own))
                 tensors = reader.submit(snapshot.get_tensors)
-                values = [_Arriving(*pair, tensors) for pair in zip(values, keys, strict=True)]
+                values += (_Arriving(*pair, tensors) for pair in zip(slices, own, strict=True))
         yield dict(zip(_core.unwrapped_keys(keys), values, strict=True))
 
 
@@ -240,7 +254,8 @@ def _adapter_state(
 ) -> dict[str, torch.Tensor]:
     """Beside a whole model, an adapter is only a file of the snapshot."""
     if not has_model:
-        with store.open(name) as snapshot:
+        source, *_ = _weights_of(store, name, r"adapter_model\.(safetensors|bin)")
+        with store.open(source) as snapshot:
             return snapshot.get_tensors()
     if "adapter_model.safetensors" not in files:
         raise InvalidArgumentError(

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tensorcas
 import torch
+from pack_files import ruin
 from tensorcas import ChangedValue
 from test_cli import run
 
@@ -164,7 +165,7 @@ def test_a_report_goes_on_past_damage_and_replaces_no_other_file(store, folder, 
     (pack,) = (folder / "packs").iterdir()
     for step in 2, 3:
         store.save(f"run/step-{step}", torch.randn(50_000), parent=None)
-    pack.write_bytes(bytes(1000) + pack.read_bytes()[1000:])
+    ruin(pack, 0, 1000)
     (tmp_path / "notes").write_text("precious")
     with pytest.raises(tensorcas.IoError, match="exists"):
         store.report("run", tmp_path / "notes")

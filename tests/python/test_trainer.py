@@ -19,7 +19,7 @@ transformers = pytest.importorskip("transformers", reason="transformers is not i
 pytest.importorskip("peft", reason="PEFT is not installed")
 import safetensors.torch  # noqa: E402
 import trainer_job  # noqa: E402
-from tensorcas.transformers import StoreCheckpoints, use_store  # noqa: E402
+from tensorcas.transformers import StoreCheckpoints, from_pretrained, use_store  # noqa: E402
 from trainer_job import BEST, go_on, interrupt, make, train  # noqa: E402
 from transformers.trainer_utils import get_last_checkpoint  # noqa: E402
 
@@ -87,6 +87,32 @@ def test_it_survives_kills(tmp_path, out, store, route):
     assert weights == unbroken(max_steps=16)
     assert {name.split("/")[1] for name in store.names()} == {"checkpoint-16"}
     assert on_disk(out) == [16]
+
+
+@both_routes
+def test_a_pinned_checkpoint_outlasts_the_limit(out, store, route):
+    stop_at(3, out, store, route, save_total_limit=1)
+    store.pin("run/checkpoint-2")
+    go_on(make(out, store, route, save_total_limit=1))
+    assert stored(store) == [2, 6]
+
+
+@pytest.mark.parametrize("kind", ["whole", "shards", "lora"])
+def test_from_pretrained_builds_the_model_of_a_direct_save(tmp_path, out, store, monkeypatch, kind):
+    trainer = make(out, store, lora=kind == "lora")
+    base = {}
+    if kind == "shards":
+        save = functools.partial(trainer.model.save_pretrained, max_shard_size="6KB")
+        monkeypatch.setattr(trainer.model, "save_pretrained", save)
+    if kind == "lora":
+        trainer_job.model().save_pretrained(tmp_path / "base")
+        base["base"] = store.import_path(tmp_path / "base", "base").names[-1]
+    train(trainer)
+    store.copy("run/checkpoint-6", "kept")
+    for name in ("run/checkpoint-6", "kept"):
+        built = from_pretrained(transformers.AutoModelForCausalLM, store, name, **base)
+        expected = trainer.model.eval()(trainer_job.ROWS).logits
+        torch.testing.assert_close(built(trainer_job.ROWS).logits, expected)
 
 
 def test_no_tensor_is_written_and_an_export_has_all_of_stocks_files(
