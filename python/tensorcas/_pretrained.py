@@ -160,7 +160,7 @@ def _model_class(cls: Any, config: Any, folder: str, trusts_code: bool) -> tuple
 
 
 def _weights_of(store: Store, name: str, pattern: str) -> list[str]:
-    """A trainer saves each file of weights as a snapshot of its own, below the checkpoint's name."""
+    """A trainer saves each file of weights as a snapshot of its own, below the checkpoint."""
     members = _core.saved_members(store._core, name) if name in store else {}
     return [member for path, member in members.items() if re.fullmatch(pattern, path)] or [name]
 
@@ -264,4 +264,5 @@ def _adapter_state(
         )
     from safetensors.torch import load
 
-    return load(store.read_file(name, "adapter_model.safetensors"))
+    weights: dict[str, torch.Tensor] = load(store.read_file(name, "adapter_model.safetensors"))
+    return weights

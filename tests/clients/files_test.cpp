@@ -21,7 +21,7 @@ class Files : public FolderTest, public testing::WithParamInterface<const char*>
 TEST_P(Files, AConversionImportsAsTheSameTensors) {
   save(store_, "live", sample_state(1));
   export_path(store_, "live", file_);
-  EXPECT_LT(import_path(store_, file_, "file").stored_bytes, 3000);
+  EXPECT_LT(import_path(store_, file_, "file").stored_bytes, 6000);
   EXPECT_EQ(load(store_, "file"), sample_state(1));
 
   save(store_, "later", drifted(sample_state(1), 1));

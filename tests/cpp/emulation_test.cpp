@@ -157,7 +157,7 @@ TEST_F(Emulated, AFailureOfAnyCudaCallIsAnErrorThatLeaksNothing) {
 class EmulatedAsync : public Emulated {
  protected:
   EmulatedAsync() {
-    backend_->set_hook([&](const std::string& operation, const std::string& /*name*/) {
+    backend_->set_hook([&](const std::string& operation, const std::string& name) {
       if (std::this_thread::get_id() != caller_) async_.pass();
       if (operation == "publish" && fail_next_pack_.exchange(false)) throw IoError(EIO, "injected");
     });

@@ -147,7 +147,8 @@ void inline_record(ByteSpan input) {
   }
   test::MemoryBackend backend;
   backend.put(log_file(2), file);
-  for (const Change& change : read_record(backend, 2).value().changes) {
+  const LogRecord record = read_record(backend, 2).value();
+  for (const Change& change : record.changes) {
     if (const auto* add = std::get_if<AddPack>(&change))
       read_pack_table(backend, {add->pack.id, file.size()});
   }

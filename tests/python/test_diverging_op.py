@@ -29,7 +29,7 @@ def store(tmp_path_factory):
     return tensorcas.Store(tmp_path_factory.mktemp("traces"))
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def one_thread():
     before = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -138,7 +138,8 @@ def test_rows_cost_a_bucket_only_their_chunks(tmp_path):
         with store.open("a") as file:
             assert torch.equal(file.get_slice("w")[index], tensor[index])
             assert file.read_bytes == tensor[index].nbytes
-        assert 0.7 * chunks < (CountingBucket.served - before) / 2**18 < chunks + 0.5
+        # Reading the tensor's metadata fetches up to 320 KiB around it.
+        assert 0.7 * chunks < (CountingBucket.served - before) / 2**18 < chunks + 1.5
 
 
 def test_globs(store):
