@@ -25,9 +25,9 @@ build: setup
 	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
 	$(PYTHON) -m nanobind.stubgen --quiet --module tensorcas._core --output-file python/tensorcas/_core.pyi
 
-# pytest keeps one core busy, so the others run beside it.
+# pytest keeps one core busy, so the stand-in runs beside it, and then the targets in ALSO.
 test: test-cpp build
-	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-cuda test-sanitizers
+	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-cuda $(ALSO)
 
 test-cpp: setup
 	cmake --workflow --preset release
@@ -43,11 +43,12 @@ test-cuda: build
 	tests/emulation/run $(PYTHON) -m pytest -m gpu -p no:cacheprovider
 	@echo "That was the stand-in for CUDA: nothing ran on a GPU."
 
+# These two further builds do not fit into the half hour that CI has on two cores.
 test-sanitizers: setup
 	cmake --workflow --preset asan
 	cmake --workflow --preset tsan
 
-soak: build
+soak: build test-sanitizers
 	cmake --preset release
 	cmake --build --preset release --target emulated_tests
 	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
