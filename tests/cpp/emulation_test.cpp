@@ -159,7 +159,8 @@ class EmulatedAsync : public Emulated {
   EmulatedAsync() {
     backend_->set_hook([&](const std::string& operation, const std::string& name) {
       if (std::this_thread::get_id() != caller_) async_.pass();
-      if (operation == "publish" && fail_next_pack_.exchange(false)) throw IoError(EIO, "injected");
+      if (operation == "publish" && name.starts_with("packs/") && fail_next_pack_.exchange(false))
+        throw IoError(EIO, "injected");
     });
   }
   ~EmulatedAsync() override {
