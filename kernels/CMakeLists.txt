@@ -1,6 +1,7 @@
 # This folder itself holds what the kernels for both kinds of device share.
 tensorcas_allow_includes(kernels)
 tensorcas_allow_includes(kernels/cuda kernels)
+tensorcas_layer(kernels/reference INCLUDES kernels)
 tensorcas_layer(kernels/cpu ABOVE support INCLUDES kernels USES deps::highway)
 # The kernels keep vectors in arrays, which needs their size at compile time.
 set(disabled "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3")

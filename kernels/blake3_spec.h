@@ -5,11 +5,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define TENSORCAS_INLINE __host__ __device__ __forceinline__
-#else
-#define TENSORCAS_INLINE inline __attribute__((always_inline))
-#endif
+#include "kernels/inline.h"
 
 namespace tensorcas::kernels {
 

@@ -21,7 +21,8 @@ target_compile_definitions(emulated_tests PRIVATE TENSORCAS_TEST_DATA="${PROJECT
 foreach(call fsync link mkdir rename renameat2 unlink write)
   target_link_options(emulated_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
-target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support)
+target_link_libraries(emulated_tests PRIVATE tensorcas_emulated test_support
+                                             tensorcas_kernels_reference)
 # Parsing GoogleTest is most of what a file of tests costs.
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
 gtest_discover_tests(emulated_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
