@@ -1,6 +1,7 @@
 """An interrupted Hugging Face run ends with the weights of an unbroken one, by either route."""
 
 import functools
+import os
 import shutil
 import socket
 import tempfile
@@ -209,13 +210,41 @@ def test_a_run_can_change_its_route(out, store, routes):
     assert on_disk(out) == stored(store) == [6]
 
 
+@pytest.fixture(params=["all the same", "far apart"])
+def folder_times(request, monkeypatch):
+    """The Trainer orders its folders by their times, or by their steps if those are close."""
+    scale = 0 if request.param == "all the same" else 1
+    monkeypatch.setattr(os.path, "getmtime", lambda path: scale * Path(path).stat().st_mtime_ns)
+
+
 @both_routes
+@pytest.mark.usefixtures("folder_times")
 def test_a_run_that_starts_over_by_mistake_evicts_no_progress(out, store, route):
     train(make(out, store, route, save_total_limit=1))
     shutil.rmtree(out)
     with pytest.warns(RuntimeWarning, match="starts from step 0"):
         stop_at(5, out, store, route, save_total_limit=1)
-    assert stored(store) == [6, 4]
+    assert (stored(store), on_disk(out)) == ([6, 4], [4])
+
+
+@both_routes
+@pytest.mark.usefixtures("folder_times")
+def test_a_rollback_keeps_what_it_saves(out, store, route):
+    train(make(out, max_steps=8))
+    trainer = make(out, store, route, at=(5, interrupt), save_total_limit=1, learning_rate=0.1)
+    with pytest.raises(InterruptedError):
+        train(trainer, str(out / "checkpoint-2"))
+    assert (stored(store)[-1], on_disk(out)) == (4, [4])
+
+
+def test_the_limit_holds_on_disk_while_imports_fail(out, store, monkeypatch):
+    def fail(*_, **__):
+        raise tensorcas.IoError("no room")
+
+    monkeypatch.setattr(tensorcas.Store, "import_path", fail)
+    with pytest.warns(RuntimeWarning, match="no room"):
+        train(make(out, store, "import", save_total_limit=2))
+    assert on_disk(out) == [4, 6]
 
 
 def test_a_moved_run_keeps_its_checkpoints(tmp_path, out, store):

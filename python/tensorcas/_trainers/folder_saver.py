@@ -258,7 +258,7 @@ class FolderSaver:
             return  # The user has moved it, and there its tag finds the checkpoint.
         for path in self._large_and_unchanged(folder, parts.on_disk):
             (folder / path).unlink()
-        stubs.write(folder / folders.STUB, stub.committed(address))
+        folders.complete(folder, stub.committed(address))
         stubs.sync_folder(folder.parent)
 
     def _large_and_unchanged(self, folder: Path, files: folders.Listing) -> list[str]:

@@ -80,6 +80,14 @@ def create(folder: Path, stub: Stub) -> None:
     stubs.write(folder / STUB, stub, durably=stub.previous is not None)
 
 
+def complete(folder: Path, stub: Stub) -> None:
+    """The script may be copying the folder, so no file may come and go within it."""
+    try:
+        stubs.write(folder / STUB, stub, draft_in=folder.parent)
+    except OSError:  # Its parent is read-only, or on another file system.
+        stubs.write(folder / STUB, stub)
+
+
 def delete(folder: Path) -> None:
     """So that it is never seen half deleted."""
     with contextlib.suppress(FileNotFoundError):
@@ -154,7 +162,7 @@ def settle(folder: Path, stub: Stub, store: Store) -> None:
         if (member := stubs.read_if_sound(folder / path)) and member.tag == stub.tag:
             (folder / path).unlink()
     if holds:
-        stubs.write(folder / STUB, holds)
+        complete(folder, holds)
     else:
         (folder / STUB).unlink()
 

@@ -1,7 +1,10 @@
 """The import route: the Trainer writes each checkpoint as usual, and then it is imported."""
 
+import contextlib
+import functools
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -12,8 +15,9 @@ from .. import _core
 from .._arguments import meta_json, text
 from .._store import StoreLike, as_store
 from ..errors import Error, IncompleteError
-from . import folders, hf_state, ranks
+from . import folders, hf_routes, hf_state, ranks
 from .callers import calling
+from .patches import replaced
 from .worker import warn
 
 
@@ -57,6 +61,7 @@ class StoreCheckpoints(TrainerCallback):
     ) -> None:
         if not state.is_world_process_zero:
             return
+        _hold_back_rotation(calling(Trainer))
         run_dir, prefix = self._run(args)
         self._at_start = {each: _time_of(each) for each in hf_state.checkpoints_in(run_dir)}
         if state.global_step == 0 and (names := self._names(prefix)):
@@ -113,6 +118,7 @@ class StoreCheckpoints(TrainerCallback):
                 self._enforce_limit(prefix, args.save_total_limit, state)
         except (Error, OSError) as error:
             warn(f"{folder} stays on disk: {error}")
+        self._rotate_disk(folder, args.save_total_limit, state)
 
     def _import(self, folder: Path, prefix: str) -> bool:
         name = prefix + folder.name
@@ -178,12 +184,25 @@ class StoreCheckpoints(TrainerCallback):
     def _clear_disk(self, run_dir: Path, state: TrainerState) -> None:
         """Delete the folders that the store has, but for the newest, the best and those in use."""
         for folder in [each for each in self._stored if each.parent == run_dir][:-1]:
-            is_best = folder.name == Path(state.best_model_checkpoint or "").name
-            is_uploading = not all(job.done() for job in self._uploads.get(folder, ()))
-            if not is_best and not is_uploading:
+            if not self._is_in_use(folder, state):
                 self._uploads.pop(folder, None)
                 if self._stored.pop(folder) == _time_of(folder):
                     folders.delete(folder)
+
+    def _rotate_disk(self, newest: Path, limit: int | None, state: TrainerState) -> None:
+        """Apply the limit, in the Trainer's stead, to the folders that are left."""
+        if not limit or limit < 0 or not newest.is_dir():
+            return
+        on_disk = sorted(hf_state.checkpoints_in(newest.parent), key=_time_of)
+        others = [each for each in on_disk if each != newest and not _is_best(each, state)]
+        for folder in others[: max(len(on_disk) - limit, 0)]:
+            if not self._is_in_use(folder, state):
+                with contextlib.suppress(OSError):  # As the Trainer does.
+                    folders.delete(folder)
+
+    def _is_in_use(self, folder: Path, state: TrainerState) -> bool:
+        is_uploading = not all(job.done() for job in self._uploads.get(folder, ()))
+        return is_uploading or _is_best(folder, state)
 
     def _enforce_limit(self, prefix: str, limit: int | None, state: TrainerState) -> None:
         """A run that has started over must not evict the steps that it has yet to reach."""
@@ -195,6 +214,32 @@ class StoreCheckpoints(TrainerCallback):
             self.store.remove(name)
         if doomed:
             self.store.gc()
+
+
+def _hold_back_rotation(trainer: Any) -> None:
+    """Keep the Trainer from enforcing save_total_limit, which it does before it calls on_save.
+
+    Where the folders' times are close, it goes by their steps. After a rollback or a new start, it
+    would then delete the very checkpoint that it has just written.
+    """
+    stock = getattr(trainer, "_save_checkpoint", None)
+    if stock and hf_routes.rotation_of(trainer) and not hasattr(trainer, "_tensorcas_rotates"):
+        trainer._save_checkpoint = functools.partial(_save_without_rotation, trainer, stock)
+        trainer._tensorcas_rotates = True
+
+
+def _save_without_rotation(
+    trainer: Any, stock: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    callbacks, rotation = trainer.callback_handler.callbacks, hf_routes.rotation_of(trainer)
+    if rotation is None or not any(isinstance(each, StoreCheckpoints) for each in callbacks):
+        return stock(*args, **kwargs)
+    with replaced(*rotation, lambda *_, **__: None):
+        return stock(*args, **kwargs)
+
+
+def _is_best(folder: Path, state: TrainerState) -> bool:
+    return folder.name == Path(state.best_model_checkpoint or "").name
 
 
 def _step_in(name: str) -> int:

@@ -138,10 +138,10 @@ def read_if_sound(file: Path) -> Stub | None:
     return None
 
 
-def write(file: Path, stub: Stub, *, durably: bool = True) -> None:
+def write(file: Path, stub: Stub, *, durably: bool = True, draft_in: Path | None = None) -> None:
     """Atomically. Unless its name ends in .json, the file is one that torch.load can follow."""
     data = f"{stub.json()}\n".encode() if file.suffix == ".json" else _archive_of(stub)
-    draft = file.with_name(f".tensorcas-{stub.tag}.part")
+    draft = (draft_in or file.parent) / f".tensorcas-{stub.tag}.part"
     try:
         with draft.open("wb") as output:
             output.write(data)
