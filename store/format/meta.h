@@ -12,6 +12,9 @@ bool is_valid_meta(const std::string& meta);
 /// Throws, saying why, unless is_valid_meta().
 void check_meta(const std::string& meta);
 
+/// `meta` with the top-level values of `changes`. Throws unless both and the result are valid.
+std::string merged_meta(const std::string& meta, const std::string& changes);
+
 /// A top-level value of a valid meta. Nothing if there is no such key; NaN if it is not a number.
 std::optional<double> meta_number(const std::string& meta, const std::string& key);
 /// Whether the key has a value that is neither a number nor null.

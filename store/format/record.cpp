@@ -7,6 +7,7 @@
 #include "store/format/meta.h"
 #include "support/checksum.h"
 #include "support/text.h"
+#include "tensorcas/store.h"
 
 namespace tensorcas {
 namespace {
@@ -148,7 +149,7 @@ bool needs_version_2(const Change& change) {
   const auto* set = std::get_if<SetName>(&change);
   const auto* add = std::get_if<AddPack>(&change);
   const auto* drop = std::get_if<DropPack>(&change);
-  return (set != nullptr && set->record.scrub_turn != 0) ||
+  return (set != nullptr && (set->record.scrub_turn != 0 || set->record.name.space == kPins)) ||
          (add != nullptr && add->pack.id.home != PackId::kWithoutParity) ||
          (drop != nullptr && drop->pack.id.home != PackId::kWithoutParity) ||
          std::holds_alternative<AddManifest>(change) || std::holds_alternative<Fence>(change);

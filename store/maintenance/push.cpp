@@ -17,7 +17,12 @@ namespace {
 constexpr std::size_t kChunksPerCommit = 4096;
 
 bool is_same(const std::optional<NameRecord>& theirs, const NameRecord& ours) {
-  return theirs && theirs->address == ours.address && theirs->meta == ours.meta;
+  return theirs && theirs->address == ours.address;
+}
+
+/// For a snapshot that both have. A score that only the target was given stays there.
+std::string meta_after_push(const NameRecord& theirs, const NameRecord& ours, bool overwrite) {
+  return overwrite || theirs.meta == ours.meta ? ours.meta : merged_meta(theirs.meta, ours.meta);
 }
 
 void refuse_to_replace(const std::optional<NameRecord>& theirs, const NameRecord& ours) {
@@ -111,7 +116,11 @@ class SnapshotCopier {
     const auto decide = [&](const FindName& find) {
       const std::optional<NameRecord> theirs = find(name);
       if (!options_.overwrite) refuse_to_replace(theirs, record);
-      if (is_same(theirs, record)) return NameChanges{};
+      if (is_same(theirs, record)) {
+        NameRecord scored = *theirs;  // With its own time, it keeps its place in its run.
+        scored.meta = meta_after_push(*theirs, record, options_.overwrite);
+        return scored.meta == theirs->meta ? NameChanges{} : NameChanges{{scored}};
+      }
       NameChanges changes{{record}};
       if (name.space != kSnapshots) return changes;
       const auto is_later = [&](const NameRecord& other) { return order.is_later(other, record); };
@@ -266,7 +275,8 @@ PushResult push_names(const std::shared_ptr<const StoreContext>& source,
   for (const NameRecord& record : records_to_push(source, options)) {
     const std::optional<NameRecord> theirs = target_log.find(record.name);
     if (!options.overwrite) refuse_to_replace(theirs, record);
-    const bool is_there = is_same(theirs, record) && !options.verify;
+    const bool is_there = is_same(theirs, record) && !options.verify &&
+                          theirs->meta == meta_after_push(*theirs, record, options.overwrite);
     if (is_there && !may_be_hurt) continue;
     names.emplace_back(record.name, is_there);
     progress.expect(record.logical_bytes);

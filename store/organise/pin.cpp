@@ -31,7 +31,7 @@ std::vector<std::string> unpin_names(const SharedContext& store, const std::stri
   std::vector<std::string> names;
   log.commit([&] {
     names.clear();
-    // A release that knows no pins may have removed the snapshot and left its pin.
+    // If the record that saved a snapshot is lost, a repair can leave its pin alone.
     const bool is_left_over = log.find({kPins, name}) && !log.find({kSnapshots, name});
     if (is_left_over) names.push_back(name);
     for (const NameRecord& record :

@@ -111,6 +111,12 @@ def test_it_can_be_used_further(released, tmp_path, act):
     assert_whole(released, store, tmp_path / "files")
 
 
+def test_a_pin_shuts_out_the_release_that_would_ignore_it(released, tmp_path):
+    folder = shutil.copytree(released, tmp_path / "copy")
+    tensorcas.Store(folder).pin("run/2")
+    assert format_reader.Reader(folder).version == 2
+
+
 def test_version_2_has_each_kind_of_pack_and_a_summary():
     reader = format_reader.Reader(STORES[1])
     assert {

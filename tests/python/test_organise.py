@@ -220,6 +220,18 @@ def test_no_writer_passes_a_pin(store, folder, tmp_path):
     store.remove("moved/step-1")
 
 
+def test_a_pin_can_be_removed_after_the_record_of_its_snapshot_was_lost(store, folder, tmp_path):
+    save_run(store, steps=[1, 2])
+    store.pin("run/step-2")
+    for copy in folder.glob("*log/*02"):
+        copy.unlink()
+    store = tensorcas.Store(folder, index_dir=tmp_path / "new")
+    store.repair()
+    assert "run/step-2" not in store
+    assert store.pinned() == store.unpin("run/step-2") == ["run/step-2"]
+    save_run(store, steps=[2])
+
+
 def test_each_job_decides_again_after_a_rival(tmp_path, monkeypatch):
     rivals, put_if_absent = [], Storage.put_if_absent
 

@@ -81,6 +81,21 @@ def test_another_snapshot_of_that_name_is_not_replaced(store, target):
     assert_holds(target, {"a": 1, "b": 2})
 
 
+def test_a_later_score_follows_and_the_targets_own_stays(store, target):
+    for step in 1, 2:
+        store.save(f"run/{step}", torch.randn(9), meta={"loss": 1})
+    store.push(target)
+    target.update_meta("run/1", {"bleu": 31})
+    assert store.push(target).names == []
+    store.update_meta("run/1", {"loss": 0.5, "seed": 2**70})
+    assert store.push(target) == tensorcas.PushResult(["run/1"], 0)
+    assert target.info("run/1").meta == {"loss": 0.5, "bleu": 31, "seed": 2**70}
+    assert store.push(target).names == []
+    assert store.push(target, overwrite=True).names == ["run/1"]
+    assert target.info("run/1").meta == store.info("run/1").meta
+    assert target.latest("run/") == "run/2"
+
+
 def test_damage_does_not_travel_and_a_backup_heals_it(store, folder, target, tmp_path):
     states = save_series(store, 2)
     store.push(target)
