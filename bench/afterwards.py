@@ -1,7 +1,11 @@
 """What is done with a checkpoint after it was saved: organising, slices, casts and models."""
 
+import gc
 import itertools
+import mmap
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +17,27 @@ import transformers
 from harness import GB, State, compare, files_under, medians, row, seconds, size_of, weights
 from tensorcas.transformers import from_pretrained
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def race(work: str, trials: dict[str, Callable[[], object]], rounds: int = ROUNDS) -> None:
+    for each in trials.values():
+        each()  # The first round would be a cold one.
     compare(work, medians({name: partial(seconds, each) for name, each in trials.items()}, rounds))
+
+
+def from_the_disk(folder: Path, work: Callable[[], object]) -> float:
+    gc.collect()  # The pages of a file stay while a model maps them.
+    for file in files_under(folder):
+        with file.open("rb") as opened:
+            os.fdatasync(opened)
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return seconds(work)
+
+
+def race_cold(work: str, trials: dict[str, Callable[[], object]], folder: Path) -> None:
+    cold = {name: partial(from_the_disk, folder, each) for name, each in trials.items()}
+    compare(f"{work}, cold", medians(cold, ROUNDS))
 
 
 def organising(store: tensorcas.Store, state: State) -> None:
@@ -72,13 +92,36 @@ def reading(store: tensorcas.Store, state: State, file: Path) -> None:
         "open, and read 4,000 rows": [("weight0", slice(4000, 8000))],
         "open, and read each tensor in turn": [(key, slice(None)) for key in state],
     }.items():
-        race(work, {peer: partial(read, peer, parts) for peer in openers}, rounds=5)
+        trials = {peer: partial(read, peer, parts) for peer in openers}
+        race(work, trials)
+        race_cold("the same", trials, file.parent)
+    rows = torch.randperm(32_000, generator=torch.Generator().manual_seed(0))[:1000].tolist()
+    for order, each in ("in turn", range(1000)), ("at random", rows):
+        parts = [("weight0", slice(at, at + 1)) for at in each]
+        race(
+            f"open, and read 1,000 single rows {order}",
+            {p: partial(read, p, parts) for p in openers},
+        )
 
     def converted_by_peer() -> State:
         return {key: each.half() for key, each in safetensors.torch.load_file(file).items()}
 
     ours = partial(store.load, "flat", dtype=torch.half)
     race("load bf16 as fp16", {"ours": ours, "safetensors + `half()`": converted_by_peer})
+
+
+def read_into_new_memory(file: Path) -> object:
+    """The least that a loader does which owns its weights. It decodes and builds nothing."""
+    size, step = file.stat().st_size, 4 << 20
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    with file.open("rb") as opened, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+
+        def read(at: int) -> int:
+            return os.preadv(opened.fileno(), [memoryview(memory)[at : at + step]], at)
+
+        assert sum(pool.map(read, range(0, size, step))) == size
+    return memory
 
 
 def pretrained(store: tensorcas.Store, folder: Path) -> None:
@@ -102,9 +145,33 @@ def pretrained(store: tensorcas.Store, folder: Path) -> None:
         with torch.no_grad():
             return (loaded := load()), loaded(torch.zeros(1, 1, dtype=torch.long))
 
-    race("`from_pretrained`, 0.33 GB", loaders)
-    race("the same, to the first token", {k: partial(first_token, v) for k, v in loaders.items()})
-    race("the same, as bf16", {k: partial(v, dtype=torch.bfloat16) for k, v in loaders.items()})
+    def first_step(load: Callable[[], torch.nn.Module]) -> object:
+        loaded, tokens = load(), torch.zeros(1, 2, dtype=torch.long)
+        loaded(tokens).logits.sum().backward()
+        torch.optim.SGD(loaded.parameters()).step()
+        return loaded
+
+    def floor() -> object:
+        with ThreadPoolExecutor(1) as beside:
+            return beside.submit(read_into_new_memory, folder / "model.safetensors"), stock()
+
+    stock = loaders["a local folder"]
+    unmapped = {"the same, `disable_mmap=True`": partial(stock, disable_mmap=True)}
+    least = {"the same, while its file is read into new memory": floor}
+    race("`from_pretrained`, 0.33 GB", loaders | unmapped | least)
+    for work, trials in {
+        "`from_pretrained` to the first token": {
+            k: partial(first_token, v) for k, v in loaders.items()
+        },
+        "`from_pretrained` to the first step of SGD": {
+            k: partial(first_step, v) for k, v in loaders.items()
+        },
+        "`from_pretrained` of fp32 as bf16": {
+            k: partial(v, dtype=torch.bfloat16) for k, v in loaders.items()
+        },
+    }.items():
+        race(work, trials)
+        race_cold("the same", trials, folder.parent)
 
 
 def comparing(store: tensorcas.Store, state: State) -> None:

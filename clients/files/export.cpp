@@ -105,7 +105,7 @@ class Exporter {
     }
     if (format == Format::kPlain) return std::move(*this).give_back(*recipe, target);
     AtomicOutput output(target, /*is_folder=*/false, options_.overwrite);
-    convert(snapshot_, format, output.temp_path(), access);
+    convert(snapshot_, format, output.temp_path(), access, options_.untie);
     output.publish();
     return std::move(result_);
   }
@@ -149,14 +149,16 @@ class Exporter {
     }
   }
 
-  void convert(Snapshot& snapshot, Format format, const fs::path& path, mode_t access) {
+  void convert(Snapshot& snapshot, Format format, const fs::path& path, mode_t access, bool untie) {
     const File file = File::create(path, /*executable=*/false, access);
     with_structure(snapshot, [&](const pickle::Document& structure) {
-      result_.bytes +=
-          format == Format::kTorch
-              ? TorchWriter(snapshot).write(structure.root, file, on_written_)
-              : write_safetensors(snapshot.reader(), named_tensors(snapshot, structure), file,
-                                  on_written_);
+      if (format == Format::kTorch) {
+        result_.bytes += TorchWriter(snapshot).write(structure.root, file, on_written_);
+        return;
+      }
+      std::vector<NamedTensor> tensors = named_tensors(snapshot, structure);
+      const TiedKeys tied = untie ? TiedKeys() : drop_tied(tensors, snapshot.entries());
+      result_.bytes += write_safetensors(snapshot.reader(), tensors, file, on_written_, tied);
     });
     file.sync();
     ++result_.files;
@@ -171,8 +173,9 @@ class Exporter {
     const mode_t access = access_to_checkpoints(recipe);
     if (std::ranges::count(recipe.folders, member) == 0) {
       const bool is_safetensors = path.extension() == ".safetensors";
-      return convert(snapshot, is_safetensors ? Format::kSafetensors : Format::kTorch, path,
-                     access);
+      // The trainer chose its keys.
+      return convert(snapshot, is_safetensors ? Format::kSafetensors : Format::kTorch, path, access,
+                     /*untie=*/true);
     }
     const pickle::Document structure = structure::Structure(snapshot).into_document({});
     result_.bytes += write_dcp(snapshot, structure, path, access, on_written_);
@@ -184,7 +187,8 @@ class Exporter {
                             mode_t access) && {
     constexpr std::uint64_t kDefaultShardSize = 5'000'000'000;
     ShardedModel model{.max_shard_size = options_.max_shard_size.value_or(kDefaultShardSize),
-                       .access = access};
+                       .access = access,
+                       .untie = options_.untie};
     if (model.max_shard_size == 0)
       throw InvalidArgumentError("the size of a shard is 0; give one such as 5GB");
     Recipe companions{.is_folder = true,

@@ -65,7 +65,7 @@ File::File(fs::path path, int flags, mode_t mode, const char* action)
 }
 
 File File::part(const fs::path& name, std::uint64_t offset, std::uint64_t size) const {
-  if (offset > this->size() || size > this->size() - offset) throw CutOff();
+  check_range(offset, size);
   File part = *this;
   part.path_ /= name;
   part.start_ = start_.value_or(0) + offset;
@@ -90,11 +90,15 @@ void File::read(std::uint64_t offset, MutableByteSpan into) const {
   }
 }
 
-Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
+void File::check_range(std::uint64_t offset, std::uint64_t size) const {
   struct stat now = opened_;
   if (!start_ && fstat(fd_->get(), &now) != 0) throw_errno("read", path_);
   const auto end = static_cast<std::uint64_t>(now.st_size);
   if (offset > end || size > end - offset) throw CutOff();
+}
+
+Bytes File::read(std::uint64_t offset, std::uint64_t size) const {
+  check_range(offset, size);
   Bytes bytes(size);
   read(offset, bytes);
   return bytes;

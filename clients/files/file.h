@@ -71,6 +71,8 @@ class File {
 
  private:
   File(fs::path path, int flags, mode_t mode, const char* action);
+  /// Against the size that it has now, since a temporary file grows.
+  void check_range(std::uint64_t offset, std::uint64_t size) const;
 
   fs::path path_;
   std::shared_ptr<const FileDescriptor> fd_;

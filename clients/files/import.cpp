@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "clients/files/bad_input.h"
-#include "clients/files/dcp_folder.h"
+#include "clients/files/dcp_reader.h"
 #include "clients/files/model_folder.h"
 #include "clients/files/snapshot_builder.h"
 #include "support/text.h"
@@ -64,6 +64,28 @@ bool was_saved_earlier(const fs::path& a, const fs::path& b) {
   if (ends_a_run(a) != ends_a_run(b)) return ends_a_run(b);
   const int order = strverscmp(sorting_name(a).c_str(), sorting_name(b).c_str());
   return (order != 0 ? order : strverscmp(a.c_str(), b.c_str())) < 0;
+}
+
+/// Returns the snapshot's structure, and notes in `shards` which files it has added.
+Bytes add_dcp_folder(const PendingFolder& own, SnapshotBuilder& builder,
+                     std::set<std::string>& shards) {
+  const std::set<std::string> present(own.files.begin(), own.files.end());
+  std::map<std::string, std::optional<FileVersion>> versions;
+  ParsedFiles dcp = reading_input([&] {
+    return read_dcp([&](const std::string& path) -> std::optional<File> {
+      if (!present.contains(path)) return std::nullopt;
+      versions[path] = version_at(own.folder / path);
+      return File::open(own.folder / path);
+    });
+  });
+  shards.insert(dcp.paths.begin(), dcp.paths.end());
+  Bytes structure = builder.use_all(builder.add(own.folder, std::move(dcp)));
+  for (const auto& [path, version] : versions) {
+    if (version_at(own.folder / path) == version) continue;
+    refuse_input("its file " + quote(path) +
+                 " changed while it was being read; import it when it is finished");
+  }
+  return structure;
 }
 
 class Importer {
@@ -192,11 +214,10 @@ class Importer {
   void commit_folder(PendingFolder& own, const ModelFolder& model, const Previous& previous) {
     SnapshotBuilder builder(store_, parent_of(own.folder, previous), hooks_);
     std::map<std::string, SnapshotBuilder::Added> weights;
-    std::optional<DcpFolder> distributed;
-    if (model.is_distributed) distributed.emplace(own.folder, own.files);
-    const Bytes state = distributed ? distributed->add_to(builder) : Bytes();
+    std::set<std::string> shards;
+    const Bytes state = model.is_distributed ? add_dcp_folder(own, builder, shards) : Bytes();
     for (const std::string& path : own.files) {
-      if (distributed && distributed->has_shard(path)) continue;
+      if (shards.contains(path)) continue;
       try {
         SnapshotBuilder::Added added = builder.add(own.folder / path, path);
         if (model.weight_files.contains(path)) weights.emplace(path, std::move(added));
@@ -218,7 +239,7 @@ class Importer {
     builder.recipe().folders = std::move(own.folders);
     builder.recipe().members = std::move(own.members);
     commit(builder, own.folder,
-           distributed ? state : builder.use_weights(model.weight_map, weights));
+           model.is_distributed ? state : builder.use_weights(model.weight_map, weights));
   }
 
   void commit(SnapshotBuilder& builder, const fs::path& path, ByteSpan structure) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "clients/files/archive.h"
+#include "clients/files/inflate.h"
 #include "clients/pickle/writer.h"
 #include "support/text.h"
 #include "tensorcas/display.h"
@@ -99,6 +100,7 @@ ReadFormat reader_for(const File& file) {
       head.substr(0, 24).find("\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19") != std::string_view::npos;
   if (is_pickled || head.starts_with("L119547037146038801333356")) return read_legacy_torch;
   if (!file.is_part() && is_tar_of_checkpoints(file)) return read_tar;
+  if (!file.is_part() && starts_like_gzip(head) && is_gzip_of_checkpoints(file)) return read_gzip;
 
   // A folder may well hold empty files and web pages, but not under these names.
   if (!has_checkpoint_name(file.path())) return nullptr;
@@ -136,7 +138,8 @@ void check_bounds(const File& file, const ParsedFile& parsed) {
     if (ranges[i].first < ranges[i - 1].second)
       throw FormatError("it is damaged: two tensors overlap");
   }
-  for (const auto& [key, layout, segment, device, has_state] : parsed.tensors) {
+  for (const auto& [key, layout, segment, device, has_state, shards] : parsed.tensors) {
+    if (!shards.empty()) continue;  // Each was a file of its own, and has passed as that.
     const std::uint64_t size = parsed.segments[segment].size;
     if (layout.extent() > 0 && (layout.offset > size || layout.extent() > size - layout.offset)) {
       throw FormatError("it is damaged: " + quote(to_string(key)) + " reaches past its bytes");

@@ -28,16 +28,25 @@ struct Segment {
   /// If this is set, the segment is no storage of its own, but lies `skip` bytes into that one.
   std::optional<Address> within{};
   std::uint64_t skip = 0;
+  std::size_t file = 0;  ///< Among the paths of a ParsedFiles.
 };
 
-/// A tensor that lies in one of the segments.
+/// A tensor that lies in one of the segments, or in shards that each do.
 struct FileTensor {
+  struct Shard {
+    Box box{};
+    Layout layout{};
+    std::size_t segment = 0;
+  };
+
   KeyPath key{};
   Layout layout{};
   std::size_t segment = 0;
   std::string device = "cpu";
   /// Whether it has a class or attributes, which only the file's structure can give it.
   bool has_state = false;
+  /// If there are any, they hold each element once, `layout` is row-major and `segment` is unused.
+  std::vector<Shard> shards{};
 };
 
 /// Recipes store these numbers.
@@ -49,7 +58,7 @@ struct ParsedFile {
   std::vector<FileTensor> tensors{};
   /// The pickle of what surrounds the tensors. Empty for a plain dict of them.
   Bytes structure{};
-  /// A temporary file with the zip entries that were compressed, if there were any.
+  /// A temporary file with what was compressed, if anything was.
   std::shared_ptr<File> inflated{};
   std::string opaque_reason{};
 
@@ -59,13 +68,19 @@ struct ParsedFile {
   void make_opaque(const std::string& reason);
 };
 
+/// A checkpoint that is spread over several files. Its segments are in the order of their files.
+struct ParsedFiles {
+  std::vector<std::string> paths{};
+  ParsedFile parsed{};
+};
+
 /// Recognises a file by its content, and checks it as far as its format allows.
 ParsedFile parse_file(const File& file);
 /// Throws unless the segments lie apart within the file, and the tensors within their segments.
 void check_bounds(const File& file, const ParsedFile& parsed);
 bool has_checkpoint_name(const fs::path& path);
-/// Whether parse_file() would find more than plain bytes. It reads only headers, and throws if
-/// they show a failed download.
+/// Whether parse_file() would find more than plain bytes. It reads only headers, or the start of a
+/// compressed archive, and throws if they show a failed download.
 bool may_be_checkpoint(const File& file);
 
 ParsedFile read_safetensors(const File& file);

@@ -154,8 +154,22 @@ std::vector<NamedTensor> named_tensors(Snapshot& snapshot, const pickle::Documen
   return std::move(named.in_order);
 }
 
+TiedKeys drop_tied(std::vector<NamedTensor>& tensors, const std::vector<Entry>& entries) {
+  std::map<std::pair<std::uint32_t, Address>, std::string> first_keys;
+  TiedKeys dropped;
+  for (const NamedTensor& each : tensors) {
+    const Entry& entry = entries[each.entry];
+    const auto [first, is_first] =
+        first_keys.try_emplace({entry.alias_group, entry.tensor}, each.key);
+    if (!is_first && each.stored.layout.extent() > 0) dropped[each.key] = first->second;
+  }
+  std::erase_if(tensors, [&](const NamedTensor& each) { return dropped.contains(each.key); });
+  return dropped;
+}
+
 std::uint64_t write_safetensors(Reader& reader, std::span<const NamedTensor> named,
-                                const File& file, const OnWritten& on_written) {
+                                const File& file, const OnWritten& on_written,
+                                const TiedKeys& tied) {
   std::vector<std::pair<const std::string*, StoredTensor>> tensors;
   for (const NamedTensor& each : named) tensors.emplace_back(&each.key, each.stored);
   // Widest first, which keeps every tensor aligned.
@@ -164,7 +178,8 @@ std::uint64_t write_safetensors(Reader& reader, std::span<const NamedTensor> nam
            std::tie(a.second.layout.dtype.size, *b.first);
   });
 
-  Json header = {{kMetadataKey, {{"format", "pt"}}}};
+  Json header = {{kMetadataKey, tied}};
+  header[kMetadataKey]["format"] = "pt";
   std::uint64_t size = 0;
   for (const auto& [key, tensor] : tensors) {
     const DType& dtype = tensor.layout.dtype;

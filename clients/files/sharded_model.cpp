@@ -19,21 +19,6 @@ void drop_wrappers(std::vector<NamedTensor>& tensors) {
   for (std::size_t i = 0; i < keys.size(); ++i) tensors[i].key = std::move(keys[i]);
 }
 
-/// Keeps each tied weight under its first key. Returns that key for each of the others.
-std::map<std::string, std::string> drop_tied(std::vector<NamedTensor>& tensors,
-                                             const std::vector<Entry>& entries) {
-  std::map<std::pair<std::uint32_t, Address>, std::string> first_keys;
-  std::map<std::string, std::string> dropped;
-  for (const NamedTensor& each : tensors) {
-    const Entry& entry = entries[each.entry];
-    const auto [first, is_first] =
-        first_keys.try_emplace({entry.alias_group, entry.tensor}, each.key);
-    if (!is_first && each.stored.layout.extent() > 0) dropped[each.key] = first->second;
-  }
-  std::erase_if(tensors, [&](const NamedTensor& each) { return dropped.contains(each.key); });
-  return dropped;
-}
-
 std::uint64_t packed_size_of(const NamedTensor& tensor) {
   return Layout::contiguous(tensor.stored.layout.dtype, tensor.stored.layout.shape).extent();
 }
@@ -44,7 +29,7 @@ ExportResult write_sharded_model(Snapshot& snapshot, const pickle::Document& str
                                  const ShardedModel& model, const OnWritten& on_written) {
   std::vector<NamedTensor> tensors = named_tensors(snapshot, structure);
   drop_wrappers(tensors);
-  const std::map<std::string, std::string> tied = drop_tied(tensors, snapshot.entries());
+  const TiedKeys tied = model.untie ? TiedKeys() : drop_tied(tensors, snapshot.entries());
   const std::vector<IndexRange> shards =
       batches_of(tensors.size(), model.max_shard_size, SIZE_MAX,
                  [&](std::size_t i) { return packed_size_of(tensors[i]); });

@@ -89,32 +89,85 @@ std::vector<Address> SnapshotBuilder::put_fetched(std::span<const StorageSource>
   return storages;
 }
 
-std::vector<Address> SnapshotBuilder::put_joined(std::span<const Joined> storages) {
+void SnapshotBuilder::join_rows(ParsedFile& parsed, const ReadSegment& read) {
   std::vector<StorageSource> sources;
-  for (const Joined& each : storages)
-    sources.push_back(source_for(each.label, each.dtype, each.size));
-  // There may be more files than a process can keep open.
-  return put_fetched(sources, [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
-    for (auto next = std::prev(storages[index].ranges.upper_bound(offset)); !into.empty(); ++next) {
-      const auto& [start, range] = *next;
-      const std::size_t size = std::min<std::uint64_t>(into.size(), start + range.size - offset);
-      File::open(range.file).read(range.offset + offset - start, into.first(size));
-      into = into.subspan(size);
-      offset += size;
+  std::vector<std::map<std::uint64_t, std::size_t>> ranges;
+  for (const FileTensor& tensor : parsed.tensors) {
+    auto own = row_ranges_of(tensor, parsed.segments);
+    if (own.empty()) continue;
+    ranges.push_back(std::move(own));
+    sources.push_back(
+        source_for(to_string(tensor.key), tensor.layout.dtype, tensor.layout.extent()));
+  }
+  if (sources.empty()) return;
+  const std::vector<Address> joined =
+      put_fetched(sources, [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
+        for (auto next = std::prev(ranges[index].upper_bound(offset)); !into.empty(); ++next) {
+          const Segment& segment = parsed.segments[next->second];
+          const std::uint64_t skip = offset - next->first;
+          const std::size_t size = std::min<std::uint64_t>(into.size(), segment.size - skip);
+          read(segment, skip, into.first(size));
+          into = into.subspan(size);
+          offset += size;
+        }
+      });
+  for (std::size_t i = 0; i < joined.size(); ++i) {
+    for (const auto& [start, segment] : ranges[i]) {
+      parsed.segments[segment].within = joined[i];
+      parsed.segments[segment].skip = start;
     }
-  });
+  }
 }
 
 SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& source, const std::string& path) {
   const File file = reading_input([&] { return File::open(source); });
-  return add(file, reading_input([&] { return parse_file(file); }), path);
+  ParsedFile parsed = reading_input([&] { return parse_file(file); });
+  const std::shared_ptr<File> inflated = std::move(parsed.inflated);
+  const auto read = [&](const Segment& segment, std::uint64_t offset, MutableByteSpan into) {
+    (segment.is_inflated ? *inflated : file).read(segment.offset + offset, into);
+  };
+  join_rows(parsed, read);
+  std::vector<Address> storages = put_file(file, parsed.format, parsed.segments, path, read);
+  return finish(std::move(parsed), std::move(storages), read);
 }
 
-SnapshotBuilder::Added SnapshotBuilder::add(const File& file, ParsedFile parsed,
-                                            const std::string& path) {
-  const std::vector<Segment>& segments = parsed.segments;
-  FileRecipe recipe{
-      path, parsed.format, file.size(), file.modified_ns(), file.is_executable(), file.access()};
+SnapshotBuilder::Added SnapshotBuilder::add(const fs::path& folder, ParsedFiles files) {
+  // There may be more files than a process can keep open.
+  const auto read = [&](const Segment& segment, std::uint64_t offset, MutableByteSpan into) {
+    File::open(folder / files.paths[segment.file]).read(segment.offset + offset, into);
+  };
+  join_rows(files.parsed, read);
+  std::vector<Address> storages;
+  for (std::size_t i = 0; i < files.paths.size(); ++i) {
+    const File file = reading_input([&] { return File::open(folder / files.paths[i]); });
+    const auto own = std::ranges::equal_range(files.parsed.segments, i, {}, &Segment::file);
+    const auto read_own = [&](const Segment& segment, std::uint64_t offset, MutableByteSpan into) {
+      file.read(segment.offset + offset, into);
+    };
+    std::ranges::copy(put_file(file, files.parsed.format, own, files.paths[i], read_own),
+                      std::back_inserter(storages));
+  }
+  return finish(std::move(files.parsed), std::move(storages), read);
+}
+
+SnapshotBuilder::Added SnapshotBuilder::finish(ParsedFile parsed, std::vector<Address> storages,
+                                               const ReadSegment& read) {
+  for (FileTensor& tensor : parsed.tensors) {
+    if (tensor.shards.empty()) continue;
+    const std::optional<Address>& joined = parsed.segments[tensor.shards.front().segment].within;
+    tensor.segment = storages.size();
+    storages.push_back(
+        joined ? *joined : put_shards_of(tensor, parsed.segments, storages, read, transaction_));
+  }
+  const std::uint32_t first_group = std::exchange(groups_, groups_ + storages.size());
+  return Added{std::move(parsed), std::move(storages), first_group};
+}
+
+std::vector<Address> SnapshotBuilder::put_file(const File& file, Format format,
+                                               std::span<const Segment> segments,
+                                               const std::string& path, const ReadSegment& read) {
+  FileRecipe recipe{path,         format, file.size(), file.modified_ns(), file.is_executable(),
+                    file.access()};
   std::vector<StorageSource> sources;
   std::vector<std::size_t> in_place;
   for (const Segment& segment : segments) {
@@ -129,8 +182,7 @@ SnapshotBuilder::Added SnapshotBuilder::add(const File& file, ParsedFile parsed,
 
   const auto fetch = [&](std::size_t index, std::uint64_t offset, MutableByteSpan into) {
     if (index == segments.size()) return read_glue(file, gaps, offset, into);
-    const Segment& segment = segments[index];
-    (segment.is_inflated ? *parsed.inflated : file).read(segment.offset + offset, into);
+    read(segments[index], offset, into);
   };
   const auto refuse_if_changed = [&] {
     if (file.has_changed())
@@ -152,9 +204,8 @@ SnapshotBuilder::Added SnapshotBuilder::add(const File& file, ParsedFile parsed,
     if (segment.within) recipe.segments[i].skip = segment.skip;
   }
   recipe_.files.push_back(std::move(recipe));
-  parsed.inflated.reset();
-  const std::uint32_t first_group = std::exchange(groups_, groups_ + segments.size());
-  return Added{std::move(parsed), std::move(storages), first_group};
+  storages.pop_back();
+  return storages;
 }
 
 Bytes SnapshotBuilder::use_all(const Added& added) {
@@ -191,11 +242,6 @@ void SnapshotBuilder::use(const Added& added, const FileTensor& tensor) {
                       added.first_group + static_cast<std::uint32_t>(tensor.segment),
                       tensor.device});
   tensors_.push_back({tensor.layout, added.storages[tensor.segment]});
-}
-
-void SnapshotBuilder::use(KeyPath key, StoredTensor tensor) {
-  entries_.push_back({std::move(key), {}, groups_++, "cpu"});
-  tensors_.push_back(std::move(tensor));
 }
 
 /// A newer release may find tensors in a file that an older one stored whole. It then cuts the same

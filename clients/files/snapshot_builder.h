@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "clients/files/recipe.h"
+#include "clients/files/tensor_shards.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas::files {
@@ -15,7 +16,7 @@ class SnapshotBuilder {
   /// A file whose bytes are in the store.
   struct Added {
     ParsedFile parsed;
-    std::vector<Address> storages;  ///< One for each segment.
+    std::vector<Address> storages;  ///< One for each segment, and then each tensor that had shards.
     std::uint32_t first_group = 0;  ///< The alias group of the first segment.
   };
 
@@ -24,29 +25,8 @@ class SnapshotBuilder {
   /// Streams the file at `source` into the store, under `path` in the recipe. Throws BadInput if it
   /// is damaged, cannot be read or changes meanwhile. The builder can then go on without it.
   Added add(const fs::path& source, const std::string& path);
-  /// The same for a file that the caller has parsed.
-  Added add(const File& file, ParsedFile parsed, const std::string& path);
-
-  /// A storage whose bytes lie in several files.
-  struct Joined {
-    struct Range {
-      fs::path file{};
-      std::uint64_t offset = 0;
-      std::uint64_t size = 0;
-    };
-
-    std::string label{};
-    DType dtype{};
-    std::uint64_t size = 0;
-    std::map<std::uint64_t, Range> ranges{};  ///< By where they start in it. They leave no gap.
-  };
-  /// Streams them into the store, for segments to lie within. Throws BadInput as add() does.
-  std::vector<Address> put_joined(std::span<const Joined> storages);
-
-  /// These two make one more entry: of a tensor in an added file, or of one that shares no memory.
-  void use(const Added& added, const FileTensor& tensor);
-  void use(KeyPath key, StoredTensor tensor);
-  std::size_t entry_count() const { return entries_.size(); }
+  /// The same for the files of one checkpoint, which lie in this folder.
+  Added add(const fs::path& folder, ParsedFiles files);
 
   /// These two make tensors of added files the snapshot's entries, and return its structure.
   Bytes use_all(const Added& added);
@@ -66,6 +46,16 @@ class SnapshotBuilder {
                   const std::vector<Name>& removed);
 
  private:
+  /// Stores each tensor whose shards are ranges of its rows, and puts their segments within it.
+  void join_rows(ParsedFile& parsed, const ReadSegment& read);
+  /// Adds the file to the recipe, and returns a storage for each of its segments.
+  std::vector<Address> put_file(const File& file, Format format, std::span<const Segment> segments,
+                                const std::string& path, const ReadSegment& read);
+  /// Gives each tensor with shards a storage of its own.
+  Added finish(ParsedFile parsed, std::vector<Address> storages, const ReadSegment& read);
+  /// Makes one more entry.
+  void use(const Added& added, const FileTensor& tensor);
+
   Address put(ByteSpan structure);
   std::uint64_t size_of_files() const;
   StorageSource source_for(const std::string& label, const DType& dtype, std::uint64_t size) const;

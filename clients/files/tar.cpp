@@ -40,6 +40,8 @@ std::map<std::string, std::string> pax_records_in(std::string_view text) {
 
 }  // namespace
 
+bool is_tar_header(ByteSpan block) { return text_of(block).substr(257, 5) == "ustar"; }
+
 std::vector<ArchiveMember> tar_members(const File& file) {
   constexpr std::uint64_t kLongestExtension = 1 << 20;
   std::vector<ArchiveMember> members;
@@ -47,7 +49,7 @@ std::vector<ArchiveMember> tar_members(const File& file) {
   for (std::uint64_t at = 0; at + kTarBlock <= file.size();) {
     const Bytes bytes = file.read(at, kTarBlock);
     const std::string_view header = text_of(bytes);
-    if (header.substr(257, 5) != "ustar") break;
+    if (!is_tar_header(bytes)) break;
     ArchiveMember member{until_nul(header.substr(0, 100)), at + kTarBlock,
                          tar_size_in(header.substr(124, 12))};
     if (header[262] == '\0' && header[345] != '\0')

@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "clients/files/inflate.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -126,14 +127,24 @@ ZipReader::ZipReader(const File& file) : file_(file) {
   }
 }
 
+std::uint64_t ZipReader::offset_of(const Entry& entry) const {
+  const Bytes header = file_.read(entry.header, kLocalHeaderSize);
+  expect_zip(number_at(header, 0, 4) == kLocalHeader);
+  return entry.header + kLocalHeaderSize + number_at(header, 26, 2) + number_at(header, 28, 2);
+}
+
+File ZipReader::inflate_start(const Entry& entry, std::uint64_t most) const {
+  const File start = File::temporary();
+  const auto write = std::bind_front(&File::write, &start);
+  const File stored = file_.part("entry", offset_of(entry), entry.stored_size);
+  return start.part("entry", 0, inflate_file(stored, Framing::kNone, most, write).size);
+}
+
 Segment ZipReader::locate(const std::string& name) {
   const auto found = entries_.find(name);
   if (found == entries_.end()) throw FormatError("it is damaged: it lacks the part " + quote(name));
   const Entry& entry = found->second;
-  const Bytes header = file_.read(entry.header, kLocalHeaderSize);
-  expect_zip(number_at(header, 0, 4) == kLocalHeader);
-  const std::uint64_t offset =
-      entry.header + kLocalHeaderSize + number_at(header, 26, 2) + number_at(header, 28, 2);
+  const std::uint64_t offset = offset_of(entry);
   if (entry.method != kStored && entry.method != kDeflated) {
     throw FormatError("it is zipped with a method other than deflate; unzip it and zip it again");
   }
@@ -159,27 +170,12 @@ Bytes ZipReader::read(const std::string& name) {
 
 Segment ZipReader::inflate_entry(const Entry& entry, std::uint64_t offset) {
   if (!inflated_) inflated_ = std::make_shared<File>(File::temporary());
-  z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, int (*)(z_stream*)> owner(&stream, inflateEnd);
-
-  Bytes input;
-  Bytes output(std::min(kZipBlock, entry.size) + 1);
-  for (int status = Z_OK; status != Z_STREAM_END;) {
-    if (stream.avail_in == 0) {
-      input = file_.read(offset + stream.total_in,
-                         std::min(kZipBlock, entry.stored_size - stream.total_in));
-      stream.next_in = reinterpret_cast<Bytef*>(input.data());
-      stream.avail_in = static_cast<uInt>(input.size());
-    }
-    stream.next_out = reinterpret_cast<Bytef*>(output.data());
-    stream.avail_out = static_cast<uInt>(output.size());
-    const std::uint64_t done = stream.total_out;
-    status = inflate(&stream, Z_NO_FLUSH);
-    expect_zip((status == Z_OK || status == Z_STREAM_END) && stream.total_out <= entry.size);
-    inflated_->write(inflated_size_ + done, ByteSpan(output).first(stream.total_out - done));
-  }
-  expect_zip(stream.total_out == entry.size);
+  const auto write = [&](std::uint64_t at, ByteSpan bytes) {
+    inflated_->write(inflated_size_ + at, bytes);
+  };
+  const Inflated result = inflate_file(file_.part("entry", offset, entry.stored_size),
+                                       Framing::kNone, entry.size, write);
+  expect_zip(result.end == Inflated::End::kComplete && result.size == entry.size);
   return {.offset = std::exchange(inflated_size_, inflated_size_ + entry.size),
           .size = entry.size,
           .is_inflated = true};

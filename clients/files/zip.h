@@ -36,9 +36,12 @@ class ZipReader {
     return segment.is_inflated ? *inflated_ : file_;
   }
   Bytes read(const std::string& name);
+  /// The first bytes of a compressed entry, unchecked.
+  File inflate_start(const Entry& entry, std::uint64_t most) const;
   const std::shared_ptr<File>& inflated() const { return inflated_; }
 
  private:
+  std::uint64_t offset_of(const Entry& entry) const;
   Segment inflate_entry(const Entry& entry, std::uint64_t offset);
 
   const File& file_;

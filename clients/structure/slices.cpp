@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "support/aligned_buffer.h"
 #include "tensorcas/display.h"
 #include "tensorcas/error.h"
 
@@ -31,15 +30,46 @@ Layout sliced(Layout layout, std::span<const Span> spans) {
 
 }  // namespace
 
-void read_slice(Reader& reader, const StoredTensor& tensor, std::span<const Span> spans,
-                MutableByteSpan into) {
+ByteSpan SliceReader::chunk_from(Reader& reader, const StoredTensor& tensor, std::uint64_t offset) {
+  constexpr std::size_t kMostKept = 8;
+  const std::uint64_t start = offset / kChunkSize * kChunkSize;
+  const std::uint64_t begin = std::max(start, tensor.layout.offset);
+  const std::uint64_t end =
+      std::min(start + kChunkSize, tensor.layout.offset + tensor.layout.extent());
+  auto found = std::ranges::find_if(kept_, [&](const Kept& each) {
+    return each.begin == begin && each.end == end && each.storage == tensor.storage;
+  });
+  if (found == kept_.end()) {
+    if (kept_.size() < kMostKept) kept_.emplace_back();
+    found = std::prev(kept_.end());
+    found->end = 0;  // If the read fails, it holds nothing.
+    reader.read({{{tensor.storage, begin, {found->bytes.data(), end - begin}, true}}});
+    found->storage = tensor.storage;
+    found->begin = begin;
+    found->end = end;
+  }
+  kept_.splice(kept_.begin(), kept_, found);
+  return {found->bytes.data() + (offset - begin), end - offset};
+}
+
+void SliceReader::read(Reader& reader, const StoredTensor& tensor, std::span<const Span> spans,
+                       MutableByteSpan into) {
   Layout view = sliced(tensor.layout, spans);
   const Layout packed = Layout::contiguous(view.dtype, view.shape);
   if (into.size() != packed.extent())
     throw InvalidArgumentError("the memory does not have the size of " + describe(packed));
   if (into.empty()) return;
-  if (view.has_same_bytes_as(packed))
-    return reader.read({{{tensor.storage, view.offset, {into.data(), into.size()}, true}}});
+  if (view.has_same_bytes_as(packed)) {
+    if (into.size() >= kChunkSize / 2 || into.size() == tensor.layout.extent())
+      return reader.read({{{tensor.storage, view.offset, {into.data(), into.size()}, true}}});
+    for (std::uint64_t done = 0; done < into.size();) {
+      const ByteSpan bytes = chunk_from(reader, tensor, view.offset + done);
+      const std::size_t size = std::min<std::size_t>(bytes.size(), into.size() - done);
+      std::ranges::copy(bytes.first(size), into.subspan(done).begin());
+      done += size;
+    }
+    return;
+  }
 
   // The slice has gaps. It is read in pieces along its widest stride, each through scratch memory.
   constexpr std::uint64_t kScratch = std::uint64_t{16} << 20;

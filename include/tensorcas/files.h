@@ -78,6 +78,8 @@ struct ExportOptions {
   /// Write a folder of safetensors shards of at most this size, with their index, as transformers
   /// does. A path that ends in '/' does so too, with shards of 5 GB, if nothing was imported.
   std::optional<std::uint64_t> max_shard_size{};
+  /// In safetensors, write a tied weight under each of its keys, and not only under the first.
+  bool untie = false;
   /// Of a folder that a trainer saved, leave out the files whose tensors came from memory.
   bool skip_saved_members = false;
 };

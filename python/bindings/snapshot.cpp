@@ -10,6 +10,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
+#include "support/posix.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::python {
@@ -42,7 +43,11 @@ class OpenSnapshot {
     if (!snapshot_) throw InvalidArgumentError("the snapshot is closed; open it again");
     return *snapshot_;
   }
-  void close() { snapshot_.reset(); }
+  structure::SliceReader& slices() { return slices_; }
+  void close() {
+    snapshot_.reset();
+    slices_ = {};
+  }
 
   /// The bytes of tensors that have been asked of it.
   std::uint64_t read_bytes() const { return read_bytes_; }
@@ -51,6 +56,7 @@ class OpenSnapshot {
  private:
   std::uint64_t read_bytes_ = 0;
   std::unique_ptr<Snapshot> snapshot_;
+  structure::SliceReader slices_;
 };
 
 nb::typed<nb::dict, Key, Node> by_key(const Node& parent,
@@ -214,6 +220,18 @@ void read_regions(OpenSnapshot& snapshot, const std::vector<const Region*>& regi
   snapshot.get().reader().read(reads);
 }
 
+/// A buffer is new memory for its tensor alone, from its first element to its last.
+void read_extents(OpenSnapshot& snapshot, const std::vector<const StoredTensor*>& tensors,
+                  const std::vector<ConstBuffer>& buffers) {
+  std::vector<StorageRead> reads;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    reads.push_back(
+        {tensors[i]->storage, tensors[i]->layout.offset, writable(buffers.at(i)), true});
+    snapshot.count_read(buffers[i].size);
+  }
+  snapshot.get().reader().read(reads);
+}
+
 void bind_contents(nb::module_& module) {
   nb::class_<NameRecord>(module, "NameRecord")
       .def_prop_ro("name", [](const NameRecord& self) { return self.name.text; })
@@ -229,7 +247,12 @@ void bind_contents(nb::module_& module) {
       .def_ro("device", &Entry::device);
   nb::class_<StoredTensor>(module, "StoredTensor")
       .def_ro("layout", &StoredTensor::layout, kCopy)
-      .def_ro("storage", &StoredTensor::storage);
+      .def_ro("storage", &StoredTensor::storage)
+      .def("layout_apart", [](const StoredTensor& self) {
+        Layout layout = self.layout;
+        layout.offset = 0;
+        return layout;
+      });
   nb::class_<Region::Member>(module, "Member")
       .def_ro("entry", &Region::Member::entry)
       .def_ro("layout", &Region::Member::layout, kCopy);
@@ -249,6 +272,9 @@ void bind_snapshot(nb::module_& module) {
   bind_contents(module);
   bind_structure(module);
   bind_load_plan(module);
+  module.def("advise_huge_pages", [](ConstBuffer memory) {
+    advise_huge_pages({static_cast<std::byte*>(writable(memory).data), memory.size});
+  });
   using Self = const OpenSnapshot&;
   nb::class_<OpenSnapshot>(module, "Snapshot")
       .def(nb::init<const Store&, const std::string&>(), NoGil())
@@ -282,12 +308,13 @@ void bind_snapshot(nb::module_& module) {
           "read_slice",
           [](OpenSnapshot& self, const StoredTensor& tensor,
              const std::vector<structure::Span>& spans, ConstBuffer into) {
-            structure::read_slice(self.get().reader(), tensor, spans,
-                                  {static_cast<std::byte*>(writable(into).data), into.size});
+            self.slices().read(self.get().reader(), tensor, spans,
+                               {static_cast<std::byte*>(writable(into).data), into.size});
             self.count_read(into.size);
           },
           NoGil())
       .def("read_regions", read_regions, NoGil())
+      .def("read_extents", read_extents, NoGil())
       .def(
           "read_batch",
           [](OpenSnapshot& self, const Batch& batch, ConstBuffer scratch) {

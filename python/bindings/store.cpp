@@ -86,10 +86,10 @@ ImportResult import_files(const Store& store, const Bytes& path, const std::stri
 
 ExportResult export_files(const Store& store, const std::string& name, const Bytes& path,
                           bool overwrite, const std::optional<std::string>& key,
-                          std::optional<std::uint64_t> max_shard_size) {
+                          std::optional<std::uint64_t> max_shard_size, bool untie) {
   return even_if_incomplete([&] {
     return export_path(store, name, string_of(path),
-                       {overwrite, python_hooks(), key, max_shard_size});
+                       {overwrite, python_hooks(), key, max_shard_size, untie});
   });
 }
 
@@ -141,7 +141,7 @@ void bind_store(nb::module_& module) {
       .def("import_path", import_files, "path"_a, "name"_a, "parent"_a.none(), "overwrite"_a,
            NoGil())
       .def("export", export_files, "name"_a, "path"_a, "overwrite"_a, "key"_a.none(),
-           "max_shard_size"_a.none(), NoGil())
+           "max_shard_size"_a.none(), "untie"_a, NoGil())
       .def("files", files_in, NoGil())
       .def("read_file", read_whole_file, NoGil())
       .def(

@@ -45,6 +45,7 @@ class Filling:
         _gpus.await_copies(dense)
         torch.autograd.graph.increment_version(dense)
         scratch = torch.UntypedStorage(max(each.scratch_bytes for each in batches), device="cpu")
+        _memory.expect_writes(scratch)
         for batch in batches:
             self._run_batch(batch, scratch)
 

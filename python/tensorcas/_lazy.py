@@ -5,7 +5,7 @@ import json
 import operator
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import torch
@@ -16,6 +16,7 @@ from ._load import Loader
 from ._placement import Placement
 from .errors import ConflictError, InvalidArgumentError
 
+_CPU = torch.device("cpu")
 _inherited: list[_core.Snapshot] = []
 """What a forked child got from its parent. Closing those would remove the parent's files."""
 
@@ -34,6 +35,7 @@ class OpenSnapshot:
         self._device = Placement(device).device_for("cpu")
         self._process, self._lock = os.getpid(), threading.Lock()
         self._is_closed = False
+        self._stored: dict[int, _core.StoredTensor] = {}
         self._snapshot = _core.Snapshot(store, name)
         try:
             self._record = self._snapshot.record()
@@ -78,42 +80,72 @@ class OpenSnapshot:
 
     def get_tensor(self, key: Key) -> torch.Tensor:
         """Read one tensor into new memory. The key is spelt as for `Store.load`."""
-        with self._reading() as snapshot:
+        with self._reading():
             entry = self._index.entry_of(key_path(key))
-            return Loader(snapshot, self._device, weights_only=True).tensors([entry])[entry]
+            return self._loader().tensors([entry])[entry]
 
     def get_tensors(self) -> dict[str, torch.Tensor]:
         """Read them all at once, which is faster than one by one. Tied weights stay tied."""
-        with self._reading() as snapshot:
+        with self._reading():
             entries = self._index.entries()
-            read = Loader(snapshot, self._device, weights_only=True).tensors(sorted(set(entries)))
+            read = self._loader().tensors(sorted(set(entries)))
         return {key: read[entry] for key, entry in zip(self.keys(), entries, strict=True)}
 
     def get_slice(self, key: Key) -> "TensorSlice":
         """Return an object that reads a part of the tensor when it is indexed."""
-        with self._reading() as snapshot:
-            (stored,) = snapshot.tensors([self._index.entry_of(key_path(key))])
-        return TensorSlice(self, stored)
+        with self._reading():
+            entry = self._index.entry_of(key_path(key))
+            if entry not in self._stored:
+                (self._stored[entry],) = self._snapshot.tensors([entry])
+        return TensorSlice(self, entry)
 
-    def _read(self, stored: _core.StoredTensor, ranges: list[range]) -> torch.Tensor:
-        layout = stored.layout
-        shape = [len(each) for each in ranges]
-        tensor = torch.empty(shape, dtype=_memory.dtype_of(layout), device="cpu")
-        spans = [_core.Span(each.start, len(each), min(each.step, 2**62)) for each in ranges]
-        with self._reading() as snapshot:
-            snapshot.read_slice(stored, spans, _memory.buffer_of(tensor.untyped_storage()))
-        if layout.conjugated:
+    def _loader(self) -> Loader:
+        return Loader(self._snapshot, self._device, weights_only=True)
+
+    def _slices(self) -> dict[str, "TensorSlice"]:
+        """Return what get_slice would for each key, for the price of one read."""
+        entries = self._index.entries()
+        with self._reading():
+            self._stored.update(zip(entries, self._snapshot.tensors(entries), strict=True))
+        return {key: TensorSlice(self, at) for key, at in zip(self.keys(), entries, strict=True)}
+
+    def _prepare(self, entries: list[int]) -> tuple[dict[int, torch.Tensor], Callable[[], None]]:
+        """Return new tensors on the CPU, and a function that fills them.
+
+        That is one call into the core, so another thread can make it without waiting for the GIL
+        again and again. The entries must be those of slices.
+        """
+        stored = [self._stored[entry] for entry in entries]
+        storages = [torch.UntypedStorage(each.layout.extent(), device="cpu") for each in stored]
+        tensors = {}
+        for entry, each, storage in zip(entries, stored, storages, strict=True):
+            tensors[entry] = _memory.view_or_bytes(storage, each.layout_apart())
+
+        def fill() -> None:
+            buffers = list(map(_memory.buffer_of, storages))
+            with self._reading():
+                self._snapshot.read_extents(stored, buffers)
+
+        return tensors, fill
+
+    def _read(self, part: "TensorSlice", spans: list[_core.Span], shape: list[int]) -> torch.Tensor:
+        tensor = torch.empty(shape, dtype=part.dtype, device=_CPU)
+        into = _core.Buffer(tensor.data_ptr(), tensor.nbytes)
+        with self._reading():
+            self._snapshot.read_slice(self._stored[part._entry], spans, into)
+        if part._layout.conjugated:
             tensor.conj_physical_()
-        return (tensor.neg_() if layout.negated else tensor).to(self._device)
+        if part._layout.negated:
+            tensor.neg_()
+        return tensor if self._device == _CPU else tensor.to(self._device)
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[_core.Snapshot]:
+    def _reading(self) -> contextlib.AbstractContextManager[object]:
+        """Return the lock to hold while `_snapshot` is used."""
         if self._is_closed:
             raise InvalidArgumentError(f"{self._record.name!r} was closed; open it again")
         if self._process != os.getpid():
             self._open_in_child()
-        with self._lock:
-            yield self._snapshot
+        return self._lock
 
     def _open_in_child(self) -> None:
         _inherited.append(self._snapshot)
@@ -130,25 +162,26 @@ class OpenSnapshot:
 class TensorSlice:
     """A tensor that has not been read. It takes integers, slices, `...` and `None` as indices."""
 
-    def __init__(self, source: OpenSnapshot, stored: _core.StoredTensor) -> None:
-        self._source = source
-        self._stored = stored
-        self.shape = torch.Size(stored.layout.shape)
+    def __init__(self, source: OpenSnapshot, entry: int) -> None:
+        self._source, self._entry = source, entry
+        self._layout = source._stored[entry].layout
+        self.shape = torch.Size(self._layout.shape)
 
     @property
     def dtype(self) -> torch.dtype:
-        return _memory.dtype_of(self._stored.layout)
+        return _memory.dtype_of(self._layout)
 
     def get_shape(self) -> list[int]:
         return list(self.shape)
 
     def get_dtype(self) -> str:
         """Return safetensors' name, such as "BF16", or PyTorch's for a dtype that it lacks."""
-        return _core.safetensors_name_of(self._stored.layout) or self._stored.layout.dtype
+        return _core.safetensors_name_of(self._layout) or self._layout.dtype
 
     def __getitem__(self, index: Any) -> torch.Tensor:
         ranges, shape = _ranges_for(index if isinstance(index, tuple) else (index,), self.shape)
-        return self._source._read(self._stored, ranges).view(shape)
+        spans = [_core.Span(each.start, len(each), min(each.step, 2**62)) for each in ranges]
+        return self._source._read(self, spans, shape)
 
 
 def _ranges_for(index: tuple[Any, ...], sizes: torch.Size) -> tuple[list[range], list[int]]:

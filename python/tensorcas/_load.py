@@ -81,6 +81,7 @@ class Loader:
             stop = self._placement.first_stop(device)
             storages.append(storage := torch.UntypedStorage(region.size, device=stop))
             if stop.type != "meta":
+                _memory.expect_writes(storage)
                 dtype = _memory.dtype_of(region.members[0].layout)
                 flat = _memory.view(storage, _memory.flat_layout(region.size, dtype))
                 source = conversion.source

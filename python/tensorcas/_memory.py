@@ -82,6 +82,12 @@ def buffer_of(storage: torch.UntypedStorage) -> Buffer:
     )
 
 
+def expect_writes(storage: torch.UntypedStorage) -> None:
+    """Ask for huge pages in new memory that PyTorch is about to fill."""
+    if storage.device.type == "cpu":
+        _core.advise_huge_pages(buffer_of(storage))
+
+
 def extent_of(tensor: torch.Tensor) -> Buffer:
     """Return the memory from a dense tensor's first element to the end of its last."""
     if not has_values(tensor):

@@ -10,24 +10,26 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 from transformers.models.auto.auto_factory import _get_model_class
 
 from . import _core
 from ._keys import Key
 from ._lazy import TensorSlice
+from ._read_ahead import ReadAhead
 from ._store import Store, StoreLike, as_store
 from .errors import InvalidArgumentError
 
 _CONFIG, _GENERATION, _ADAPTER = "config.json", "generation_config.json", "adapter_config.json"
 _CONVERTING = ("dtype", "torch_dtype", "device_map", "quantization_config", "distributed_config")
-"""With these, transformers copies each tensor, so it gets them one at a time."""
+"""A config would take these for its own."""
+_SHARDING = ("distributed_config", "tp_plan", "tp_size", "device_mesh")
 _IN_STORE = "tensorcas:"
 """No repository has such a name, so PEFT and its like never ask the Hub about a snapshot."""
 _TAKES_SLICES = int(transformers.__version__.partition(".")[0]) >= 5
@@ -83,12 +85,12 @@ def _model(
 ) -> Any:
     wants_info = options.pop("output_loading_info", False)
     trusts_code = bool(options.pop("trust_remote_code", False))
-    is_converted = any(options.get(option) is not None for option in _CONVERTING)
+    is_sharded = any(options.get(option) is not None for option in _SHARDING)
     if _CONFIG not in files and options.get("config") is None:
         raise InvalidArgumentError(
             f"{name!r} has no {_CONFIG}; pass config=, or import the folder of save_pretrained"
         )
-    with _state_of(store, name, key, is_converted) as state:
+    with _state_of(store, name, key, is_sharded) as state:
         with _small_files(store, name, files, trusts_code) as folder:
             config = _config(cls, folder, trusts_code, options)
             cls, config = _model_class(cls, config, folder, trusts_code)
@@ -166,24 +168,31 @@ def _weights_of(store: Store, name: str, pattern: str) -> list[str]:
 
 
 class _Arriving:
-    """Stands for a slice of safe_open while another thread reads all the tensors."""
+    """Stands for a slice of safe_open, whose tensor another thread is reading."""
 
-    def __init__(self, part: TensorSlice, key: str, all_: Future[dict[str, torch.Tensor]]) -> None:
+    def __init__(self, part: TensorSlice, ahead: ReadAhead) -> None:
         self.dtype, self.get_dtype, self.get_shape = part.dtype, part.get_dtype, part.get_shape
-        self._key, self._all = key, all_
+        self._part, self._ahead = part, ahead
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        return self._all.result()[self._key][index]
+        tensor = self._ahead.take(self._part) if index is ... else None
+        return self._part[index] if tensor is None else tensor
+
+
+def _natural_order(key: str) -> list[str | int]:
+    """transformers asks for "h.2" before "h.10"."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", key))]
 
 
 @contextlib.contextmanager
 def _state_of(
-    store: Store, name: str, key: Key | None, is_converted: bool
+    store: Store, name: str, key: Key | None, is_sharded: bool
 ) -> Iterator[dict[str, Any]]:
-    """Tensors that are used as they are get read at once, while transformers builds the model."""
+    """The tensors are read while transformers builds the model, unless it wants only shards."""
+    takes_slices = _TAKES_SLICES and not is_deepspeed_zero3_enabled()
     keys: list[str] = []
     values: list[Any] = []
-    with contextlib.ExitStack() as opened, ThreadPoolExecutor(1) as reader:
+    with contextlib.ExitStack() as opened:
         for source in _weights_of(
             store, name, r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)"
         ):
@@ -194,16 +203,15 @@ def _state_of(
                     f"{name!r} is not a state dict{f', but has {own[0]!r}' if own else ''}; "
                     "choose the part that is one with key="
                 )
-            keys += own
-            if not _TAKES_SLICES:
-                values += snapshot.get_tensors().values()
-            elif is_converted:
-                values += map(snapshot.get_slice, own)
-            else:
-                slices = list(map(snapshot.get_slice, own))
-                tensors = reader.submit(snapshot.get_tensors)
-                values += (_Arriving(*pair, tensors) for pair in zip(slices, own, strict=True))
-        yield dict(zip(_core.unwrapped_keys(keys), values, strict=True))
+            found = snapshot._slices() if takes_slices else snapshot.get_tensors()
+            keys += found
+            values += found.values()
+        state = dict(zip(_core.unwrapped_keys(keys), values, strict=True))
+        if takes_slices and not is_sharded:
+            ahead = ReadAhead([state[each] for each in sorted(state, key=_natural_order)])
+            opened.callback(ahead.close)
+            state = {each: _Arriving(part, ahead) for each, part in state.items()}
+        yield state
 
 
 def _with_adapter(

@@ -307,6 +307,7 @@ class Store:
         key: str | None = None,
         overwrite: bool = False,
         max_shard_size: int | str | None = None,
+        untie: bool = False,
     ) -> ExportResult:
         """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
 
@@ -317,11 +318,12 @@ class Store:
             key: Convert only this part, such as "model". Nested keys are joined by "/" or ".".
             overwrite: Replace the files that the snapshot has too. A folder's other files stay.
             max_shard_size: Write a folder for `from_pretrained`, with shards of at most this size,
-                such as "5GB", and their index. It holds each tied weight once.
+                such as "5GB", and their index.
+            untie: In safetensors, write a tied weight under each of its keys, and not only once.
         """
         shard_size = None if max_shard_size is None else size("max_shard_size", max_shard_size)
         options = bool(overwrite), None if key is None else text("key", key), shard_size
-        result = self._core.export(text("name", name), path_bytes(path), *options)
+        result = self._core.export(text("name", name), path_bytes(path), *options, bool(untie))
         if result.missing:
             lacking = f"{len(result.missing)} not in the store, such as {result.missing[0]!r}"
             raise _incomplete(f"{lacking}; the rest was written", result)

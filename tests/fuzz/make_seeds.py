@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gzip
 import io
 import pickle
 import struct
@@ -91,6 +92,7 @@ def seed_archives():
             with tarfile.open(name + ".tar", "w") as archive:
                 archive.add(path)
             seed("tar", name, without_crcs(Path(name + ".tar").read_bytes()))
+        seed("tar", "gzip", gzip.compress(without_crcs(Path("nemo.tar").read_bytes()), mtime=0))
     program = torch.export.export(torch.nn.Linear(2, 1), (torch.ones(2),))
     whole = zipfile.ZipFile(io.BytesIO(written(lambda to: torch.export.save(program, to))))
 

@@ -1,5 +1,6 @@
 """Imports of DCP folders, of archives, and of whole pickled modules."""
 
+import gzip
 import io
 import shutil
 import tarfile
@@ -183,15 +184,70 @@ def test_several_checkpoints_in_an_archive_load_by_their_paths(store, tmp_path, 
         store.import_path(tmp_path / "a.tar", "b")
 
 
-def test_a_dcp_folder_within_an_archive_is_deduplicated(store, tmp_path):
-    state = model_of().state_dict()
+def write_tar_gz(path, members):
+    """In two gzip members and with padding, as parallel compressors and tapes leave it."""
+    write_tar(path, members)
+    data = path.read_bytes()
+    path.write_bytes(gzip.compress(data[:70_000], 1) + gzip.compress(data[70_000:], 1) + bytes(9))
+
+
+def write_deflated_zip(path, members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+
+
+@pytest.mark.parametrize("sharding", [(), (0,), (1,), (0, True)], ids=str)
+@pytest.mark.parametrize("write", [write_tar, write_tar_gz, write_deflated_zip])
+def test_a_dcp_folder_within_an_archive_loads(store, tmp_path, write, sharding):
+    state = {"model": dict(model_of().state_dict()), "step": 7}
     whole = store.save("live", state).stored_bytes
-    save_dcp(state, tmp_path / "dcp")
-    write_tar(tmp_path / "a.nemo", {f"w/{k}": v for k, v in contents(tmp_path / "dcp").items()})
-    assert store.import_path(tmp_path / "a.nemo", "a").stored_bytes < whole / 10
-    with pytest.raises(tensorcas.FormatError, match="once it is unpacked"):
+    save_dcp(state, tmp_path / "dcp", *sharding)
+    members = {f"w/{k}": v for k, v in contents(tmp_path / "dcp").items()}
+    write(path := tmp_path / "a.nemo", members | {"w/common.pt": saved_bytes([torch.ones(2)])})
+    added = store.import_path(path, "a").stored_bytes
+    assert added < whole / 10 or write is not write_tar or sharding not in [(), (0,)]
+    assert store.diff("live", "a") == tensorcas.Diff([], [], [], len(state["model"]))
+    write(tmp_path / "two.nemo", {"ema.pt": saved_bytes([torch.ones(2)])} | members)
+    store.import_path(tmp_path / "two.nemo", "two")
+    store.remove("live")
+    store.gc()
+    assert_equal(store.load("a"), state)
+    assert_equal(store.load("two"), {"ema.pt": [torch.ones(2)], "w": state})
+    assert_comes_back(store, "a", path)
+
+
+def test_an_archive_with_a_bad_dcp_folder_says_why_it_does_not_load(store, tmp_path):
+    save_dcp(model_of().state_dict(), tmp_path / "dcp", 0)
+    members = contents(tmp_path / "dcp")
+    members["__0_1.distcp"] = members["__0_1.distcp"][:-100]
+    write_tar_gz(tmp_path / "a.nemo", members)
+    store.import_path(tmp_path / "a.nemo", "a")
+    with pytest.raises(tensorcas.FormatError, match=r"__0_1\.distcp.*cut off"):
         store.load("a")
     assert_comes_back(store, "a", tmp_path / "a.nemo")
+
+
+def test_a_compressed_archive_loads_and_comes_back(store, tmp_path):
+    state = model_of().state_dict()
+    whole = store.save("live", state).stored_bytes
+    (folder := tmp_path / "in").mkdir()
+    write_tar_gz(path := folder / "a.tar.gz", {"config": b"a: 1", "a.ckpt": saved_bytes(state)})
+    write_tar_gz(folder / "data.tar.gz", {"a.bin": b"no checkpoint"})
+    write_deflated_zip(folder / "data.zip", {"a.bin": b"no checkpoint"})
+    (folder / "log.gz").write_bytes(gzip.compress(b"text")[:-3])
+    result = store.import_path(folder, "in")
+    assert result.names == ["in/a.tar.gz", "in/data.zip", "in"]
+    assert result.stored_bytes < 1.1 * whole + path.stat().st_size / 2
+    assert_equal(store.load("in/a.tar.gz"), state)
+    assert_comes_back(store, "in", folder)
+
+    sound = path.read_bytes()
+    for data, message in (sound[:-999], "cut off"), (sound[:-15] + b"xx" + sound[-13:], "damaged"):
+        path.write_bytes(data)
+        with pytest.raises(tensorcas.Error, match=message):
+            store.import_path(path, "bad")
+    assert "bad" not in store
 
 
 class Net(nn.Module):
@@ -215,7 +271,7 @@ def test_a_pickled_module_gives_up_its_state_dict_without_its_code(store, tmp_pa
     store.import_path(tmp_path / "a.pt", "a")
     store.load_into("a", {"model": model, "epoch": 0})
     assert_equal(model.state_dict(), saved.state_dict())
-    store.export("a", tmp_path / "a.safetensors", key="model")
+    store.export("a", tmp_path / "a.safetensors", key="model", untie=True)
     assert_equal(safetensors.torch.load_file(tmp_path / "a.safetensors"), saved.state_dict())
     with store.open("a", key="model") as file:
         assert file.keys() == list(saved.state_dict())

@@ -46,7 +46,7 @@ def test_safetensors_resolves_views_and_ties(store, tmp_path):
     flat = weights() | {"z": z, "tied": z, "conj": z.conj().t(), "neg": z.conj().imag}
     flat |= {"int": torch._neg_view(torch.arange(-2, 300)), "wide": torch.ones(2).expand(3, 2)}
     store.save("a", {"model": OrderedDict(flat)})
-    store.export("a", tmp_path / "a.safetensors")
+    store.export("a", tmp_path / "a.safetensors", untie=True)
     with safetensors.safe_open(tmp_path / "a.safetensors", "pt") as file:
         assert file.metadata() == {"format": "pt"}
         assert len(file.keys()) == len(flat)
@@ -63,6 +63,14 @@ def test_transformers_loads_a_model_with_tied_weights(store, tmp_path):
     store.export("a", tmp_path / "model/model.safetensors")
     loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model").state_dict()
     assert all(torch.equal(loaded[key], tensor) for key, tensor in model.state_dict().items())
+
+    file = tmp_path / "model/model.safetensors"
+    safetensors.torch.save_model(model, tmp_path / "stock.safetensors")
+    assert abs(file.stat().st_size - (tmp_path / "stock.safetensors").stat().st_size) < 64
+    with safetensors.safe_open(file, "pt") as opened:
+        assert opened.metadata() == {"format": "pt", "lm_head.weight": "transformer.wte.weight"}
+    safetensors.torch.load_model(fresh := transformers.GPT2LMHeadModel(config), file)
+    assert torch.equal(fresh.lm_head.weight, model.lm_head.weight)
 
 
 def test_an_import_converts_both_ways(store, tmp_path):

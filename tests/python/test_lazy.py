@@ -142,6 +142,25 @@ def test_rows_cost_a_bucket_only_their_chunks(tmp_path):
         assert 0.7 * chunks < (CountingBucket.served - before) / 2**18 < chunks + 1.5
 
 
+def test_a_loop_over_rows_reads_each_chunk_once(store, folder):
+    flat = torch.randn(12 * 70_001)
+    state = {f"w{i}": part.view(-1, 1) for i, part in enumerate(flat.chunk(12))}
+    store.save("a", state)
+    with store.open("a") as file:
+        for start in 0, 60_000, 69_000:  # More chunks than it keeps, and rows across their ends.
+            for key, tensor in state.items():
+                rows = slice(start, start + 9000)
+                assert torch.equal(file.get_slice(key)[rows], tensor[rows])
+        for pack in (folder / "packs").iterdir():
+            pack.chmod(0o644)
+            pack.write_bytes(b"")
+        file.get_slice("w11")[-2].zero_()
+        assert torch.equal(file.get_slice("w11")[-2], flat[-2:-1])
+        with pytest.raises(tensorcas.CorruptError):
+            file.get_slice("w0")[0]
+        assert torch.equal(file.get_slice("w11")[-3], flat[-3:-2])
+
+
 def test_globs(store):
     keys = ["layers.3.w", "layers.3.b", "layers.30.w", "odd[1]", "odd1"]
     cycle = {}

@@ -9,6 +9,8 @@ import safetensors
 import tensorcas
 import torch
 import transformers
+from pack_files import packs_in, ruin
+from tensorcas import _read_ahead
 from tensorcas.transformers import from_pretrained
 from test_cli import run
 from test_examples import run_manual
@@ -66,6 +68,32 @@ def test_it_gives_what_the_folder_gives(store, base, cls, options):
     if ours.can_generate():
         assert ours.generation_config.max_new_tokens == 5
         assert ours.lm_head.weight is ours.transformer.wte.weight
+
+
+@pytest.mark.parametrize("window", [0, 2000, 10**9])
+def test_reading_ahead_serves_any_order_and_holds_only_its_window(store, monkeypatch, window):
+    monkeypatch.setattr(_read_ahead, "_BATCH_BYTES", 800)
+    monkeypatch.setattr(_read_ahead, "_WINDOW_BYTES", window)
+    state = {f"w{i}": row.view(10, 10).t() for i, row in enumerate(torch.randn(30, 100))}
+    store.save("a", state := state | {"empty": torch.ones(0), "tied": state["w29"]})
+    with store.open("a") as file:
+        parts = file._slices()
+        ahead = _read_ahead.ReadAhead(list(parts.values()))
+        for key in "w0", "w1", "w3", "w20", "w2", "w20", "w29", "empty", "tied":
+            tensor = ahead.take(parts[key])
+            assert tensor is not None or key in ("w2", "w20") or window == 0
+            assert tensor is None or torch.equal(tensor, state[key])
+            assert 400 * sum(len(each.tensors) for each in ahead._batches) <= 2 * window + 1200
+        ahead.close()
+
+
+def test_damage_that_is_met_while_reading_ahead_is_raised(store, folder, model):
+    model.resize_token_embeddings(50_000, mean_resizing=False)
+    store.save("a", model.state_dict())
+    (pack,) = packs_in(folder)
+    ruin(pack, pack.stat().st_size // 2)
+    with pytest.raises(tensorcas.CorruptError):
+        from_pretrained(AutoModelForCausalLM, store, "a", config=model.config)
 
 
 def test_a_saved_state_dict_needs_its_config_and_its_key(store, model):

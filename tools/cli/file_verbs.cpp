@@ -65,6 +65,8 @@ void add_export(Verb& program) {
       verb.option<std::optional<std::string>>("--key", "Convert only this part, such as model");
   const auto& max_shard_size = verb.option<std::optional<std::string>>(
       "--max-shard-size", "Write a folder of shards for from_pretrained, of at most such as 5GB");
+  const bool& untie =
+      verb.flag("--untie", "In safetensors, write a tied weight under each of its keys");
   verb.action([&] {
     const Store store = verb.open_store();
     const auto [files, bytes, missing] = even_if_incomplete([&] {
@@ -73,7 +75,7 @@ void add_export(Verb& program) {
       const auto shard_size =
           max_shard_size ? std::optional(size_from(*max_shard_size)) : std::nullopt;
       return export_path(store, name, path,
-                         {overwrite, DeferredStop::checking(line.hooks()), key, shard_size});
+                         {overwrite, DeferredStop::checking(line.hooks()), key, shard_size, untie});
     });
     verb.fail_if(!missing.empty());
     if (verb.wants_json())
