@@ -1,27 +1,26 @@
 #pragma once
 
-// An AlignedBuffer is uninitialised memory of a fixed size, aligned for SIMD.
+// An AlignedBuffer is uninitialised memory of a fixed size, aligned for SIMD. The process keeps a
+// few that it has finished with, because faulting in fresh ones would take a quarter of a small
+// save.
 
 #include <cstddef>
 #include <memory>
-#include <new>
 
 namespace tensorcas {
 
 class AlignedBuffer {
  public:
-  explicit AlignedBuffer(std::size_t size)
-      : memory_(static_cast<std::byte*>(operator new(size, kAlignment))) {}
+  explicit AlignedBuffer(std::size_t size);
 
   std::byte* data() const { return memory_.get(); }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(std::byte* memory) const { operator delete(memory, kAlignment); }
+  struct Release {
+    void operator()(std::byte* memory) const;
   };
 
-  std::unique_ptr<std::byte, Free> memory_;
+  std::unique_ptr<std::byte, Release> memory_;
 };
 
 }  // namespace tensorcas

@@ -3,11 +3,28 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <new>
 
 #include "support/posix.h"
 
 namespace tensorcas {
+namespace {
+
+/// One block outlives its pool, which spares the next small save from having it cleared.
+std::atomic<std::byte*> spare_block;
+
+std::byte* new_block() {
+  if (std::byte* spare = spare_block.exchange(nullptr)) return spare;
+  constexpr std::size_t kSize = BlockPool::kBlockSize;
+  void* memory = mmap(nullptr, kSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+  madvise(memory, kSize, MADV_WIPEONFORK);
+  advise_huge_pages({static_cast<std::byte*>(memory), kSize});
+  return static_cast<std::byte*>(memory);
+}
+
+}  // namespace
 
 BlockPool::BlockPool(std::size_t max_bytes)
     : unallocated_(std::max<std::size_t>(max_bytes / kBlockSize, 2)) {
@@ -15,18 +32,16 @@ BlockPool::BlockPool(std::size_t max_bytes)
 }
 
 BlockPool::~BlockPool() {
-  for (std::byte* block : free_) munmap(block, kBlockSize);
+  for (std::byte* block : free_) {
+    if (std::byte* other = spare_block.exchange(block)) munmap(other, kBlockSize);
+  }
 }
 
 BlockPool::Block BlockPool::acquire() {
   std::unique_lock lock(mutex_);
   returned_.wait(lock, [&] { return !free_.empty() || unallocated_ > 0; });
   if (free_.empty()) {
-    void* memory =
-        mmap(nullptr, kBlockSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    madvise(memory, kBlockSize, MADV_WIPEONFORK);
-    advise_huge_pages({free_.emplace_back(static_cast<std::byte*>(memory)), kBlockSize});
+    free_.push_back(new_block());
     --unallocated_;
   }
   std::byte* block = free_.back();

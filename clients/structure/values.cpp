@@ -53,7 +53,7 @@ void Values::read(std::uint64_t offset, MutableByteSpan into) {
     reader_.read({{{tensor_.storage, tensor_.layout.offset + offset, {into.data(), into.size()}}}});
   } else {
     if (gathered_.empty()) gather();
-    std::ranges::copy(ByteSpan(gathered_).subspan(offset, into.size()), into.begin());
+    std::copy_n(gathered_.data() + offset, into.size(), into.begin());
   }
   apply_signs(packed_, into);
 }

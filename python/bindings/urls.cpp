@@ -44,7 +44,7 @@ class PythonStorage final : public ObjectStorage {
       const auto bytes = nb::cast<nb::bytes>(storage_->attr("read")(name, offset, into.size()));
       const ByteSpan got(static_cast<const std::byte*>(bytes.data()),
                          std::min(bytes.size(), into.size()));
-      without_gil([&] { std::ranges::copy(got, into.begin()); });
+      without_gil([&] { std::copy(got.begin(), got.end(), into.begin()); });
       return got.size();
     });
   }
@@ -73,7 +73,7 @@ class PythonStorage final : public ObjectStorage {
     nb::object copy = nb::steal(PyBytes_FromStringAndSize(nullptr, std::ssize(bytes)));
     if (!copy) throw nb::python_error();
     auto* target = reinterpret_cast<std::byte*>(PyBytes_AsString(copy.ptr()));
-    without_gil([&] { std::ranges::copy(bytes, target); });
+    without_gil([&] { std::copy(bytes.begin(), bytes.end(), target); });
     return copy;
   }
 
