@@ -20,7 +20,10 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from format_reader import body_size
 
 
-def samples_by_library(work: Callable[[], object], data: Path) -> Counter[str]:
+PARITY = re.compile(r"libisal|add_to_raid6|GroupParity|ParityEncoder")
+
+
+def samples_in_parity(work: Callable[[], object], data: Path) -> Counter[bool]:
     record = ["perf", "record", "--quiet", "--no-buildid", "--event=cpu-clock", "--output", data]
     with subprocess.Popen([*record, f"--pid={os.getpid()}"]) as perf:
         while perf.poll() is None and not (data.exists() and data.stat().st_size):
@@ -28,22 +31,22 @@ def samples_by_library(work: Callable[[], object], data: Path) -> Counter[str]:
         time.sleep(0.2)
         work()
         perf.send_signal(signal.SIGINT)
-    samples = subprocess.check_output(["perf", "script", "--fields=ip,dso", "-i", data], text=True)
+    samples = subprocess.check_output(["perf", "script", "-F", "ip,sym,dso", "-i", data], text=True)
     data.unlink()
-    return Counter(re.findall(r"(\w+)[^/\s]*\)$", samples, re.MULTILINE))
+    return Counter(bool(PARITY.search(line)) for line in samples.splitlines())
 
 
 def run(folder: Path) -> None:
     if not shutil.which("perf"):
         row("parity", "not run: perf is not installed")
         return
-    state, path, samples = weights(GB, torch.bfloat16), folder / "store", Counter[str]()
+    state, path, samples = weights(GB, torch.bfloat16), folder / "store", Counter[bool]()
     for _ in range(ROUNDS):
         remove(path)
         touch_memory(GB)
         save = partial(tensorcas.Store(path).save, "a", state)
-        samples += samples_by_library(save, folder / "perf.data")
-    share = samples["libisal"] / samples.total()
+        samples += samples_in_parity(save, folder / "perf.data")
+    share = samples[True] / samples.total()
     row("computing parity and its checksums, bf16", f"{share:.1%} of the save's CPU time")
     sizes = [pack.stat().st_size for pack in (path / "packs").iterdir()]
     row(

@@ -1,7 +1,6 @@
 #include "store/format/inline_pack.h"
 
 #include "store/format/parity.h"
-#include "support/aligned_buffer.h"
 #include "support/checksum.h"
 
 namespace tensorcas {
@@ -10,21 +9,17 @@ std::uint64_t InlinePack::file_size(std::size_t record_size) const {
   return pack_size_for(objects.size() + record_size + sizeof(std::uint32_t) + table.size());
 }
 
-Bytes InlinePack::encode(ByteSpan record) const {
+AlignedBuffer InlinePack::encode(ByteSpan record) const {
   const PackRef pack{id.in_record(1), file_size(record.size())};
   const Bytes end = WireWriter().raw(record).count(record.size()).raw(table).take();
-  const AlignedBuffer buffer(body_size(pack));
-  const MutableByteSpan body(buffer.data(), body_size(pack));
-  const auto padding = std::ranges::copy(objects, body.begin()).out;
+  AlignedBuffer file(pack.size);
+  const MutableByteSpan body(file.data(), body_size(pack));
+  const auto padding = std::copy(objects.begin(), objects.end(), body.begin());
   std::fill(padding, std::ranges::copy_backward(end, body.end()).out, std::byte{0});
-  if (has_twin(pack)) return WireWriter().raw(body).put(checksum(body)).take();
   ParityEncoder parity;
-  parity.add(body);
-  const Bytes rest = parity.finish();
-  Bytes file;
-  file.reserve(pack.size);
-  file.insert(file.end(), body.begin(), body.end());
-  file.insert(file.end(), rest.begin(), rest.end());
+  if (!has_twin(pack)) parity.add(body);
+  const Bytes rest = has_twin(pack) ? WireWriter().put(checksum(body)).take() : parity.finish();
+  std::copy(rest.begin(), rest.end(), file.data() + body.size());
   return file;
 }
 

@@ -5,6 +5,7 @@
 // and the table.
 
 #include "store/format/pack.h"
+#include "support/aligned_buffer.h"
 
 namespace tensorcas {
 
@@ -18,7 +19,8 @@ struct InlinePack {
   ByteSpan table;  ///< From encode_pack_table().
 
   std::uint64_t file_size(std::size_t record_size) const;
-  Bytes encode(ByteSpan record) const;
+  /// The result has that size.
+  AlignedBuffer encode(ByteSpan record) const;
 };
 
 }  // namespace tensorcas

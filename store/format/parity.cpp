@@ -2,19 +2,23 @@
 
 #include <isa-l/crc.h>
 #include <isa-l/erasure_code.h>
+#include <isa-l/gf_vect_mul.h>
 #include <isa-l/raid.h>
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
+#include <utility>
 
+#include "kernels/cpu/raid6.h"
 #include "store/backend/file_names.h"
-#include "support/aligned_buffer.h"
 
 namespace tensorcas {
 namespace {
 
 constexpr std::size_t kChecksumSize = sizeof(std::uint32_t);
 constexpr std::size_t kParityShards = 2 * kStripes;
+constexpr std::size_t kLongestStripe = kGroupSize / kShardSize / kStripes + 1;
 
 std::uint32_t shard_checksum(const std::byte* shard) {
   return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(shard), kShardSize);
@@ -38,12 +42,19 @@ void encode_stripe(ByteSpan data, std::size_t stripe, std::byte* p, std::byte* q
   pq_gen(static_cast<int>(shards.size()), kShardSize, shards.data());
 }
 
-/// What the shard is multiplied by in Q.
-unsigned char weight_of(std::size_t shard) {
-  unsigned char weight = 1;
-  for (std::size_t i = 0; i < shard / kStripes; ++i) weight = gf_mul(weight, 2);
-  return weight;
+/// The products with what the shard is multiplied by in Q.
+const kernels::ProductTable& products_for(std::size_t shard) {
+  alignas(16) static const auto tables = [] {
+    std::array<kernels::ProductTable, kLongestStripe> powers{};
+    unsigned char weight = 1;
+    for (auto& table : powers)
+      gf_vect_mul_init(std::exchange(weight, gf_mul(weight, 2)), table.data());
+    return powers;
+  }();
+  return tables[shard / kStripes];
 }
+
+unsigned char weight_of(std::size_t shard) { return products_for(shard)[1]; }
 
 /// A row of parity is null if it is damaged. There are no fewer sound ones than lost shards.
 void rebuild_shards(MutableByteSpan data, std::span<const std::size_t> lost, const std::byte* p,
@@ -87,24 +98,50 @@ std::optional<std::uint64_t> size_without_parity(std::uint64_t file_size) {
   return is_possible ? std::optional(body) : std::nullopt;
 }
 
-void ParityEncoder::add(ByteSpan body) {
-  const AlignedBuffer parity(kGroupParitySize);
-  for (std::size_t begin = 0; begin < body.size(); begin += kGroupSize) {
-    const ByteSpan data = body.subspan(begin, std::min(kGroupSize, body.size() - begin));
-    const std::size_t count = data.size() / kShardSize;
-    checksums_.resize(checksums_.size() + count + kParityShards);
-    const auto sums = std::span(checksums_).last(count + kParityShards);
-    for (std::size_t stripe = 0; stripe < kStripes; ++stripe) {
-      // This goes first because it reads each shard in order, which brings it into the cache.
-      for (std::size_t i = stripe; i < count; i += kStripes)
-        sums[i] = shard_checksum(&data[i * kShardSize]);
-      encode_stripe(data, stripe, parity.data() + parity_shard(count, stripe, 0) * kShardSize,
-                    parity.data() + parity_shard(count, stripe, 1) * kShardSize);
-    }
-    for (std::size_t i = 0; i < kParityShards; ++i)
-      sums[count + i] = shard_checksum(parity.data() + i * kShardSize);
-    parity_.insert(parity_.end(), parity.data(), parity.data() + kGroupParitySize);
+void GroupParity::add(ByteSpan shards, std::size_t first) {
+  std::unique_lock lock(mutex_);
+  const auto [own, is_new] = sums_.try_emplace(std::this_thread::get_id(), kGroupParitySize);
+  std::byte* sums = own->second.data();
+  lock.unlock();
+  if (is_new) std::memset(sums, 0, kGroupParitySize);
+  const std::size_t count = shards.size() / kShardSize;
+  for (std::size_t start = 0; start < std::min(kStripes, count); ++start) {
+    std::byte* p = &sums[(first + start) % kStripes * 2 * kShardSize];
+    kernels::add_to_raid6({&shards[start * kShardSize], (count - start + kStripes - 1) / kStripes,
+                           kStripes * kShardSize, kShardSize},
+                          products_for(first + start), p, p + kShardSize);
+    for (std::size_t i = start; i < count; i += kStripes)
+      checksums_[first + i] = shard_checksum(&shards[i * kShardSize]);
   }
+}
+
+void ParityEncoder::add(ByteSpan body) {
+  for (std::size_t begin = 0; begin < body.size(); begin += kGroupSize) {
+    GroupParity nothing;
+    add(body.subspan(begin, std::min(kGroupSize, body.size() - begin)), nothing);
+  }
+}
+
+void ParityEncoder::add(ByteSpan group, GroupParity& begun) {
+  constexpr std::size_t kShardsAtOnce = 12 * kStripes;  // More would outrun the prefetcher.
+  const std::size_t count = group.size() / kShardSize;
+  for (std::size_t first = 0; first < count; ++first) {
+    std::size_t end = first;
+    while (end < std::min(count, first + kShardsAtOnce) && !begun.checksums_[end]) ++end;
+    if (end > first)
+      begun.add(group.subspan(first * kShardSize, (end - first) * kShardSize), first);
+    checksums_.push_back(begun.checksums_[first].value_or(0));
+  }
+  parity_.resize(parity_.size() + kGroupParitySize);
+  const MutableByteSpan parity = MutableByteSpan(parity_).last(kGroupParitySize);
+  for (const auto& [thread, sums] : begun.sums_) {
+    for (std::size_t i = 0; i < kParityShards; ++i) {
+      std::byte* row = &parity[parity_shard(count, i / 2, i % 2) * kShardSize];
+      std::transform(row, row + kShardSize, sums.data() + i * kShardSize, row, std::bit_xor());
+    }
+  }
+  for (std::size_t i = 0; i < kParityShards; ++i)
+    checksums_.push_back(shard_checksum(&parity[i * kShardSize]));
 }
 
 Bytes ParityEncoder::finish() {

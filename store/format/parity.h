@@ -8,8 +8,13 @@
 // The parity of all groups follows the body, and then comes a checksum for each shard. A read that
 // meets no damage touches neither. docs/format.md has the exact layout.
 
+#include <array>
+#include <map>
+#include <mutex>
 #include <optional>
+#include <thread>
 
+#include "support/aligned_buffer.h"
 #include "support/layouts.h"
 #include "tensorcas/buffer.h"
 
@@ -25,11 +30,29 @@ std::uint64_t size_with_parity(std::uint64_t body_size);
 /// The reverse. Nothing if no body gives a file of this size.
 std::optional<std::uint64_t> size_without_parity(std::uint64_t file_size);
 
+/// The parity of one group, while it is being computed. That is much faster for bytes which
+/// are still in a core's cache, so each thread adds the shards that it has just written.
+class GroupParity {
+ public:
+  /// Takes whole shards that begin with number `first`. Many
+  /// threads may call it at once, and in any order, but with each shard only once.
+  void add(ByteSpan shards, std::size_t first);
+
+ private:
+  friend class ParityEncoder;
+
+  std::mutex mutex_;
+  std::map<std::thread::id, AlignedBuffer>
+      sums_;  // P and Q of each stripe, over one thread's shards.
+  std::array<std::optional<std::uint32_t>, kGroupSize / kShardSize> checksums_{};
+};
+
 class ParityEncoder {
  public:
-  /// Takes the next bytes of the body: whole groups, or whole shards at its end. They must be
-  /// aligned like an AlignedBuffer.
+  /// Takes the next bytes of the body: whole groups, or whole shards at its end.
   void add(ByteSpan body);
+  /// The same for one group, of which `begun` has had some shards already.
+  void add(ByteSpan group, GroupParity& begun);
   /// Returns what follows the body.
   Bytes finish();
 

@@ -66,7 +66,7 @@ class Attempt {
         }
       }
       bytes_ = encode_record(record_.number, nonce, record_.changes);
-      file_ = pack->encode(bytes_);
+      file_ = {pack_.emplace(pack->encode(bytes_)).data(), placed.size};
       has_twin_ = has_twin(placed);
     }
     record_.checksum =
@@ -98,7 +98,8 @@ class Attempt {
   bool uses_reserve_;
   std::optional<Fence> fence_;
   Bytes bytes_;
-  Bytes file_;  // Empty, unless there is a pack around the record.
+  std::optional<AlignedBuffer> pack_;
+  ByteSpan file_;  // Empty, unless there is a pack around the record.
   bool has_twin_ = false;
 };
 
@@ -124,7 +125,7 @@ std::optional<LogRecord> commit_record(Backend& backend, const std::function<Cau
     try {
       if (upgrades) upgrade_config(backend);
     } catch (const IoError&) {
-      // The commit stands, and the next gc tries again.
+      // The commit stands, and gc tries again before it deletes any record.
     }
     return record;
   }

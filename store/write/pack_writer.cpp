@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <cstring>
+#include <shared_mutex>
 #include <thread>
 
 #include "store/format/parity.h"
@@ -19,7 +20,19 @@ static_assert(BlockPool::kBlockSize == kGroupSize);
 
 }  // namespace
 
-/// One file being written by its own thread, which adds the parity. Destroying it before wait()
+/// The stretch of a pack that goes to the disk in one write, and has parity of its own.
+struct PackWriter::Group {
+  explicit Group(BlockPool::Block memory) : block(std::move(memory)) {}
+  ByteSpan bytes() const { return {block.get(), size}; }
+
+  BlockPool::Block block;
+  std::size_t size = 0;
+  std::size_t shards_taken = 0;  ///< By threads that add them to the parity.
+  std::shared_mutex adding;      ///< Those threads share it.
+  GroupParity parity;
+};
+
+/// One file being written by its own thread, which finishes the parity. Destroying it before wait()
 /// abandons the file.
 class PackWriter::Upload {
  public:
@@ -31,10 +44,10 @@ class PackWriter::Upload {
     if (thread_.joinable()) thread_.join();
   }
 
-  void push(BlockPool::Block block, std::size_t size) {
+  void push(std::shared_ptr<Group> group) {
     const std::lock_guard lock(mutex_);
     if (failure_) std::rethrow_exception(failure_);
-    queue_.push_back({std::move(block), size});
+    queue_.push_back(std::move(group));
     changed_.notify_one();
   }
 
@@ -47,10 +60,6 @@ class PackWriter::Upload {
 
  private:
   enum class State { kOpen, kClosed, kAbandoned };
-  struct Filled {
-    BlockPool::Block block;
-    std::size_t size;
-  };
 
   void set_state(State state) {
     const std::lock_guard lock(mutex_);
@@ -67,12 +76,13 @@ class PackWriter::Upload {
         changed_.wait(lock, [&] { return !queue_.empty() || state_ != State::kOpen; });
         if (state_ == State::kAbandoned) return;
         if (queue_.empty()) break;
-        const Filled filled = std::move(queue_.front());
+        const std::shared_ptr<Group> group = std::move(queue_.front());
         queue_.pop_front();
         lock.unlock();
-        const ByteSpan bytes(filled.block.get(), filled.size);
-        has_twin ? backend.put_unsynced(twin_file(id), bytes) : parity.add(bytes);
-        file->append(bytes);
+        if (has_twin) backend.put_unsynced(twin_file(id), group->bytes());
+        file->append(group->bytes());
+        const std::lock_guard after_others(group->adding);
+        if (!has_twin) parity.add(group->bytes(), group->parity);
       }
       if (!has_twin) file->append(parity.finish());
       file->publish();
@@ -85,7 +95,7 @@ class PackWriter::Upload {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Filled> queue_;
+  std::deque<std::shared_ptr<Group>> queue_;
   State state_ = State::kOpen;
   std::exception_ptr failure_;
   std::thread thread_;
@@ -119,7 +129,23 @@ bool PackWriter::remove_packs() noexcept {
 }
 
 Copy PackWriter::add(PackEntry entry, ByteSpan encoded) {
-  const std::lock_guard lock(mutex_);
+  constexpr std::size_t kFewestShards = 3 * kStripes;
+  std::unique_lock lock(mutex_);
+  const Copy copy = place(entry, encoded);
+  const std::shared_ptr<Group> group = group_;
+  if (!group || (packs_.empty() && open_.size <= kLargestInlinePack)) return copy;
+  const std::size_t first = group->shards_taken;
+  const std::size_t count = group->size / kShardSize - first;
+  if (count < kFewestShards) return copy;
+  const ByteSpan shards = group->bytes().subspan(first * kShardSize, count * kShardSize);
+  group->shards_taken += count;
+  const std::shared_lock adding(group->adding);
+  lock.unlock();
+  group->parity.add(shards, first);
+  return copy;
+}
+
+Copy PackWriter::place(PackEntry entry, ByteSpan encoded) {
   if (failure_) std::rethrow_exception(failure_);
   try {
     if (entries_.empty()) open_ = {new_pack_id(marker_.tag()), 0};
@@ -147,8 +173,8 @@ std::vector<PackRef> PackWriter::finish(bool may_inline) {
       open_.size + table_size_ <= kLargestInlinePack) {
     auto& [pack, table] =
         tables_.emplace_back(PackRef{open_.id.in_record(1)}, encode_pack_table(open_.id, entries_));
-    pack.size =
-        inline_.emplace(InlinePack{open_.id, {block_.get(), block_used_}, table}).file_size(0);
+    pack.size = inline_.emplace(InlinePack{open_.id, group_ ? group_->bytes() : ByteSpan(), table})
+                    .file_size(0);
     entries_.clear();
   }
   if (!entries_.empty()) close_pack();
@@ -168,23 +194,23 @@ void PackWriter::for_each_copy(
 void PackWriter::append(ByteSpan bytes) {
   open_.size += bytes.size();
   while (!bytes.empty()) {
-    if (!block_) block_ = pool_.acquire();
-    const std::size_t size = std::min(bytes.size(), BlockPool::kBlockSize - block_used_);
-    std::memcpy(block_.get() + block_used_, bytes.data(), size);
+    if (!group_) group_ = std::make_shared<Group>(pool_.acquire());
+    const std::size_t size = std::min(bytes.size(), kGroupSize - group_->size);
+    std::memcpy(group_->block.get() + group_->size, bytes.data(), size);
     bytes = bytes.subspan(size);
-    block_used_ += size;
-    if (block_used_ == BlockPool::kBlockSize) upload_block();
+    group_->size += size;
+    if (group_->size == kGroupSize) upload_group();
   }
 }
 
-void PackWriter::upload_block(bool has_twin) {
+void PackWriter::upload_group(bool has_twin) {
   if (packs_.empty() || packs_.back().id != open_.id) {
     wait_for_uploads(kMaxUploads - 1);
     marker_.need();
     packs_.push_back(open_);
     uploads_.push_back(std::make_unique<Upload>(backend_, open_.id, has_twin));
   }
-  uploads_.back()->push(std::move(block_), std::exchange(block_used_, 0));
+  uploads_.back()->push(std::move(group_));
 }
 
 void PackWriter::close_pack() {
@@ -192,8 +218,8 @@ void PackWriter::close_pack() {
   const PackRef pack{open_.id, pack_size_for(open_.size + table.size())};
   append(Bytes(body_size(pack) - open_.size - table.size()));
   append(table);
-  if (has_twin(pack)) append(WireWriter().put(checksum({block_.get(), block_used_})).bytes());
-  if (block_) upload_block(has_twin(pack));
+  if (has_twin(pack)) append(WireWriter().put(checksum(group_->bytes())).bytes());
+  if (group_) upload_group(has_twin(pack));
   uploads_.back()->close();
   packs_.back() = pack;
   if (keeps_tables_) tables_.emplace_back(packs_.back(), std::move(table));

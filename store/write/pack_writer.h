@@ -43,13 +43,15 @@ class PackWriter {
   void accepted() { state_ = State::kAccepted; }
 
  private:
+  struct Group;
   class Upload;
   enum class State { kPrivate, kOffered, kAccepted };
 
   /// Returns false if it leaves any to gc.
   bool remove_packs() noexcept;
+  Copy place(PackEntry entry, ByteSpan encoded);
   void append(ByteSpan bytes);
-  void upload_block(bool has_twin = false);
+  void upload_group(bool has_twin = false);
   void close_pack();
   void wait_for_uploads(std::size_t leaving);
 
@@ -67,12 +69,11 @@ class PackWriter {
   std::optional<InlinePack> inline_;
 
   // The open pack, with the size of its objects. None is open if entries_ is empty. It becomes the
-  // last of packs_ and uploads_ with its first block.
+  // last of packs_ and uploads_ with its first group.
   PackRef open_;
   std::vector<PackEntry> entries_;
   std::uint64_t table_size_ = 0;
-  BlockPool::Block block_;
-  std::size_t block_used_ = 0;
+  std::shared_ptr<Group> group_;
 };
 
 }  // namespace tensorcas

@@ -4,9 +4,11 @@
 
 #include "store/format/parity.h"
 #include "store/log/pack_files.h"
+#include "support/parallel.h"
 #include "tests/cpp/support/disk.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
+#include "tests/cpp/support/simd.h"
 
 namespace tensorcas::test {
 namespace {
@@ -25,6 +27,34 @@ TEST_F(Healing, TheSizeOfABodyFollowsFromThatOfItsFile) {
     ASSERT_EQ(size_without_parity(size_with_parity(body) + 1), std::nullopt);
   }
   EXPECT_LT(size_with_parity(kPackSize), kPackSize + kPackSize / 50);
+}
+
+TEST_F(Healing, ParityIsTheSameHoweverThreadsDivideAGroup) {
+  const Bytes group = random_bytes(kGroupSize - 5 * kShardSize, 1);
+  const std::size_t shards = group.size() / kShardSize;
+  ParityEncoder at_once;
+  at_once.add(group);
+  const Bytes expected = at_once.finish();
+  for_each_simd_target([&] {
+    GroupParity begun;
+    constexpr std::size_t kPiece = 100;
+    parallel_for(shards / kPiece, 3, [&](std::size_t piece, int /*worker*/) {
+      const std::size_t count = 1 + piece * 11;  // What lies between is left to the encoder.
+      begun.add(ByteSpan(group).subspan(piece * kPiece * kShardSize, count * kShardSize),
+                piece * kPiece);
+    });
+    ParityEncoder encoder;
+    encoder.add(group, begun);
+    EXPECT_TRUE(encoder.finish() == expected);
+  });
+
+  // Mending computes both rows with ISA-L, here for two shards of each stripe.
+  const AlignedBuffer buffer(group.size());
+  const MutableByteSpan data(buffer.data(), group.size());
+  std::copy(group.begin(), group.end(), data.begin());
+  std::fill_n(&data[500 * kShardSize], kGroupParitySize, std::byte{0});
+  EXPECT_TRUE(mend_group(data, expected, ByteSpan(expected).subspan(kGroupParitySize)));
+  EXPECT_TRUE(std::ranges::equal(data, group));
 }
 
 TEST_F(Healing, AFlippedBitOrAHoleOf64KiBAnywhereInAPackCostsNothing) {

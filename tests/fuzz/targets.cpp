@@ -165,7 +165,9 @@ void mending(ByteSpan input) {
   WireReader in(input, "the input");
   const PackId id = PackId().in_record(2);
   const ByteSpan objects = ByteSpan(noise).first(in.get<std::uint16_t>() * kUnit);
-  const Bytes written = InlinePack{id, objects, encode_pack_table(id, {})}.encode({});
+  const Bytes table = encode_pack_table(id, {});
+  const InlinePack pack{id, objects, table};
+  const Bytes written = copy_of({pack.encode({}).data(), pack.file_size(0)});
   const PackRef ref{id, written.size()};
 
   Bytes damaged = written;
