@@ -54,6 +54,24 @@ bool ReplayedLog::commit(const PrepareChanges& prepare) {
   return true;
 }
 
+void ReplayedLog::forget_dropped_objects() {
+  std::vector<LoggedPack*> read;
+  std::size_t dropped = 0;
+  for (auto& [id, pack] : packs_) {
+    if (pack.has_table) read.push_back(&pack);
+    if (pack.is_dropped()) dropped += pack.copy_count;
+  }
+  if (dropped <= objects_.size() / 16) return;
+  std::ranges::sort(read, {}, &LoggedPack::first_copy);  // Which copy is the newest stays the same.
+  objects_ = ObjectTable();
+  for (LoggedPack* pack : read) {
+    pack->has_table = false;
+    pack->object_bytes = pack->copy_count = 0;
+  }
+  unread_.insert(unread_.begin(), read.begin(), read.end());
+  read_new_tables();
+}
+
 std::optional<PackStatus> ReplayedLog::find_pack(const PackId& id) {
   const auto found = packs_.find(id);
   return found != packs_.end() ? std::optional<PackStatus>(found->second) : std::nullopt;

@@ -48,6 +48,10 @@ class ReplayedLog final : public LogState {
   /// Commits as commit.h describes, and applies the new record. Returns false if there was none.
   bool commit(const PrepareChanges& prepare);
 
+  /// Frees the memory for the objects of dropped packs, if those are many. It reads the other
+  /// tables again, so no reference to an object stays valid.
+  void forget_dropped_objects();
+
   /// The number of the last record that it has read.
   std::uint64_t position() const { return position_.record; }
   std::optional<PackStatus> find_pack(const PackId& id) override;

@@ -151,6 +151,11 @@ class Collector {
                     proven_limit_);
   }
 
+  /// Both copies of what a round moves are in memory, so it moves only a share of a large store.
+  std::size_t most_objects_in_a_round() {
+    return std::max<std::size_t>(sweeper_.log().objects().size() / 5, 10'000);
+  }
+
   void recode_all(std::span<const ChunkHistory> histories,
                   const std::function<void(const Recoding&)>& take) {
     for (const ChunkHistory& history : histories) pool_.expect(history.bytes());
@@ -169,11 +174,14 @@ class Collector {
     }
     std::vector<ChunkHistory> histories;
     std::uint64_t bytes = 0;
+    std::size_t count = 0;
     for (ChunkHistory& history : histories_to_recode(plan())) {
+      if (count >= most_objects_in_a_round()) break;
       const StoredCopy& first = *history.members.front();
       if (first.pack.added > began_at_ && !written_.contains(first.pack.ref.id)) continue;
       if (recoded_.contains(first.address) || bytes + history.bytes() > allowed) continue;
       bytes += history.bytes();
+      count += history.members.size();
       histories.push_back(std::move(history));
     }
     return write_round(bytes, [&](PackWriter& packs) {
@@ -192,6 +200,7 @@ class Collector {
     std::vector<const StoredCopy*> objects;
     std::uint64_t bytes = 0;
     for (const PackUse& use : worth_repacking(pack_uses(), began_at_, old_bytes_)) {
+      if (objects.size() >= most_objects_in_a_round()) break;
       if (bytes + use.kept_bytes > (bytes == 0 ? available : available / 2)) continue;
       bytes += use.kept_bytes;
       sources.push_back(use.pack);
@@ -218,8 +227,15 @@ class Collector {
   /// round could get further.
   bool write_round(std::uint64_t bytes, const std::function<void(PackWriter&)>& fill) {
     if (bytes == 0) return false;
+    bool has_plan = true;
+    const auto fill_and_release = [&](PackWriter& packs) {
+      fill(packs);
+      if (packs.size() == 0) return;
+      has_plan = false;
+      sweeper_.release_memory();
+    };
     try {
-      const std::vector<PackRef> packs = add_copies(sweeper_.log(), store_, fill);
+      const std::vector<PackRef> packs = add_copies(sweeper_.log(), store_, fill_and_release);
       if (packs.empty()) return true;
       for (const PackRef& pack : packs) {
         written_.insert(pack.id);
@@ -231,7 +247,7 @@ class Collector {
       sweeper_.remove(sweeper_.find_leftovers());
     } catch (const CorruptError&) {
       sweeper_.log().catch_up_on_missing_packs();
-      if (!plan().is_stale()) throw;
+      if (!has_plan || !plan().is_stale()) throw;
     }
     sweeper_.select();
     sweeper_.sweep();

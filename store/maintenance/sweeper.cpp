@@ -11,6 +11,11 @@ void Sweeper::select() {
   bring_up_to_date();
 }
 
+void Sweeper::release_memory() {
+  plan_.reset();
+  log_.forget_dropped_objects();
+}
+
 void Sweeper::sweep() {
   for (bool is_done = false; !is_done;) {
     const std::uint64_t deleted_before = deleted_packs_;

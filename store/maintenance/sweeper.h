@@ -23,6 +23,8 @@ class Sweeper {
 
   /// Selects anew, which prefers the newest copies.
   void select();
+  /// Forgets the selection and what is dropped, to make room for new copies. select() must follow.
+  void release_memory();
   /// Retires the packs that hold nothing selected, drops those that no running operation may be
   /// using, and deletes what is dropped.
   void sweep();

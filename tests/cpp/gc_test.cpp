@@ -6,6 +6,7 @@
 #include <random>
 
 #include "store/log/log_files.h"
+#include "store/log/replayed_log.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/memory_backend.h"
 
@@ -80,6 +81,25 @@ TEST_F(Gc, ADryRunChangesNothingAndForetellsTheResult) {
   const MemoryBackend::Files after = backend_->files();
   EXPECT_EQ(store_.gc().freed_bytes, 0);
   EXPECT_EQ(backend_->files(), after);
+}
+
+TEST_F(Gc, ALargeStoreMovesInRoundsThatForgetWhatIsDropped) {
+  for (std::uint64_t step = 0; step < 12; ++step) {
+    State& state = live_["many/" + std::to_string(step)];
+    for (std::uint64_t i = 0; i < 700; ++i)
+      state[std::to_string(i)] = WireWriter().put(step).put(i).take();
+    save(store_, "many/" + std::to_string(step), state);
+  }
+  ReplayedLog before(*backend_);
+  ASSERT_GT(before.objects().size(), 25'000);
+  store_.gc();
+  EXPECT_THAT(pack_files(*backend_),
+              testing::SizeIs(testing::AllOf(testing::Ge(3), testing::Le(6))));
+  expect_whole(store_, live_);
+
+  before.catch_up();
+  before.forget_dropped_objects();
+  EXPECT_EQ(before.objects().size(), ReplayedLog(*backend_).objects().size());
 }
 
 TEST_F(Gc, ItFollowsKindsAndSpacesThatItDoesNotKnow) {
