@@ -119,9 +119,11 @@ void IndexedLog::commit(const PrepareChanges& prepare, const InlinePack* pack,
                         const PackTables& tables) {
   const auto caught_up = [&] {
     may_use_recent_summary_ = false;
-    if (!std::exchange(expects_commit_, false)) refresh();
-    const LogPosition position = query([](Index& index) { return index.head().position; });
-    return CaughtUp{position, lacks_a_fence_};
+    const auto known = [&] { return query([](Index& index) { return index.head().position; }); };
+    const bool may_guess = std::exchange(guesses_next_record_, false) && position_ > 0U;
+    if (!std::exchange(expects_commit_, false) && !(may_guess && belongs_to_this_log(known())))
+      refresh();
+    return CaughtUp{known(), lacks_a_fence_};
   };
   const auto checked = [&] { return respecting_pins(prepare(), *this); };
   std::optional<LogRecord> record = commit_record(backend_, caught_up, checked, {pack});

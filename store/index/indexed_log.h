@@ -63,6 +63,10 @@ class IndexedLog final : public Locator {
   /// the commit goes by what the first query saw, and finds out by itself if that was out of date.
   void expect_commit() { expects_commit_ = backend_.is_remote(); }
 
+  /// Says that the next commit need not look for new records before its first try, which fails if
+  /// there are any. At a URL that takes fewer requests.
+  void expect_no_other_commit() { guesses_next_record_ = backend_.is_remote(); }
+
   /// Commits as commit.h describes. `prepare` may query this log. With the `tables` of the new
   /// packs, the index need not read them back. Now and then it goes on to compact the log.
   void commit(const PrepareChanges& prepare, const InlinePack* pack = nullptr,
@@ -89,6 +93,7 @@ class IndexedLog final : public Locator {
   bool lacks_a_fence_ = false;
   bool is_wide_ = false;
   bool expects_commit_ = false;
+  bool guesses_next_record_ = false;
 };
 
 }  // namespace tensorcas

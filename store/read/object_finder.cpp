@@ -99,11 +99,14 @@ ManifestSection ObjectFinder::read_section(const ManifestPages& pages) {
            const Copy& first = pages.front().copy;
            const Copy& last = pages.back().copy;
            if (is_remote_ && first.pack == last.pack && first.slot.offset < last.slot.offset) {
-             // One request then brings all pages, and the nodes that were written just before them.
+             // One request then brings all pages, and the snapshot's new nodes, which lie just
+             // before them and take less room.
+             const std::uint64_t end = last.slot.offset + last.slot.stored_size;
+             const std::uint64_t nodes =
+                 std::max<std::uint64_t>(end - first.slot.offset, kChunkSize);
              const std::uint64_t begin =
-                 first.slot.offset - std::min<std::uint64_t>(first.slot.offset, kChunkSize);
-             readers_[0].prefetch(first.pack, begin,
-                                  last.slot.offset + last.slot.stored_size - begin);
+                 first.slot.offset - std::min<std::uint64_t>(first.slot.offset, nodes);
+             readers_[0].prefetch(first.pack, begin, end - begin);
            }
            return ManifestSection::from_pages(pages, read_page);
          })

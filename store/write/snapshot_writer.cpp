@@ -40,6 +40,7 @@ SaveResult SnapshotWriter::write(const Hooks& hooks, StagingQueue* staged) {
                         record_.logical_bytes <= 4 * kLargestInlinePack;
   WriteBatch batch(store_, hooks, reuse_, staged != nullptr ? staged->marker : nullptr,
                    is_quick ? WriteBatch::Kind::kQuick : WriteBatch::Kind::kAny);
+  batch.log().expect_no_other_commit();
   return write_after(batch, {}, {}, {}, staged);
 }
 

@@ -87,6 +87,26 @@ TEST_F(Manifests, ASaveOfDeltasReadsEachPackOfBasesWithOneRequest) {
   EXPECT_EQ(load(new_host(), "run/2"), second);
 }
 
+TEST_F(Manifests, ASaveThatGuessesTheNextRecordNoticesWhatHappenedMeanwhile) {
+  const State first = weights(3, 2 * kMiB);
+  const Store store = new_host();
+  save(store, "run/1", first);
+  for (const int commits : {1, 40}) {  // After so many, gc deletes the number that it guesses.
+    SaveOptions options;
+    options.hooks.progress = [&, is_first = true](auto...) mutable {
+      if (!std::exchange(is_first, false)) return;
+      const Store other = new_host();
+      for (int i = 0; i < commits; ++i) save(other, "other", {{"x", random_bytes(8, i)}});
+      other.gc();
+    };
+    const State next = drifted(first, commits);
+    save(store, "run/2", next, options);
+    EXPECT_EQ(load(new_host(), "run/2"), next);
+    EXPECT_EQ(load(store, "other").at("x"), random_bytes(8, commits - 1));
+  }
+  EXPECT_TRUE(new_host().check({.deep = true}).ok);
+}
+
 TEST_F(Manifests, WhatARankReadsDoesNotGrowWithTheRanks) {
   std::vector<std::pair<int, int>> counts;
   for (const int ranks : is_thorough() ? std::vector{64, 256, 1024}
