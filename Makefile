@@ -49,6 +49,7 @@ test-sanitizers: setup
 	cmake --workflow --preset tsan
 
 soak: build test-sanitizers
+	tools/upgrade-check
 	cmake --preset release
 	cmake --build --preset release --target emulated_tests
 	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
