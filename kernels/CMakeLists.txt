@@ -20,4 +20,4 @@ if(TENSORCAS_SANITIZE MATCHES address)
     cpu/blake3_simd.cpp PROPERTIES COMPILE_OPTIONS
                                    "-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")
 endif()
-set_source_files_properties(cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/changes.cpp cpu/planes.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/planes.cpp"
@@ -32,10 +31,6 @@ HWY_INLINE Word element(const std::byte* elements, std::size_t i) {
 
 struct Rotation {
   template <class Word>
-  HWY_INLINE Word apply(Word word, std::size_t /*i*/) const {
-    return std::rotl(word, 1);
-  }
-  template <class Word>
   HWY_INLINE Word undo(Word word, std::size_t /*i*/) const {
     return std::rotr(word, 1);
   }
@@ -45,22 +40,17 @@ struct Difference {
   const std::byte* base;
 
   template <class Word>
-  HWY_INLINE Word apply(Word word, std::size_t i) const {
-    const auto step = static_cast<std::make_signed_t<Word>>(word - element<Word>(base, i));
-    return static_cast<Word>(step << 1) ^ static_cast<Word>(step >> (8 * sizeof step - 1));
-  }
-  template <class Word>
   HWY_INLINE Word undo(Word word, std::size_t i) const {
     return static_cast<Word>(element<Word>(base, i) + (word >> 1 ^ static_cast<Word>(-(word & 1))));
   }
 };
 
-template <class Word, class Transform>
-void split_words(const std::byte* HWY_RESTRICT elements, const Transform transform,
-                 std::size_t count, std::byte* HWY_RESTRICT planes) {
+template <class Word>
+void split_words(const std::byte* HWY_RESTRICT elements, std::size_t count,
+                 std::byte* HWY_RESTRICT planes) {
   TENSORCAS_INDEPENDENT
   for (std::size_t i = 0; i < count; ++i) {
-    const Word word = transform.apply(element<Word>(elements, i), i);
+    const Word word = std::rotl(element<Word>(elements, i), 1);
     for (std::size_t k = 0; k < sizeof word; ++k) {
       planes[k * count + i] = static_cast<std::byte>(word >> (8 * k));
     }
@@ -81,13 +71,12 @@ void join_words(const Planes planes, const Transform transform, std::size_t coun
   }
 }
 
-template <class Transform>
-void split(const std::byte* elements, Transform transform, std::size_t count, std::size_t width,
-           std::byte* planes) {
-  if (width == 1) split_words<std::uint8_t>(elements, transform, count, planes);
-  if (width == 2) split_words<std::uint16_t>(elements, transform, count, planes);
-  if (width == 4) split_words<std::uint32_t>(elements, transform, count, planes);
-  if (width == 8) split_words<std::uint64_t>(elements, transform, count, planes);
+void split_planes(const std::byte* elements, std::size_t count, std::size_t width,
+                  std::byte* planes) {
+  if (width == 1) split_words<std::uint8_t>(elements, count, planes);
+  if (width == 2) split_words<std::uint16_t>(elements, count, planes);
+  if (width == 4) split_words<std::uint32_t>(elements, count, planes);
+  if (width == 8) split_words<std::uint64_t>(elements, count, planes);
 }
 
 template <class Transform>
@@ -97,12 +86,6 @@ void join(const Planes& planes, Transform transform, std::size_t count, std::siz
   if (width == 2) join_words<std::uint16_t>(planes, transform, count, elements);
   if (width == 4) join_words<std::uint32_t>(planes, transform, count, elements);
   if (width == 8) join_words<std::uint64_t>(planes, transform, count, elements);
-}
-
-void split_planes(const std::byte* elements, const std::byte* base, std::size_t count,
-                  std::size_t width, std::byte* planes) {
-  if (base == nullptr) return split(elements, Rotation{}, count, width, planes);
-  split(elements, Difference{base}, count, width, planes);
 }
 
 void join_planes(const Planes& planes, const std::byte* base, std::size_t count, std::size_t width,
@@ -120,9 +103,9 @@ namespace tensorcas::kernels {
 HWY_EXPORT(split_planes);
 HWY_EXPORT(join_planes);
 
-void split_planes(const std::byte* elements, const std::byte* base, std::size_t count,
-                  std::size_t width, std::byte* planes) {
-  HWY_DYNAMIC_DISPATCH(split_planes)(elements, base, count, width, planes);
+void split_planes(const std::byte* elements, std::size_t count, std::size_t width,
+                  std::byte* planes) {
+  HWY_DYNAMIC_DISPATCH(split_planes)(elements, count, width, planes);
 }
 
 void join_planes(const Planes& planes, const std::byte* base, std::size_t count, std::size_t width,

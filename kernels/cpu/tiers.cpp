@@ -1,5 +1,5 @@
-// SIMD handles groups of 64 symbols. The plain loops that finish each job are the reference, and
-// do all of it on the scalar target.
+// SIMD handles groups of 64 symbols. Plain loops finish each job, and do
+// all of it on the scalar target.
 
 #include "kernels/cpu/tiers.h"
 
@@ -34,6 +34,14 @@ struct Codes {
     for (std::size_t bit = 0; bit < bits; ++bit)
       code |= (*at(bit, symbol) >> symbol % 8 & 1U) << bit;
     return code;
+  }
+
+  /// The symbols must be set in order.
+  void set(std::size_t symbol, std::size_t code) const {
+    for (std::size_t bit = 0; bit < bits; ++bit) {
+      if (symbol % 8 == 0) *at(bit, symbol) = 0;
+      *at(bit, symbol) |= (code >> bit & 1) << symbol % 8;
+    }
   }
 
   HWY_INLINE std::uint64_t escapes_of_group(std::size_t symbol) const {
@@ -167,10 +175,7 @@ std::size_t encode_tier(const Tier& tier, const Byte* symbols, std::size_t count
 #endif
   for (const Byte* table = tier.symbols.data(); i < count; ++i) {
     const std::size_t code = std::find(table, table + tier.escape(), symbols[i]) - table;
-    for (std::size_t bit = 0; bit < tier.bits; ++bit) {
-      if (i % 8 == 0) *codes.at(bit, i) = 0;
-      *codes.at(bit, i) |= (code >> bit & 1) << i % 8;
-    }
+    codes.set(i, code);
     if (code == tier.escape()) *next++ = symbols[i];
   }
   return next - escaped;
@@ -212,6 +217,43 @@ void decode_tier(const Tier& tier, const Byte* bit_arrays, std::size_t count, co
   }
 }
 
+void split_low_bits(const Byte* symbols, std::size_t count, std::size_t bits, Byte* bit_arrays,
+                    Byte* high) {
+  const Codes<Byte> codes{bit_arrays, bits, bit_array_size(count)};
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::CappedTag<Byte, kGroup> d;
+  for (; i < count / kGroup * kGroup; i += hn::Lanes(d)) {
+    const auto values = hn::LoadU(d, symbols + i);
+    for (std::size_t bit = 0; bit < bits; ++bit) {
+      hn::StoreMaskBits(d, hn::TestBit(values, hn::Set(d, Byte(1 << bit))), codes.at(bit, i));
+    }
+    hn::StoreU(hn::ShiftRightSame(values, static_cast<int>(bits)), d, high + i);
+  }
+#endif
+  for (; i < count; ++i) {
+    codes.set(i, symbols[i]);
+    high[i] = symbols[i] >> bits;
+  }
+}
+
+void join_low_bits(const Byte* bit_arrays, std::size_t count, std::size_t bits, Byte* symbols) {
+  const Codes<const Byte> codes{bit_arrays, bits, bit_array_size(count)};
+  std::size_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::CappedTag<Byte, kGroup> d;
+  for (; i < count / kGroup * kGroup; i += hn::Lanes(d)) {
+    auto values = hn::LoadU(d, symbols + i);
+    for (std::size_t bit = bits; bit-- > 0;) {
+      const auto is_set = hn::LoadMaskBits(d, codes.at(bit, i));
+      values = hn::Or(hn::Add(values, values), hn::IfThenElseZero(is_set, hn::Set(d, 1)));
+    }
+    hn::StoreU(values, d, symbols + i);
+  }
+#endif
+  for (; i < count; ++i) symbols[i] = symbols[i] << bits | codes.code(i);
+}
+
 }  // namespace tensorcas::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -229,6 +271,8 @@ const std::uint8_t* lanes(const std::byte* bytes) {
 HWY_EXPORT(encode_tier);
 HWY_EXPORT(count_escapes);
 HWY_EXPORT(decode_tier);
+HWY_EXPORT(split_low_bits);
+HWY_EXPORT(join_low_bits);
 
 std::size_t encode_tier(const Tier& tier, const std::byte* symbols, std::size_t count,
                         std::byte* codes, std::byte* escaped) {
@@ -243,6 +287,16 @@ std::size_t count_escapes(const Tier& tier, const std::byte* codes, std::size_t 
 void decode_tier(const Tier& tier, const std::byte* codes, std::size_t count,
                  const std::byte* escaped, std::byte* symbols) {
   HWY_DYNAMIC_DISPATCH(decode_tier)(tier, lanes(codes), count, lanes(escaped), lanes(symbols));
+}
+
+void split_low_bits(const std::byte* symbols, std::size_t count, std::size_t bits,
+                    std::byte* arrays, std::byte* high) {
+  HWY_DYNAMIC_DISPATCH(split_low_bits)(lanes(symbols), count, bits, lanes(arrays), lanes(high));
+}
+
+void join_low_bits(const std::byte* arrays, std::size_t count, std::size_t bits,
+                   std::byte* symbols) {
+  HWY_DYNAMIC_DISPATCH(join_low_bits)(lanes(arrays), count, bits, lanes(symbols));
 }
 
 }  // namespace tensorcas::kernels

@@ -36,4 +36,11 @@ std::size_t count_escapes(const Tier& tier, const std::byte* codes, std::size_t 
 void decode_tier(const Tier& tier, const std::byte* codes, std::size_t count,
                  const std::byte* escaped, std::byte* symbols);
 
+/// Writes the lowest `bits` bits of the symbols as bit arrays, and the rest of each to `high`.
+void split_low_bits(const std::byte* symbols, std::size_t count, std::size_t bits,
+                    std::byte* arrays, std::byte* high);
+/// The reverse, for `symbols` that hold the rest.
+void join_low_bits(const std::byte* arrays, std::size_t count, std::size_t bits,
+                   std::byte* symbols);
+
 }  // namespace tensorcas::kernels

@@ -8,95 +8,132 @@ namespace tensorcas {
 namespace {
 
 using Effort = ZstdEncoder::Effort;
-
-enum class Coder : std::uint8_t { kRaw = 0, kZstd = 1, kTiers = 2, kSparse = 3 };
-
-/// Smaller planes cannot pay for a coder's tables.
-constexpr std::size_t kSmallestCoded = 16;
+using kernels::kPlaneHeaderSize;
+using kernels::PlaneCoder;
 
 /// Writes a tag and a 32-bit number, and returns their end.
 template <class Tag>
 std::byte* put_header(Tag tag, std::size_t number, std::byte* out) {
-  const auto narrow = static_cast<std::uint32_t>(number);
-  *out = static_cast<std::byte>(tag);
-  std::memcpy(out + 1, &narrow, sizeof narrow);
-  return out + kPlaneHeaderSize;
+  return put_value(static_cast<std::uint32_t>(number), put_value(tag, out));
+}
+
+std::byte* put_raw(ByteSpan plane, std::byte* out) {
+  return std::copy(plane.begin(), plane.end(), put_header(PlaneCoder::kRaw, plane.size(), out));
+}
+
+/// Whether nearly all bytes equal their neighbour.
+bool has_runs(const Sample& sample, bool is_of_floats) {
+  const std::uint32_t runs = sample.ranking.samples - sample.equal_neighbours;
+  return runs * (is_of_floats ? 32 : 4) < sample.ranking.samples;
+}
+
+/// Whether an entropy coder would take much less than the plan.
+bool fits_badly(const kernels::TierPlan& plan, const Sample& sample, std::size_t count,
+                bool is_of_floats) {
+  if (sample.ranking.is_noise()) return false;
+  const float bits_paid_for_speed = is_of_floats ? 0.4F : 0.2F;
+  const float bits =
+      static_cast<float>(plan.cost) / static_cast<float>(2 * count * sample.ranking.samples);
+  return bits > std::max(sample.entropy(), 1.0F) + bits_paid_for_speed;
 }
 
 }  // namespace
 
-std::byte* PlaneEncoder::encode(ByteSpan plane, std::byte* out) {
-  constexpr float kShareOfASparseFill = 0.85F;
+std::byte* PlaneEncoder::encode(ByteSpan plane, const PlaneOptions& options, std::byte* out) {
+  if (plane.size() < kernels::kSmallestCodedPlane) return put_raw(plane, out);
   const Sample sample(plane);
-  if (!sample.symbols.empty() && sample.symbols.front().share >= kShareOfASparseFill) {
-    std::byte* end = encode_sparse(plane, std::byte{sample.symbols.front().value}, out);
-    if (end != nullptr) return end;
-  }
-  return encode_dense(plane, sample, out);
+  return sample.ranking.has_fill()
+             ? encode_filled(plane, std::byte{sample.ranking.symbols[0]}, options, out)
+             : encode_without_fill(plane, sample, options, out);
 }
 
-std::byte* PlaneEncoder::encode_dense(ByteSpan plane, const Sample& sample, std::byte* out) {
-  constexpr float kRepeatsThatWantMatches = 0.75F;
-  constexpr float kBitsPaidForSpeed = 0.2F;
-  Coder coder = Coder::kZstd;
+std::byte* PlaneEncoder::encode_without_fill(ByteSpan plane, const Sample& sample,
+                                             const PlaneOptions& options, std::byte* out) {
+  const MutableByteSpan room(out + kPlaneHeaderSize, kernels::worthwhile_size(plane.size()));
+  const kernels::TierPlan plan = kernels::choose_tiers(sample.histogram.data(), sample.ranking,
+                                                       plane.size(), options.low_bits);
+  PlaneCoder coder = PlaneCoder::kZstd;
   std::optional<std::size_t> size;
-  if (plane.size() >= kSmallestCoded) {
-    const MutableByteSpan room(out + kPlaneHeaderSize, worthwhile_size(plane.size()));
-    if (sample.repeats > kRepeatsThatWantMatches) {
-      size = zstd_.compress(plane, Effort::kMatches, room);
-    } else if (!sample.symbols.empty()) {
-      const TieredCode code = TieredCode::for_sample(sample, plane.size());
-      if (code.bits_per_byte <= std::max(sample.entropy, 1.0F) + kBitsPaidForSpeed) {
-        coder = Coder::kTiers;
-        size = tiers_.encode(code, plane, room);
-      } else {
-        size = zstd_.compress(plane, Effort::kEntropyOnly, room);
-      }
-    }
+  if (options.zstd != nullptr && has_runs(sample, options.is_of_floats)) {
+    size = options.zstd->compress(plane, Effort::kMatches, room);
+  } else if (options.zstd != nullptr &&
+             fits_badly(plan, sample, plane.size(), options.is_of_floats)) {
+    size = options.zstd->compress(plane, Effort::kEntropyOnly, room);
+  } else if (plan.tiers > 0) {
+    coder = plan.low_bits > 0 ? PlaneCoder::kSplit : PlaneCoder::kTiers;
+    size = tiers_.encode(plan, plane, room);
   }
-  if (size) return put_header(coder, *size, out) + *size;
-  return std::copy(plane.begin(), plane.end(), put_header(Coder::kRaw, plane.size(), out));
+  return size ? put_header(coder, *size, out) + *size : put_raw(plane, out);
 }
 
-std::byte* PlaneEncoder::encode_sparse(ByteSpan plane, std::byte fill, std::byte* out) {
-  // Half the plane for the pairs leaves room for three headers.
-  if (plane.size() < 2 * kSmallestCoded) return nullptr;
-  const auto pairs = kernels::find_exceptions(plane, fill, plane.size() / 4,
-                                              exceptions_.gaps.data(), exceptions_.values.data());
-  if (!pairs) return nullptr;
+std::byte* PlaneEncoder::encode_filled(ByteSpan plane, std::byte fill, PlaneOptions options,
+                                       std::byte* out) {
+  kernels::flag_other_bytes(plane.data(), fill, plane.size(), flags_.words());
+  const ByteSpan others(others_.data(), kernels::pack_flagged(plane.data(), flags_.words(),
+                                                              plane.size(), 1, others_.data()));
   std::byte* body = out + kPlaneHeaderSize;
-  std::byte* end = put_header(fill, *pairs, body);
-  for (const AlignedBuffer* each : {&exceptions_.gaps, &exceptions_.values}) {
-    const ByteSpan half(each->data(), *pairs);
-    end = encode_dense(half, Sample(half), end);
-  }
-  put_header(Coder::kSparse, end - body, out);
+  std::byte* end =
+      flag_encoder_.encode(flags_.words(), plane.size(), put_header(fill, others.size(), body));
+  options.low_bits = 0;
+  end = others.size() < kernels::kSmallestCodedPlane
+            ? put_raw(others, end)
+            : encode_without_fill(others, Sample(others), options, end);
+  if (end - body > kernels::worthwhile_size(plane.size())) return put_raw(plane, out);
+  put_header(PlaneCoder::kFilled, end - body, out);
   return end;
 }
 
-const std::byte* PlaneDecoder::decode(WireReader& in, MutableByteSpan room, bool may_be_sparse) {
-  const auto coder = in.get<Coder>();
+bool skip_open_plane(WireReader& in, std::size_t count) {
+  auto coder = in.get<PlaneCoder>();
+  WireReader body(in.sized(), "a plane");
+  if (coder == PlaneCoder::kFilled) {
+    body.raw(kPlaneHeaderSize);
+    const StoredFlags skipped(body, count);
+    coder = body.get<PlaneCoder>();
+  }
+  return coder != PlaneCoder::kZstd && coder != PlaneCoder::kSparse;
+}
+
+const std::byte* PlaneDecoder::decode(WireReader& in, MutableByteSpan room, PlaneCoder highest) {
+  const auto coder = in.get<PlaneCoder>();
   const ByteSpan stored = in.sized();
-  if (coder == Coder::kZstd) {
+  in.expect(coder <= highest, "a plane is invalid");
+  if (coder == PlaneCoder::kZstd) {
     zstd_.decompress(stored, room);
-  } else if (coder == Coder::kTiers) {
-    tiers_.decode(stored, room);
-  } else if (coder == Coder::kSparse && may_be_sparse) {
+  } else if (coder == PlaneCoder::kTiers || coder == PlaneCoder::kSplit) {
+    tiers_.decode(stored, coder == PlaneCoder::kSplit, room);
+  } else if (coder == PlaneCoder::kFilled) {
+    decode_filled(stored, room);
+  } else if (coder == PlaneCoder::kSparse) {
     decode_sparse(stored, room);
   } else {
-    in.expect(coder == Coder::kRaw && stored.size() == room.size(), "a plane is invalid");
+    in.expect(stored.size() == room.size(), "a plane is invalid");
     return stored.data();
   }
   return room.data();
+}
+
+void PlaneDecoder::decode_filled(ByteSpan stored, MutableByteSpan plane) {
+  WireReader in(stored, "a filled plane");
+  const std::byte fill{in.get<std::uint8_t>()};
+  const std::size_t count = in.get<std::uint32_t>();
+  StoredFlags(in, plane.size()).decode(flags_.words());
+  in.expect(kernels::count_flags(flags_.words(), plane.size()).ones == count, "its count is wrong");
+  const std::byte* others = decode(in, {others_.data(), count}, PlaneCoder::kTiers);
+  in.expect_end();
+  std::ranges::fill(plane, fill);
+  if (count == 0) return;
+  if (others != others_.data()) std::copy_n(others, count, others_.data());  // For the slack.
+  kernels::spread_flagged(others_.data(), flags_.words(), plane.size(), 1, plane.data());
 }
 
 void PlaneDecoder::decode_sparse(ByteSpan stored, MutableByteSpan plane) {
   WireReader in(stored, "a sparse plane");
   const std::byte fill{in.get<std::uint8_t>()};
   const std::size_t pairs = in.get<std::uint32_t>();
-  in.expect(pairs <= Exceptions::kMost, "it has too many pairs");
-  const std::byte* gaps = decode(in, {exceptions_.gaps.data(), pairs}, false);
-  const std::byte* values = decode(in, {exceptions_.values.data(), pairs}, false);
+  in.expect(pairs <= kChunkSize / 4, "it has too many pairs");
+  const std::byte* gaps = decode(in, {others_.data(), pairs}, PlaneCoder::kTiers);
+  const std::byte* values = decode(in, {others_.data() + pairs, pairs}, PlaneCoder::kTiers);
   in.expect_end();
   in.expect(kernels::apply_exceptions(fill, pairs, gaps, values, plane), "it is too long");
 }

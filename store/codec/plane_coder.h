@@ -2,58 +2,61 @@
 
 // One byte plane as it is stored: the coder that suits it, a length, and the coded bytes.
 
+#include "store/codec/flag_coder.h"
+#include "store/codec/sample.h"
 #include "store/codec/tiered_code.h"
 #include "store/codec/zstd.h"
-#include "support/wire.h"
 
 namespace tensorcas {
 
-/// A stored plane is at most this much longer than a raw one.
-inline constexpr std::size_t kPlaneHeaderSize = 5;
-
-/// The most that compressed bytes may take. Saving less is not worth the time to decode.
-constexpr std::size_t worthwhile_size(std::size_t raw) { return raw - raw / 32 - 1; }
-
-/// The gaps and values of a sparse plane.
-struct Exceptions {
-  static constexpr std::size_t kMost = kChunkSize / 4;
-
-  AlignedBuffer gaps{kMost};
-  AlignedBuffer values{kMost};
+struct PlaneOptions {
+  /// Without it, only the open coders are used.
+  ZstdEncoder* zstd = nullptr;
+  /// A GPU is likely to load those, so zstd must win by more.
+  bool is_of_floats = false;
+  /// So many low bits of each byte are probably noise.
+  std::uint32_t low_bits = 0;
 };
 
 /// One for each thread.
 class PlaneEncoder {
  public:
-  explicit PlaneEncoder(ZstdEncoder& zstd) : zstd_(zstd) {}
-
-  /// Returns the end of what it wrote.
-  std::byte* encode(ByteSpan plane, std::byte* out);
+  /// Returns the end of what it wrote, which is at most kPlaneHeaderSize more than the plane. On
+  /// the way it may touch an eighth of the plane more, and 100 bytes.
+  std::byte* encode(ByteSpan plane, const PlaneOptions& options, std::byte* out);
 
  private:
-  std::byte* encode_dense(ByteSpan plane, const Sample& sample, std::byte* out);
-  /// Null, with nothing written, if too many bytes are not the fill.
-  std::byte* encode_sparse(ByteSpan plane, std::byte fill, std::byte* out);
+  std::byte* encode_without_fill(ByteSpan plane, const Sample& sample, const PlaneOptions& options,
+                                 std::byte* out);
+  std::byte* encode_filled(ByteSpan plane, std::byte fill, PlaneOptions options, std::byte* out);
 
-  ZstdEncoder& zstd_;
   TieredCoder tiers_;
-  Exceptions exceptions_;
+  FlagEncoder flag_encoder_;
+  FlagBuffer flags_;
+  AlignedBuffer others_{kChunkSize + kernels::kPackedSlack};
 };
+
+/// Returns whether the next plane, of `count` bytes, has only open coders.
+bool skip_open_plane(WireReader& in, std::size_t count);
 
 /// One for each thread.
 class PlaneDecoder {
  public:
   explicit PlaneDecoder(ZstdDecoder& zstd) : zstd_(zstd) {}
 
-  /// Returns where the plane is: in `room`, which has its size, or in the input.
-  const std::byte* decode(WireReader& in, MutableByteSpan room, bool may_be_sparse = true);
+  /// Returns where the plane is: in `room`, which has its size, or in the input. Its coder must be
+  /// no higher than `highest`.
+  const std::byte* decode(WireReader& in, MutableByteSpan room,
+                          kernels::PlaneCoder highest = kernels::PlaneCoder::kSplit);
 
  private:
+  void decode_filled(ByteSpan stored, MutableByteSpan plane);
   void decode_sparse(ByteSpan stored, MutableByteSpan plane);
 
   ZstdDecoder& zstd_;
   TieredCoder tiers_;
-  Exceptions exceptions_;
+  FlagBuffer flags_;
+  AlignedBuffer others_{kChunkSize + kernels::kPackedSlack};
 };
 
 }  // namespace tensorcas

@@ -10,47 +10,24 @@ namespace {
 using kernels::bit_array_size;
 using kernels::Tier;
 
-constexpr std::size_t kMaxTiers = 32;
-
 }  // namespace
 
-TieredCode TieredCode::for_sample(const Sample& sample, std::size_t count) {
-  // The best way to code the symbols from each rank on: as raw bytes, or with a tier of some width.
-  struct Choice {
-    float cost = 0;
-    std::size_t bits = 0;
-  };
-  const std::size_t ranks = sample.symbols.size();
-  // Symbols that the sample missed are rare, but they reach the last tier and are then raw.
-  float share = 0.0005F;
-  std::vector<Choice> best(ranks + 1, {8 * share});
-  for (std::size_t rank = ranks; rank-- > 0;) {
-    share += sample.symbols[rank].share;
-    best[rank] = {8 * share};
-    for (std::size_t bits = 1; bits <= Tier::kMaxBits && rank < kMaxTiers; ++bits) {
-      const std::size_t codes = std::size_t{1} << bits;
-      const float header = static_cast<float>(8 * codes) / static_cast<float>(count);
-      const float cost =
-          static_cast<float>(bits) * share + header + best[std::min(ranks, rank + codes - 1)].cost;
-      if (cost < best[rank].cost) best[rank] = {cost, bits};
-    }
-  }
-
-  TieredCode code;
-  for (std::size_t rank = 0; rank < ranks && best[rank].bits > 0;) {
-    Tier& tier = code.tiers.emplace_back(Tier{best[rank].bits});
-    for (std::size_t i = 0; i < tier.escape() && rank < ranks; ++i) {
-      tier.symbols[i] = sample.symbols[rank++].value;
-    }
-    code.bits_per_byte = best[0].cost;
-  }
-  return code;
-}
-
-std::optional<std::size_t> TieredCoder::encode(const TieredCode& code, ByteSpan plane,
+std::optional<std::size_t> TieredCoder::encode(const kernels::TierPlan& plan, ByteSpan plane,
                                                MutableByteSpan out) {
   std::size_t used = 0;
-  for (const Tier& tier : code.tiers) {
+  if (plan.low_bits > 0) {
+    used = 1 + plan.low_bits * bit_array_size(plane.size());
+    if (used > out.size()) return std::nullopt;
+    out[0] = static_cast<std::byte>(plan.low_bits);
+    kernels::split_low_bits(plane.data(), plane.size(), plan.low_bits, out.data() + 1,
+                            escaped_[0].data());
+    plane = {escaped_[0].data(), plane.size()};
+  }
+  const std::uint8_t* symbols = plan.symbols;
+  for (const std::size_t bits : std::span(plan.bits, plan.tiers)) {
+    Tier tier{bits};
+    std::copy_n(symbols, tier.escape(), tier.symbols.data());
+    symbols += tier.escape();
     const std::size_t codes_at = used + 1 + tier.escape();
     const std::size_t end = codes_at + tier.bits * bit_array_size(plane.size());
     if (end > out.size()) return std::nullopt;
@@ -66,17 +43,21 @@ std::optional<std::size_t> TieredCoder::encode(const TieredCode& code, ByteSpan 
   return used + plane.size();
 }
 
-void TieredCoder::decode(ByteSpan encoded, MutableByteSpan plane) {
+void TieredCoder::decode(ByteSpan encoded, bool is_split, MutableByteSpan plane) {
   struct Stored {
     Tier tier;
     const std::byte* codes = nullptr;
     std::size_t count = 0;
   };
   WireReader in(encoded, "a plane");
+  const std::size_t low_bits = is_split ? in.get<std::uint8_t>() : 0;
+  in.expect(is_split == (low_bits > 0) && low_bits <= Tier::kMaxBits, "its split is invalid");
+  const ByteSpan low = in.raw(low_bits * bit_array_size(plane.size()));
   std::vector<Stored> tiers;
   std::size_t count = plane.size();
   while (const std::size_t bits = in.get<std::uint8_t>()) {
-    in.expect(bits <= Tier::kMaxBits && tiers.size() < kMaxTiers, "its tiers are invalid");
+    in.expect(bits <= Tier::kMaxBits && tiers.size() < kernels::kMostTiers,
+              "its tiers are invalid");
     Stored& stored = tiers.emplace_back(Stored{{bits}, nullptr, count});
     std::memcpy(stored.tier.symbols.data(), in.raw(stored.tier.escape()).data(),
                 stored.tier.escape());
@@ -94,6 +75,7 @@ void TieredCoder::decode(ByteSpan encoded, MutableByteSpan plane) {
     kernels::decode_tier(tiers[i].tier, tiers[i].codes, tiers[i].count, output_of(i + 1),
                          output_of(i));
   }
+  if (is_split) kernels::join_low_bits(low.data(), plane.size(), low_bits, plane.data());
 }
 
 }  // namespace tensorcas

@@ -46,7 +46,7 @@ Slot get_slot(WireReader& in) {
   Slot slot{in.get<std::uint64_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
             in.get<std::uint32_t>(), in.get<Form>(),          in.get<Codec>()};
   const auto flags = in.get<std::uint16_t>();
-  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kDictionary) {
+  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kLast) {
     refuse_newer("a new kind of pack entry");
   }
   if (flags == kHasLineage) slot.lineage = in.get<Lineage>();

@@ -18,8 +18,8 @@ bool looks_like_row(ByteSpan rest, std::size_t at) {
                   in.get<std::uint32_t>(),
                   in.get<Form>(),
                   in.get<Codec>()};
-  return slot.form <= Form::kNode && slot.codec <= Codec::kDictionary &&
-         in.get<std::uint16_t>() <= 1 && slot.stored_size > 0 && lies_within(slot, at) &&
+  return slot.form <= Form::kNode && slot.codec <= Codec::kLast && in.get<std::uint16_t>() <= 1 &&
+         slot.stored_size > 0 && lies_within(slot, at) &&
          std::ranges::count(rest.first(kHashes), std::byte{0}) < 8;
 }
 

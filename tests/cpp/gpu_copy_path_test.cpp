@@ -66,7 +66,7 @@ TEST_F(GpuBatchCodec, EncodesAlikeOnEveryDevice) {
   const std::vector<Stored> expected = encode(false, false);
   EXPECT_EQ(expected[0].codec, Codec::kRaw);
   EXPECT_EQ(expected[1].codec, Codec::kPlanes);
-  EXPECT_EQ(expected[kDeltaJob].codec, Codec::kDelta);
+  EXPECT_EQ(expected[kDeltaJob].codec, Codec::kChanges);
   EXPECT_TRUE(encode(true, true) == expected);
   EXPECT_TRUE(encode(true, false) == expected);
   EXPECT_TRUE(encode(false, true) == expected);

@@ -13,6 +13,7 @@
 #include "clients/files/parsed_file.h"
 #include "clients/pickle/dump.h"
 #include "clients/pickle/reader.h"
+#include "kernels/reference/codec.h"
 #include "store/format/inline_pack.h"
 #include "store/format/node_format.h"
 #include "store/format/node_kinds.h"
@@ -80,7 +81,7 @@ void codec(ByteSpan input) {
   WireReader in(input, "the input");
   const auto choice = in.get<std::uint8_t>();
   const Elements elements{static_cast<std::uint8_t>(1 << choice % 4),
-                          static_cast<Elements::Kind>(choice / 4 % 3)};
+                          static_cast<Elements::Kind>(choice / 4 % 4)};
   const ByteSpan bytes = in.raw(std::min(kChunkSize, (input.size() - 1) / 2));
   const ByteSpan base = in.raw(bytes.size());
   static Encoder encoder;
@@ -92,6 +93,36 @@ void codec(ByteSpan input) {
   };
   insist(comes_back(encoder.encode(bytes, elements)), "a chunk comes back");
   insist(comes_back(encoder.encode_delta(bytes, base, elements)), "a delta comes back");
+
+  static Encoder open(Encoder::Codecs::kOpen);
+  const auto agrees = [](const Encoded& ours, const std::optional<Bytes>& theirs) {
+    return theirs ? std::ranges::equal(ours.bytes, *theirs) : ours.codec == Codec::kRaw;
+  };
+  insist(agrees(open.encode(bytes, elements),
+                kernels::reference::encode_planes(bytes, elements.layout())),
+         "planes are the reference's");
+  insist(agrees(open.encode_delta(bytes, base, elements),
+                kernels::reference::encode_changes(bytes, base, elements.layout())),
+         "changes are the reference's");
+}
+
+/// A choice of planes or changes, a base, and the stored bytes of a chunk of that size.
+void decoding(ByteSpan input) {
+  WireReader in(input, "the input");
+  const Codec codec = in.get<std::uint8_t>() % 2 == 0 ? Codec::kPlanes : Codec::kChanges;
+  const Bytes base = copy_of(in.sized());
+  in.expect(base.size() <= kChunkSize, "the base is too long");
+  const Bytes stored = copy_of(in.rest());
+  const auto expected = codec == Codec::kPlanes
+                            ? kernels::reference::decode_planes(stored, base.size())
+                            : kernels::reference::decode_changes(stored, base);
+  static Decoder decoder;
+  const auto decode = [&] { return copy_of(decoder.decode({codec, stored}, base.size(), base)); };
+  const bool is_marked_open = is_open({codec, stored}, base.size());
+  if (!expected) return void(decode());
+  insist(is_marked_open &&
+             succeeds([&] { insist(decode() == *expected, "it decodes as the reference does"); }),
+         "what the reference accepts is open, and is accepted");
 }
 
 /// The changes of a record.
@@ -345,6 +376,7 @@ const std::map<std::string, Target>& targets() {
   static const std::map<std::string, Target> all = {
       {"bundle", accepts<bundle>},
       {"codec", accepts<codec>},
+      {"decoding", accepts<decoding>},
       {"remote", remote},
       {"standalone", accepts<standalone>},
       {"legacy_torch", accepts<checkpoint>},

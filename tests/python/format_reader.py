@@ -119,13 +119,37 @@ def unzstd(frame, base=None):
     return zstandard.ZstdDecompressor(prefix).decompress(frame)
 
 
+def bits_of(data):
+    return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
+
+
+def bit_array(fields, count):
+    return bits_of(fields.take(-(-count // 8)))[:count]
+
+
+def bit_arrays(fields, count, arrays):
+    return sum(bit_array(fields, count) << j for j in range(arrays))
+
+
+def read_flags(fields, count, coders):
+    coders.add(("flags", coder := fields.number("B")))
+    if coder == 0:
+        return bit_array(fields, count) == 1
+    flags = np.zeros(count, bool)
+    if listed := fields.number("I"):
+        k = max(((count - listed) // listed).bit_length() - 1, 0)
+        low = bit_array(fields, listed * k).reshape(listed, k) @ (1 << np.arange(k))
+        high = np.diff(np.flatnonzero(bits_of(fields.blob())), prepend=-1) - 1
+        flags[np.cumsum((high << k) + low + 1) - 1] = True
+    return {1: flags, 2: ~flags, 3: np.cumsum(flags) % 2 == 1}[coder]
+
+
 def untier(fields, count):
     bits = fields.number("B")
     if bits == 0:
         return np.frombuffer(fields.take(count), np.uint8)
     table = np.frombuffer(fields.take(2**bits - 1) + b"\0", np.uint8)
-    arrays = [np.frombuffer(fields.take(-(-count // 8)), np.uint8) for _ in range(bits)]
-    codes = sum(np.unpackbits(a, count=count, bitorder="little") << j for j, a in enumerate(arrays))
+    codes = bit_arrays(fields, count, bits)
     symbols, escapes = table[codes], codes == 2**bits - 1
     symbols[escapes] = untier(fields, int(escapes.sum()))
     return symbols
@@ -134,6 +158,16 @@ def untier(fields, count):
 def read_plane(fields, count, coders):
     coder, stored = fields.number("B"), fields.blob()
     coders.add(coder)
+    if coder == 5:
+        split = Fields(stored)
+        low = bit_arrays(split, count, low_bits := split.number("B"))
+        return untier(split, count) << low_bits | low
+    if coder == 4:
+        filled = Fields(stored)
+        plane, others = np.full(count, filled.number("B"), np.uint8), filled.number("I")
+        flags = read_flags(filled, count, coders)
+        plane[flags] = read_plane(filled, others, coders)
+        return plane
     if coder == 3:
         sparse = Fields(stored)
         plane, pairs = np.full(count, sparse.number("B"), np.uint8), sparse.number("I")
@@ -155,6 +189,31 @@ def join_planes(stored, size, base, coders):
     else:
         words = np.frombuffer(base, words.dtype, len(words)) + (words >> 1 ^ -(words & 1))
     return words.tobytes() + fields.take(size % width)
+
+
+def apply_changes(stored, base, coders):
+    fields = Fields(stored)
+    width, exponent_bits, pivot, classes, count = struct.unpack("<BBHBI", fields.take(9))
+    coders.add(("classes", classes))
+    words = np.frombuffer(base, f"<u{width}", len(base) // width).astype(np.uint64)
+    mantissa_bits = 8 * width - 1 - exponent_bits
+    exponents = (words >> mantissa_bits).astype(int) % 2**exponent_bits
+    changed = np.zeros(len(words), bool)
+    for each in range(classes):
+        members = np.clip(exponents - pivot, 0, classes - 1) == each
+        changed[members] = read_flags(fields, fields.number("I"), coders)
+    symbols, tail = read_plane(fields, count, coders), fields.take(len(base) % width)
+    expected = np.clip(pivot - exponents[changed], 0, mantissa_bits + 1)
+    lengths = np.minimum((symbols + expected) % 128, 8 * width)
+
+    bits = np.zeros((count, 8 * width), np.uint64)
+    bits[np.arange(8 * width) < lengths[:, None]] = bit_array(fields, lengths.sum())
+    assert not fields.data
+    values = bits @ (1 << np.arange(8 * width, dtype=np.uint64))
+    tops = np.where(lengths > 0, 1 << (lengths - 1).astype(np.uint64) % 64, 0)
+    words[changed] += np.where(values & tops, -values, values | tops)
+    words[changed] ^= (symbols >> 7).astype(np.uint64) << 8 * width - 1
+    return words.astype(f"<u{width}").tobytes() + tail
 
 
 def checked(data):
@@ -366,6 +425,8 @@ class Reader:
         stored = self.bodies[pack][offset : offset + stored_size]
         if codec < 2:
             data = unzstd(stored) if codec else stored
+        elif codec == 5:
+            data = apply_changes(stored, self.object(base), self.coders)
         elif codec == 4:
             data = unzstd(stored, self.object(base))
         else:

@@ -76,11 +76,37 @@ def test_an_independent_reader_opens_a_store(store, folder):
         ("snapshots", "a"): (bytes.fromhex(store.info("a").address), {"step": 1})
     }
     structure, entries = reader.snapshot("a")
-    assert reader.codecs == {0, 1, 2, 3}
+    assert reader.codecs == {0, 1, 2, 5}
     assert sum(op.name == "BINPERSID" for op, *_ in pickletools.genops(structure)) == len(tensors)
     for key, tensor in tensors.items():
         dtype, elements = entries["all", 0, key]
         assert (f"torch.{dtype}", elements.tobytes()) == (str(tensor.dtype), raw(tensor))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float8_e4m3fn, torch.half, torch.bfloat16, torch.double, torch.int64]
+)
+def test_an_independent_reader_decodes_each_kind_of_delta(store, folder, dtype):
+    generator = torch.Generator().manual_seed(0)
+    base, step, chance = torch.randn(3, 20_000, dtype=torch.double, generator=generator)
+    unit = torch.finfo(dtype).eps if dtype.is_floating_point else 1e-3
+    rows = torch.arange(len(base)) % 5000 < 1000
+    children = {
+        "trained": base + step * unit / 10,
+        "few": base.where(chance < 2, -base),
+        "rows": base.where(~rows, -base),
+        "most": base.where(chance > 2, -base),
+    }
+    scale = 1 if dtype.is_floating_point else 1000
+    states = {name: (each * scale).to(dtype) for name, each in {"base": base, **children}.items()}
+    for name, tensor in states.items():
+        store.save(name, {"x": tensor}, parent=None if name == "base" else "base")
+
+    reader = format_reader.Reader(folder)
+    for name, tensor in states.items():
+        assert reader.snapshot(name)[1]["x",][1].tobytes() == raw(tensor)
+    assert reader.coders >= {2, 4, ("flags", 1), ("flags", 2), ("flags", 3), ("classes", 1)}
+    assert (("classes", 6) in reader.coders) == dtype.is_floating_point
 
 
 def test_an_import_lists_its_files_and_their_permissions(store, folder, tmp_path):

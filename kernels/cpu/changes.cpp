@@ -1,0 +1,335 @@
+// Each function works on blocks that stay in the first-level cache. The plain loops that widen and
+// narrow a block rely on the vectoriser, so the build gives this file -O3 in every configuration.
+
+#include "kernels/cpu/changes.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/changes.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/bit_string-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensorcas::kernels::HWY_NAMESPACE {
+
+constexpr std::size_t kClassGroups = 32;
+constexpr std::size_t kClassBlock = kClassGroups * kGroup;
+
+/// For each class and each group of a block, the elements that belong to it.
+using ClassMasks = std::array<std::array<std::uint64_t, kClassGroups>, kMostClasses>;
+
+/// The top 16 bits of each element, which hold any exponent.
+template <class Word>
+void copy_tops(const std::byte* HWY_RESTRICT elements, std::size_t count,
+               std::uint16_t* HWY_RESTRICT tops) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const Word word = load_word<Word>(elements, i);
+    if constexpr (sizeof word == 1) tops[i] = word << 8;
+    if constexpr (sizeof word > 1) tops[i] = word >> (8 * sizeof word - 16);
+  }
+}
+
+void find_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                  std::size_t classes, ClassMasks& masks) {
+  HWY_ALIGN std::uint16_t tops[kClassBlock];
+  HWY_ALIGN std::uint8_t above[kClassBlock];
+  const std::size_t groups = flag_words(count);
+  with_word(model.layout.width, [&]<class Word>(Word) { copy_tops<Word>(base, count, tops); });
+  std::fill(tops + count, tops + groups * kGroup, 0);
+
+  const hn::CappedTag<std::uint16_t, kGroup> d;
+  const hn::RebindToSigned<decltype(d)> signed_d;
+  const hn::Rebind<std::uint8_t, decltype(d)> narrow;
+  const auto unsigned_part = hn::Set(d, 0x7FFF);
+  const auto pivot = hn::Set(d, model.pivot);
+  const int shift = 15 - model.layout.exponent_bits;
+  for (std::size_t i = 0; i < groups * kGroup; i += hn::Lanes(d)) {
+    const auto exponent = hn::ShiftRightSame(hn::And(hn::Load(d, tops + i), unsigned_part), shift);
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(signed_d, hn::SaturatedSub(exponent, pivot))),
+               narrow, above + i);
+  }
+
+  const hn::CappedTag<std::uint8_t, kGroup> bytes;
+  const auto last = hn::Set(bytes, classes - 1);
+  for (std::size_t group = 0; group < groups; ++group) {
+    std::array<std::uint64_t, kMostClasses> words{};
+    for (std::size_t i = 0; i < kGroup; i += hn::Lanes(bytes)) {
+      const auto lanes = hn::Min(hn::Load(bytes, above + group * kGroup + i), last);
+      for (std::uint8_t each = 0; each < kMostClasses; ++each) {
+        words[each] |= bits_of(bytes, hn::Eq(lanes, hn::Set(bytes, each))) << i;
+      }
+    }
+    for (std::size_t each = 0; each < kMostClasses; ++each) masks[each][group] = words[each];
+  }
+  // The zeros after the last element fell into the first class.
+  if (count % kGroup != 0) masks[0][groups - 1] &= (std::uint64_t{1} << count % kGroup) - 1;
+}
+
+void split_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                   const std::uint64_t* flags, std::span<ClassFlags> classes) {
+  std::array<BitWriter, kMostClasses> writers;
+  for (std::size_t each = 0; each < classes.size(); ++each)
+    writers[each] = BitWriter(classes[each].flags);
+  ClassMasks masks;
+  for (std::size_t first = 0; first < count; first += kClassBlock, flags += kClassGroups) {
+    const std::size_t size = std::min(kClassBlock, count - first);
+    find_classes(model, base + first * model.layout.width, size, classes.size(), masks);
+    for (std::size_t each = 0; each < classes.size(); ++each) {
+      BitWriter writer = writers[each];  // A copy can stay in registers.
+      for (std::size_t i = 0; i < flag_words(size); ++i)
+        writer.put_masked(flags[i], masks[each][i]);
+      writers[each] = writer;
+    }
+  }
+  for (std::size_t each = 0; each < classes.size(); ++each) {
+    writers[each].pad();
+    classes[each].count = writers[each].size();
+  }
+}
+
+bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                  std::span<const ClassFlags> classes, std::uint64_t* flags) {
+  std::array<std::size_t, kMostClasses> taken{};
+  std::fill_n(flags, flag_words(count), 0);
+  ClassMasks masks;
+  for (std::size_t first = 0; first < count; first += kClassBlock, flags += kClassGroups) {
+    const std::size_t size = std::min(kClassBlock, count - first);
+    find_classes(model, base + first * model.layout.width, size, classes.size(), masks);
+    for (std::size_t each = 0; each < classes.size(); ++each) {
+      const std::uint64_t* string = classes[each].flags;
+      std::size_t at = taken[each];
+      for (std::size_t i = 0; i < flag_words(size); ++i)
+        flags[i] |= take_masked(string, at, masks[each][i]);
+      taken[each] = at;
+    }
+  }
+  for (std::size_t each = 0; each < classes.size(); ++each) {
+    if (taken[each] != classes[each].count) return false;
+  }
+  return true;
+}
+
+constexpr std::size_t kFieldBlock = 256;
+static_assert(kFieldBlock * sizeof(std::uint64_t) + 9 <= kFieldSlack);
+
+/// Bytes are widened, because no target can shift them by different amounts.
+template <class Word>
+using LaneFor = std::conditional_t<sizeof(Word) == 1, std::uint16_t, Word>;
+
+template <class From, class To>
+HWY_INLINE void convert(const void* HWY_RESTRICT from, std::size_t count, void* HWY_RESTRICT to) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::memmove(to, from, count * sizeof(To));
+  } else {
+    for (std::size_t i = 0; i < count; ++i)
+      store_word(static_cast<To>(load_word<From>(from, i)), to, i);
+  }
+}
+
+/// Fills a block, and the rest of its last group with zeros.
+template <class From, class Lane>
+HWY_INLINE void load_block(const std::byte* from, std::size_t count, Lane* block) {
+  convert<From, Lane>(from, count, block);
+  std::fill(block + count, block + flag_words(count) * kGroup, 0);
+}
+
+/// expected_bits(), for a vector of the base's elements.
+template <class D, class V>
+HWY_INLINE V expected_bits_of(D d, V base, const ChangeModel model) {
+  const int mantissa_bits = static_cast<int>(model.layout.mantissa_bits());
+  const V exponent = hn::And(hn::ShiftRightSame(base, mantissa_bits),
+                             hn::Set(d, (1U << model.layout.exponent_bits) - 1));
+  const V pivot = hn::Set(d, model.pivot);
+  return hn::Min(hn::Sub(pivot, hn::Min(pivot, exponent)), hn::Set(d, mantissa_bits + 1));
+}
+
+template <class Word>
+std::size_t encode_words(const ChangeModel model, const std::byte* now, const std::byte* before,
+                         std::size_t count, std::byte* symbols, std::byte* fields) {
+  using Lane = LaneFor<Word>;
+  constexpr int kBits = 8 * sizeof(Word);
+  const hn::CappedTag<Lane, kGroup> d;
+  const auto sign = hn::Set(d, Lane{1} << (kBits - 1));
+  const auto float_sign = model.layout.exponent_bits > 0 ? sign : hn::Zero(d);
+  const auto all_bits = hn::Set(d, std::numeric_limits<Word>::max());
+  // These become the fields and their masks.
+  HWY_ALIGN Lane values[kFieldBlock];
+  HWY_ALIGN Lane bases[kFieldBlock];
+  HWY_ALIGN Lane wide_symbols[kFieldBlock];
+  BitWriter writer(fields);
+  for (std::size_t first = 0; first < count; first += kFieldBlock) {
+    const std::size_t size = std::min(kFieldBlock, count - first);
+    load_block<Word>(now + first * sizeof(Word), size, values);
+    load_block<Word>(before + first * sizeof(Word), size, bases);
+    for (std::size_t i = 0; i < flag_words(size) * kGroup; i += hn::Lanes(d)) {
+      const auto value = hn::Load(d, values + i);
+      const auto base = hn::Load(d, bases + i);
+      const auto flip = hn::And(hn::Xor(value, base), float_sign);
+      const auto difference = hn::Sub(hn::Xor(value, flip), base);
+      const auto is_negative = hn::TestBit(difference, sign);
+      const auto distance = hn::And(
+          hn::IfThenElse(is_negative, hn::Sub(hn::Zero(d), difference), difference), all_bits);
+      auto mask = distance;
+      for (int shift = 1; shift < kBits; shift *= 2)
+        mask = hn::Or(mask, hn::ShiftRightSame(mask, shift));
+      const auto surprise = hn::Sub(hn::PopulationCount(mask), expected_bits_of(d, base, model));
+      hn::Store(
+          hn::Or(hn::And(surprise, hn::Set(d, kFlipped - 1)), hn::ShiftRight<kBits - 8>(flip)), d,
+          wide_symbols + i);
+      hn::Store(hn::IfThenElse(is_negative, distance, hn::And(distance, hn::ShiftRight<1>(mask))),
+                d, values + i);
+      hn::Store(mask, d, bases + i);
+    }
+    convert<Lane, std::uint8_t>(wide_symbols, size, symbols + first);
+    for (std::size_t i = 0; i < (size * sizeof(Lane) + 7) / 8; ++i) {
+      writer.put_masked(load_word<std::uint64_t>(values, i), load_word<std::uint64_t>(bases, i));
+    }
+  }
+  return writer.size();
+}
+
+template <class Word>
+bool apply_words(const ChangeModel model, const std::byte* symbols,
+                 std::span<const std::byte> string, std::size_t count, std::byte* elements) {
+  using Lane = LaneFor<Word>;
+  constexpr int kBits = 8 * sizeof(Word);
+  const hn::CappedTag<Lane, kGroup> d;
+  const auto all_bits = hn::Set(d, std::numeric_limits<Word>::max());
+  HWY_ALIGN Lane values[kFieldBlock];
+  HWY_ALIGN Lane masks[kFieldBlock];
+  HWY_ALIGN Lane fields[kFieldBlock] = {};
+  std::size_t at = 0;
+  for (std::size_t first = 0; first < count; first += kFieldBlock) {
+    const std::size_t size = std::min(kFieldBlock, count - first);
+    const std::size_t padded = flag_words(size) * kGroup;
+    load_block<Word>(elements + first * sizeof(Word), size, values);
+    load_block<std::uint8_t>(symbols + first, size, masks);
+    for (std::size_t i = 0; i < padded; i += hn::Lanes(d)) {
+      const auto symbol = hn::Load(d, masks + i);
+      const auto base = hn::Load(d, values + i);
+      const auto length =
+          hn::And(hn::Add(symbol, expected_bits_of(d, base, model)), hn::Set(d, kFlipped - 1));
+      const auto unused = hn::Sub(hn::Set(d, kBits), hn::Min(length, hn::Set(d, kBits)));
+      hn::Store(hn::IfThenZeroElse(hn::Eq(length, hn::Zero(d)),
+                                   hn::Shr(all_bits, hn::And(unused, hn::Set(d, kBits - 1)))),
+                d, masks + i);
+      hn::Store(hn::Xor(base, hn::ShiftLeft<kBits - 8>(hn::And(symbol, hn::Set(d, kFlipped)))), d,
+                values + i);
+    }
+    std::fill(masks + size, masks + padded, 0);
+    for (std::size_t i = 0; i < (size * sizeof(Lane) + 7) / 8; ++i) {
+      store_word(take_masked(string.data(), at, load_word<std::uint64_t>(masks, i)), fields, i);
+    }
+    if (at > 8 * string.size()) return false;
+    for (std::size_t i = 0; i < padded; i += hn::Lanes(d)) {
+      const auto mask = hn::Load(d, masks + i);
+      const auto field = hn::Load(d, fields + i);
+      const auto value = hn::Load(d, values + i);
+      const auto distance = hn::Or(field, hn::Xor(mask, hn::ShiftRight<1>(mask)));
+      hn::Store(hn::IfThenElse(hn::Eq(field, distance), hn::Sub(value, distance),
+                               hn::Add(value, distance)),
+                d, values + i);
+    }
+    convert<Lane, Word>(values, size, elements + first * sizeof(Word));
+  }
+  return bytes_for_bits(at) == string.size();
+}
+
+template <class Word>
+std::uint32_t pivot_of_words(ElementLayout layout, const std::byte* now, const std::byte* before,
+                             std::size_t count) {
+  constexpr Word kSign = Word{1} << (8 * sizeof(Word) - 1);
+  std::array<std::uint16_t, kMostChangeSamples> exponents;
+  std::array<std::uint8_t, kMostChangeSamples> lengths;
+  std::uint32_t samples = 0;
+  for (std::size_t i = 0; i < count; i += change_sample_step(count), ++samples) {
+    const Word value = load_word<Word>(now, i) & ~kSign;
+    const Word base = load_word<Word>(before, i) & ~kSign;
+    exponents[samples] = layout.exponent_of(base);
+    lengths[samples] = std::bit_width<Word>(value > base ? value - base : base - value);
+  }
+  return choose_pivot(layout, samples, exponents.data(), lengths.data());
+}
+
+std::uint32_t pivot_of_changes(ElementLayout layout, const std::byte* now, const std::byte* before,
+                               std::size_t count) {
+  if (layout.exponent_bits == 0) return 0;
+  return with_word(layout.width, [&]<class Word>(Word) {
+    return pivot_of_words<Word>(layout, now, before, count);
+  });
+}
+
+std::size_t encode_fields(const ChangeModel& model, const std::byte* now, const std::byte* before,
+                          std::size_t count, std::byte* symbols, std::byte* fields) {
+  return with_word(model.layout.width, [&]<class Word>(Word) {
+    return encode_words<Word>(model, now, before, count, symbols, fields);
+  });
+}
+
+bool apply_fields(const ChangeModel& model, const std::byte* symbols,
+                  std::span<const std::byte> fields, std::size_t count, std::byte* elements) {
+  return with_word(model.layout.width, [&]<class Word>(Word) {
+    return apply_words<Word>(model, symbols, fields, count, elements);
+  });
+}
+
+}  // namespace tensorcas::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensorcas::kernels {
+
+HWY_EXPORT(split_classes);
+HWY_EXPORT(join_classes);
+HWY_EXPORT(pivot_of_changes);
+HWY_EXPORT(encode_fields);
+HWY_EXPORT(apply_fields);
+
+void split_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                   const std::uint64_t* flags, std::span<ClassFlags> classes) {
+  HWY_DYNAMIC_DISPATCH(split_classes)(model, base, count, flags, classes);
+}
+
+bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                  std::span<const ClassFlags> classes, std::uint64_t* flags) {
+  return HWY_DYNAMIC_DISPATCH(join_classes)(model, base, count, classes, flags);
+}
+
+std::uint32_t pivot_of_changes(ElementLayout layout, const std::byte* now, const std::byte* before,
+                               std::size_t count) {
+  return HWY_DYNAMIC_DISPATCH(pivot_of_changes)(layout, now, before, count);
+}
+
+std::size_t encode_fields(const ChangeModel& model, const std::byte* now, const std::byte* before,
+                          std::size_t count, std::byte* symbols, std::byte* fields) {
+  return HWY_DYNAMIC_DISPATCH(encode_fields)(model, now, before, count, symbols, fields);
+}
+
+bool apply_fields(const ChangeModel& model, const std::byte* symbols,
+                  std::span<const std::byte> fields, std::size_t count, std::byte* elements) {
+  return HWY_DYNAMIC_DISPATCH(apply_fields)(model, symbols, fields, count, elements);
+}
+
+void pack_listed(const std::byte* elements, std::span<const std::uint32_t> positions,
+                 std::size_t width, std::byte* packed) {
+  HWY_NAMESPACE::with_word(width, [=]<class Word>(Word word) {
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      std::memcpy(packed + i * sizeof word, elements + positions[i] * sizeof word, sizeof word);
+    }
+  });
+}
+
+void spread_listed(const std::byte* packed, std::span<const std::uint32_t> positions,
+                   std::size_t width, std::byte* elements) {
+  HWY_NAMESPACE::with_word(width, [=]<class Word>(Word word) {
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      std::memcpy(elements + positions[i] * sizeof word, packed + i * sizeof word, sizeof word);
+    }
+  });
+}
+
+}  // namespace tensorcas::kernels
+#endif
