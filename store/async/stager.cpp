@@ -76,6 +76,8 @@ std::uint64_t Stager::host_room() {
 }
 
 Lease Stager::reserve_host(std::uint64_t bytes) {
+  const std::uint64_t room = host_room();
+  store_.kept_bases.get().set_limit(room - std::min(room, bytes));
   return reserve(Device::cpu(), bytes, host_limit_);
 }
 

@@ -84,7 +84,7 @@ ByteSpan Encoder::encode_planes(ByteSpan bytes, kernels::ElementLayout layout) {
   const std::size_t count = bytes.size() / layout.width;
   kernels::split_planes(bytes.data(), count, layout.width, planes_.data());
   PlaneOptions options{.zstd = codecs_ == Codecs::kAll ? &zstd_ : nullptr,
-                       .is_of_floats = layout.exponent_bits > 0};
+                       .float_width = layout.exponent_bits > 0 ? layout.width : std::uint8_t{0}};
   std::byte* out = out_.data();
   *out++ = static_cast<std::byte>(layout.width);
   for (std::size_t k = 0; k < layout.width; ++k) {

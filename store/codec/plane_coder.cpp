@@ -29,9 +29,9 @@ bool has_runs(const Sample& sample, bool is_of_floats) {
 
 /// Whether an entropy coder would take much less than the plan.
 bool fits_badly(const kernels::TierPlan& plan, const Sample& sample, std::size_t count,
-                bool is_of_floats) {
+                std::size_t float_width) {
   if (sample.ranking.is_noise()) return false;
-  const float bits_paid_for_speed = is_of_floats ? 0.4F : 0.2F;
+  const float bits_paid_for_speed = 0.2F + 0.2F * static_cast<float>(float_width);
   const float bits =
       static_cast<float>(plan.cost) / static_cast<float>(2 * count * sample.ranking.samples);
   return bits > std::max(sample.entropy(), 1.0F) + bits_paid_for_speed;
@@ -54,10 +54,10 @@ std::byte* PlaneEncoder::encode_without_fill(ByteSpan plane, const Sample& sampl
                                                        plane.size(), options.low_bits);
   PlaneCoder coder = PlaneCoder::kZstd;
   std::optional<std::size_t> size;
-  if (options.zstd != nullptr && has_runs(sample, options.is_of_floats)) {
+  if (options.zstd != nullptr && has_runs(sample, options.float_width > 0)) {
     size = options.zstd->compress(plane, Effort::kMatches, room);
   } else if (options.zstd != nullptr &&
-             fits_badly(plan, sample, plane.size(), options.is_of_floats)) {
+             fits_badly(plan, sample, plane.size(), options.float_width)) {
     size = options.zstd->compress(plane, Effort::kEntropyOnly, room);
   } else if (plan.tiers > 0) {
     coder = plan.low_bits > 0 ? PlaneCoder::kSplit : PlaneCoder::kTiers;

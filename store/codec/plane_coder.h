@@ -12,8 +12,8 @@ namespace tensorcas {
 struct PlaneOptions {
   /// Without it, only the open coders are used.
   ZstdEncoder* zstd = nullptr;
-  /// A GPU is likely to load those, so zstd must win by more.
-  bool is_of_floats = false;
+  /// 0 unless the plane is part of floats. A GPU is likely to load those, so zstd must win by more.
+  std::uint8_t float_width = 0;
   /// So many low bits of each byte are probably noise.
   std::uint32_t low_bits = 0;
 };

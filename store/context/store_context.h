@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "store/context/kept_bases.h"
 #include "store/index/indexed_log.h"
 #include "store/log/config.h"
 #include "support/block_pool.h"
@@ -41,6 +42,7 @@ struct StoreContext {
   mutable IndexFolder index_folder;
   /// Host memory for the copies that asynchronous saves make.
   mutable PerProcess<BlockPool> staging_blocks;
+  mutable PerProcess<KeptBases> kept_bases;  ///< In blocks of that pool.
 };
 
 }  // namespace tensorcas

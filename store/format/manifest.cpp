@@ -11,22 +11,29 @@ namespace {
 
 constexpr const char* kPageKind = "manifest";
 constexpr std::size_t kPageSize = std::size_t{64} << 10;
+/// The row of a deeper delta has only the packs of its bases.
+constexpr std::uint8_t kDeepestListed = 4;
 
 /// A row gives its pack as a position in the list of those that earlier rows had. The position
 /// after the last is followed by a new id.
 class PackNumbers {
  public:
-  void put(WireWriter& out, const Copy& copy) {
-    const auto [known, is_new] = numbers_.try_emplace(copy.pack, numbers_.size());
+  WireWriter& put(WireWriter& out, const PackId& pack) {
+    const auto [known, is_new] = numbers_.try_emplace(pack, numbers_.size());
     out.count(known->second);
-    put_slot(is_new ? out.put(copy.pack) : out, copy.slot);
+    return is_new ? out.put(pack) : out;
   }
+  void put(WireWriter& out, const Copy& copy) { put_slot(put(out, copy.pack), copy.slot); }
 
-  Copy get(WireReader& in) {
+  PackId get_pack(WireReader& in) {
     const auto number = in.get<std::uint32_t>();
     if (number == ids_.size()) ids_.push_back(in.get<PackId>());
     in.expect(number < ids_.size(), "a row has no pack");
-    const Copy copy{ids_[number], get_slot(in)};
+    return ids_[number];
+  }
+
+  Copy get(WireReader& in) {
+    const Copy copy{get_pack(in), get_slot(in)};
     in.expect(lies_within(copy.slot, kLargestPack), "an object lies outside its pack");
     return copy;
   }
@@ -77,7 +84,13 @@ Bytes ManifestSection::encode() const {
   PackNumbers packs;
   put_list(out, rows, [&](WireWriter& to, const ManifestRow& row) {
     packs.put(to.put(row.address), row.location.copy);
-    if (row.location.base) packs.put(to, *row.location.base);
+    if (row.location.copy.slot.depth <= kDeepestListed) {
+      for (const Copy& base : row.location.bases) packs.put(to, base);
+      return;
+    }
+    to.count(row.location.bases.size() + row.packs_of_bases.size());
+    for (const Copy& base : row.location.bases) packs.put(to, base.pack);
+    for (const PackId& pack : row.packs_of_bases) packs.put(to, pack);
   });
   out.array<Shard>(shards).array<DirectoryEntry>(entries);
   put_list(out, parts, [](WireWriter& to, auto& part) { put_list(to, part, put_pages); });
@@ -90,9 +103,15 @@ ManifestSection ManifestSection::decode(ByteSpan bytes) {
   PackNumbers packs;
   const auto get_row = [&](WireReader& from) {
     ManifestRow row{from.get<Address>(), {packs.get(from)}};
-    if (row.location.copy.slot.base() == nullptr) return row;
-    from.expect(row.location.base.emplace(packs.get(from)).slot.base() == nullptr,
-                "a base is a delta");
+    if (row.location.copy.slot.depth > kDeepestListed) {
+      row.packs_of_bases = get_list(from, [&](WireReader& list) { return packs.get_pack(list); });
+      return row;
+    }
+    for (std::uint8_t depth = row.location.copy.slot.depth; depth > 0;) {
+      const Copy& base = row.location.bases.emplace_back(packs.get(from));
+      from.expect(base.slot.depth < depth, "a base is as deep as its delta");
+      depth = base.slot.depth;
+    }
     return row;
   };
   ManifestSection section{get_list(in, get_row), in.array<Shard>(), in.array<DirectoryEntry>(),

@@ -26,6 +26,9 @@ ManifestPages get_pages(WireReader& in);
 struct ManifestRow {
   Address address{};
   Location location{};
+  /// A long chain would make the manifest larger than the deltas. Its row is stored without the
+  /// bases, and comes back with only their packs, whose tables have the rest.
+  std::vector<PackId> packs_of_bases{};
 };
 
 /// Stands for one box of one sharded storage.

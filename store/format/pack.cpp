@@ -26,7 +26,7 @@ struct Trailer {
 static_assert(sizeof(Lineage) == 56 && sizeof(Trailer) == kPackTrailerSize);
 
 constexpr std::uint64_t kPlainRowSize = 56;
-constexpr std::uint16_t kHasLineage = 1;
+constexpr std::uint8_t kHasLineage = 1;
 
 constexpr std::uint64_t kMaxTableSize = std::uint64_t{256} << 20;
 
@@ -38,22 +38,32 @@ std::uint64_t table_checksum(const PackId& id, ByteSpan table) {
 
 void put_slot(WireWriter& out, const Slot& slot) {
   out.put(slot.checksum).put(slot.offset).put(slot.stored_size).put(slot.size);
-  out.put(slot.form).put(slot.codec).put(slot.lineage ? kHasLineage : std::uint16_t{0});
+  out.put(slot.form).put(slot.codec).put(slot.lineage ? kHasLineage : std::uint8_t{0});
+  out.put<std::uint8_t>(slot.depth > 0 ? slot.depth - 1 : 0);
   if (slot.lineage) out.put(*slot.lineage);
 }
 
 Slot get_slot(WireReader& in) {
   Slot slot{in.get<std::uint64_t>(), in.get<std::uint32_t>(), in.get<std::uint32_t>(),
             in.get<std::uint32_t>(), in.get<Form>(),          in.get<Codec>()};
-  const auto flags = in.get<std::uint16_t>();
-  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kLast) {
+  const auto flags = in.get<std::uint8_t>();
+  const auto deltas_below = in.get<std::uint8_t>();
+  if (flags > kHasLineage || slot.form > Form::kNode || slot.codec > Codec::kLast ||
+      deltas_below >= (needs_base(slot.codec) ? kMostDepth : 1)) {
     refuse_newer("a new kind of pack entry");
   }
+  if (needs_base(slot.codec)) slot.depth = deltas_below + 1;
   if (flags == kHasLineage) slot.lineage = in.get<Lineage>();
   in.expect(slot.lineage ? slot.lineage->elements.is_valid() && slot.form == Form::kChunk
                          : !needs_base(slot.codec),
             "a lineage is invalid");
   return slot;
+}
+
+Location Location::under(const Copy& delta) const {
+  Location longer{delta, {copy}};
+  longer.bases.insert(longer.bases.end(), bases.begin(), bases.end());
+  return longer;
 }
 
 std::uint64_t size_in_pack(const Slot& slot) {

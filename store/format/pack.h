@@ -3,6 +3,7 @@
 // A pack is a file of encoded objects. Its body ends with a checksummed table of them, and parity
 // follows the body. These types describe packs, and where an object lies in one.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -64,15 +65,19 @@ enum class Form : std::uint8_t { kChunk = 0, kNode = 1 };
 
 /// How a chunk descends from those in the same place in earlier snapshots.
 struct Lineage {
-  /// What a delta is the difference from. For a whole copy, the base that had grown too far away.
+  /// What a delta is the difference from. For a whole copy, the start of the chain that it ended.
   Address base{};
   std::uint64_t history = 0;  ///< The first word of the oldest ancestor's address.
-  /// A delta's run: its base and the deltas against it, up to this one.
+  /// A delta's run: the whole copy of its chain, and all that have descended from it up to this
+  /// one.
   std::uint64_t run_bytes = 0;
   std::uint16_t run_length = 0;
   Elements elements{};
   std::uint32_t generation = 0;
 };
+
+/// The most deltas in a chain.
+inline constexpr std::uint8_t kMostDepth = 32;
 
 /// Where in its pack one copy of an object lies, and how to decode and check it.
 struct Slot {
@@ -83,6 +88,9 @@ struct Slot {
   Form form = Form::kChunk;
   Codec codec = Codec::kRaw;
   std::optional<Lineage> lineage{};
+  /// 0 for a whole copy. The base of a delta is read only from a copy of lower depth, so no race
+  /// between writers can make a cycle.
+  std::uint8_t depth = 0;
 
   /// Null for a whole copy.
   const Address* base() const { return needs_base(codec) && lineage ? &lineage->base : nullptr; }
@@ -104,10 +112,29 @@ struct Copy {
   bool is_suspect = false;
 };
 
-/// One way to read an object: a copy and, if that is a delta, a whole copy of its base.
+/// One way to read an object: a copy and, if that is a delta, the chain of its bases.
 struct Location {
   Copy copy{};
-  std::optional<Copy> base{};
+  /// Each is a copy of the base of the one before, and the last is whole.
+  std::vector<Copy> bases{};
+
+  /// Number 0 is the copy, and the bases follow.
+  const Copy& at(std::size_t number) const { return number == 0 ? copy : bases[number - 1]; }
+  const Address& address_at(std::size_t number, const Address& own) const {
+    return number == 0 ? own : *at(number - 1).slot.base();
+  }
+  const Copy& whole() const { return at(bases.size()); }
+  /// The location of one of them.
+  Location from(std::size_t number) const {
+    return {at(number), {bases.begin() + static_cast<std::ptrdiff_t>(number), bases.end()}};
+  }
+  /// That of a delta which rests on this.
+  Location under(const Copy& delta) const;
+
+  template <class Predicate>
+  bool any_of(const Predicate& holds) const {
+    return holds(copy) || std::any_of(bases.begin(), bases.end(), holds);
+  }
 };
 
 inline constexpr std::uint64_t kPackTrailerSize = 24;

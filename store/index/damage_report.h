@@ -11,11 +11,6 @@ namespace tensorcas {
 
 class DamageReport {
  public:
-  /// Either the copy or its base is at fault.
-  void add(const Location& failed) {
-    packs_.insert(failed.copy.pack);
-    if (failed.base) packs_.insert(failed.base->pack);
-  }
   void add(const PackId& pack) { packs_.insert(pack); }
   void add(const std::set<PackId>& packs) { packs_.insert(packs.begin(), packs.end()); }
   bool contains(const PackId& pack) const { return packs_.contains(pack); }

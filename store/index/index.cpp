@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "store/index/chains.h"
 #include "store/index/keys.h"
 
 namespace tensorcas {
@@ -41,21 +42,15 @@ std::vector<Copy> Index::copies(const Address& address) {
 }
 
 std::vector<Location> Index::locations(const Address& address) {
-  std::vector<Location> locations;
-  for (const Copy& copy : copies(address)) {
-    if (copy.slot.base() == nullptr) {
-      locations.push_back({copy});
-      continue;
-    }
-    for (const Copy& base : copies(*copy.slot.base())) {
-      if (base.slot.base() == nullptr) locations.push_back({copy, base});
-    }
-  }
-  return locations;
+  const auto doubt_about = [&](const Copy& copy) {
+    const bool is_live = find_pack(copy.pack).value_or(PackStatus()).is_live();
+    return (copy.is_suspect ? kMostDepth : 0) + (is_live ? 0 : 1);
+  };
+  return find_chains(address, {[&](const Address& each) { return copies(each); }, doubt_about});
 }
 
 bool Index::may_be_a_base(const Address& address) {
-  return has_whole_copy(address) || (head_.missing_bases > 0 && table_.get(key_of('b', address)));
+  return has_copy(address) || (head_.missing_bases > 0 && table_.get(key_of('b', address)));
 }
 
 std::vector<PackEntry> Index::entries_in(const PackId& pack) {
@@ -117,6 +112,10 @@ std::vector<PackRef> Index::unread_tables(bool with_bulk, std::size_t most) {
   if (with_bulk) table_.scan("v", take);
   if (packs.size() < most) table_.scan("u", take);
   return packs;
+}
+
+bool Index::is_unread(const PackStatus& pack) {
+  return table_.get(unread_key(false, pack)) || table_.get(unread_key(true, pack));
 }
 
 void Index::catch_up(const LogTail& tail, std::uint64_t known_last) {
@@ -220,11 +219,8 @@ void Index::add_table(const PackId& pack, std::span<const PackEntry> entries) {
     if (std::any_of(known.begin(), known.end(), is_revived)) continue;
     known.insert(known.begin(), Copy{pack, slot});
     put_copies(key_of(Table::kUnlinkedPrefix, address), known);
-    if (slot.base() == nullptr) {
-      set_base_missing(address, false);
-    } else if (!has_whole_copy(*slot.base())) {
-      set_base_missing(*slot.base(), true);
-    }
+    set_base_missing(address, false);
+    if (slot.base() != nullptr && !has_copy(*slot.base())) set_base_missing(*slot.base(), true);
   }
 }
 
@@ -258,9 +254,8 @@ void Index::put_copies(std::string_view key, const std::vector<Copy>& copies) {
   table_.put(key, out.bytes());
 }
 
-bool Index::has_whole_copy(const Address& address) {
-  return std::ranges::any_of(copies(address),
-                             [](const Copy& copy) { return copy.slot.base() == nullptr; });
+bool Index::has_copy(const Address& address) {
+  return table_.get(key_of(Table::kUnlinkedPrefix, address)).has_value();
 }
 
 void Index::set_base_missing(const Address& base, bool is_missing) {

@@ -46,13 +46,14 @@ class Index final : public LogState {
 
   /// What a Locator answers. Damage to the index can hide a location, but never invent one.
   std::vector<Location> locations(const Address& address);
-  /// Whether the object has or had a whole copy that a delta could depend on.
+  /// Whether the object has or had a copy that a delta could depend on.
   bool may_be_a_base(const Address& address);
   /// What the index remembers of a pack's table. It looks at every address.
   std::vector<PackEntry> entries_in(const PackId& pack);
 
   /// The oldest packs whose objects are not in the index yet.
   std::vector<PackRef> unread_tables(bool with_bulk, std::size_t most);
+  bool is_unread(const PackStatus& pack);
 
   // The rest are for a transaction that writes, which must end with finish().
 
@@ -81,7 +82,7 @@ class Index final : public LogState {
   std::vector<Copy> copies(const Address& address);
   void put_copies(std::string_view key, const std::vector<Copy>& copies);
   void forget_dropped_copies();
-  bool has_whole_copy(const Address& address);
+  bool has_copy(const Address& address);
   bool is_suspect(const PackId& id);
   void set_base_missing(const Address& base, bool is_missing);
 

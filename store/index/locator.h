@@ -19,8 +19,8 @@ class Locator {
  public:
   virtual ~Locator() = default;
 
-  /// For each address, every way to read the object, newest first. A delta counts only if there is
-  /// a whole copy of its base.
+  /// For each address, the ways to read the object, newest first. A delta counts only if its chain
+  /// of bases ends in a whole copy.
   virtual std::vector<std::vector<Location>> locate(std::span<const Address> addresses) = 0;
 
   /// At first it leaves out the packs that other hosts wrote in bulk. After this call it answers

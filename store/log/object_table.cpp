@@ -14,6 +14,7 @@ StoredCopy::StoredCopy(const PackEntry& entry, const LoggedPack& in, const Ances
       number(own),
       size(entry.slot.size),
       form(entry.slot.form),
+      depth(entry.slot.depth),
       codec_(entry.slot.codec),
       older_(older),
       offset_(entry.slot.offset),
@@ -21,7 +22,7 @@ StoredCopy::StoredCopy(const PackEntry& entry, const LoggedPack& in, const Ances
       checksum_(entry.slot.checksum) {}
 
 Slot StoredCopy::slot() const {
-  Slot slot{checksum_, offset_, stored_size_, size, form, codec_};
+  Slot slot{checksum_, offset_, stored_size_, size, form, codec_, {}, depth};
   if (ancestry != nullptr) {
     const auto& [base, history, run_bytes, run_length, elements, generation] = *ancestry;
     slot.lineage = {*base, history, run_bytes, run_length, elements, generation};

@@ -52,6 +52,7 @@ class StoredCopy {
   const std::uint32_t number;
   const std::uint32_t size;
   const Form form;
+  const std::uint8_t depth;
   mutable std::atomic<Health> health = Health::kUnread;
 
  private:

@@ -94,10 +94,9 @@ DamageScan::Verdict DamageScan::judge(const Address& root) {
 
 DamageScan::Verdict DamageScan::note_lost(const Address& address) {
   lost_.insert(address);
-  const auto has_remains = [&](const StoredCopy* copy) {
-    return copy->base() == nullptr || !log_.copies(*copy->base()).empty();
-  };
-  return std::ranges::any_of(log_.copies(address), has_remains) ? Verdict::kHurt : Verdict::kGone;
+  const auto is_whole = [](const StoredCopy* copy) { return copy->depth == 0; };
+  return std::ranges::any_of(copies_with_bases(log_, address), is_whole) ? Verdict::kHurt
+                                                                         : Verdict::kGone;
 }
 
 std::optional<std::vector<Address>> DamageScan::children_of(const Address& address) {
@@ -130,7 +129,7 @@ Node read_node(const ReplayedLog& log, const Address& address, PackReader& reade
   const auto stored_nodes = [&](std::span<const Address> addresses) {
     std::vector<Node> nodes;
     for (const Address& each : addresses) {
-      const StoredCopy* copy = find_sound_base(log, each, Trust::kNone, reader);
+      const StoredCopy* copy = find_sound_copy(log, each, Trust::kNone, reader, 1);
       bytes += copy != nullptr ? copy->size : 0;
       if (copy == nullptr || bytes > kMaxStoredNodeBytes) {
         throw CorruptError("the node " + address.hex() + " is damaged");

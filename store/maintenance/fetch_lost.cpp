@@ -21,8 +21,8 @@ std::size_t LostObjectFetcher::fetch(const std::set<Address>& lost, const Hooks&
           unless_damaged([&] { return other.readers[0].fetch_both(address, location); });
       if (!object) continue;
       const Slot& slot = location.copy.slot;
-      if (packs != nullptr && !location.base) packs->add({address, slot}, object->stored);
-      if (packs != nullptr && location.base) {
+      if (packs != nullptr && location.bases.empty()) packs->add({address, slot}, object->stored);
+      if (packs != nullptr && !location.bases.empty()) {
         encoder.encode(
             {{{address, slot.form, object->decoded, slot.lineage.value_or(Lineage()).elements}}},
             [](std::size_t /*job*/) { return std::optional<ConstBuffer>(); },
@@ -37,12 +37,18 @@ std::size_t LostObjectFetcher::fetch(const std::set<Address>& lost, const Hooks&
   };
   const auto fill = [&](PackWriter* packs) {
     for (const Address& address : lost) {
-      // One base can bring back many deltas.
-      const auto gets_its_base = [&](const StoredCopy* own) {
-        return own->base() != nullptr && own->health == Health::kUnread &&
-               copy(*own->base(), packs);
-      };
-      if (std::ranges::none_of(log_.copies(address), gets_its_base)) copy(address, packs);
+      // One base can bring back many deltas, so it tries the far end of the chain first.
+      std::vector<Address> chain = {address};
+      for (int depth = kMostDepth + 1; depth > 1;) {
+        const std::vector<const StoredCopy*> own = log_.copies(chain.back());
+        const auto delta = std::ranges::find_if(own, [&](const StoredCopy* each) {
+          return each->depth > 0 && each->depth < depth && each->health == Health::kUnread;
+        });
+        if (delta == own.end()) break;
+        depth = (*delta)->depth;
+        chain.push_back(*(*delta)->base());
+      }
+      while (!chain.empty() && !copy(chain.back(), packs)) chain.pop_back();
     }
   };
   dry_run_ ? fill(nullptr)

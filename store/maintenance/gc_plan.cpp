@@ -1,6 +1,8 @@
 #include "store/maintenance/gc_plan.h"
 
 #include <algorithm>
+#include <climits>
+#include <ranges>
 
 #include "store/format/node_format.h"
 #include "store/maintenance/verify.h"
@@ -61,7 +63,10 @@ std::uint64_t GcPlan::kept_bytes_in(const LoggedPack& pack) const {
 
 PackReader::Fetched GcPlan::read(const StoredCopy& copy, PackReader& reader) const {
   Location location{copy.copy()};
-  if (const Address* base = copy.base()) location.base = copy_of(*base)->copy();
+  for (const StoredCopy* link = &copy; link->depth > 0;) {
+    link = copy_of(*link->base());
+    location.bases.push_back(link->copy());
+  }
   const auto fetched = unless_damaged([&] { return reader.fetch_both(copy.address, location); });
   if (!fetched) refuse(copy.address, objects_[table_.id_of(copy.address).value_or(0)].needed_by);
   return *fetched;
@@ -117,36 +122,52 @@ std::vector<GcPlan::Id> GcPlan::follow(std::span<const Id> ids, std::vector<Id>&
   return next;
 }
 
+GcPlan::Id GcPlan::base_of(Id id) const {
+  const Address* address = table_[objects_[id].copy].base();
+  const std::optional<Id> base = address != nullptr ? table_.id_of(*address) : std::nullopt;
+  if (address != nullptr && !base) refuse(*address, objects_[id].needed_by);
+  return base.value_or(kNone);
+}
+
+/// The deepest deltas choose their bases first. A choice gives way only to a copy of lower depth,
+/// which serves every delta that the earlier one did. So an object that is both named and a base
+/// needs one copy alone.
 void GcPlan::keep_with_bases(std::span<const Id> reached) {
-  const auto base_of = [&](Id id) {
-    const Address* address = table_[objects_[id].copy].base();
-    const std::optional<Id> base = address != nullptr ? table_.id_of(*address) : std::nullopt;
-    if (address != nullptr && !base) refuse(*address, objects_[id].needed_by);
-    return base.value_or(kNone);
+  const auto depth_of = [&](Id id) {
+    return objects_[id].copy != kNone ? table_[objects_[id].copy].depth : INT_MAX;
   };
-  std::vector<Id> bases;
-  std::vector<bool> is_base(table_.size());
-  for (const Id id : reached) {
-    const Id base = base_of(id);
-    if (base == kNone || is_base[base]) continue;
-    is_base[base] = true;
-    bases.push_back(base);
-    if (!is_named_[base]) objects_[base].needed_by = objects_[id].needed_by;
-  }
-  // An object that is both named and a base needs its whole copy alone.
-  pool_.for_each(bases.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
-    KeptObject& object = objects_[bases[i]];
-    if (object.copy != kNone && is_kept_[object.copy] && table_[object.copy].base() == nullptr)
+  std::array<std::vector<Id>, kMostDepth + 1> by_depth;
+  for (const Id id : reached) by_depth.at(depth_of(id)).push_back(id);
+  std::vector<std::pair<Id, Id>> earlier_choices;
+  for (int depth = kMostDepth; depth > 0; --depth) {
+    std::vector<Id> bases;
+    for (const Id id : std::exchange(by_depth.at(depth), {})) {
+      const Id base = depth_of(id) == depth ? base_of(id) : kNone;
+      if (base == kNone || depth_of(base) < depth) continue;
+      bases.push_back(base);
+      if (!is_named_[base]) objects_[base].needed_by = objects_[id].needed_by;
+    }
+    std::ranges::sort(bases);
+    bases.erase(std::unique(bases.begin(), bases.end()), bases.end());
+    for (const Id base : bases) earlier_choices.emplace_back(base, objects_[base].copy);
+    pool_.for_each(bases.size(), [&](std::size_t i, ThreadPool::Worker& worker) {
+      const Address& address = table_[bases[i]].address;
+      const StoredCopy* copy =
+          find_sound_copy(log_, address, Trust::kOnlyCopies, worker.reader, depth);
+      if (copy == nullptr) refuse(address, objects_[bases[i]].needed_by);
+      objects_[bases[i]].copy = copy->number;
       return 0;
-    const Address& address = table_[bases[i]].address;
-    const StoredCopy* whole = find_sound_base(log_, address, Trust::kOnlyCopies, worker.reader);
-    if (whole == nullptr) refuse(address, object.needed_by);
-    object.copy = whole->number;
-    return 0;
-  });
-  for (const Id id : reached) {
-    keep(table_[objects_[id].copy]);
-    if (const Id base = base_of(id); base != kNone) keep(table_[objects_[base].copy]);
+    });
+    for (const Id base : bases) by_depth.at(depth_of(base)).push_back(base);
+  }
+  for (Id id : reached) {
+    for (; id != kNone && !is_kept_[objects_[id].copy]; id = base_of(id))
+      keep(table_[objects_[id].copy]);
+  }
+  // What was chosen only for a copy that then gave way is garbage, and no later call may count on
+  // it.
+  for (const auto& [id, earlier] : std::views::reverse(earlier_choices)) {
+    if (!is_kept_[objects_[id].copy]) objects_[id].copy = earlier;
   }
 }
 
@@ -156,7 +177,7 @@ void GcPlan::keep_manifest(const ManifestPages& root) {
   pool_.for_each(1, [&](std::size_t /*task*/, ThreadPool::Worker& worker) {
     const auto keep_page = [&](const ManifestPage& page) {
       const StoredCopy* copy =
-          find_sound_base(log_, page.address, Trust::kOnlyCopies, worker.reader);
+          find_sound_copy(log_, page.address, Trust::kOnlyCopies, worker.reader, 1);
       if (copy != nullptr) keep(*copy);
       return copy;
     };
@@ -183,11 +204,7 @@ void GcPlan::pin_remains(const Address& address) {
     // There is no telling what it needs.
     pinned_until_ = std::max(pinned_until_, log_.written_off_at(address));
   }
-  for (const StoredCopy* copy : copies) {
-    pinned_.insert(&copy->pack);
-    if (copy->base() == nullptr) continue;
-    for (const StoredCopy* base : log_.copies(*copy->base())) pinned_.insert(&base->pack);
-  }
+  for (const StoredCopy* copy : copies_with_bases(log_, address)) pinned_.insert(&copy->pack);
 }
 
 void GcPlan::refuse(const Address& address, Id name) const {

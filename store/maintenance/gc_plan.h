@@ -1,7 +1,7 @@
 #pragma once
 
-// A GcPlan lists the copies that gc keeps: one of each object that a name reaches, and a whole one
-// of each base that those need. Everything else is garbage.
+// A GcPlan lists the copies that gc keeps: one of each object that a name reaches, and for each
+// kept delta one of its base, at a lower depth. Everything else is garbage.
 //
 // A copy that has a duplicate is kept only after it has been read and checked. What is left of an
 // object that repair has written off stays where it is, in case it heals, and so does all that it
@@ -47,7 +47,7 @@ class GcPlan {
   using Id = std::uint32_t;
   static constexpr Id kNone = UINT32_MAX;
   struct KeptObject {
-    Id copy = kNone;
+    Id copy = kNone;  ///< The kept one with the lowest depth.
     Id needed_by = 0;
   };
 
@@ -56,6 +56,8 @@ class GcPlan {
   /// Chooses copies for these, and returns those of their children that are new.
   std::vector<Id> follow(std::span<const Id> ids, std::vector<Id>& reached);
   void keep_with_bases(std::span<const Id> reached);
+  /// Of the copy that is chosen for the object. kNone if that is whole.
+  Id base_of(Id id) const;
   void keep_manifest(const ManifestPages& root);
   void keep(const StoredCopy& copy);
   void pin_remains(const Address& address);

@@ -1,4 +1,5 @@
 #include <map>
+#include <ranges>
 #include <unordered_set>
 
 #include "store/format/meta.h"
@@ -144,7 +145,7 @@ class SnapshotCopier {
       if (best == nullptr) return;
       Location& location = found[i].emplace(*best);
       location.copy.is_suspect = true;
-      if (location.base) location.base->is_suspect = true;
+      if (!location.bases.empty()) location.bases.front().is_suspect = true;
     });
     return found;
   }
@@ -189,15 +190,21 @@ class SnapshotCopier {
     }
   }
 
-  /// Those of the deltas that the target lacks. They go first, so that deltas can stay deltas.
+  /// The whole copies of the chains of which the target has nothing. They go first, so that these
+  /// deltas and later ones can stay deltas.
   std::vector<Address> bases_for(std::span<const Address> chunks, WriteBatch& writer) {
     std::vector<Address> bases;
     if (target_->options.compression == Compression::kNone) return bases;
     const auto locations = locate(chunks);
     for (std::size_t i = 0; i < chunks.size(); ++i) {
-      const Address* base = locations[i] ? locations[i]->copy.slot.base() : nullptr;
-      if (base != nullptr && writer.deduplicator().missing({&chunks[i], 1}, 0).front() != 0)
-        bases.push_back(*base);
+      if (!locations[i] || locations[i]->bases.empty()) continue;
+      const std::size_t whole = locations[i]->bases.size();
+      const auto is_missing = [&](std::size_t link) {
+        const Address& address = locations[i]->address_at(link, chunks[i]);
+        return writer.deduplicator().missing({&address, 1}, 0).front() != 0;
+      };
+      if (std::ranges::all_of(std::views::iota(std::size_t{0}, whole + 1), is_missing))
+        bases.push_back(locations[i]->address_at(whole, chunks[i]));
     }
     return bases;
   }
@@ -242,9 +249,32 @@ class SnapshotCopier {
     const auto object =
         unless_unreadable([&] { return readers_[worker].fetch_both(address, location); });
     if (!object) return false;
-    writer.write_encoded({{address, location.copy.slot}, object->stored}, object->decoded, worker);
-    progress_.advance(object->decoded.size(), worker);
+    const Slot& slot = location.copy.slot;
+    std::optional<ParentChunk> base;
+    std::size_t link = 0;
+    while (!base && link < location.bases.size()) {
+      base = writer.find_base(location.address_at(++link, address), address, worker);
+    }
+    if (base && link > 1) {
+      const Bytes bytes = copy_of(object->decoded);
+      merge({address, slot.form, bytes, slot.lineage->elements, base, base}, location.from(link),
+            writer, worker);
+    } else {
+      writer.write_encoded({{address, slot}, object->stored}, object->decoded, base, worker);
+    }
+    progress_.advance(slot.size, worker);
     return true;
+  }
+
+  /// Where the target lacks some links of a chain, it gets one delta in their place.
+  void merge(const PlainObject& object, Location base, WriteBatch& writer, int worker) {
+    base.copy.is_suspect = true;
+    writer.write({&object, 1}, worker, [&](std::size_t /*job*/) {
+      return unless_unreadable([&] {
+        const ByteSpan bytes = readers_[worker].fetch(object.base->address, base);
+        return ConstBuffer{bytes.data(), bytes.size()};
+      });
+    });
   }
 
   const StoreContext& source_;

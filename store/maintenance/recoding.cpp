@@ -7,7 +7,8 @@ namespace {
 
 using Objects = std::span<const StoredCopy* const>;
 
-/// Bounds the memory of recoding one.
+/// Bounds the memory of recoding one. A history is cut before a whole copy, if one comes soon
+/// enough.
 constexpr std::size_t kMostMembers = 64;
 /// A history is left alone if gaps account for less than this part of it, so that pruning the head
 /// of a long series does not rewrite all the rest.
@@ -40,12 +41,14 @@ std::optional<ChunkHistory> if_gapped(Objects members, const GcPlan& plan) {
   ChunkHistory history{{members.begin(), members.end()}};
   std::uint64_t needlessly_whole = 0;
   for (const StoredCopy* member : members) {
-    if (member->ancestry == nullptr || plan.is_named(*member->ancestry->base)) continue;
-    if (member->base() != nullptr) {
-      const StoredCopy* base = plan.copy_of(*member->base());
-      if (std::ranges::count(history.dead_bases, base) == 0) history.dead_bases.push_back(base);
-    } else if (member != members.front()) {
+    if (member->depth == 0 && member != members.front() && member->ancestry != nullptr &&
+        !plan.is_named(*member->ancestry->base)) {
       needlessly_whole += size_in_pack(member->slot());
+    }
+    for (const StoredCopy* link = member; link->depth > 0;) {
+      link = plan.copy_of(*link->base());
+      if (std::ranges::count(history.dead_bases, link) != 0) break;
+      if (!plan.is_named(link->address)) history.dead_bases.push_back(link);
     }
   }
   const std::uint64_t at_stake = needlessly_whole + total_size_in_pack(history.dead_bases);
@@ -84,7 +87,9 @@ std::vector<ChunkHistory> histories_to_recode(const GcPlan& plan) {
     }
     std::ranges::sort(members, {}, age_of);
     for (Objects rest = members; !rest.empty();) {
-      const Objects some = rest.first(std::min(rest.size(), kMostMembers));
+      std::size_t count = std::min(rest.size(), kMostMembers);
+      while (count < std::min(rest.size(), 2 * kMostMembers) && rest[count]->depth > 0) ++count;
+      const Objects some = rest.first(count);
       rest = rest.subspan(some.size());
       if (auto history = if_gapped(some, plan)) gapped.push_back(std::move(*history));
     }
@@ -97,11 +102,11 @@ Recoding recode(const ChunkHistory& history, const GcPlan& plan, ThreadPool::Wor
   Recoding recoding{.superseded = history.dead_bases};
   std::uint64_t written = 0;
   std::optional<ParentChunk> parent;
-  Copy base;
-  Bytes base_bytes;
+  std::vector<Bytes> chain;  // The bytes of the parent's ancestors, the whole one first.
   for (const StoredCopy* member : history.members) {
     const ByteSpan bytes = plan.read(*member, worker.reader).decoded;
     Lineage lineage = member->slot().lineage.value_or(Lineage{});
+    const auto base = parent ? choose_base(*parent, lineage.elements) : std::nullopt;
     Slot slot = member->slot();
     const auto keep_if_changed = [&](std::size_t /*job*/, const EncodedObject& anew) {
       if (anew.entry.slot.base() == nullptr && slot.base() == nullptr) return;
@@ -114,21 +119,21 @@ Recoding recode(const ChunkHistory& history, const GcPlan& plan, ThreadPool::Wor
       recoding.copies.emplace_back(PackEntry{member->address, slot}, copy_of(anew.bytes));
       recoding.superseded.push_back(member);
     };
-    if (parent || slot.base() != nullptr) {
+    if (base || slot.base() != nullptr) {
       const auto base_of = [&](std::size_t /*job*/) {
-        return std::optional(ConstBuffer{base_bytes.data(), base_bytes.size()});
+        const Bytes& its_bytes = chain[base->location.bases.size()];
+        return std::optional(ConstBuffer{its_bytes.data(), its_bytes.size()});
       };
-      worker.encoder.encode({{{member->address, Form::kChunk, bytes, lineage.elements, parent}}},
-                            base_of, keep_if_changed);
+      worker.encoder.encode(
+          {{{member->address, Form::kChunk, bytes, lineage.elements, parent, base}}}, base_of,
+          keep_if_changed);
     }
 
-    parent = ParentChunk{member->address, {Copy{.slot = slot}}};
-    if (slot.base() != nullptr) {
-      parent->location.base = base;
-    } else {
-      base = parent->location.copy;
-      base_bytes.assign(bytes.begin(), bytes.end());
-    }
+    const Copy copy{.slot = slot};
+    parent =
+        ParentChunk{member->address, slot.depth > 0 ? base->location.under(copy) : Location{copy}};
+    chain.resize(parent->location.bases.size() + 1);
+    chain.back().assign(bytes.begin(), bytes.end());
   }
   const std::uint64_t margin = history.bytes() / (2 * kToleratedPart);
   return written + margin < total_size_in_pack(recoding.superseded) ? recoding : Recoding{};

@@ -18,7 +18,8 @@ bool looks_like_row(ByteSpan rest, std::size_t at) {
                   in.get<std::uint32_t>(),
                   in.get<Form>(),
                   in.get<Codec>()};
-  return slot.form <= Form::kNode && slot.codec <= Codec::kLast && in.get<std::uint16_t>() <= 1 &&
+  return slot.form <= Form::kNode && slot.codec <= Codec::kLast && in.get<std::uint8_t>() <= 1 &&
+         in.get<std::uint8_t>() < (needs_base(slot.codec) ? kMostDepth : 1) &&
          slot.stored_size > 0 && lies_within(slot, at) &&
          std::ranges::count(rest.first(kHashes), std::byte{0}) < 8;
 }
@@ -52,35 +53,33 @@ std::size_t salvage(const StoreContext& store, ReplayedLog& log, const PackId& p
                     std::vector<PackEntry> remembered, bool dry_run) {
   std::vector<PackEntry> rows = guess_rows(*store.backend, pack);
   rows.insert(rows.end(), remembered.begin(), remembered.end());
-  std::ranges::stable_partition(rows,
-                                [](const PackEntry& row) { return row.slot.base() == nullptr; });
+  std::ranges::stable_sort(rows, {}, [](const PackEntry& row) { return row.slot.depth; });
 
   PackReader reader(*store.backend);
-  std::unordered_map<Address, Copy> rescued;
+  std::unordered_map<Address, Location> rescued;
   const auto location_of_row = [&](const PackEntry& row) -> std::optional<Location> {
     const Copy copy{pack, row.slot};
-    const Address* base = row.slot.base();
-    if (base == nullptr) return Location{copy};
-    if (const auto own = rescued.find(*base); own != rescued.end() && !own->second.slot.base()) {
-      return Location{copy, own->second};
-    }
-    const StoredCopy* whole = find_sound_base(log, *base, Trust::kNone, reader);
-    return whole != nullptr ? std::optional(Location{copy, whole->copy()}) : std::nullopt;
+    if (row.slot.depth == 0) return Location{copy};
+    const auto own = rescued.find(*row.slot.base());
+    if (own != rescued.end() && own->second.copy.slot.depth < row.slot.depth)
+      return own->second.under(copy);
+    const std::optional<Location> base = find_sound_base(log, row.slot, reader);
+    return base ? std::optional(base->under(copy)) : std::nullopt;
   };
   std::erase_if(rows, [&](const PackEntry& row) {
-    const auto find_other = row.slot.base() != nullptr ? find_sound_copy : find_sound_base;
-    if (rescued.contains(row.address) || find_other(log, row.address, Trust::kNone, reader))
+    // A deeper copy would not do for the deltas that rest on this one.
+    if (rescued.contains(row.address) ||
+        find_sound_copy(log, row.address, Trust::kNone, reader, row.slot.depth + 1) != nullptr)
       return true;
     const auto location = location_of_row(row);
     return !location || !reader.is_sound(row.address, *location) ||
-           !rescued.emplace(row.address, location->copy).second;
+           !rescued.emplace(row.address, *location).second;
   });
 
   if (!dry_run && !rows.empty()) {
     add_copies(log, store, [&](PackWriter& packs) {
       for (const PackEntry& row : rows) {
-        if (const auto location = location_of_row(row))
-          packs.add(row, reader.fetch_both(row.address, *location).stored);
+        packs.add(row, reader.fetch_both(row.address, rescued.at(row.address)).stored);
       }
     });
   }

@@ -5,32 +5,60 @@ namespace tensorcas {
 std::vector<std::vector<Location>> ObjectFinder::locate(std::span<const Address> addresses) {
   if (rows_.empty()) return log_.locate(addresses);
   std::vector<std::vector<Location>> found(addresses.size());
-  std::map<PackId, PackRef> without_bases;
+  std::map<PackId, PackRef> unread;
+  std::vector<std::size_t> without_bases;
   log_.query([&](Index& index) {
     std::map<PackId, std::optional<PackStatus>> packs;
-    const auto is_there = [&](Copy& copy) {
-      const auto [known, is_new] = packs.try_emplace(copy.pack);
-      if (is_new) known->second = index.find_pack(copy.pack);
-      copy.is_suspect = known->second && known->second->is_suspect;
-      return known->second && known->second->is_live();
+    const auto status_of = [&](const PackId& id) -> const auto& {
+      const auto [known, is_new] = packs.try_emplace(id);
+      if (is_new) known->second = index.find_pack(id);
+      return known->second;
     };
+    const auto is_there = [&](Copy& copy) {
+      const auto& status = status_of(copy.pack);
+      copy.is_suspect = status && status->is_suspect;
+      return status && status->is_live();
+    };
+    std::set<PackId> wanted;
+    without_bases.clear();
     for (std::size_t i = 0; i < addresses.size(); ++i) {
       const auto row = rows_.find(addresses[i]);
-      if (row == rows_.end() || !is_there(row->second.copy)) continue;
-      if (!row->second.base || is_there(*row->second.base)) {
-        found[i] = {row->second};
-      } else {
-        without_bases[row->second.copy.pack] =
-            packs.at(row->second.copy.pack).value_or(PackStatus()).ref;
-        rows_.erase(row);
+      if (row == rows_.end() || !is_there(row->second.location.copy)) continue;
+      auto& [address, location, packs_of_bases] = row->second;
+      if (location.whole().slot.depth == 0 && std::ranges::all_of(location.bases, is_there)) {
+        found[i] = {location};
+        continue;
       }
+      without_bases.push_back(i);
+      wanted.insert(location.copy.pack);
+      wanted.insert(packs_of_bases.begin(), packs_of_bases.end());
+      for (const Copy& base : location.bases) wanted.insert(base.pack);
+    }
+    for (const PackId& id : wanted) {
+      if (const auto& status = status_of(id); status && index.is_unread(*status))
+        unread[id] = status->ref;
     }
     return true;
   });
-  // The index can pair those deltas with the bases that gc has moved, once it knows them too.
+  // Once the index knows those packs, it finds the rest of a long chain, and bases that gc has
+  // moved.
   std::vector<PackRef> packs;
-  for (const auto& [id, pack] : without_bases) packs.push_back(pack);
+  for (const auto& [id, pack] : unread) packs.push_back(pack);
   log_.read_tables(packs);
+  if (!without_bases.empty()) {
+    log_.query([&](Index& index) {
+      const auto is_live = [&](const Copy& copy) {
+        return index.find_pack(copy.pack).value_or(PackStatus()).is_live();
+      };
+      for (const std::size_t i : without_bases) {
+        found[i] = index.locations(addresses[i]);
+        // If gc has retired a pack, its other copies may be in tables that are not read yet.
+        std::erase_if(found[i],
+                      [&](const Location& each) { return each.any_of(std::not_fn(is_live)); });
+      }
+      return true;
+    });
+  }
 
   std::vector<Address> rest;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
@@ -114,8 +142,8 @@ ManifestSection ObjectFinder::read_section(const ManifestPages& pages) {
 }
 
 void ObjectFinder::take(ManifestSection& section) {
-  for (const auto& [address, location] : section.rows) {
-    if (!is_wide_) rows_.emplace(address, location);
+  for (ManifestRow& row : section.rows) {
+    if (!is_wide_) rows_.try_emplace(Address(row.address), std::move(row));
   }
   for (const auto& [key, storage] : section.shards) shards_.emplace(key, storage);
   for (const auto& [key, part] : section.entries) directory_.emplace(key, part);

@@ -44,7 +44,7 @@ class ObjectFinder final : public Locator {
   std::vector<std::vector<ManifestPages>> unread_parts_;
   std::vector<ManifestPages> unread_directory_;
   std::unordered_multimap<std::uint64_t, std::uint64_t> directory_;
-  std::unordered_map<Address, Location> rows_;
+  std::unordered_map<Address, ManifestRow> rows_;
   std::unordered_map<Address, Address> shards_;
   int unknown_boxes_ = 0;
 };

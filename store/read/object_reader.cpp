@@ -110,9 +110,10 @@ void ObjectReader::run(const ReadRange& range, std::span<const ReadJob> jobs,
                        std::span<const Address> addresses, const Receiver& receiver, int worker,
                        std::vector<std::size_t>& failed) {
   PackReader& packs = readers_[worker];
-  // The children of a node are read next, and lie near it.
-  const bool with_neighbours =
-      jobs.front().location.copy.slot.form == Form::kNode && range.size <= kChunkSize;
+  // The children of a node are read next, and lie near it. So do the next task's long chains.
+  const bool with_neighbours = (jobs.front().location.copy.slot.form == Form::kNode ||
+                                PackReader::is_long(jobs.front().location)) &&
+                               range.size <= kChunkSize;
   const auto stored = unless_unreadable(
       [&] { return packs.read(range.pack, range.offset, range.size, with_neighbours); });
   std::vector<StoredObject> objects;
@@ -141,15 +142,21 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
     const std::vector<Location> locations = finder().locate({&address, 1}).front();
     for (const Location& location : locations) {
       try {
-        if (location.copy.slot.form != form) throw CorruptError("it is another form of object");
-        return readers_[0].fetch(address, location);
+        if (location.copy.slot.form == form) return readers_[0].fetch(address, location);
+        damage_.add(location.copy.pack);
+        problem = fmt::format("in {} is damaged (it is another form of object)",
+                              pack_file(location.copy.pack));
       } catch (const CorruptError& error) {
-        damage_.add(location);
+        damage_.add(readers_[0].damaged_pack());
         problem = fmt::format("in {} is damaged ({})", pack_file(location.copy.pack), error.what());
       } catch (const IoError& error) {
         if (error.code() == ETIMEDOUT) throw;
         io_failure = std::current_exception();
       }
+    }
+    if (form == Form::kChunk && locations.size() > 1) {
+      Rebuilt rebuilt;
+      if (const auto& bytes = rebuild(address, kMostDepth + 1, rebuilt)) return recovered_ = *bytes;
     }
     log_.refresh();
     if (attempt > 0 && finder().widen()) continue;
@@ -168,6 +175,35 @@ ByteSpan ObjectReader::recover(const Address& address, Form form) {
       command_hint("repair", *store_.backend)));
 }
 
+const std::optional<Bytes>& ObjectReader::rebuild(const Address& address, int below_depth,
+                                                  Rebuilt& rebuilt) {
+  const auto [known, is_new] = rebuilt.try_emplace({address, below_depth});
+  std::optional<Bytes>& bytes = known->second;
+  if (!is_new) return bytes;
+  std::set<std::pair<PackId, std::uint32_t>> tried;
+  const std::vector<Location> locations = finder().locate({&address, 1}).front();
+  for (const Location& location : locations) {
+    const Copy& copy = location.copy;
+    if (bytes || copy.slot.depth >= below_depth || copy.slot.form != Form::kChunk ||
+        !tried.emplace(copy.pack, copy.slot.offset).second)
+      continue;
+    ByteSpan base;
+    if (copy.slot.depth > 0) {
+      const std::optional<Bytes>& found = rebuild(*copy.slot.base(), copy.slot.depth, rebuilt);
+      if (!found) continue;
+      base = *found;
+    }
+    try {
+      bytes = copy_of(readers_[0].fetch_onto(address, copy, base).decoded);
+    } catch (const CorruptError&) {
+      damage_.add(copy.pack);
+    } catch (const IoError& error) {
+      if (error.code() == ETIMEDOUT) throw;
+    }
+  }
+  return bytes;
+}
+
 /// On a shared file system a pack can be gone before the record that dropped it shows.
 bool ObjectReader::log_moves_past(std::uint64_t position, std::span<const Location> locations) {
   Backend& backend = *store_.backend;
@@ -175,7 +211,7 @@ bool ObjectReader::log_moves_past(std::uint64_t position, std::span<const Locati
     return !copy.is_suspect && !backend.open(pack_file(copy.pack));
   };
   const auto lacks_a_pack = [&](const Location& location) {
-    return is_newly_missing(location.copy) || (location.base && is_newly_missing(*location.base));
+    return location.any_of(is_newly_missing);
   };
   const bool may_lag = backend.lag().count() > 0 && std::ranges::any_of(locations, lacks_a_pack);
   return eventually(may_lag ? backend.lag() : std::chrono::milliseconds(), [&] {

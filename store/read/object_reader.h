@@ -52,6 +52,10 @@ class ObjectReader {
            std::vector<std::size_t>& failed);
   /// The slow path: tries every copy, then again with a newer index.
   ByteSpan recover(const Address& address, Form form);
+  /// A long chain can be put together in more ways than a locator lists. This tries each copy of
+  /// each link instead, and notes its results in `rebuilt`.
+  using Rebuilt = std::map<std::pair<Address, int>, std::optional<Bytes>>;
+  const std::optional<Bytes>& rebuild(const Address& address, int below_depth, Rebuilt& rebuilt);
   bool log_moves_past(std::uint64_t position, std::span<const Location> locations);
   void check_still_named();
   void log_damage();
@@ -65,6 +69,7 @@ class ObjectReader {
   bool has_warned_ = false;
   std::optional<NameRecord> resolved_;
   DamageReport damage_;
+  Bytes recovered_;
   bool rebuilt_index_ = false;
 };
 

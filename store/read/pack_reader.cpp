@@ -1,16 +1,40 @@
 #include "store/read/pack_reader.h"
 
+#include "support/checksum.h"
+#include "support/fork.h"
+
 namespace tensorcas {
+namespace {
+
+void check_address(const Address& address, const Copy& copy, ByteSpan bytes) {
+  if (copy.is_suspect && address != address_of(copy.slot.form, bytes))
+    throw CorruptError("its bytes have another address");
+}
+
+/// Each link of a chain may lie in another pack, and opening a file costs as much as applying a
+/// sparse delta. So the readers of a process share some descriptors beyond their own few.
+Lease spare_descriptor() {
+  constexpr std::uint64_t kSpareDescriptors = 256;
+  static auto& descriptors = *new PerProcess<Budget>;  // A save may outlast the static objects.
+  return descriptors.get().try_acquire(1, kSpareDescriptors);
+}
+
+}  // namespace
 
 ByteSpan PackReader::read(const PackId& pack, std::uint64_t offset, std::size_t size,
                           bool with_neighbours) {
+  const MutableByteSpan bytes = room(size);
+  read_into(pack, offset, bytes, with_neighbours);
+  return bytes;
+}
+
+void PackReader::read_into(const PackId& pack, std::uint64_t offset, MutableByteSpan bytes,
+                           bool with_neighbours) {
   FileReader* file = open(pack);
   if (file == nullptr) throw CorruptError("the file is missing");
-  const MutableByteSpan bytes = room(size);
   const auto how = with_neighbours ? &FileReader::read_among_others : &FileReader::read;
-  if (read_from_pack(*file, offset, bytes, how) != size)
+  if (read_from_pack(*file, offset, bytes, how) != bytes.size())
     throw CorruptError("the file is missing or cut short");
-  return bytes;
 }
 
 MutableByteSpan PackReader::room(std::size_t size) {
@@ -33,41 +57,53 @@ void PackReader::decode(std::span<const StoredObject> objects,
     const Slot& slot = location.copy.slot;
     jobs.push_back({{slot.codec, bytes}, {into, slot.size}, checksum_seed(address), slot.checksum});
   }
-  const auto base_of = [&](std::size_t i) { return fetch_base(objects[i].location); };
-  codec_->decode(jobs, base_of, [&](std::size_t i, const DecodeResult& result) {
-    const Copy& copy = objects[i].location.copy;
-    if (result.failure || !copy.is_suspect ||
-        objects[i].address == address_of(copy.slot.form, result.bytes)) {
-      return take(i, result);
+  const auto base_of = [&](std::size_t i) {
+    const ByteSpan base = rebuild_base(objects[i].location);
+    return std::optional(ConstBuffer{base.data(), base.size()});
+  };
+  codec_->decode(jobs, base_of, [&](std::size_t i, DecodeResult result) {
+    try {
+      if (!result.failure)
+        check_address(objects[i].address, objects[i].location.copy, result.bytes);
+    } catch (const CorruptError&) {
+      result = {{}, std::current_exception()};
     }
-    take(i, {{}, std::make_exception_ptr(CorruptError("its bytes have another address"))});
+    take(i, result);
   });
 }
 
 PackReader::Fetched PackReader::fetch_both(const Address& address, const Location& location) {
-  const auto& [pack, slot, is_suspect] = location.copy;
+  const Copy& copy = location.copy;
+  if (location.bases.empty()) return fetch_onto(address, copy, {});
+  const auto fetched = unless_damaged([&] {
+    const ByteSpan base = rebuild_base(location);
+    return decode(address, copy, read(copy.pack, copy.slot.offset, copy.slot.stored_size, true),
+                  base);
+  });
+  return fetched ? *fetched : fetch_onto(address, copy, rebuild_base_with_care(location));
+}
+
+PackReader::Fetched PackReader::fetch_onto(const Address& address, const Copy& copy,
+                                           ByteSpan base) {
   try {
-    return decode(address, location, read(pack, slot.offset, slot.stored_size, true));
+    return decode(address, copy, read(copy.pack, copy.slot.offset, copy.slot.stored_size, true),
+                  base);
   } catch (const CorruptError&) {
-    if (const auto mended = mend(address, location)) return *mended;
+    damaged_pack_ = copy.pack;
+    if (const auto mended = mend(address, copy, base)) return *mended;
     throw;
   }
 }
 
-std::optional<PackReader::Fetched> PackReader::mend(const Address& address,
-                                                    const Location& location) {
-  const auto& [pack, slot, is_suspect] = location.copy;
+std::optional<PackReader::Fetched> PackReader::mend(const Address& address, const Copy& copy,
+                                                    ByteSpan base) {
+  const auto& [pack, slot, is_suspect] = copy;
   if (!mending_ || mending_->id() != pack) mending_ = MendedPack::open(backend_, pack);
   const MutableByteSpan stored = room(slot.stored_size);
   if (!mending_ || mending_->read(slot.offset, stored) != stored.size()) return std::nullopt;
-  const auto fetched = unless_damaged([&] { return decode(address, location, stored); });
+  const auto fetched = unless_damaged([&] { return decode(address, copy, stored, base); });
   if (fetched && mending_->has_met_damage()) mended_.insert(pack);
   return fetched;
-}
-
-std::set<PackId> PackReader::take_mended() {
-  if (bases_) mended_.merge(bases_->take_mended());
-  return std::exchange(mended_, {});
 }
 
 std::set<PackId> PackReaders::take_mended() {
@@ -78,25 +114,67 @@ std::set<PackId> PackReaders::take_mended() {
   return mended;
 }
 
-PackReader::Fetched PackReader::decode(const Address& address, const Location& location,
-                                       ByteSpan stored) {
+PackReader::Fetched PackReader::decode(const Address& address, const Copy& copy, ByteSpan stored,
+                                       ByteSpan base) {
+  const Slot& slot = copy.slot;
   ByteSpan bytes;
-  decode({{{address, location, stored}}}, [&](std::size_t /*job*/, const DecodeResult& result) {
-    if (result.failure) std::rethrow_exception(result.failure);
-    bytes = result.bytes;
-  });
+  codec_->decode(
+      {{{{slot.codec, stored}, {nullptr, slot.size}, checksum_seed(address), slot.checksum}}},
+      [&](std::size_t /*job*/) {
+        return std::optional(ConstBuffer{base.data(), base.size()});
+      },
+      [&](std::size_t /*job*/, const DecodeResult& result) {
+        if (result.failure) std::rethrow_exception(result.failure);
+        bytes = result.bytes;
+      });
+  check_address(address, copy, bytes);
   return {stored, bytes};
 }
 
-std::optional<ConstBuffer> PackReader::fetch_base(const Location& location) {
-  if (!location.base) return std::nullopt;
-  if (!bases_) bases_ = std::make_unique<PackReader>(backend_);
-  try {
-    const ByteSpan base = bases_->fetch(*location.copy.slot.base(), {*location.base});
-    return ConstBuffer{base.data(), base.size()};
-  } catch (const CorruptError& error) {
-    throw CorruptError("for its base in " + pack_file(location.base->pack) + ", " + error.what());
+PackReader::ChainMemory& PackReader::chain() {
+  if (!chain_) chain_ = std::make_unique<ChainMemory>();
+  return *chain_;
+}
+
+ByteSpan PackReader::rebuild_base(const Location& location) {
+  if (location.bases.empty()) return {};
+  if (backend_.is_remote() && is_long(location)) {
+    constexpr std::uint64_t kBlock = std::uint64_t{1} << 20;
+    for (std::size_t i = 1; i < location.bases.size(); ++i) {
+      const Copy& delta = location.at(i);
+      prefetch(delta.pack, delta.slot.offset / kBlock * kBlock, kBlock + kChunkSize);
+    }
   }
+  auto& [stored_memory, base_memory, decoder] = chain();
+  ByteSpan base;
+  for (std::size_t i = location.bases.size(); i > 0; --i) {
+    const Copy& link = location.at(i);
+    const Slot& slot = link.slot;
+    const MutableByteSpan stored((slot.codec == Codec::kRaw ? base_memory : stored_memory).data(),
+                                 slot.stored_size);
+    read_into(link.pack, slot.offset, stored, /*with_neighbours=*/true);
+    base = decoder.decode({slot.codec, stored}, slot.size, base, base_memory.data());
+    if (!link.is_suspect) continue;
+    const Address& address = *location.at(i - 1).slot.base();
+    if (checksum(base, checksum_seed(address)) != slot.checksum)
+      throw CorruptError("its checksum fails");
+    check_address(address, link, base);
+  }
+  return base;
+}
+
+ByteSpan PackReader::rebuild_base_with_care(const Location& location) {
+  ByteSpan base;
+  for (std::size_t i = location.bases.size(); i > 0; --i) {
+    try {
+      const ByteSpan bytes =
+          fetch_onto(*location.at(i - 1).slot.base(), location.at(i), base).decoded;
+      base = {chain().base.data(), std::ranges::copy(bytes, chain().base.data()).out};
+    } catch (const CorruptError& error) {
+      throw CorruptError("for its base in " + pack_file(location.at(i).pack) + ", " + error.what());
+    }
+  }
+  return base;
 }
 
 bool PackReader::is_sound(const Address& address, Location location) {
@@ -105,14 +183,21 @@ bool PackReader::is_sound(const Address& address, Location location) {
 }
 
 FileReader* PackReader::open(const PackId& pack) {
-  const std::size_t most_open = backend_.is_remote() ? 64 : 4;  // Those need no descriptor.
-  for (const auto& [id, file] : recent_) {
-    if (id == pack) return file.get();
+  const auto found = std::ranges::find(recent_, pack, &OpenPack::id);
+  if (found != recent_.end()) {
+    std::rotate(found, found + 1, recent_.end());
+    return recent_.back().file.get();
   }
   auto file = backend_.open_sized(pack_file(pack), 2 * kLargestPack);
   if (!file) return nullptr;
-  if (recent_.size() == most_open) recent_.erase(recent_.begin());
-  return recent_.emplace_back(pack, std::move(file)).second.get();
+  const std::size_t own = backend_.is_remote() ? 64 : 4;  // Those need no descriptor.
+  const bool wants_more = chain_ && recent_.size() >= own && recent_.size() < kMostDepth + 8;
+  Lease descriptor = wants_more ? spare_descriptor() : nullptr;
+  if (recent_.size() >= own && !descriptor) {
+    descriptor = std::move(recent_.front().descriptor);
+    recent_.erase(recent_.begin());
+  }
+  return recent_.emplace_back(OpenPack{pack, std::move(file), std::move(descriptor)}).file.get();
 }
 
 }  // namespace tensorcas

@@ -1,13 +1,14 @@
 #pragma once
 
 // A PackReader reads objects whose locations are known, decodes them, and checks them against their
-// checksums. If that fails, it tries again through the pack's parity. It keeps a few packs open.
-// Each thread needs its own.
+// checksums. It rebuilds the base of a delta from its chain. If that fails, it tries again through
+// the pack's parity. It keeps a few packs open. Each thread needs its own.
 
 #include <memory>
 #include <set>
 #include <vector>
 #include "store/codec/batch_codec.h"
+#include "store/device/budget.h"
 #include "store/log/pack_files.h"
 #include "support/unless_damaged.h"
 
@@ -28,6 +29,9 @@ class PackReader {
 
   explicit PackReader(Backend& backend) : backend_(backend), buffer_(capacity_) {}
 
+  /// A server is asked for smaller blocks of such a chain, so that one of each pack fits the cache.
+  static bool is_long(const Location& location) { return location.bases.size() > 8; }
+
   /// The stored bytes of a range, valid until the next read. Throws CorruptError if they are gone.
   /// A server is also asked for what lies around them, if that is likely to be wanted next.
   ByteSpan read(const PackId& pack, std::uint64_t offset, std::size_t size, bool with_neighbours);
@@ -47,32 +51,56 @@ class PackReader {
     return fetch_both(address, location).decoded;
   }
 
+  /// The same for one copy. If that is a delta, `base` has the bytes of its base.
+  Fetched fetch_onto(const Address& address, const Copy& copy, ByteSpan base);
+  /// After one of those has thrown CorruptError, the pack that was at fault.
+  const PackId& damaged_pack() const { return damaged_pack_; }
+
   /// Reads the object, and recomputes its address.
   bool is_sound(const Address& address, Location location);
   /// The packs whose parity it has needed since the last call.
-  std::set<PackId> take_mended();
+  std::set<PackId> take_mended() { return std::exchange(mended_, {}); }
 
   void close_files() {
     recent_.clear();
     mending_.reset();
-    if (bases_) bases_->close_files();
   }
 
  private:
+  struct OpenPack {
+    PackId id;
+    std::unique_ptr<FileReader> file;
+    Lease descriptor;
+  };
+
   /// Null if the pack is missing.
   FileReader* open(const PackId& pack);
-  std::optional<ConstBuffer> fetch_base(const Location& location);
+  void read_into(const PackId& pack, std::uint64_t offset, MutableByteSpan bytes,
+                 bool with_neighbours);
   MutableByteSpan room(std::size_t size);
-  Fetched decode(const Address& address, const Location& location, ByteSpan stored);
-  std::optional<Fetched> mend(const Address& address, const Location& location);
+  /// It checks no link that is not suspect, since damage shows in the checksum of the last.
+  ByteSpan rebuild_base(const Location& location);
+  /// It checks each link, and mends what it can.
+  ByteSpan rebuild_base_with_care(const Location& location);
+  Fetched decode(const Address& address, const Copy& copy, ByteSpan stored, ByteSpan base);
+  std::optional<Fetched> mend(const Address& address, const Copy& copy, ByteSpan base);
+
+  /// What following a chain needs.
+  struct ChainMemory {
+    AlignedBuffer stored{kChunkSize};
+    AlignedBuffer base{kChunkSize};
+    Decoder decoder;
+  };
+  ChainMemory& chain();
 
   Backend& backend_;
   std::size_t capacity_ = kLocalRead;
   AlignedBuffer buffer_;
   std::unique_ptr<BatchCodec> codec_ = make_cpu_codec();
-  std::vector<std::pair<PackId, std::unique_ptr<FileReader>>> recent_;
-  std::unique_ptr<PackReader> bases_;
+  std::unique_ptr<ChainMemory> chain_;
+  std::vector<OpenPack> recent_;  // The one that was used last comes last.
   std::unique_ptr<MendedPack> mending_;
+  PackId damaged_pack_;
   std::set<PackId> mended_;
 };
 

@@ -15,6 +15,7 @@ constexpr std::uint64_t kCheaperThanASystemCall = 4096;
 constexpr std::uint64_t kSmallestRequest = std::uint64_t{1} << 20;
 constexpr std::uint64_t kLargestRequest = std::uint64_t{8} << 20;
 constexpr std::uint64_t kCheaperThanARequest = std::uint64_t{128} << 10;
+constexpr std::size_t kLongChainsInATask = 64;
 
 /// Groups sorted copies that lie within `max_gap` of each other in a pack.
 std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
@@ -64,7 +65,15 @@ ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
     for (const ReadRange& range :
          ranges_of(copies_of(jobs_), std::clamp(share, kSmallestRequest, kLargestRequest),
                    kCheaperThanARequest)) {
-      tasks_.push_back(range.jobs);
+      // Threads share the blocks that they download of long chains, so they must stay close
+      // together.
+      const bool is_long = std::ranges::any_of(slice(std::span(jobs_), range.jobs), [](auto& job) {
+        return PackReader::is_long(job.location);
+      });
+      const std::size_t step = is_long ? kLongChainsInATask : SIZE_MAX / 2;
+      for (std::size_t first = range.jobs.begin; first < range.jobs.end; first += step) {
+        tasks_.push_back({first, std::min(first + step, range.jobs.end)});
+      }
     }
     return;
   }
@@ -87,7 +96,7 @@ std::vector<ReadRange> ReadPlan::hints(std::size_t task) const {
   if (is_remote_ || task >= tasks_.size()) return {};
   std::vector<const Copy*> copies = copies_of(jobs(task));
   for (const ReadJob& job : jobs(task)) {
-    if (job.location.base) copies.push_back(&*job.location.base);
+    for (const Copy& base : job.location.bases) copies.push_back(&base);
   }
   std::ranges::sort(copies, [](const Copy* a, const Copy* b) { return lies_before(*a, *b); });
   std::vector<ReadRange> ranges = ranges_of(copies, kTaskBytes, 0);

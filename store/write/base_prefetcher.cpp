@@ -13,7 +13,7 @@ void BasePrefetcher::plan(std::span<const DeltaHints> hints, Locator& locator) {
     parents.insert(parents.end(), each.parents.begin(), each.parents.end());
   locator.locate_each(parents, [&](std::size_t /*index*/, const Location* location) {
     if (location == nullptr) return;
-    const auto& [pack, slot, is_suspect] = location->base ? *location->base : location->copy;
+    const auto& [pack, slot, is_suspect] = location->whole();
     const auto [position, is_new] = positions_.try_emplace(pack, packs_.size());
     Planned& planned =
         is_new ? packs_.emplace_back(Planned{pack, slot.offset, 0}) : packs_[position->second];

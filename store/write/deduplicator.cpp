@@ -33,16 +33,9 @@ std::optional<ParentChunk> Deduplicator::find_parent(const Address& parent, cons
   return ParentChunk{parent, *location};
 }
 
-void Deduplicator::reuse_base_of(const ParentChunk& parent) {
+void Deduplicator::reuse_base(const ParentChunk& base) {
   const std::lock_guard lock(mutex_);
-  reused_.reuse_base(parent.base_address(), parent.base_copy());
-}
-
-bool Deduplicator::is_sound(const Address& address, int worker) {
-  std::unique_lock lock(mutex_);
-  const auto location = reused_.find(address);
-  lock.unlock();
-  return location && is_sound(address, *location, worker);
+  reused_.reuse_base(base.address, base.location);
 }
 
 bool Deduplicator::is_sound(const Address& address, const Location& location, int worker) {
@@ -50,7 +43,7 @@ bool Deduplicator::is_sound(const Address& address, const Location& location, in
       [&] { return unless_damaged([&] { return readers_[worker].fetch(address, location); }); });
   if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
   const std::lock_guard lock(mutex_);
-  damage_.add(location);
+  damage_.add(readers_[worker].damaged_pack());
   return false;
 }
 
@@ -69,8 +62,9 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   for (std::size_t i = 0; i < unknown.size(); ++i) {
     const std::optional<Location>& location = found[i];
     missing[i] = location ? 0 : 1;
-    if (!location || !(reuse_ == Reuse::kVerified || scrub_.is_due(location->copy) ||
-                       damage_.contains(location->copy.pack)))
+    if (!location ||
+        !(reuse_ == Reuse::kVerified || scrub_.is_due(location->copy) ||
+          location->any_of([&](const Copy& copy) { return damage_.contains(copy.pack); })))
       continue;
     lock.unlock();
     missing[i] = is_sound(unknown[i], *location, worker) ? 0 : 1;

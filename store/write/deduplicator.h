@@ -49,10 +49,14 @@ class Deduplicator {
 
   /// Finds a stored chunk for `child` to be a delta of. Nothing if it cannot or must not be one.
   std::optional<ParentChunk> find_parent(const Address& parent, const Address& child);
-  /// Says that a new delta depends on the parent's base.
-  void reuse_base_of(const ParentChunk& parent);
+  /// Says that a new delta depends on this chunk.
+  void reuse_base(const ParentChunk& base);
+  /// Whether a base has to be read even if its bytes are known, to see that it is undamaged.
+  bool is_due(const ParentChunk& base) const {
+    return reuse_ == Reuse::kVerified || scrub_.is_due(base.location.whole());
+  }
   /// Reads a stored object to see whether it is undamaged.
-  bool is_sound(const Address& address, int worker);
+  bool is_sound(const Address& address, const Location& location, int worker);
 
   // The rest are for one thread alone, as a commit is.
   void set_scrub(const Scrub& scrub) { scrub_ = scrub; }
@@ -66,7 +70,6 @@ class Deduplicator {
  private:
   std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
                                     int worker);
-  bool is_sound(const Address& address, const Location& location, int worker);
 
   IndexedLog& log_;
   PackReaders& readers_;

@@ -8,9 +8,9 @@ namespace tensorcas {
 std::vector<ManifestRow> ManifestWriter::rows() {
   std::vector<ManifestRow> rows = reused_.rows();
   packs_.for_each_copy([&](const Address& address, const Copy& copy) {
-    const Address* needed = copy.slot.base();
-    const std::optional<Copy> base = needed != nullptr ? reused_.find_whole(*needed) : std::nullopt;
-    if (needed == nullptr || base) rows.push_back({address, {copy, base}});
+    if (copy.slot.base() == nullptr) return rows.push_back({address, {copy}});
+    if (const auto base = reused_.find_base(copy.slot))
+      rows.push_back({address, base->under(copy)});
   });
   return rows;
 }

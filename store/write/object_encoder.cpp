@@ -1,13 +1,12 @@
 #include "store/write/object_encoder.h"
 
-#include <limits>
 #include "support/checksum.h"
 
 namespace tensorcas {
 namespace {
 
 EncodeJob job_for(const PlainObject& object) {
-  const auto& [address, form, bytes, elements, parent] = object;
+  const auto& [address, form, bytes, elements, parent, base] = object;
   return {{bytes.data(), bytes.size()}, elements, checksum_seed(address)};
 }
 
@@ -24,40 +23,8 @@ EncodedObject described(const PlainObject& object, const EncodeResult& result,
 }
 
 bool may_be_a_delta(const PlainObject& object) {
-  return object.parent && (object.elements.is_document() ||
-                           object.parent->base_copy().slot.size == object.bytes.size());
-}
-
-/// A child's lineage, with the run as it stands before the child.
-Lineage inherit(const ParentChunk& parent, Elements elements) {
-  const Slot& slot = parent.location.copy.slot;
-  Lineage lineage = slot.lineage.value_or(Lineage{.history = parent.address.first_word()});
-  if (slot.base() == nullptr) {
-    lineage.base = parent.address;
-    lineage.run_bytes = slot.stored_size;
-    lineage.run_length = 1;
-  }
-  lineage.elements = elements;
-  ++lineage.generation;
-  return lineage;
-}
-
-/// Judges a delta by its size. The result is nothing if the chunks have too little in common, and a
-/// lineage with an empty run if they are related but the child should become a new base.
-std::optional<Lineage> judge_delta(const PlainObject& object, std::uint64_t delta_size) {
-  const std::uint64_t cost = delta_size + sizeof(Lineage);
-  // The base's ratio stands for this chunk's, which spares encoding it twice.
-  const Slot& base = object.parent->base_copy().slot;
-  const std::uint64_t whole_cost = base.stored_size * object.bytes.size() / std::max(base.size, 1U);
-  if (cost > whole_cost - whole_cost / 16) return std::nullopt;
-
-  // Deltas grow as their base ages. A run's average cost is lowest if it ends when one exceeds it.
-  Lineage lineage = inherit(*object.parent, object.elements);
-  const bool extends_run = cost * lineage.run_length <= lineage.run_bytes &&
-                           lineage.run_length < std::numeric_limits<std::uint16_t>::max();
-  lineage.run_bytes = extends_run ? lineage.run_bytes + cost : 0;
-  lineage.run_length = extends_run ? lineage.run_length + 1 : 0;
-  return lineage;
+  return object.base && (object.elements.is_document() ||
+                         object.base->location.copy.slot.size == object.bytes.size());
 }
 
 }  // namespace
@@ -79,9 +46,19 @@ void ObjectEncoder::encode(std::span<const PlainObject> objects, const FetchBase
   };
   std::vector<std::pair<std::size_t, std::optional<Lineage>>> rejected;
   codec_->encode(jobs, usable_base, [&](std::size_t i, const EncodeResult& result) {
-    if (!is_delta[i]) return take(i, described(objects[i], result));
-    const auto lineage = judge_delta(objects[i], result.encoded.bytes.size());
-    if (lineage && lineage->run_length > 0) return take(i, described(objects[i], result, lineage));
+    const auto& [address, form, bytes, elements, parent, base] = objects[i];
+    EncodedObject encoded = described(objects[i], result);
+    Slot& slot = encoded.entry.slot;
+    if (!is_delta[i]) {
+      if (parent && !base) slot.lineage = lineage_of_whole(*parent, elements);
+      return take(i, encoded);
+    }
+    const auto lineage = slot.lineage =
+        needs_base(slot.codec) ? judge_delta(*parent, *base, slot, elements) : std::nullopt;
+    if (lineage && lineage->run_length > 0) {
+      slot.depth = base->location.copy.slot.depth + 1;
+      return take(i, encoded);
+    }
     rejected.emplace_back(i, lineage);
   });
 

@@ -36,11 +36,12 @@ std::vector<ManifestRow> ReuseSet::rows() {
   return rows;
 }
 
-std::optional<Copy> ReuseSet::find_whole(const Address& address) {
-  std::vector<Location> locations = locator_.locate({&address, 1}).front();
-  std::erase_if(locations, [](const Location& each) { return each.base.has_value(); });
-  const Location* location = best(address, locations, Standing::kRetired);
-  return location != nullptr ? std::optional(location->copy) : std::nullopt;
+std::optional<Location> ReuseSet::find_base(const Slot& delta) {
+  std::vector<Location> locations = locator_.locate({delta.base(), 1}).front();
+  std::erase_if(locations,
+                [&](const Location& each) { return each.copy.slot.depth >= delta.depth; });
+  const Location* location = best(*delta.base(), locations, Standing::kRetired);
+  return location != nullptr ? std::optional(*location) : std::nullopt;
 }
 
 std::optional<Location> ReuseSet::find(const Address& address) {
@@ -49,9 +50,10 @@ std::optional<Location> ReuseSet::find(const Address& address) {
   return location != nullptr ? std::optional(*location) : std::nullopt;
 }
 
-void ReuseSet::reuse_base(const Address& address, const Copy& copy) {
-  reuse(Location{copy});
+void ReuseSet::reuse_base(const Address& address, const Location& location) {
+  reuse(location);
   bases_.push_back(address);
+  base_depths_.push_back(location.copy.slot.depth);
 }
 
 std::vector<PackId> ReuseSet::broken_packs() {
@@ -91,7 +93,7 @@ std::optional<std::vector<PackRef>> ReuseSet::confirm() {
     packs_.clear();
     std::erase_if(objects_, [&](const Address& each) { return given_up_.contains(each); });
     const auto finds_all = [&] {
-      return reuse_again(objects_, false) && reuse_again(bases_, true);
+      return reuse_again(objects_, {}) && reuse_again(bases_, base_depths_);
     };
     if (!finds_all() && !(locator_.widen() && finds_all())) return std::nullopt;
   }
@@ -123,15 +125,13 @@ ReuseSet::Pack& ReuseSet::pack(const PackId& id) {
 }
 
 ReuseSet::Standing ReuseSet::standing(const Location& location) {
-  const Standing own = pack(location.copy.pack).standing;
-  return location.base ? std::max(own, pack(location.base->pack).standing) : own;
+  Standing worst = pack(location.copy.pack).standing;
+  for (const Copy& base : location.bases) worst = std::max(worst, pack(base.pack).standing);
+  return worst;
 }
 
 bool ReuseSet::may_be_sound(const Address& address, const Location& location) {
-  if (!pack(location.copy.pack).is_suspect &&
-      !(location.base && pack(location.base->pack).is_suspect)) {
-    return true;
-  }
+  if (!location.any_of([&](const Copy& copy) { return pack(copy.pack).is_suspect; })) return true;
   if (!reader_) reader_ = std::make_unique<PackReader>(backend_);
   // What needs its parity is written again, since the tensors are at hand.
   const bool is_sound = reader_->is_sound(address, location);
@@ -151,17 +151,20 @@ const Location* ReuseSet::best(const Address& address, const std::vector<Locatio
 
 void ReuseSet::reuse(const Location& location) {
   pack(location.copy.pack).reused = true;
-  if (location.base) pack(location.base->pack).reused = true;
+  for (const Copy& base : location.bases) pack(base.pack).reused = true;
 }
 
-bool ReuseSet::reuse_again(std::span<const Address> addresses, bool as_bases) {
+bool ReuseSet::reuse_again(std::span<const Address> addresses,
+                           std::span<const std::uint8_t> depths) {
+  auto depth = depths.begin();
   while (!addresses.empty()) {
     const auto batch = addresses.first(std::min(addresses.size(), kLookupBatch));
     addresses = addresses.subspan(batch.size());
     auto address = batch.begin();
     for (std::vector<Location>& locations : locator_.locate(batch)) {
-      if (as_bases)
-        std::erase_if(locations, [](const Location& each) { return each.base.has_value(); });
+      const std::uint8_t deepest = depths.empty() ? kMostDepth : *depth++;
+      std::erase_if(locations,
+                    [&](const Location& each) { return each.copy.slot.depth > deepest; });
       const Location* location = best(*address++, locations, Standing::kRetired);
       if (location == nullptr) return false;
       reuse(*location);

@@ -40,10 +40,10 @@ class ReuseSet {
 
   /// A way to read the object that could be reused.
   std::optional<Location> find(const Address& address);
-  /// The same among whole copies.
-  std::optional<Copy> find_whole(const Address& address);
-  /// Reuses a whole copy that find() gave, as the base of a new delta.
-  void reuse_base(const Address& address, const Copy& copy);
+  /// The same for the base of this delta.
+  std::optional<Location> find_base(const Slot& delta);
+  /// Reuses what find() gave, or one of its bases, as the base of a new delta.
+  void reuse_base(const Address& address, const Location& location);
 
   /// In a remote store, reuse() looks at no file. This looks at them all at once, and returns the
   /// reused packs that are missing or broken.
@@ -74,7 +74,8 @@ class ReuseSet {
   const Location* best(const Address& address, const std::vector<Location>& locations,
                        Standing worst);
   void reuse(const Location& location);
-  bool reuse_again(std::span<const Address> addresses, bool as_bases);
+  /// If there are `depths`, each object needs a copy that is no deeper than its own.
+  bool reuse_again(std::span<const Address> addresses, std::span<const std::uint8_t> depths);
 
   IndexedLog& log_;
   Locator& locator_;
@@ -84,6 +85,7 @@ class ReuseSet {
   std::map<PackId, Pack> packs_;
   std::vector<Address> objects_;
   std::vector<Address> bases_;
+  std::vector<std::uint8_t> base_depths_;
   std::unordered_set<Address> given_up_;
   std::set<ReusedPack> adopted_;
 };

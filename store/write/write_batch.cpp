@@ -9,10 +9,13 @@
 #include "store/runs/history.h"
 #include "store/write/chunk_hasher.h"
 #include "store/write/save_time.h"
+#include "support/checksum.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
+
+constexpr std::uint64_t kSmallSave = std::uint64_t{1} << 20;
 
 std::int64_t unix_ns() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
@@ -41,7 +44,8 @@ WriteBatch::WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, R
       deduplicator_(*session_, *store_->backend, reuse, marker_->position()),
       encoders_(store_->options.threads),
       packs_(*store_->backend, *marker_, store_->write_buffer_size(), /*keeps_tables=*/true),
-      committer_(*store_->backend, log_, *marker_, deduplicator_, packs_) {}
+      committer_(*store_->backend, log_, *marker_, deduplicator_, packs_),
+      base_copies_(store_->options.threads) {}
 
 void WriteBatch::continue_run(const std::string& name) {
   const auto before = log_.query([&](Index& index) { return default_parent(index.names(), name); });
@@ -65,6 +69,10 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   bases_.plan(hints, finder());
   deduplicator_.set_scrub(
       {scrub_turn_.value_or(marker_->position()), map.total_bytes(), store_->backend->is_remote()});
+  // Each link of a chain costs a request, which would be most of the time of a small save or load.
+  const bool is_small = store_->backend->is_remote() && map.total_bytes() <= kSmallSave;
+  most_depth_ = is_small ? 1 : kMostDepth;
+  keeps_bases_ = staged != nullptr;
   ChunkHasher hasher(*store_, map, deduplicator_, progress_, [&](auto chunks, int worker) {
     return put_chunks(chunks, sources, hints, worker);
   });
@@ -80,6 +88,7 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   } else {
     hasher.hash_memory(hooks_);
   }
+  if (std::exchange(keeps_bases_, false)) store_->kept_bases.get().end_save();
   downloaded_bytes_ += hasher.downloaded_bytes();
 
   std::vector<Node> nodes = storage_nodes(map.buffers(), map.addresses());
@@ -118,7 +127,9 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
     objects.push_back(
         {*address, Form::kChunk, chunks[i].bytes, Elements::of(sources[buffer].dtype)});
     if (const Address* parent = hints[buffer].next_try(position, original.size())) {
-      objects.back().parent = deduplicator_.find_parent(*parent, *address);
+      PlainObject& object = objects.back();
+      object.parent = deduplicator_.find_parent(*parent, *address);
+      if (object.parent) object.base = choose_base(*object.parent, object.elements, most_depth_);
       tries.emplace_back(objects.size() - 1, &hints[buffer]);
     }
   }
@@ -148,39 +159,86 @@ void WriteBatch::put_nodes(std::span<const Node> nodes, std::span<Address> resul
 
 // Step 3, encode: PlainObjects become EncodedObjects, which are compressed or are deltas.
 
-std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int worker) {
+std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int worker,
+                                    const FetchBase& base_of) {
   std::vector<bool> resembles_parent(objects.size());
   if (!compresses()) {
     for (const auto& each : objects) pack(ObjectEncoder::raw(each.address, each.form, each.bytes));
     return resembles_parent;
   }
-  const auto base_of = [&](std::size_t i) {
-    const ParentChunk& parent = *objects[i].parent;
-    return unless_unreadable([&] {
-      bases_.before_reading(parent.base_copy().pack);
-      const ByteSpan base = readers_[worker].fetch(parent.base_address(), {parent.base_copy()});
-      return ConstBuffer{base.data(), base.size()};
-    });
+  std::pair<std::size_t, std::optional<ConstBuffer>> last_base;
+  const auto fetch = [&](std::size_t i) {
+    last_base = {i,
+                 base_of ? base_of(i) : fetch_base(*objects[i].base, base_copies_[worker], worker)};
+    return last_base.second;
   };
-  encoders_[worker].encode(objects, base_of, [&](std::size_t i, const EncodedObject& encoded) {
+  encoders_[worker].encode(objects, fetch, [&](std::size_t i, const EncodedObject& encoded) {
     const Slot& slot = encoded.entry.slot;
-    if (slot.base() != nullptr) deduplicator_.reuse_base_of(*objects[i].parent);
+    if (slot.base() != nullptr) deduplicator_.reuse_base(*objects[i].base);
     resembles_parent[i] = slot.lineage.has_value();
     pack(encoded);
+    if (keeps_bases_ && objects[i].parent)
+      keep_next_base(objects[i], slot, last_base.first == i ? last_base.second : std::nullopt);
   });
   return resembles_parent;
 }
 
-void WriteBatch::write_encoded(const EncodedObject& object, ByteSpan bytes, int worker) {
-  const auto& [address, slot] = object.entry;
-  bool stays = compresses();
-  if (stays && slot.base() != nullptr) {
-    const auto base = deduplicator_.find_parent(*slot.base(), address);
-    stays = base && !base->location.base && deduplicator_.is_sound(base->address, worker);
-    if (base && stays) deduplicator_.reuse_base_of(*base);
+std::optional<ConstBuffer> WriteBatch::fetch_base(const ParentChunk& base, Bytes& memory,
+                                                  int worker) {
+  const Slot& slot = base.location.copy.slot;
+  if (keeps_bases_ && !deduplicator_.is_due(base)) {
+    memory.resize(slot.size);
+    if (store_->kept_bases.get().copy_out(base.address, memory) &&
+        checksum(memory, checksum_seed(base.address)) == slot.checksum) {
+      return ConstBuffer{memory.data(), memory.size()};
+    }
   }
-  if (stays) return pack(object);
-  write({{{address, slot.form, bytes, slot.lineage.value_or(Lineage()).elements}}}, worker);
+  return unless_unreadable([&] {
+    bases_.before_reading(base.location.whole().pack);
+    const ByteSpan bytes = readers_[worker].fetch(base.address, base.location);
+    return ConstBuffer{bytes.data(), bytes.size()};
+  });
+}
+
+/// Of each chunk's versions it keeps the one that the next save will want, if that is at hand.
+void WriteBatch::keep_next_base(const PlainObject& object, const Slot& slot,
+                                std::optional<ConstBuffer> base) {
+  KeptBases& kept = store_->kept_bases.get();
+  const Address& replaced = (object.base ? object.base : object.parent)->address;
+  const Copy copy{.slot = slot};
+  const ParentChunk written{object.address,
+                            slot.depth > 0 ? object.base->location.under(copy) : Location{copy}};
+  const auto next =
+      slot.lineage ? choose_base(written, object.elements, most_depth_) : std::nullopt;
+  if (next && next->address == object.address) {
+    kept.keep(next->address, object.bytes, replaced, store_->staging_blocks.get());
+  } else if (next && next->address == replaced && base) {
+    kept.keep(replaced, {static_cast<const std::byte*>(base->data), base->size}, replaced,
+              store_->staging_blocks.get());
+  } else {
+    kept.forget(replaced);
+  }
+}
+
+void WriteBatch::write_encoded(EncodedObject object, ByteSpan bytes,
+                               const std::optional<ParentChunk>& base, int worker) {
+  auto& [address, slot] = object.entry;
+  if (!compresses() || (slot.depth > 0 && !(base && may_rest_on(base->location, slot)))) {
+    write({{{address, slot.form, bytes, slot.lineage.value_or(Lineage()).elements}}}, worker);
+    return;
+  }
+  if (slot.depth > 0) {
+    slot.depth = base->location.copy.slot.depth + 1;
+    deduplicator_.reuse_base(*base);
+  }
+  pack(object);
+}
+
+std::optional<ParentChunk> WriteBatch::find_base(const Address& address, const Address& child,
+                                                 int worker) {
+  auto base = compresses() ? deduplicator_.find_parent(address, child) : std::nullopt;
+  if (!base || (store_->backend->is_remote() && !deduplicator_.is_due(*base))) return base;
+  return deduplicator_.is_sound(address, base->location, worker) ? base : std::nullopt;
 }
 
 // Step 4, pack: EncodedObjects go into pack files, which are written while the rest goes on.

@@ -83,11 +83,16 @@ class WriteBatch {
   /// size.
   std::uint64_t flush();
   /// Encodes and packs objects that the caller has claimed, from any thread. Returns whether each
-  /// resembles its parent.
-  std::vector<bool> write(std::span<const PlainObject> objects, int worker);
-  /// The same for a copy from another store, which decodes to `bytes`. It stays as it is, unless it
-  /// is a delta whose base is not here and sound, or this store does not compress.
-  void write_encoded(const EncodedObject& object, ByteSpan bytes, int worker);
+  /// resembles its parent. Their bases come from this store, unless there is `base_of`.
+  std::vector<bool> write(std::span<const PlainObject> objects, int worker,
+                          const FetchBase& base_of = {});
+  /// The same for a copy from another store, which decodes to `bytes`. It stays as it is, unless
+  /// this store does not compress, or it is a delta that cannot rest on `base`.
+  void write_encoded(EncodedObject object, ByteSpan bytes, const std::optional<ParentChunk>& base,
+                     int worker);
+  /// A chunk of this store that a delta from another may rest on. It is read to see that it is
+  /// sound, but from a server only when its turn has come.
+  std::optional<ParentChunk> find_base(const Address& address, const Address& child, int worker);
 
  private:
   bool compresses() const { return store_->options.compression == Compression::kAuto; }
@@ -95,6 +100,8 @@ class WriteBatch {
   bool put_chunks(std::span<const StagedChunk> chunks, std::span<const StorageSource> sources,
                   std::span<DeltaHints> hints, int worker);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);
+  std::optional<ConstBuffer> fetch_base(const ParentChunk& base, Bytes& memory, int worker);
+  void keep_next_base(const PlainObject& object, const Slot& slot, std::optional<ConstBuffer> base);
   void pack(const EncodedObject& object);
   void require_held(std::span<const Address> addresses, std::string_view what);
   void check_changes(const NameChanges& changes, const FindName& find);
@@ -113,6 +120,9 @@ class WriteBatch {
   ManifestWriter manifest_{packs_, deduplicator_.reused()};
   BasePrefetcher bases_{*store_};
   std::optional<std::uint32_t> scrub_turn_;
+  std::vector<Bytes> base_copies_;  // For each thread.
+  std::uint32_t most_depth_ = kMostDepth;
+  bool keeps_bases_ = false;
   std::atomic<std::uint64_t> new_bytes_ = 0;
   std::uint64_t downloaded_bytes_ = 0;
 };

@@ -18,7 +18,7 @@ class Deltas : public FolderTest {
   State state_{{"weights", random_weights(150'000, 2, 1)}};
 };
 
-TEST_F(Deltas, ALongRunRenewsItsBaseAndNeverChains) {
+TEST_F(Deltas, ALongRunRenewsItsBase) {
   constexpr int kSaves = 40;
   int whole = 0;
   double total = 0;
@@ -29,10 +29,10 @@ TEST_F(Deltas, ALongRunRenewsItsBaseAndNeverChains) {
     total += share;
     backend_->take_bytes_read();
     ASSERT_EQ(load(store_, "run/" + std::to_string(step)), state_);
-    EXPECT_LT(backend_->take_bytes_read(), state_.at("weights").size());
+    EXPECT_LT(backend_->take_bytes_read(), state_.at("weights").size() * 5 / 4);
   }
   EXPECT_THAT(whole, testing::AllOf(testing::Ge(2), testing::Le(kSaves / 4)));
-  EXPECT_LT(total / kSaves, 0.3);
+  EXPECT_LT(total / kSaves, 0.25);
 }
 
 TEST_F(Deltas, UnrelatedValuesStayWholeAndCostFewReads) {

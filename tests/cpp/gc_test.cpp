@@ -123,6 +123,23 @@ TEST_F(Gc, ASaveMayBringGarbageBackAtAnyMoment) {
   interleave(save_it, collect, model);
 }
 
+TEST_F(Gc, ASaveMayLengthenAChainThatItIsRecodingAtAnyMoment) {
+  State state = live_.at("run/4");
+  for (int step = 5; step < 9; ++step) {
+    const std::string name = "run/" + std::to_string(step);
+    save(store_, name, live_[name] = state = nudged(state, step));
+  }
+  store_.remove("run/6");
+  live_.erase("run/6");
+  ASSERT_GE(deepest_chain(*backend_), 4);
+  Model model = live_;
+  model["run/9"] = state = nudged(state, 9);
+  const auto collect = [](const Store& store) { store.gc(); };
+  const auto save_it = [&](const Store& store) { save(store, "run/9", state); };
+  interleave(collect, save_it, model);
+  interleave(save_it, collect, model);
+}
+
 TEST_F(Gc, AnObjectMayBeKeptBothAsADeltaAndAsABase) {
   const State middle = drifted({{"weights", live_.at("run/4").at("weights")}}, 10);
   const State child = drifted(middle, 11);
@@ -336,7 +353,7 @@ TEST_F(Gc, RandomHistoriesMatchAModel) {
   for (int step = 0; step < (kSanitized ? 60 : 300) && !HasFailure(); ++step) {
     const std::string name = "run/" + std::to_string(generator() % 6);
     const auto choice = generator() % 8;
-    if (choice < 3) history.push_back(drifted(history.back(), step));
+    if (choice < 3) history.push_back((step % 50 < 25 ? drifted : nudged)(history.back(), step));
     if (choice < 4) {
       live_[name] = choice < 3 ? history.back() : history[generator() % history.size()];
       save(store_, name, live_[name]);

@@ -155,11 +155,12 @@ class LaggingView final : public Backend {
 
 class Hosts : public FolderTest {
  protected:
-  /// Few enough that saves keep counting on what gc is about to take.
+  /// Few enough that saves keep counting on what gc is about to take. They differ
+  /// so little that they form chains.
   static State version(unsigned number) {
-    return drifted(
+    return nudged(
         {{"frozen", random_bytes(3000, number % 2)}, {"weights", random_weights(4096, 2, 7)}},
-        number % 3);
+        number % 5);
   }
 
   void simulate(unsigned seed) {
@@ -189,6 +190,7 @@ class Hosts : public FolderTest {
          collector(hosts[2], std::chrono::seconds(0)),
          seed % 3 == 0 ? std::function<void()>(mender) : collector(hosts[3], kDefaultGrace)});
 
+    chains_ += deepest_chain(*server) > 1 ? 1 : 0;
     const Store truth(server);
     for (const std::string& name : truth.names("lost+found/")) truth.remove(name);
     ASSERT_EQ(load_all(truth), model);
@@ -222,6 +224,7 @@ class Hosts : public FolderTest {
 
   int saves_ = 0;
   int conflicts_ = 0;
+  int chains_ = 0;
 };
 
 TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
@@ -235,6 +238,7 @@ TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
   EXPECT_TRUE(kSanitized || LaggingView::reused_numbers > 0);
   EXPECT_GT(saves_, conflicts_);
   EXPECT_TRUE(kSanitized || conflicts_ > 0);
+  EXPECT_TRUE(kSanitized || chains_ > 0);
 }
 
 TEST_F(Hosts, APackThatIsGoneBeforeItsRecordShowsIsNoDamage) { simulate(499); }

@@ -35,14 +35,15 @@ struct SoakModel {
 class Soak : public FolderTest {
  protected:
   Soak() {
-    // Few and related, so that saves deduplicate against garbage and lean on each other's bases.
+    // Few and related, so that saves deduplicate against garbage and build chains on each other's.
     State state = {{"weights", random_weights(20'000, 2, 1)}};
     for (int version = 0; version < kVersions; ++version) {
-      state = drifted(state, version);
+      state = (version % 10 == 0 ? drifted : nudged)(state, version);
       state["frozen"] = random_bytes(20'000, version / 8);
       versions_.push_back(state);
     }
-    save(store_, "contended", versions_[0]);
+    for (int version = 0; version < 6; ++version) save(store_, "contended", versions_[version]);
+    EXPECT_EQ(deepest_chain(*local_backend(folder_)), 5);
   }
   ~Soak() override { munmap(&model_, sizeof model_); }
 

@@ -27,6 +27,7 @@ class Slot(NamedTuple):
     form: int
     codec: int
     base: bytes | None
+    depth: int
 
 
 class Fields:
@@ -60,14 +61,18 @@ class Fields:
         return self.take(16), self.number("Q")
 
     def slot(self):
-        *fields, flags = struct.unpack("<QIIIBBH", self.take(24))
+        *fields, codec, flags, deltas_below = struct.unpack("<QIIIBBBB", self.take(24))
         assert flags in (0, 1)
-        return Slot(*fields, self.take(56)[:32] if flags else None)
+        base = self.take(56)[:32] if flags else None
+        return Slot(*fields, codec, base, deltas_below + 1 if codec >= 3 else 0)
 
-    def copy(self, packs):
+    def pack(self, packs):
         if (number := self.number("I")) == len(packs):
             packs.append(self.pack_id())
-        return packs[number], self.slot()
+        return packs[number]
+
+    def copy(self, packs):
+        return self.pack(packs), self.slot()
 
     def pages(self):
         packs = []
@@ -402,8 +407,12 @@ class Reader:
 
             for _ in range(fields.number("I")):
                 located.add(address := fields.take(32))
-                if (slot := expect_copy(address)).codec >= 3:
-                    assert expect_copy(slot.base).codec < 3
+                slot = expect_copy(address)
+                if slot.depth > 4:
+                    assert 0 < len(fields.list(lambda: fields.pack(packs))) <= slot.depth
+                while 0 < slot.depth <= 4:
+                    delta, slot = slot, expect_copy(slot.base)
+                    assert slot.depth < delta.depth
             shards.update(fields.list(lambda: (fields.take(32), fields.take(32))))
             directory.update(fields.list(lambda: (fields.number("Q"), fields.number("Q"))))
             parts = fields.list(lambda: fields.list(fields.pages))
@@ -415,22 +424,28 @@ class Reader:
         visit(self.manifests[self.names["snapshots", name][0]])
         return located, shards, directory
 
-    def object(self, address):
-        """Prefers a whole copy, which a base must have."""
-        copies = self.objects[address]
-        pack = min(
-            copies, key=lambda at: (copies[at].codec >= 3, copies[at].base not in self.objects)
-        )
-        checksum, offset, stored_size, size, form, codec, base = copies[pack]
+    def _chain(self, address, below):
+        """Return the packs of a copy and its bases, or None if they end in no whole copy."""
+        for pack, slot in self.objects.get(address, {}).items():
+            if slot.depth < below:
+                bases = self._chain(slot.base, slot.depth) if slot.depth else []
+                if bases is not None:
+                    return [pack, *bases]
+        return None
+
+    def object(self, address, below=33):
+        pack = self._chain(address, below)[0]
+        checksum, offset, stored_size, size, form, codec, base, depth = self.objects[address][pack]
+        base = self.object(base, depth) if depth else None
         stored = self.bodies[pack][offset : offset + stored_size]
         if codec < 2:
             data = unzstd(stored) if codec else stored
         elif codec == 5:
-            data = apply_changes(stored, self.object(base), self.coders)
+            data = apply_changes(stored, base, self.coders)
         elif codec == 4:
-            data = unzstd(stored, self.object(base))
+            data = unzstd(stored, base)
         else:
-            data = join_planes(stored, size, self.object(base) if codec == 3 else None, self.coders)
+            data = join_planes(stored, size, base, self.coders)
         self.codecs.add(codec)
         assert xxhash.xxh3_64_intdigest(data, seed_of(address)) == checksum
         assert address == (node_hash(data) if form else blake3.blake3(data).digest())

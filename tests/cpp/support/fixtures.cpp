@@ -97,6 +97,18 @@ State drifted(State state, std::uint64_t seed) {
   return state;
 }
 
+State nudged(State state, std::uint64_t seed) {
+  std::mt19937 generator(seed);
+  std::geometric_distribution<std::size_t> gap(0.01);
+  for (auto& [key, bytes] : state) {
+    for (std::size_t i = gap(generator); key.starts_with("weights") && 2 * i < bytes.size();
+         i += 1 + gap(generator)) {
+      bytes[2 * i] ^= std::byte{1};
+    }
+  }
+  return state;
+}
+
 TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer) {
   const DType dtype = key.starts_with("weights") ? DType{"bfloat16", 2} : DType{};
   const auto count = static_cast<std::int64_t>(buffer.size / dtype.size);
@@ -168,6 +180,15 @@ std::uint64_t object_bytes(Backend& backend) {
   std::uint64_t bytes = 0;
   for (const auto& [id, pack] : log.packs()) bytes += pack.is_dropped() ? 0 : pack.object_bytes;
   return bytes;
+}
+
+int deepest_chain(Backend& backend) {
+  const ReplayedLog log(backend);
+  int deepest = 0;
+  for (const StoredCopy& copy : log.objects()) {
+    if (!copy.pack.is_dropped()) deepest = std::max<int>(deepest, copy.depth);
+  }
+  return deepest;
 }
 
 void ruin_byte(Backend& backend, const std::string& pack, std::size_t offset) {

@@ -67,6 +67,8 @@ class State : public std::map<std::string, Bytes> {
 State sample_state(std::uint64_t seed);
 /// The same, after some training: each of the weights has moved a few steps of its precision.
 State drifted(State state, std::uint64_t seed);
+/// The same after a tiny step, which moves one weight in a hundred.
+State nudged(State state, std::uint64_t seed);
 
 TensorToSave flat_tensor(const std::string& key, const ConstBuffer& buffer);
 std::vector<TensorToSave> tensors_of(const State& state);
@@ -78,8 +80,8 @@ State load(const Store& store, const std::string& name, const LoadOptions& optio
 using Model = std::map<std::string, State>;
 Model load_all(const Store& store);
 
-/// Fills a store with a pack that is all garbage, packs that are partly so, and deltas whose base
-/// is. Its six saves are the log's first records. What stays is "run/3" and "run/4".
+/// Fills a store with a pack that is all garbage, packs that are partly so, and a chain of deltas
+/// whose bases are. Its six saves are the log's first records. What stays is "run/3" and "run/4".
 Model fill_with_history(const Store& store);
 /// What that saved first.
 State removed_state();
@@ -92,6 +94,8 @@ std::vector<std::string> pack_files(Backend& backend);
 PackRef pack_added_by(Backend& backend, std::uint64_t record);
 /// What the objects in all packs take, without any parity.
 std::uint64_t object_bytes(Backend& backend);
+/// The highest depth of any copy that is not dropped.
+int deepest_chain(Backend& backend);
 /// Damages a byte of a pack, so that neither its parity nor its twin makes up for that.
 void ruin_byte(Backend& backend, const std::string& pack, std::size_t offset);
 /// With its spare or its twin.

@@ -1,0 +1,114 @@
+#include "store/write/delta_policy.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace tensorcas {
+namespace {
+
+// Costs are about the microseconds that one core takes for a full chunk. The budget is what
+// torch.load takes beyond a load of whole chunks; bench/series.py holds the two together.
+constexpr std::uint64_t kChainBudget = 340;
+/// A base is chosen before the delta's size is known, so a delta may come out a little dearer.
+constexpr std::uint64_t kChainLimit = kChainBudget + kChainBudget / 8;
+
+bool is_sparse(const Slot& delta) { return 50 * std::uint64_t{delta.stored_size} <= delta.size; }
+
+std::uint64_t cost_of(const Slot& delta) {
+  const std::uint64_t per_mille =
+      1000 * std::uint64_t{delta.stored_size} / std::max(delta.size, 1U);
+  return is_sparse(delta) ? 4 + per_mille * 5 / 4 : 80 + per_mille * 3 / 10;
+}
+
+/// Of the deltas from the one with this number on.
+std::uint64_t cost_of(const Location& chain, std::size_t first = 0) {
+  std::uint64_t cost = 0;
+  for (std::size_t i = first; i < chain.bases.size(); ++i) cost += cost_of(chain.at(i).slot);
+  return cost;
+}
+
+std::int64_t generation_of(const Copy& copy) {
+  return copy.slot.lineage ? copy.slot.lineage->generation : 0;
+}
+
+/// A child's lineage, with the run as it stands before the child.
+Lineage inherit(const ParentChunk& parent, Elements elements) {
+  const Slot& slot = parent.location.copy.slot;
+  Lineage lineage = slot.lineage.value_or(Lineage{.history = parent.address.first_word()});
+  if (slot.base() == nullptr) {
+    lineage.run_bytes = slot.stored_size;
+    lineage.run_length = 1;
+  }
+  lineage.elements = elements;
+  ++lineage.generation;
+  return lineage;
+}
+
+}  // namespace
+
+std::optional<ParentChunk> choose_base(const ParentChunk& parent, Elements elements,
+                                       std::uint32_t most_depth) {
+  const Location& chain = parent.location;
+  const std::size_t whole = chain.bases.size();
+  // A document's parent is only a similar one, and no closer than that one's base.
+  if (whole == 0 || most_depth == 1 || elements.is_document()) return parent.ancestor(whole);
+  // The new delta is expected to cost as much as the last one that it takes the place of.
+  const auto fits_on = [&](std::size_t base, std::uint32_t depth) {
+    const Slot& like = chain.at(base > 0 ? base - 1 : 0).slot;
+    return chain.at(base).slot.depth < depth &&
+           cost_of(chain, base) + cost_of(like) <= kChainBudget;
+  };
+  if (is_sparse(chain.copy.slot)) {
+    // The chains of one snapshot end in different saves, so that none has to store all chunks
+    // whole.
+    constexpr std::uint32_t kStagger = 9;
+    const std::uint32_t depth = kMostDepth - chain.copy.slot.lineage->history % kStagger;
+    return fits_on(0, std::min(depth, most_depth)) ? std::optional(parent) : std::nullopt;
+  }
+  std::size_t base = 0;
+  for (std::int64_t span = 1; base < whole; ++base) {
+    const std::int64_t its_span = generation_of(chain.at(base)) - generation_of(chain.at(base + 1));
+    if (its_span > span && fits_on(base, most_depth)) break;
+    span += std::max<std::int64_t>(its_span, 1);
+  }
+  return parent.ancestor(base);
+}
+
+bool may_rest_on(const Location& base, const Slot& delta) {
+  return base.bases.empty() ||
+         (base.copy.slot.depth < kMostDepth && cost_of(base) + cost_of(delta) <= kChainLimit);
+}
+
+Lineage lineage_of_whole(const ParentChunk& parent, Elements elements) {
+  Lineage lineage = inherit(parent, elements);
+  lineage.base = parent.location.address_at(parent.location.bases.size(), parent.address);
+  lineage.run_bytes = lineage.run_length = 0;
+  return lineage;
+}
+
+std::optional<Lineage> judge_delta(const ParentChunk& parent, const ParentChunk& base,
+                                   const Slot& delta, Elements elements) {
+  const std::uint64_t bytes = delta.stored_size + sizeof(Lineage);
+  // The ratio of the chain's whole copy stands for this chunk's, which spares encoding it twice.
+  const Slot& whole = base.location.whole().slot;
+  const std::uint64_t whole_bytes =
+      std::uint64_t{whole.stored_size} * delta.size / std::max(whole.size, 1U);
+  if (bytes > whole_bytes - whole_bytes / 16) return std::nullopt;
+
+  // Deltas grow as their base ages. A run's average is lowest if it ends when one exceeds it,
+  // unless that one can be the base of much smaller ones.
+  Lineage lineage = inherit(parent, elements);
+  const bool is_a_good_base = !elements.is_document() && 2 * bytes < whole_bytes &&
+                              cost_of(base.location) + 2 * cost_of(delta) <= kChainBudget;
+  if ((bytes * lineage.run_length > lineage.run_bytes && !is_a_good_base) ||
+      lineage.run_length == std::numeric_limits<std::uint16_t>::max() ||
+      !may_rest_on(base.location, delta)) {
+    return lineage_of_whole(parent, elements);
+  }
+  lineage.base = base.address;
+  lineage.run_bytes += bytes;
+  ++lineage.run_length;
+  return lineage;
+}
+
+}  // namespace tensorcas
