@@ -18,6 +18,21 @@ KeyPath as_texts(KeyPath key) {
   return key;
 }
 
+/// A tensor of a whole pickled module pairs with the same one in that module's state dict.
+KeyPath pairing_key(const KeyPath& path) {
+  KeyPath key = as_texts(path);
+  const auto text = [&](std::size_t from_end) -> const std::string& {
+    return std::get<std::string>(key[key.size() - from_end]);
+  };
+  if (key.size() < 2 || (text(2) != "_parameters" && text(2) != "_buffers")) return key;
+  std::string name = text(1);
+  for (key.resize(key.size() - 2); key.size() >= 2 && text(2) == "_modules";
+       key.resize(key.size() - 2))
+    name.insert(0, text(1) + '.');
+  key.emplace_back(std::move(name));
+  return key;
+}
+
 template <class Change>
 void rank(std::vector<Change>& changes) {
   std::ranges::stable_sort(changes, std::greater(), [](const Change& change) {
@@ -31,14 +46,14 @@ Diff compare_snapshots(Snapshot& older, Snapshot& newer, bool is_quick,
                        std::vector<std::size_t>* fresh) {
   std::multimap<KeyPath, std::size_t> unpaired;
   for (std::size_t i = 0; i < older.entries().size(); ++i)
-    unpaired.emplace(as_texts(older.entries()[i].key), i);
+    unpaired.emplace(pairing_key(older.entries()[i].key), i);
 
   Diff result;
   std::vector<std::size_t> in_older;
   std::vector<std::size_t> in_newer;
   for (std::size_t i = 0; i < newer.entries().size(); ++i) {
     const Entry& entry = newer.entries()[i];
-    const KeyPath key = as_texts(entry.key);
+    const KeyPath key = pairing_key(entry.key);
     const auto match = unpaired.lower_bound(key);
     if (match == unpaired.end() || match->first != key) {
       result.added.push_back(entry.key);

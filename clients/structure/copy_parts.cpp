@@ -7,6 +7,7 @@
 #include "clients/pickle/reader.h"
 #include "clients/structure/structure.h"
 #include "clients/structure/walk.h"
+#include "tensorcas/display.h"
 #include "tensorcas/store.h"
 
 namespace tensorcas::structure {
@@ -54,6 +55,15 @@ std::vector<std::string> tensorcas::copy_parts(const Store& store, const std::st
   if (keys.empty()) {
     throw InvalidArgumentError("no key was given, so the copy would be empty; name a part to keep");
   }
-  Snapshot snapshot = store.open(source);
-  return store.copy(structure::extract_of(snapshot, keys), target, options);
+  std::optional<Snapshot> snapshot;
+  try {
+    snapshot.emplace(store.open(source));
+  } catch (const NotFoundError&) {
+    const auto members = store.list(source.ends_with('/') ? source : source + '/');
+    if (members.empty()) throw;
+    throw InvalidArgumentError(quote(source) + " is a folder, and keys choose within one " +
+                               "snapshot; copy each by its name, such as " +
+                               quote(members.front().name.text));
+  }
+  return store.copy(structure::extract_of(*snapshot, keys), target, options);
 }

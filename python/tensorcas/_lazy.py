@@ -32,7 +32,7 @@ class OpenSnapshot:
         self, store: _core.Store, name: str, root: KeyPath, device: str | torch.device
     ) -> None:
         self._store = store
-        self._device = Placement(device).device_for("cpu")
+        self._device = Placement(device, "device").device_for("cpu")
         self._process, self._lock = os.getpid(), threading.Lock()
         self._is_closed = False
         self._stored: dict[int, _core.StoredTensor] = {}

@@ -20,15 +20,17 @@ _CPU = torch.device("cpu")
 
 
 class Placement:
-    def __init__(self, map_location: MapLocation) -> None:
+    def __init__(self, map_location: MapLocation, option: str = "map_location") -> None:
+        """`option` is what the user calls it."""
         if not (
             isinstance(map_location, str | torch.device | Mapping | None) or callable(map_location)
         ):
             raise TypeError(
-                "map_location must be a device, a dict of devices or a function, "
+                f"{option} must be a device, a dict of devices or a function, "
                 f"not {type(map_location).__name__}"
             )
         self.map_location = map_location
+        self._option = option
         self._targets: dict[str, torch.device] = {}
 
     def first_stop(self, saved_on: str) -> torch.device:
@@ -55,11 +57,11 @@ class Placement:
                 wanted = self.map_location
             elif isinstance(self.map_location, Mapping):
                 wanted = {str(k): v for k, v in self.map_location.items()}.get(saved_on, saved_on)
-            self._targets[saved_on] = _available(wanted, saved_on)
+            self._targets[saved_on] = _available(wanted, saved_on, self._option)
         return self._targets[saved_on]
 
 
-def _available(wanted: str | torch.device, saved_on: str) -> torch.device:
+def _available(wanted: str | torch.device, saved_on: str, option: str) -> torch.device:
     try:
         device = torch.device(wanted)
         if device.type in ("cpu", "meta"):
@@ -71,10 +73,10 @@ def _available(wanted: str | torch.device, saved_on: str) -> torch.device:
         problem = f"this machine has {count or 'no'} {device.type} device{'s' * (count > 1)}"
     except RuntimeError as error:
         if str(wanted) != saved_on:
-            raise InvalidArgumentError(f"map_location {wanted!r} is no device: {error}") from None
+            raise InvalidArgumentError(f"{option} {wanted!r} is no device: {error}") from None
         problem = "this PyTorch does not know that device"
     goal = "" if str(wanted) == saved_on else f" and are to go to {str(wanted)!r}"
     raise DeviceError(
         f"tensors were saved on {saved_on!r}{goal}, but {problem}; "
-        "pass map_location='cpu' to load them on the CPU"
+        f"pass {option}='cpu' to load them on the CPU"
     )

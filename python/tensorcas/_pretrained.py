@@ -30,6 +30,7 @@ _CONFIG, _GENERATION, _ADAPTER = "config.json", "generation_config.json", "adapt
 _CONVERTING = ("dtype", "torch_dtype", "device_map", "quantization_config", "distributed_config")
 """A config would take these for its own."""
 _SHARDING = ("distributed_config", "tp_plan", "tp_size", "device_mesh")
+_WEIGHT_SUFFIXES = r"\.(safetensors|bin|pth?|ckpt|distcp|gguf|h5|msgpack|onnx|onnx_data|ot|tflite)"
 _IN_STORE = "tensorcas:"
 """No repository has such a name, so PEFT and its like never ask the Hub about a snapshot."""
 _TAKES_SLICES = int(transformers.__version__.partition(".")[0]) >= 5
@@ -48,6 +49,7 @@ def from_pretrained(
 
     Args:
         cls: A model's class, an Auto class, or one of PEFT's such as AutoPeftModelForCausalLM.
+            That of a tokenizer, a processor or a config works too.
         key: The part of the snapshot that is the state dict, such as "model". A snapshot that was
             saved and not imported has no config, so pass `config=` too.
         base: For a PEFT adapter, the snapshot of its base model. By default it is the one that the
@@ -61,7 +63,12 @@ def from_pretrained(
         )
     if subfolder := options.pop("subfolder", ""):
         name = f"{name.removesuffix('/')}/{subfolder}"
+    if not isinstance(store, Store):
+        Store(store, readonly=True)  # This refuses a mistyped path, and makes no store there.
     store = as_store(store)
+    name = name if name in store else name.removesuffix("/")
+    if _needs_no_weights(cls):
+        return _without_weights(cls, store, name, options)
     files = _files_of(store, name)
     if _ADAPTER in files:
         return _with_adapter(cls, store, name, files, base, options)
@@ -78,6 +85,28 @@ def _files_of(store: Store, name: str) -> list[str]:
         return store.files(name)
     except InvalidArgumentError:
         return []  # It was saved, and not imported.
+
+
+def _needs_no_weights(cls: Any) -> bool:
+    if not isinstance(cls, type) or issubclass(cls, torch.nn.Module):
+        return False
+    is_of_transformers = any(each.__module__.startswith("transformers.") for each in cls.__mro__)
+    return is_of_transformers and not hasattr(cls, "_model_mapping")
+
+
+def _without_weights(cls: Any, store: Store, name: str, options: dict[str, Any]) -> Any:
+    with tempfile.TemporaryDirectory(prefix="tensorcas-") as folder:
+        for path in store.files(name):
+            file = Path(folder, path)
+            is_beside = "/" not in path or path.startswith("additional_chat_templates/")
+            if is_beside and not re.fullmatch(_WEIGHT_SUFFIXES, file.suffix):
+                file.parent.mkdir(exist_ok=True)
+                file.write_bytes(store.read_file(name, path))
+        result = cls.from_pretrained(folder, **options)
+    for each in result, getattr(result, "tokenizer", None):
+        if each is not None and getattr(each, "name_or_path", None) == folder:
+            each.name_or_path = _IN_STORE + name
+    return result
 
 
 def _model(
@@ -222,6 +251,7 @@ def _with_adapter(
     config = peft.PeftConfig.from_peft_type(**json.loads(store.read_file(name, _ADAPTER)))
     adapter_name = options.pop("adapter_name", "default")
     is_trainable = bool(options.pop("is_trainable", False))
+    trusts_code = bool(options.get("trust_remote_code"))
     peft_class = getattr(cls, "_target_peft_class", None)
     base_class = cls._target_class if peft_class else cls
     if base_class is None or (isinstance(cls, type) and issubclass(cls, peft.PeftModel)):
@@ -243,6 +273,12 @@ def _with_adapter(
     model, *info = result if isinstance(result, tuple) else (result,)
 
     if peft_class:
+        # As PEFT does, for an adapter that was trained with added tokens.
+        if "tokenizer_config.json" in files and hasattr(model, "get_input_embeddings"):
+            trust = {"trust_remote_code": trusts_code}
+            tokens = len(_without_weights(transformers.AutoTokenizer, store, name, trust))
+            if tokens > len(model.get_input_embeddings().weight):
+                model.resize_token_embeddings(tokens)
         config.inference_mode = not is_trainable
         model = peft_class(model, config, adapter_name)
         peft.set_peft_model_state_dict(model, state, adapter_name)

@@ -275,6 +275,9 @@ def test_a_pickled_module_gives_up_its_state_dict_without_its_code(store, tmp_pa
     assert_equal(safetensors.torch.load_file(tmp_path / "a.safetensors"), saved.state_dict())
     with store.open("a", key="model") as file:
         assert file.keys() == list(saved.state_dict())
+    saved.layers[1].bias.data += 1
+    store.save("state", {"model": saved.state_dict()})
+    assert [each.key for each in store.diff("a", "state").changed] == [("model", "layers.1.bias")]
 
 
 def test_a_module_that_contains_itself_is_refused(store, tmp_path):

@@ -232,6 +232,12 @@ def test_a_pin_can_be_removed_after_the_record_of_its_snapshot_was_lost(store, f
     save_run(store, steps=[2])
 
 
+def test_a_part_is_copied_of_one_snapshot_and_not_of_a_run(store):
+    save_run(store)
+    with pytest.raises(InvalidArgumentError, match="keys choose within one snapshot"):
+        store.copy("run/", "slim/", keys=["model"])
+
+
 def test_each_job_decides_again_after_a_rival(tmp_path, monkeypatch):
     rivals, put_if_absent = [], Storage.put_if_absent
 

@@ -7,6 +7,7 @@ import peft
 import pytest
 import safetensors
 import tensorcas
+import tokenizers
 import torch
 import transformers
 from pack_files import packs_in, ruin
@@ -132,6 +133,27 @@ def test_an_adapter_finds_its_base(store, base, tmp_path, cls):
     assert_same_model(from_pretrained(cls, store, "lora"), theirs)
     with pytest.raises(tensorcas.InvalidArgumentError, match="is an adapter"):
         store.export("lora", tmp_path / "out", max_shard_size="1GB")
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_a_tokenizer_loads_and_its_added_tokens_resize_an_adapters_base(store, base, tmp_path):
+    words = tokenizers.models.WordLevel({f"w{i}": i for i in range(70)}, "w0")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
+    model = AutoModelForCausalLM.from_pretrained(base)
+    model.resize_token_embeddings(70)
+    tuned = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True))
+    tuned.save_pretrained(tmp_path / "lora")
+    tokenizer.save_pretrained(tmp_path / "lora")
+    store.import_path(tmp_path / "lora", "lora")
+    cls = peft.AutoPeftModelForCausalLM
+    assert_same_model(from_pretrained(cls, store, "lora", base="base"), tuned.eval())
+
+    from_pretrained(transformers.AutoTokenizer, store, "lora/").save_pretrained(tmp_path / "again")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "again").encode("w69") == [69]
+    assert from_pretrained(transformers.AutoConfig, store.path, "base", n_head=4).n_head == 4
+    with pytest.raises(tensorcas.NotFoundError, match="no store"):
+        from_pretrained(cls, tmp_path / "mistyped", "base")
+    assert not (tmp_path / "mistyped").exists()
 
 
 def test_a_models_own_code_runs_only_if_it_is_trusted(store, base, tmp_path, monkeypatch):
