@@ -71,7 +71,7 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   if (marker_ && bytes > kWorthAMarker) try_to_create(*marker_);
 
   const ReadPlan plan(std::move(jobs), threads, store_.backend->is_remote());
-  const std::size_t lookahead = 2 * static_cast<std::size_t>(threads);
+  const std::size_t lookahead = plan.lookahead();
   std::vector<std::vector<std::size_t>> failed(threads);
   parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
     if (task < lookahead) prefetch(plan.hints(task), worker);

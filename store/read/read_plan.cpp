@@ -12,7 +12,6 @@ constexpr std::uint64_t kTaskBytes = std::uint64_t{4} << 20;
 constexpr std::size_t kTaskObjects = 4096;
 constexpr std::uint64_t kCheaperThanASystemCall = 4096;
 
-constexpr std::uint64_t kSmallestRequest = std::uint64_t{1} << 20;
 constexpr std::uint64_t kLargestRequest = std::uint64_t{8} << 20;
 constexpr std::uint64_t kCheaperThanARequest = std::uint64_t{128} << 10;
 constexpr std::size_t kLongChainsInATask = 64;
@@ -55,31 +54,39 @@ std::vector<const Copy*> copies_of(std::span<const ReadJob> jobs) {
 
 ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
     : jobs_(std::move(jobs)), is_remote_(is_remote) {
+  if (is_remote) {
+    plan_requests();
+    return;
+  }
   const auto size_of = [&](std::size_t i) { return jobs_[i].location.copy.slot.size; };
   std::uint64_t share = 0;
   for (std::size_t i = 0; i < jobs_.size(); ++i) share += size_of(i);
   share /= threads;
-
-  if (is_remote) {  // Each task is one request.
-    sort_by_place(jobs_);
-    for (const ReadRange& range :
-         ranges_of(copies_of(jobs_), std::clamp(share, kSmallestRequest, kLargestRequest),
-                   kCheaperThanARequest)) {
-      // Threads share the blocks that they download of long chains, so they must stay close
-      // together.
-      const bool is_long = std::ranges::any_of(slice(std::span(jobs_), range.jobs), [](auto& job) {
-        return PackReader::is_long(job.location);
-      });
-      const std::size_t step = is_long ? kLongChainsInATask : SIZE_MAX / 2;
-      for (std::size_t first = range.jobs.begin; first < range.jobs.end; first += step) {
-        tasks_.push_back({first, std::min(first + step, range.jobs.end)});
-      }
-    }
-    return;
-  }
+  lookahead_ = 2 * static_cast<std::size_t>(threads);
   tasks_ = batches_of(jobs_.size(), std::clamp<std::uint64_t>(share / 2, kChunkSize, kTaskBytes),
                       kTaskObjects, size_of);
   for (const IndexRange task : tasks_) sort_by_place(slice(std::span(jobs_), task));
+}
+
+/// Most bytes of a chain are in its whole copy, so a task is one request for those, and one for
+/// each level of deltas above them. Long chains go by their newest link instead: threads share the
+/// blocks that they download of those, and so must stay close together.
+void ReadPlan::plan_requests() {
+  const auto leading_copy = [](const ReadJob& job) -> const Copy& {
+    return PackReader::is_long(job.location) ? job.location.copy : job.location.whole();
+  };
+  std::ranges::sort(jobs_, lies_before, leading_copy);
+  std::vector<const Copy*> copies;
+  for (const ReadJob& job : jobs_) copies.push_back(&leading_copy(job));
+  for (const ReadRange& range : ranges_of(copies, kLargestRequest, kCheaperThanARequest)) {
+    const std::span<ReadJob> some = slice(std::span(jobs_), range.jobs);
+    sort_by_place(some);
+    const bool is_long = std::ranges::any_of(some, PackReader::is_long, &ReadJob::location);
+    const std::size_t step = is_long ? kLongChainsInATask : some.size();
+    for (std::size_t first = range.jobs.begin; first < range.jobs.end; first += step) {
+      tasks_.push_back({first, std::min(first + step, range.jobs.end)});
+    }
+  }
 }
 
 std::span<const ReadJob> ReadPlan::jobs(std::size_t task) const {
@@ -93,12 +100,15 @@ std::vector<ReadRange> ReadPlan::reads(std::size_t task) const {
 }
 
 std::vector<ReadRange> ReadPlan::hints(std::size_t task) const {
-  if (is_remote_ || task >= tasks_.size()) return {};
-  std::vector<const Copy*> copies = copies_of(jobs(task));
+  if (task >= tasks_.size()) return {};
+  std::vector<const Copy*> copies;
   for (const ReadJob& job : jobs(task)) {
+    if (!is_remote_) copies.push_back(&job.location.copy);
+    if (is_remote_ && PackReader::is_long(job.location)) continue;
     for (const Copy& base : job.location.bases) copies.push_back(&base);
   }
   std::ranges::sort(copies, [](const Copy* a, const Copy* b) { return lies_before(*a, *b); });
+  if (is_remote_) return ranges_of(copies, kLargestRequest, kCheaperThanARequest);
   std::vector<ReadRange> ranges = ranges_of(copies, kTaskBytes, 0);
   std::erase_if(ranges, [](const ReadRange& each) { return each.size <= PackReader::kLocalRead; });
   return ranges;

@@ -28,13 +28,17 @@ class ReadPlan {
   std::span<const ReadJob> jobs(std::size_t task) const;
   /// What to read for a task. Its jobs are counted from the task's first.
   std::vector<ReadRange> reads(std::size_t task) const;
-  /// What is worth announcing to a disk before that.
+  /// What is worth announcing before that, and by how many tasks earlier.
   std::vector<ReadRange> hints(std::size_t task) const;
+  std::size_t lookahead() const { return lookahead_; }
 
  private:
+  void plan_requests();
+
   std::vector<ReadJob> jobs_;
   std::vector<IndexRange> tasks_;
   bool is_remote_;
+  std::size_t lookahead_ = 0;
 };
 
 }  // namespace tensorcas

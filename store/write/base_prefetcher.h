@@ -2,6 +2,7 @@
 
 // A save whose chunks have mostly changed needs nearly all of its parent's bases. At a URL, a
 // BasePrefetcher then downloads each pack of those with one request, a little before it is needed.
+// It checks the pack's table from the same download.
 
 #include <map>
 #include <mutex>
@@ -11,15 +12,16 @@
 
 namespace tensorcas {
 
-/// Many threads may call its last two methods at once.
+/// Many threads may call count() and before_reading() at once.
 class BasePrefetcher {
  public:
   explicit BasePrefetcher(const StoreContext& store);
 
   /// Learns in which order the packs will be needed.
-  void plan(std::span<const DeltaHints> hints, Locator& locator);
+  void plan(std::span<const DeltaHints> hints, ReadSession& session);
   void count(std::size_t chunks, std::size_t new_chunks);
   void before_reading(const PackId& pack);
+  const std::vector<PackId>& intact_packs() const { return intact_; }
 
  private:
   struct Planned {
@@ -27,6 +29,7 @@ class BasePrefetcher {
     std::uint64_t begin;
     std::uint64_t end;
     std::uint64_t needed_bytes = 0;
+    std::optional<PackRef> unchecked{};  // If the range reaches to the end of its table.
     std::unique_ptr<FileReader> file{};  // It keeps the download.
   };
 
@@ -35,6 +38,7 @@ class BasePrefetcher {
   std::vector<Planned> packs_;
   std::map<PackId, std::size_t> positions_;
   std::mutex mutex_;
+  std::vector<PackId> intact_;
   std::size_t chunks_ = 0;
   std::size_t new_chunks_ = 0;
 };

@@ -62,7 +62,8 @@ std::vector<PackId> ReuseSet::broken_packs() {
   std::vector<PackId> broken;
   std::mutex mutex;
   parallel_requests(backend_, trusted.size(), [&](std::size_t i) {
-    if (is_intact(backend_, packs_.at(trusted[i].id).ref)) return;
+    if (intact_.contains(trusted[i].id) || is_intact(backend_, packs_.at(trusted[i].id).ref))
+      return;
     const std::lock_guard lock(mutex);
     broken.push_back(trusted[i].id);
   });

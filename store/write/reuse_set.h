@@ -48,6 +48,8 @@ class ReuseSet {
   /// In a remote store, reuse() looks at no file. This looks at them all at once, and returns the
   /// reused packs that are missing or broken.
   std::vector<PackId> broken_packs();
+  /// Spares that look for packs which this save has had one at.
+  void note_intact(std::span<const PackId> packs) { intact_.insert(packs.begin(), packs.end()); }
   /// As of the last confirm().
   std::vector<ReusedPack> packs() const;
   /// Adds packs that another writer has confirmed. If one of those goes, no other can replace it.
@@ -88,6 +90,7 @@ class ReuseSet {
   std::vector<std::uint8_t> base_depths_;
   std::unordered_set<Address> given_up_;
   std::set<ReusedPack> adopted_;
+  std::set<PackId> intact_;
 };
 
 }  // namespace tensorcas

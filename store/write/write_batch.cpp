@@ -66,7 +66,7 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   std::optional<ChunkMap> own_map;
   const ChunkMap& map = staged != nullptr ? staged->map : own_map.emplace(sources, masks, where);
   std::vector<DeltaHints> hints = find_delta_hints(sources);
-  bases_.plan(hints, finder());
+  bases_.plan(hints, *session_);
   deduplicator_.set_scrub(
       {scrub_turn_.value_or(marker_->position()), map.total_bytes(), store_->backend->is_remote()});
   // Each link of a chain costs a request, which would be most of the time of a small save or load.
@@ -90,6 +90,8 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   }
   if (std::exchange(keeps_bases_, false)) store_->kept_bases.get().end_save();
   downloaded_bytes_ += hasher.downloaded_bytes();
+  sorter_.flush();
+  deduplicator_.reused().note_intact(bases_.intact_packs());
 
   std::vector<Node> nodes = storage_nodes(map.buffers(), map.addresses());
   std::erase_if(nodes, [&, first = nodes.data()](const Node& node) {
@@ -123,6 +125,7 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
   std::vector<std::pair<std::size_t, DeltaHints*>> tries;
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     if (is_new[i] == 0) continue;
+    sorter_.expect(*chunks[i].source);
     const auto& [original, buffer, position, address] = *chunks[i].source;
     objects.push_back(
         {*address, Form::kChunk, chunks[i].bytes, Elements::of(sources[buffer].dtype)});
@@ -244,7 +247,7 @@ std::optional<ParentChunk> WriteBatch::find_base(const Address& address, const A
 // Step 4, pack: EncodedObjects go into pack files, which are written while the rest goes on.
 
 void WriteBatch::pack(const EncodedObject& object) {
-  packs_.add(object.entry, object.bytes);
+  sorter_.add(object);
   if (object.entry.slot.form == Form::kChunk) new_bytes_ += object.entry.slot.size;
 }
 

@@ -9,6 +9,7 @@
 
 #include "store/context/store_context.h"
 #include "store/write/base_prefetcher.h"
+#include "store/write/chunk_sorter.h"
 #include "store/write/committer.h"
 #include "store/write/delta_hints.h"
 #include "store/write/manifest_writer.h"
@@ -116,6 +117,7 @@ class WriteBatch {
   Deduplicator deduplicator_;
   std::vector<ObjectEncoder> encoders_;
   PackWriter packs_;
+  ChunkSorter sorter_{*store_, packs_};
   Committer committer_;
   ManifestWriter manifest_{packs_, deduplicator_.reused()};
   BasePrefetcher bases_{*store_};

@@ -83,8 +83,23 @@ TEST_F(Manifests, ASaveOfDeltasReadsEachPackOfBasesWithOneRequest) {
   const State second = drifted(first, 1);
   EXPECT_LE(
       cost_of([&] { EXPECT_LT(save(store, "run/2", second).stored_bytes, whole / 2); }).requests,
-      24);
+      18);
   EXPECT_EQ(load(new_host(), "run/2"), second);
+}
+
+TEST_F(Manifests, OneKeyTakesTenRequestsAtMostHoweverManyThreadsSavedIt) {
+  const State first = weights(3, (kSanitized ? 2 : 6) * kMiB);
+  const State second = drifted(first, 1);
+  const auto host = [&](const char* name) {
+    return Store(object_backend(bucket_), {.index_dir = root_ / name});
+  };
+  save(host("writer"), "run/1", first);
+  save(host("writer"), "run/2", second);
+  const Cost cost = cost_of([&] {
+    EXPECT_EQ(load(host("new"), "run/2", {.keys = {{"weights1"}}}).at("weights1"),
+              second.at("weights1"));
+  });
+  EXPECT_LE(cost.requests, 10);
 }
 
 TEST_F(Manifests, ASaveThatGuessesTheNextRecordNoticesWhatHappenedMeanwhile) {
