@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "store/async/async_save.h"
+#include "store/follow/keep_pushing.h"
 #include "store/maintenance/maintenance.h"
 #include "store/organise/organise.h"
 #include "store/parts/part.h"
@@ -13,6 +14,7 @@
 #include "store/runs/history.h"
 #include "store/write/snapshot_writer.h"
 #include "tensorcas/display.h"
+#include "tensorcas/follow.h"
 
 namespace tensorcas {
 namespace {
@@ -113,9 +115,13 @@ std::vector<LoadedTensor> Store::load(const std::string& name, const LoadOptions
   return load_tensors(open(name, options.hooks), options);
 }
 
-void Store::load_into(const std::string& name, std::span<const TensorToFill> tensors,
-                      const Hooks& hooks) const {
-  fill_tensors(open(name, hooks), tensors);
+std::uint64_t Store::load_into(const std::string& name, std::span<const TensorToFill> tensors,
+                               const Hooks& hooks) const {
+  return fill_tensors(open(name, hooks), tensors);
+}
+
+Follower Store::follow(const std::string& prefix, const WatchOptions& options) const {
+  return {context_, prefix, options};
 }
 
 Reader Store::reader(const Hooks& hooks) const { return {context_, hooks}; }
@@ -226,6 +232,11 @@ PushResult Store::push(const Store& target, const PushOptions& options) const {
   SaveQueue::of(*context_).wait(options.hooks);
   SaveQueue::of(*target.context_).wait(options.hooks);
   return push_names(context_, target.context_, options);
+}
+
+bool Store::keep_pushing(const Store& target, const PushOptions& options, const WatchOptions& watch,
+                         const std::function<void(const PushResult&)>& pushed) const {
+  return tensorcas::keep_pushing(context_, target.context_, options, watch, pushed);
 }
 
 void Store::remove(const std::string& name, const std::string& space) const {

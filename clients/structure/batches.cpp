@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "tensorcas/follow.h"
+
 namespace tensorcas::structure {
 namespace {
 
@@ -70,6 +72,20 @@ void add_parts(std::size_t transfer, const Source& source, std::vector<Batch>& b
   }
 }
 
+std::pair<std::vector<StorageRead>, std::vector<BoxRead>> reads_of(const Batch& batch,
+                                                                   std::byte* scratch) {
+  std::vector<StorageRead> ranges;
+  std::vector<BoxRead> boxes;
+  for (const auto& [source, buffer, scratch_offset, may_be_held] : batch.reads) {
+    MutableBuffer into = buffer;
+    if (scratch_offset) into.data = scratch + *scratch_offset;
+    const Address& storage = source.storage.value();
+    source.box ? boxes.push_back({storage, source.layout, *source.box, into, may_be_held})
+               : ranges.push_back({storage, source.layout.offset, into, false, may_be_held});
+  }
+  return {std::move(ranges), std::move(boxes)};
+}
+
 }  // namespace
 
 std::optional<View> view_of(const Target& target) {
@@ -101,7 +117,7 @@ std::vector<Batch> plan_batches(std::span<const Transfer> transfers) {
       into.size = size;
       // The reads of one batch run in any order, and before its copies.
       Batch& batch = orders[i] == Order::kMatters ? batches.emplace_back() : batches.front();
-      batch.reads.push_back({std::move(source), into});
+      batch.reads.push_back({std::move(source), into, std::nullopt, orders[i] == Order::kFree});
       continue;
     }
     if (size > kScratchPerBatch && !source.box && target.storage && arriving.is_dense() &&
@@ -122,16 +138,14 @@ std::vector<Batch> plan_batches(std::span<const Transfer> transfers) {
 }
 
 void Batch::read(Reader& reader, std::byte* scratch) const {
-  std::vector<StorageRead> ranges;
-  std::vector<BoxRead> boxes;
-  for (const auto& [source, buffer, scratch_offset] : reads) {
-    MutableBuffer into = buffer;
-    if (scratch_offset) into.data = scratch + *scratch_offset;
-    source.box ? boxes.push_back({source.storage.value(), source.layout, *source.box, into})
-               : ranges.push_back({source.storage.value(), source.layout.offset, into});
-  }
+  const auto [ranges, boxes] = reads_of(*this, scratch);
   reader.read(ranges);
   reader.read_boxes(boxes);
+}
+
+Patch Batch::prepare(Reader& reader, std::byte* scratch) const {
+  const auto [ranges, boxes] = reads_of(*this, scratch);
+  return reader.prepare(ranges, boxes);
 }
 
 }  // namespace tensorcas::structure

@@ -45,6 +45,8 @@ struct Batch {
 
   /// Fills the targets that take bytes, and the scratch memory.
   void read(Reader& reader, std::byte* scratch) const;
+  /// The same in two steps. All batches may be prepared before the first is applied.
+  Patch prepare(Reader& reader, std::byte* scratch) const;
 
   std::uint64_t scratch_bytes = 0;
   std::vector<Copy> copies{};
@@ -61,6 +63,7 @@ struct Batch {
     Source source{};
     MutableBuffer into{};
     std::optional<std::uint64_t> scratch_offset{};  ///< Replaces `into.data`.
+    bool may_be_held = false;                       ///< As for a StorageRead.
   };
   std::vector<Read> reads{};
 };

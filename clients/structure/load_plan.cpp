@@ -90,7 +90,8 @@ void LoadPlan::set_target(std::size_t number, Target target) {
 
 void LoadPlan::set_source(std::size_t number, Source source) {
   Transfer& transfer = transfers_.at(number);
-  if (options_.skips_resized == true && transfer.target.layout.shape != source.layout.shape) {
+  if (options_.skips_resized == true && !source.box &&
+      transfer.target.layout.shape != source.layout.shape) {
     mismatched_keys_.push_back(to_string(paths_[number]));
   } else {
     transfer.source = std::move(source);

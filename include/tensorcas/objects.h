@@ -17,6 +17,7 @@
 
 namespace tensorcas {
 
+class Patch;
 struct ReadSession;
 struct StoreContext;
 
@@ -110,6 +111,9 @@ struct StorageRead {
   /// Set for host memory that was just allocated: it is then faulted in with huge pages, and
   /// after an error may hold anything.
   bool untouched = false;
+  /// Set for memory that may hold these bytes already, or those of an earlier checkpoint. Chunks
+  /// that match are then skipped, and others are patched. No other read may go to the same memory.
+  bool may_be_held = false;
 };
 
 /// Asks for a block of a tensor that is stored row-major. It arrives row-major too.
@@ -118,6 +122,7 @@ struct BoxRead {
   Layout layout{};
   Box box{};
   MutableBuffer into{};
+  bool may_be_held = false;  ///< As for a StorageRead.
 };
 
 /// Reads objects and checks each against its checksum; throws CorruptError if one is damaged.
@@ -142,6 +147,13 @@ class Reader {
   /// Like read(). It touches no shard or chunk that the blocks do not reach.
   void read_boxes(std::span<const BoxRead> reads);
   Bytes read_storage(const Address& storage);
+
+  /// Reads and checks all that these would, and writes nothing. The patch, which is in follow.h,
+  /// holds on the host whatever is going to change.
+  Patch prepare(std::span<const StorageRead> reads, std::span<const BoxRead> boxes = {});
+
+  /// What it has read from the store's packs so far, as they are stored.
+  std::uint64_t read_bytes() const;
 
  private:
   class Impl;

@@ -3,7 +3,9 @@
 // Start here. A Store saves sets of tensors under names, stores each piece of their data once, and
 // loads them back bit for bit. docs/cpp.md has a complete example.
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -25,6 +27,8 @@
 
 namespace tensorcas {
 
+class Follower;
+
 /// The namespace of snapshots' names.
 inline constexpr const char* kSnapshots = "snapshots";
 /// The namespace of pins. Store::list() shows there the names of the snapshots that are pinned.
@@ -44,8 +48,8 @@ struct StoreOptions {
   /// The most bytes that pending saves may stage on the host. 0 means this process's share of a
   /// quarter of the memory that is available.
   std::uint64_t host_budget = 0;
-  /// The most bytes that a save may borrow on each GPU, so that its caller's stream need not wait
-  /// for the bus. 0 means one batch: new chunks go straight to the host.
+  /// The most bytes that a save may borrow on each GPU, for the bases of deltas and so that its
+  /// caller's stream need not wait for the bus. 0 means up to half of what is free.
   std::uint64_t device_budget = 0;
   /// A folder on a local disk to keep the index in. Several stores may share it. By default it is
   /// $TENSORCAS_INDEX_DIR, or else the store itself if that is local, or else the user's cache.
@@ -117,6 +121,18 @@ struct PushOptions {
   bool verify = false;
   std::string space = kSnapshots;
   Hooks hooks{};
+  /// Of those that the prefix covers, only these. Empty means all.
+  std::vector<std::string> names{};
+};
+
+/// For the calls that wait for a store to change.
+struct WatchOptions {
+  /// The pause between two polls. 0 means 20 ms on a local disk, and 250 ms elsewhere.
+  std::chrono::milliseconds interval{};
+  /// Is asked between polls, and at least ten times a second while it waits.
+  std::function<bool()> should_stop{};
+  /// Gets a message for the user about trouble that does not end the call, such as an outage.
+  std::function<void(const std::string&)> warn{};
 };
 
 struct PushResult {
@@ -184,9 +200,13 @@ class Store {
   std::vector<LoadedTensor> load(const std::string& name, const LoadOptions& options = {}) const;
 
   /// Checks every key, dtype and shape, then overwrites the tensors. The snapshot may hold more.
-  /// A tensor on a GPU must be dense and have the strides that were saved.
-  void load_into(const std::string& name, std::span<const TensorToFill> tensors,
-                 const Hooks& hooks = {}) const;
+  /// A tensor on a GPU must be dense and have the strides that were saved. It reads only what
+  /// the tensors do not hold already, and returns how many stored bytes that were.
+  std::uint64_t load_into(const std::string& name, std::span<const TensorToFill> tensors,
+                          const Hooks& hooks = {}) const;
+
+  /// Follows the run that the prefix covers; see follow.h.
+  Follower follow(const std::string& prefix, const WatchOptions& options = {}) const;
 
   /// Oldest save first. Of snapshots, those that the prefix covers(); see runs.h.
   std::vector<NameRecord> list(const std::string& prefix = "",
@@ -234,6 +254,11 @@ class Store {
   /// address is recomputed on the way. After an interruption the same call goes on. If some are
   /// damaged, it copies the rest and then throws CorruptError.
   PushResult push(const Store& target, const PushOptions& options = {}) const;
+  /// Pushes now, whenever a name changes, and once more when it is told to stop. It replaces the
+  /// names that it has pushed itself, and waits out an outage. Returns false if it had to leave
+  /// something out, which it has then warned of.
+  bool keep_pushing(const Store& target, const PushOptions& options, const WatchOptions& watch,
+                    const std::function<void(const PushResult&)>& pushed = {}) const;
 
   /// Forgets the name, with all that it holds if it is the folder of a checkpoint. The bytes stay
   /// until gc().

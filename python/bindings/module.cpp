@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_snapshot(module);
   bind_store(module);
+  bind_follow(module);
   bind_organise(module);
   bind_comparison(module);
   bind_parts(module);

@@ -16,6 +16,8 @@ void bind_errors();
 void bind_tensors(nanobind::module_& module);
 /// An open snapshot, its structure, and the plan of a load_into.
 void bind_snapshot(nanobind::module_& module);
+/// A follower, and the patches that it prepares.
+void bind_follow(nanobind::module_& module);
 /// The store, and its pending saves.
 void bind_store(nanobind::module_& module);
 /// Copies, renames, meta and pins.

@@ -10,6 +10,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
+#include "python/bindings/open_snapshot.h"
 #include "support/posix.h"
 #include "tensorcas/display.h"
 
@@ -31,32 +32,6 @@ using Keys = std::vector<Key>;
 struct Node {
   std::shared_ptr<Structure> owner;
   pickle::Ref object;
-};
-
-/// Lets Python close a snapshot's files while a traceback still refers to it.
-class OpenSnapshot {
- public:
-  OpenSnapshot(const Store& store, const std::string& name)
-      : snapshot_(std::make_unique<Snapshot>(store.open(name, python_hooks()))) {}
-
-  Snapshot& get() const {
-    if (!snapshot_) throw InvalidArgumentError("the snapshot is closed; open it again");
-    return *snapshot_;
-  }
-  structure::SliceReader& slices() { return slices_; }
-  void close() {
-    snapshot_.reset();
-    slices_ = {};
-  }
-
-  /// The bytes of tensors that have been asked of it.
-  std::uint64_t read_bytes() const { return read_bytes_; }
-  void count_read(std::uint64_t bytes) { read_bytes_ += bytes; }
-
- private:
-  std::uint64_t read_bytes_ = 0;
-  std::unique_ptr<Snapshot> snapshot_;
-  structure::SliceReader slices_;
 };
 
 nb::typed<nb::dict, Key, Node> by_key(const Node& parent,
@@ -277,7 +252,12 @@ void bind_snapshot(nb::module_& module) {
   });
   using Self = const OpenSnapshot&;
   nb::class_<OpenSnapshot>(module, "Snapshot")
-      .def(nb::init<const Store&, const std::string&>(), NoGil())
+      .def(
+          "__init__",
+          [](OpenSnapshot* self, const Store& store, const std::string& name) {
+            new (self) OpenSnapshot(store.open(name, python_hooks()));
+          },
+          NoGil())
       .def("close", &OpenSnapshot::close)
       .def("record", [](Self self) { return self.get().record(); })
       .def("entry_count", [](Self self) { return self.get().entries().size(); })
@@ -304,6 +284,7 @@ void bind_snapshot(nb::module_& module) {
           "tensor_index",
           [](Self self, const KeyPath& root) { return TensorIndex(self.get(), root); }, NoGil())
       .def("read_bytes", &OpenSnapshot::read_bytes)
+      .def("read_stored_bytes", [](Self self) { return self.get().reader().read_bytes(); })
       .def(
           "read_slice",
           [](OpenSnapshot& self, const StoredTensor& tensor,

@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 
 from . import _results, cache, capture, compile_cache, content_store, errors
 from ._digest import digest
+from ._follow import Follower, Update
 from ._lazy import OpenSnapshot, TensorSlice
 from ._results import *  # noqa: F403
 from ._store import Store
@@ -14,7 +15,7 @@ from .errors import *  # noqa: F403
 __version__ = _version("tensorcas")
 
 __all__ = ["Store", "cache", "capture", "compile_cache", "content_store", "digest"]
-__all__ += ["OpenSnapshot", "TensorSlice"]
+__all__ += ["Follower", "OpenSnapshot", "TensorSlice", "Update"]
 __all__ += _results.__all__
 __all__ += errors.__all__
 

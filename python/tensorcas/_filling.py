@@ -1,9 +1,18 @@
 """Carries out a LoadPlan on PyTorch's tensors, for load_into and for the DCP reader."""
 
+from typing import NamedTuple
+
 import torch
 
 from . import _core, _gpus, _memory
 from ._keys import KeyPath
+
+
+class _Prepared(NamedTuple):
+    batches: list[_core.Batch]
+    scratch: torch.UntypedStorage
+    patches: list[_core.Patch]
+    places: list[tuple[int, int]]
 
 
 class Filling:
@@ -23,6 +32,7 @@ class Filling:
         self._snapshot = snapshot
         self._targets: dict[int, torch.Tensor] = {}
         self._values: dict[int, torch.Tensor] = {}
+        self._prepared: _Prepared | None = None
 
     def add(self, key: KeyPath, target: torch.Tensor) -> int:
         """Return the target's number in the plan."""
@@ -35,22 +45,55 @@ class Filling:
         self._values[number] = value
         self.plan.set_source(number, _any_layout_of(value))
 
+    def prepare(self) -> None:
+        """Read and check everything now, so that run() needs no store."""
+        batches, scratch = self._planned()
+        _gpus.await_copies(self._dense())
+        memory = _memory.buffer_of(scratch)
+        patches = [_core.Patch(self._snapshot, batch, memory) for batch in batches]
+        self._prepared = _Prepared(batches, scratch, patches, self._places())
+
+    def fits(self) -> bool:
+        """Whether the targets are where they were at prepare(), and hold what they did."""
+        if (prepared := self._prepared) is None or prepared.places != self._places():
+            return False
+        _gpus.await_copies(self._dense())
+        return all(patch.fits() for patch in prepared.patches)
+
+    def unprepare_unless_it_fits(self) -> None:
+        if not self.fits():
+            self._prepared = None
+
     def run(self) -> None:
         """Raise InvalidArgumentError if the plan has a problem, and otherwise write."""
+        prepared, self._prepared = self._prepared, None
+        batches, scratch = (prepared.batches, prepared.scratch) if prepared else self._planned()
+        dense = self._dense()
+        _gpus.await_copies(dense)
+        torch.autograd.graph.increment_version(dense)
+        for number, batch in enumerate(batches):
+            if prepared:
+                prepared.patches[number].apply()
+            else:
+                self._snapshot.read_batch(batch, _memory.buffer_of(scratch))
+            self._copy(batch, scratch)
+
+    def _dense(self) -> list[torch.Tensor]:
+        return list(filter(_memory.is_dense, self._targets.values()))
+
+    def _places(self) -> list[tuple[int, int]]:
+        return [(each.data_ptr(), each.untyped_storage().nbytes()) for each in self._dense()]
+
+    def _planned(self) -> tuple[list[_core.Batch], torch.UntypedStorage]:
         # Whatever has run since add(), such as a module's hooks, may have moved their memory.
         for number, target in self._targets.items():
             self.plan.set_target(number, target_of(target))
         batches = self.plan.batches()
-        dense = list(filter(_memory.is_dense, self._targets.values()))
-        _gpus.await_copies(dense)
-        torch.autograd.graph.increment_version(dense)
         scratch = torch.UntypedStorage(max(each.scratch_bytes for each in batches), device="cpu")
         _memory.expect_writes(scratch)
-        for batch in batches:
-            self._run_batch(batch, scratch)
+        return batches, scratch
 
-    def _run_batch(self, batch: _core.Batch, scratch: torch.UntypedStorage) -> None:
-        self._snapshot.read_batch(batch, _memory.buffer_of(scratch))
+    def _copy(self, batch: _core.Batch, scratch: torch.UntypedStorage) -> None:
         for position, copy in enumerate(batch.copies):
             layout, target = copy.layout, self._targets[copy.target]
             value = _memory.view(scratch, layout) if layout else self._values[copy.target]

@@ -54,6 +54,14 @@ def await_copies(values: Iterable[torch.Tensor | torch.UntypedStorage]) -> None:
                 torch.cuda.synchronize(device)
 
 
+def await_current_streams(tensors: Iterable[torch.Tensor]) -> None:
+    """For work that another thread has planned, and that goes on that thread's streams."""
+    if torch.cuda.is_initialized():
+        for device in {each.device for each in tensors if each.is_cuda}:
+            _refuse_during_cuda_graph(device)
+            torch.cuda.current_stream(device).synchronize()
+
+
 def release(storages: Iterable[torch.UntypedStorage]) -> None:
     """Make it safe to free storages that an asynchronous save has yet to read on their device's
     current stream."""

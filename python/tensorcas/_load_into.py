@@ -13,7 +13,7 @@ import functools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,7 +24,7 @@ from ._keys import KeyPath, display, key_path, lookup_step
 from ._load import Loader
 from ._meta_tensors import MetaTensors
 from ._results import LoadIntoResult
-from ._targets import holds_tensors, is_filled_in_place, is_stateful, items_of
+from ._targets import holds_tensors, is_filled_in_place, is_sharded, is_stateful, items_of
 from ._undo import Undo
 from .errors import Error, InvalidArgumentError
 
@@ -55,40 +55,33 @@ class Options:
     strict: bool
     cast: bool
     key_mapping: KeyMapping | None
+    cuts_shards: bool = False
+    """Whether a DTensor takes its block of a tensor that was saved whole."""
+
+
+class Written(NamedTuple):
+    tensor: torch.Tensor
+    address: bytes | None
+    """Of the saved tensor that it was filled from, if there is just one."""
 
 
 def load_into(loader: Loader, target: object, options: Options) -> LoadIntoResult:
-    meta_tensors = MetaTensors()
-    try:
-        job = _Job(loader, target, options, meta_tensors)
-        job.plan_tensors()
-        job.read_the_rest()
-        job.hand_over_states()
-        job.write()
-    except BaseException:
-        meta_tensors.take_back()
-        raise
-    meta_tensors.take_back({*job.keys.missing_keys, *job.keys.mismatched_keys})
-    if left := meta_tensors.keys_left():
-        warnings.warn(
-            f"{loader.name!r} has no values for {len(left)} of the target's tensors, such as "
-            f"{left[0]!r}, which are still on the meta device; make those anew before you use it",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-    return dataclasses.replace(job.keys, meta_keys=left, read_bytes=loader.snapshot.read_bytes())
+    job = Job(loader, target, options)
+    job.read(in_full=False)
+    return job.write()
 
 
-class _Job:
-    def __init__(
-        self, loader: Loader, target: object, options: Options, meta_tensors: MetaTensors
-    ) -> None:
+class Job:
+    """Call read(), and then write() or give_up()."""
+
+    def __init__(self, loader: Loader, target: object, options: Options) -> None:
         self._loader = loader
         self._structure = loader.snapshot.structure([options.key])
         self._root = _Part((), target, self._structure.at(options.key))
         self._strict, self._cast = options.strict, options.cast
         self._adapter = Adapter(self._structure, options.key_mapping)
-        self._meta_tensors = meta_tensors
+        self._cuts_shards = options.cuts_shards
+        self._meta_tensors = MetaTensors()
         self._filling = Filling(
             loader.snapshot,
             strict=self._strict,
@@ -102,19 +95,84 @@ class _Job:
         self._modules: list[_Part] = []  # Only those with loading code of their own.
         self._stateful: list[_Part] = []
         self._replaced: list[_Part] = []
-        self._match(self._root)
         self.keys = LoadIntoResult([], [])
+
+    def read(self, *, in_full: bool) -> None:
+        """Make all checks. Unless `in_full`, write() reads what it overwrites in place."""
+        with self._giving_up_on_failure():
+            self._match(self._root)
+            self._plan_tensors()
+            self._read_the_rest()
+            if in_full:
+                self._filling.prepare()
+
+    def fits(self) -> bool:
+        """Whether the tensors are as they were when it read in full."""
+        return self._filling.fits()
+
+    def write(self) -> LoadIntoResult:
+        with self._giving_up_on_failure():
+            self._hand_over_states()
+            if self._modules or self._stateful:  # Their code may have touched the other tensors.
+                self._filling.unprepare_unless_it_fits()
+            self._filling.run()
+            for part in self._replaced:
+                part.parent[part.key] = part.value
+        meta_tensors, self._meta_tensors = self._meta_tensors, MetaTensors()
+        meta_tensors.take_back({*self.keys.missing_keys, *self.keys.mismatched_keys})
+        if left := meta_tensors.keys_left():
+            warnings.warn(
+                f"{self._loader.name!r} has no values for {len(left)} of the target's tensors, "
+                f"such as {left[0]!r}, which are still on the meta device; make those anew before "
+                "you use it",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        read_bytes = self._loader.snapshot.read_stored_bytes()
+        return dataclasses.replace(self.keys, meta_keys=left, read_bytes=read_bytes)
+
+    def give_up(self) -> None:
+        self._meta_tensors.take_back()
+
+    def written(self) -> dict[str, Written]:
+        """The tensors of the target that write() has filled, without those of optimizers."""
+        found = {
+            part.path: Written(part.target, self._entries[at].tensor) for part, at in self._dense
+        }
+        found |= {part.path: Written(part.target, None) for part in self._other_tensors.values()}
+        for part in self._modules:
+            for key, tensor in _modules.own_tensors(part.target).items():
+                found[(*part.path, key)] = Written(tensor, None)
+        unfilled = {*self.keys.missing_keys, *self.keys.mismatched_keys}
+        return {
+            name: each for path, each in found.items() if (name := display(path)) not in unfilled
+        }
+
+    @contextlib.contextmanager
+    def _giving_up_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.give_up()
+            raise
+
+    @functools.cached_property
+    def _entries(self) -> list[_core.Entry]:
+        return self._loader.snapshot.entries()
 
     @functools.cached_property
     def _saved_on(self) -> list[str]:
         """The device of each entry."""
-        return [entry.device for entry in self._loader.snapshot.entries()]
+        return [entry.device for entry in self._entries]
 
-    def plan_tensors(self) -> None:
+    def _plan_tensors(self) -> None:
         """Check the keys, and the tensors that can be judged without reading their values."""
         stored = self._loader.snapshot.tensors([entry for _, entry in self._dense])
         for (part, _), source in zip(self._dense, stored, strict=True):
             target, layout = part.target, source.layout
+            if self._cuts_shards and is_sharded(target):
+                self._plan_shard(part, source)
+                continue
             if _is_scalar_of_module(part) and layout.shape == [1]:
                 target = target.unsqueeze(0)
             number = self._filling.add(part.path, target)
@@ -125,7 +183,22 @@ class _Job:
         )
         self.keys = LoadIntoResult(self._plan.missing_keys(), self._plan.unexpected_keys())
 
-    def read_the_rest(self) -> None:
+    def _plan_shard(self, part: _Part, source: _core.StoredTensor) -> None:
+        whole = part.target
+        number = self._filling.add(part.path, local := whole.detach().to_local())
+        if list(whole.shape) != source.layout.shape:
+            shapes = tuple(whole.shape), tuple(source.layout.shape)
+            self._plan.add_problem(part.path, "has shape {}, but was saved with {}".format(*shapes))
+        elif any(each.is_partial() for each in whole.placements):
+            self._plan.add_problem(part.path, "is a partial sum; redistribute it first")
+        elif problem := _difference_in_kind(local, None):
+            self._plan.add_problem(part.path, problem)
+        elif local.numel():
+            (block,) = whole.__create_chunk_list__()
+            box = _core.Box(block.offsets, block.sizes)
+            self._plan.set_source(number, source.layout, source.storage, box)
+
+    def _read_the_rest(self) -> None:
         """Load whatever is not written straight from the store, and check that too."""
         parts = [*self._other_tensors.values(), *self._stateful, *self._replaced]
         values = self._loader.load(self._structure.list_of([part.saved for part in parts]))
@@ -151,7 +224,7 @@ class _Job:
             with self._as_refusal_by(part):
                 _modules.check_state(part.target, part.value, self._strict)
 
-    def hand_over_states(self) -> None:
+    def _hand_over_states(self) -> None:
         """Modules come first, since an optimizer goes by the parameters that it finds."""
         undo = Undo()
         has_matched = bool(self._dense or self._other_tensors) or not self._modules
@@ -173,11 +246,6 @@ class _Job:
         except BaseException:
             undo.run()
             raise
-
-    def write(self) -> None:
-        self._filling.run()
-        for part in self._replaced:
-            part.parent[part.key] = part.value
 
     def _match(self, part: _Part) -> None:
         target = part.target
@@ -288,7 +356,7 @@ class _Job:
         except Exception as error:
             advice = "load it into the kind of object that saved it"
             if isinstance(part.target, torch.nn.Module):
-                if any(map(_is_sharded, part.target.parameters())):
+                if any(map(is_sharded, part.target.parameters())):
                     advice = "tensorcas.dcp.Reader loads whole tensors into shards"
                 elif part.current.keys().isdisjoint(part.saved.children()):
                     advice = _advice(part.current, part)
@@ -314,9 +382,9 @@ def _difference_in_kind(target: torch.Tensor, value: torch.Tensor | None) -> str
         return f"has layout {target.layout}, but was saved with {layout}"
     if (ours := _nested_shapes(target)) != (theirs := _nested_shapes(value)):
         return f"has the nested shapes {ours}, but was saved with {theirs}"
-    if _is_sharded(target) and not _is_sharded(value):
+    if is_sharded(target) and not is_sharded(value):
         return "is sharded, but was saved whole; load it with tensorcas.dcp.Reader"
-    if _is_sharded(value) and not _is_sharded(target):
+    if is_sharded(value) and not is_sharded(target):
         return "was saved as one rank's shard; load it into a DTensor"
     return None
 
@@ -338,11 +406,6 @@ def _is_scalar_of_module(part: _Part) -> bool:
 
 def _is_materialised(tensor: torch.Tensor) -> bool:
     return not (torch.nn.parameter.is_lazy(tensor) or tensor.is_meta)
-
-
-def _is_sharded(tensor: object) -> bool:
-    """Asking for the DTensor class itself would import torch.distributed.tensor, which is slow."""
-    return hasattr(type(tensor), "placements")
 
 
 def _nested_shapes(tensor: torch.Tensor | None) -> list[tuple[int, ...]] | None:

@@ -105,7 +105,7 @@ def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
 
 
 def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[str, object]:
-    views = {key: _view_of(tensor) for key, tensor in own_tensors(module).items()}
+    views = {key: view_of(tensor) for key, tensor in own_tensors(module).items()}
     values = {view: state[key] for key, view in views.items() if view and key in state}
     tied = {key: values[view] for key, view in views.items() if view in values and key not in state}
     if not tied:
@@ -115,7 +115,7 @@ def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[s
     return whole
 
 
-def _view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
+def view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
     """Equal for tied weights. None if it has no plain memory."""
     if nn.parameter.is_lazy(tensor) or not _memory.is_dense(tensor) or not tensor.numel():
         return None

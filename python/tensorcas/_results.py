@@ -97,7 +97,7 @@ class LoadIntoResult:
     meta_keys: list[str] = field(default_factory=list)
     """The tensors of a module that are still on the meta device."""
     read_bytes: int = field(default=0, compare=False)
-    """Of the tensors that it read from the store, before compression."""
+    """What it read from the store, as it is stored there."""
 
 
 @dataclass(frozen=True)

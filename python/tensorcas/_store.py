@@ -30,6 +30,7 @@ from ._arguments import (
 )
 from ._bulk import MANY_TENSORS, collector_paused
 from ._encode import encode_checked
+from ._follow import Follower
 from ._future import future_of
 from ._keys import Key, key_path, key_paths
 from ._lazy import OpenSnapshot
@@ -253,7 +254,8 @@ class Store:
 
         Tensors and ordinary modules are overwritten in place, without a second copy. Other parts of
         the target that hold no tensor are replaced in their dict or list. A refusal leaves the
-        target as it was.
+        target as it was. Chunks that the target holds already are not read, and those that it holds
+        an earlier version of are patched.
 
         A module on the meta device gets memory. The prefixes "_orig_mod." and "module." may be on
         either side.
@@ -273,6 +275,38 @@ class Store:
         with self._open(name) as snapshot:
             loader = Loader(snapshot, map_location, weights_only)
             return load_into(loader, target, options)
+
+    def follow(
+        self,
+        prefix: str,
+        target: object = None,
+        *,
+        key: Key | None = None,
+        strict: bool = True,
+        cast: bool = False,
+        key_mapping: KeyMapping | None = None,
+        map_location: MapLocation = None,
+        weights_only: bool = True,
+        poll_seconds: float | None = None,
+    ) -> Follower:
+        """Keep the target up to date with a run, reading only what has changed.
+
+        Iterating over the result yields an Update each time the target has been brought to the
+        newest checkpoint. `fetch()` and `Update.apply()` are the same in two steps. The other
+        keywords are those of `load_into`.
+
+        Args:
+            target: As for `load_into`, and each DTensor reads only its own block. Without one, the
+                follower keeps the tensors itself, on the CPU, and `Update.changed` has them.
+            poll_seconds: By default 0.02 on a local disk, and 0.25 elsewhere.
+        """
+        if target is None and (cast or key_mapping is not None):
+            raise InvalidArgumentError("cast and key_mapping need a target; pass one, or omit them")
+        interval = 0 if poll_seconds is None else max(seconds("poll_seconds", poll_seconds), 1e-3)
+        root = () if key is None else key_path(key)
+        options = Options(root, bool(strict), bool(cast), key_mapping, cuts_shards=True)
+        core = _core.Follower(self._core, text("prefix", prefix), interval)
+        return Follower(core, target, options, map_location, weights_only)
 
     def import_path(
         self,

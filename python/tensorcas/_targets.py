@@ -21,6 +21,11 @@ def is_stateful(target: object) -> bool:
     return all(callable(getattr(type(target), n, None)) for n in ("state_dict", "load_state_dict"))
 
 
+def is_sharded(tensor: object) -> bool:
+    """Asking for the DTensor class itself would import torch.distributed.tensor, which is slow."""
+    return hasattr(type(tensor), "placements")
+
+
 def has_extra_state(module: torch.nn.Module) -> bool:
     return any(
         getattr(type(module), name) is not getattr(torch.nn.Module, name)

@@ -302,7 +302,9 @@ PushResult push_names(const std::shared_ptr<const StoreContext>& source,
 
   Progress progress(options.hooks);
   std::vector<std::pair<Name, bool>> names;  // With whether it is only sent again for that reason.
+  const std::unordered_set<std::string> only(options.names.begin(), options.names.end());
   for (const NameRecord& record : records_to_push(source, options)) {
+    if (!only.empty() && !only.contains(record.name.text)) continue;
     const std::optional<NameRecord> theirs = target_log.find(record.name);
     if (!options.overwrite) refuse_to_replace(theirs, record);
     const bool is_there = is_same(theirs, record) && !options.verify &&

@@ -11,6 +11,7 @@
 #include "support/aligned_buffer.h"
 #include "support/layouts.h"
 #include "support/text.h"
+#include "tensorcas/follow.h"
 
 namespace tensorcas {
 namespace {
@@ -75,6 +76,48 @@ void check_fillable(const TensorToFill& target, const Layout& saved) {
   }
 }
 
+/// Of reads into the same memory, as for tied weights, it keeps the last. What then shares memory
+/// with no other read may be patched.
+void mark_those_apart(std::vector<StorageRead>& reads) {
+  using Place = std::pair<Device, std::uintptr_t>;
+  std::map<std::pair<Place, std::uint64_t>, StorageRead> distinct;
+  for (const StorageRead& read : reads) {
+    const Place begin(read.into.device, reinterpret_cast<std::uintptr_t>(read.into.data));
+    distinct[{begin, read.into.size}] = read;
+  }
+  reads.clear();
+  Place furthest;
+  for (const auto& [extent, read] : distinct) {
+    const auto& [begin, size] = extent;
+    const bool is_apart = begin >= furthest;
+    if (!is_apart) reads.back().may_be_held = false;
+    reads.emplace_back(read).may_be_held = is_apart;
+    furthest = std::max(furthest, Place(begin.first, begin.second + size));
+  }
+}
+
+/// Checks the tensors. Returns the reads that go straight into them, and the positions of those
+/// that have other strides than the saved ones.
+std::pair<std::vector<StorageRead>, std::vector<std::size_t>> plan_filling(
+    std::span<const TensorToFill> tensors, std::span<const StoredTensor> saved) {
+  std::vector<StorageRead> direct;
+  std::vector<std::size_t> restrided;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    check_fillable(tensors[i], saved[i].layout);
+    const auto& [layout, storage] = tensors[i].tensor;
+    if (!layout.has_same_bytes_as(saved[i].layout)) {
+      restrided.push_back(i);
+    } else if (layout.extent() > 0) {
+      direct.push_back({saved[i].storage,
+                        saved[i].layout.offset,
+                        {static_cast<std::byte*>(storage.data) + layout.offset, layout.extent(),
+                         storage.device, storage.stream}});
+    }
+  }
+  mark_those_apart(direct);
+  return {std::move(direct), std::move(restrided)};
+}
+
 std::shared_ptr<void> allocate(std::uint64_t size, Device device) {
   if (size == 0) return nullptr;
   if (!device.is_cpu()) return allocate_on_gpu(size, device);
@@ -136,22 +179,9 @@ std::vector<LoadedTensor> load_tensors(Snapshot snapshot, const LoadOptions& opt
   return loaded;
 }
 
-void fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors) {
+std::uint64_t fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors) {
   const std::vector<StoredTensor> saved = snapshot.tensors(match(snapshot, tensors));
-  std::vector<StorageRead> direct;
-  std::vector<std::size_t> restrided;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    check_fillable(tensors[i], saved[i].layout);
-    const auto& [layout, storage] = tensors[i].tensor;
-    if (!layout.has_same_bytes_as(saved[i].layout)) {
-      restrided.push_back(i);
-    } else if (layout.extent() > 0) {
-      direct.push_back({saved[i].storage,
-                        saved[i].layout.offset,
-                        {static_cast<std::byte*>(storage.data) + layout.offset, layout.extent(),
-                         storage.device, storage.stream}});
-    }
-  }
+  const auto [direct, restrided] = plan_filling(tensors, saved);
   snapshot.reader().read(direct);
 
   for (const std::size_t i : restrided) {
@@ -162,6 +192,18 @@ void fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors) {
     snapshot.reader().read({&read, 1});
     copy_values(layout, copy.data(), tensors[i].tensor.layout, tensors[i].tensor.storage.data);
   }
+  return snapshot.reader().read_bytes();
+}
+
+Patch prepare_to_fill(Snapshot snapshot, std::span<const TensorToFill> tensors) {
+  const auto [direct, restrided] =
+      plan_filling(tensors, snapshot.tensors(match(snapshot, tensors)));
+  if (!restrided.empty()) {
+    throw InvalidArgumentError(
+        fmt::format("cannot follow into {}; give it the strides that were saved",
+                    quote(to_string(tensors[restrided.front()].key))));
+  }
+  return snapshot.reader().prepare(direct);
 }
 
 }  // namespace tensorcas

@@ -11,6 +11,9 @@ Snapshot open_checkpoint(const StoreContext& context, Reader reader, const std::
 
 std::vector<LoadedTensor> load_tensors(Snapshot snapshot, const LoadOptions& options);
 
-void fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors);
+/// Returns the stored bytes that it has read.
+std::uint64_t fill_tensors(Snapshot snapshot, std::span<const TensorToFill> tensors);
+/// For tensors that have the saved strides.
+Patch prepare_to_fill(Snapshot snapshot, std::span<const TensorToFill> tensors);
 
 }  // namespace tensorcas

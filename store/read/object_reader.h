@@ -30,6 +30,7 @@ class ObjectReader {
   explicit ObjectReader(const StoreContext& store, const Hooks* hooks = nullptr,
                         const std::shared_ptr<ReadSession>& session = {});
 
+  ReadSession& session() const { return *session_; }
   ObjectFinder& finder() { return session_->finder; }
 
   /// Throws NotFoundError, with names that are near.

@@ -2,7 +2,7 @@
 
 #include "store/format/limits.h"
 #include "store/format/node_format.h"
-#include "store/read/delivery.h"
+#include "store/read/patcher.h"
 #include "support/boxes.h"
 #include "support/layouts.h"
 #include "support/text.h"
@@ -18,6 +18,7 @@ struct Transfer {
   Box from;
   Box to;
   MutableBuffer into;
+  bool may_be_held;
 };
 
 MutableBuffer part_of(MutableBuffer buffer, std::uint64_t offset, std::uint64_t size) {
@@ -25,10 +26,10 @@ MutableBuffer part_of(MutableBuffer buffer, std::uint64_t offset, std::uint64_t 
 }
 
 void add_transfers(const ShardedStorage& sharded, const Box& to, const MutableBuffer& into,
-                   std::vector<Transfer>& transfers) {
+                   bool may_be_held, std::vector<Transfer>& transfers) {
   for (const auto& [box, storage] : sharded.shards) {
     if (overlap(box, to))
-      transfers.push_back({storage, 0, in_bytes(box, sharded.element_size), to, into});
+      transfers.push_back({storage, 0, in_bytes(box, sharded.element_size), to, into, may_be_held});
   }
 }
 
@@ -40,7 +41,8 @@ void add_transfers(const ShardedStorage& sharded, const StorageRead& read,
   }
   std::uint64_t done = 0;
   for (const Box& box : boxes_of_range(whole.sizes, read.offset, read.into.size)) {
-    add_transfers(sharded, box, part_of(read.into, done, volume_of(box)), transfers);
+    add_transfers(sharded, box, part_of(read.into, done, volume_of(box)), read.may_be_held,
+                  transfers);
     done += volume_of(box);
   }
 }
@@ -77,17 +79,60 @@ class Reader::Impl {
   NameRecord resolve(const Name& name) { return objects_.resolve(name); }
 
   std::vector<Node> nodes(std::span<const Address> addresses) {
-    std::uint64_t allowance = kMaxStoredNodeBytes;
-    std::vector<Node> nodes = stored_nodes(addresses, allowance);
-    for (Node& node : nodes) {
-      node = unfold(std::move(node), [&](auto parts) { return stored_nodes(parts, allowance); });
+    FollowerCache* cache = objects_.session().cache.get();
+    if (cache == nullptr) return unfolded_nodes(addresses);
+    std::vector<Address> unknown;
+    for (const Address& address : addresses) {
+      cache->node(address) != nullptr ? objects_.finder().expect_nodes({&address, 1})
+                                      : unknown.push_back(address);
+    }
+    std::vector<Node> fetched = unfolded_nodes(unknown);
+    std::vector<Node> nodes;
+    auto next = fetched.begin();
+    for (const Address& address : addresses) {
+      const Node* known = cache->node(address);
+      cache->note_node(address, nodes.emplace_back(known != nullptr ? *known : std::move(*next++)));
     }
     return nodes;
   }
 
-  void read(std::span<const StorageRead> reads) {
-    const Storages storages = storages_of(reads);
+  void read(std::span<const StorageRead> reads, std::span<const BoxRead> boxes) {
+    if (reads.empty() && boxes.empty()) return;
+    // A follower keeps the chunks that it reads, as the bases of the next ones.
+    if (objects_.session().cache) return prepare(reads, boxes).apply();
     Delivery delivery(*store_, objects_, progress_, hooks_);
+    std::optional<Patcher> patcher;
+    const auto add = [&](const StorageRead& read, const StoredStorage& storage) {
+      const bool has_a_whole_chunk =
+          read.into.size >= kChunkSize || read.offset + read.into.size == storage.size;
+      if (!read.may_be_held || !has_a_whole_chunk) return delivery.add(read, storage);
+      if (!patcher) patcher.emplace(*store_, objects_, progress_, hooks_);
+      patcher->add(read, storage);
+    };
+    resolve_reads(reads, add);
+    resolve_boxes(boxes, add);
+    if (patcher) patcher->write(delivery);
+    delivery.finish();
+  }
+
+  Patch prepare(std::span<const StorageRead> reads, std::span<const BoxRead> boxes) {
+    Patcher patcher(*store_, objects_, progress_, hooks_);
+    const auto add = [&](const StorageRead& read, const StoredStorage& storage) {
+      patcher.add(read, storage);
+    };
+    resolve_reads(reads, add);
+    resolve_boxes(boxes, add);
+    return patcher.prepare();
+  }
+
+  std::uint64_t read_bytes() const { return objects_.session().counter->read_bytes(); }
+
+ private:
+  /// Gets a range of a storage that has no shards.
+  using Add = std::function<void(const StorageRead&, const StoredStorage&)>;
+
+  void resolve_reads(std::span<const StorageRead> reads, const Add& add) {
+    const Storages storages = storages_of(reads);
     std::vector<Transfer> transfers;
     for (const StorageRead& read : reads) {
       expect(read.into);
@@ -98,15 +143,15 @@ class Reader::Impl {
     for (const StorageRead& read : reads) {
       const Storage& storage = storages.at(read.storage);
       if (const auto* plain = std::get_if<StoredStorage>(&storage)) {
-        delivery.add(read, *plain);
+        add(read, *plain);
       } else {
         add_transfers(std::get<ShardedStorage>(storage), read, transfers);
       }
     }
-    deliver(transfers, storages_of<Transfer>(transfers), delivery);
+    resolve_transfers(transfers, add);
   }
 
-  void read_boxes(std::span<const BoxRead> reads) {
+  void resolve_boxes(std::span<const BoxRead> reads, const Add& add) {
     std::ranges::for_each(reads, check_box_read);
     std::vector<Transfer> transfers;
     std::vector<BoxRead> others;
@@ -117,27 +162,40 @@ class Reader::Impl {
                              ? objects_.finder().find_shard(read.storage, read.box)
                              : std::nullopt;
       const Box whole = in_bytes(read.box, read.layout.dtype.size);
-      shard ? transfers.push_back({*shard, 0, whole, whole, read.into}) : others.push_back(read);
+      shard ? transfers.push_back({*shard, 0, whole, whole, read.into, read.may_be_held})
+            : others.push_back(read);
     }
     const Storages storages = storages_of<BoxRead>(others);
-    for (const auto& [storage, layout, box, into] : others) {
+    for (const auto& [storage, layout, box, into, may_be_held] : others) {
       const Box to = in_bytes(box, layout.dtype.size);
       const auto* sharded = std::get_if<ShardedStorage>(&storages.at(storage));
       if (sharded == nullptr) {
         const Box from = in_bytes(Box::whole(layout.shape), layout.dtype.size);
-        transfers.push_back({storage, layout.offset, from, to, into});
+        transfers.push_back({storage, layout.offset, from, to, into, may_be_held});
       } else if (sharded->shape == layout.shape && sharded->element_size == layout.dtype.size &&
                  layout.offset == 0) {
-        add_transfers(*sharded, to, into, transfers);
+        add_transfers(*sharded, to, into, may_be_held, transfers);
       } else {
         throw CorruptError("a tensor does not match the sharded storage " + storage.hex());
       }
     }
-    Delivery delivery(*store_, objects_, progress_, hooks_);
-    deliver(transfers, storages_of<Transfer>(transfers), delivery);
+    resolve_transfers(transfers, add);
   }
 
- private:
+  void resolve_transfers(std::span<const Transfer> transfers, const Add& add) {
+    const Storages storages = storages_of(transfers);
+    for (const Transfer& each : transfers) {
+      const auto* storage = std::get_if<StoredStorage>(&storages.at(each.storage));
+      if (storage == nullptr) throw CorruptError("a shard is damaged: it has shards of its own");
+      for_each_run(each.from, each.to,
+                   [&](std::uint64_t from, std::uint64_t to, std::uint64_t size) {
+                     add({each.storage, each.offset + from, part_of(each.into, to, size),
+                          /*untouched=*/false, each.may_be_held},
+                         *storage);
+                   });
+    }
+  }
+
   std::vector<Node> stored_nodes(std::span<const Address> addresses, std::uint64_t& allowance) {
     std::vector<Node> nodes(addresses.size());
     const auto parse = [&](std::size_t i, ByteSpan bytes, int worker) {
@@ -145,6 +203,16 @@ class Reader::Impl {
       progress_.advance(0, worker);
     };
     allowance -= objects_.fetch(addresses, Form::kNode, {parse}, allowance);
+    return nodes;
+  }
+
+  std::vector<Node> unfolded_nodes(std::span<const Address> addresses) {
+    if (addresses.empty()) return {};
+    std::uint64_t allowance = kMaxStoredNodeBytes;
+    std::vector<Node> nodes = stored_nodes(addresses, allowance);
+    for (Node& node : nodes) {
+      node = unfold(std::move(node), [&](auto parts) { return stored_nodes(parts, allowance); });
+    }
     return nodes;
   }
 
@@ -168,20 +236,6 @@ class Reader::Impl {
     progress_.expect(into.size);
   }
 
-  static void deliver(std::span<const Transfer> transfers, const Storages& storages,
-                      Delivery& delivery) {
-    for (const Transfer& each : transfers) {
-      const auto* storage = std::get_if<StoredStorage>(&storages.at(each.storage));
-      if (storage == nullptr) throw CorruptError("a shard is damaged: it has shards of its own");
-      for_each_run(each.from, each.to,
-                   [&](std::uint64_t from, std::uint64_t to, std::uint64_t size) {
-                     delivery.add({each.storage, each.offset + from, part_of(each.into, to, size)},
-                                  *storage);
-                   });
-    }
-    delivery.finish();
-  }
-
   std::shared_ptr<const StoreContext> store_;
   Hooks hooks_;
   Progress progress_;
@@ -201,9 +255,15 @@ std::vector<Node> Reader::nodes(std::span<const Address> addresses) {
   return impl_->nodes(addresses);
 }
 
-void Reader::read(std::span<const StorageRead> reads) { impl_->read(reads); }
+void Reader::read(std::span<const StorageRead> reads) { impl_->read(reads, {}); }
 
-void Reader::read_boxes(std::span<const BoxRead> reads) { impl_->read_boxes(reads); }
+void Reader::read_boxes(std::span<const BoxRead> reads) { impl_->read({}, reads); }
+
+Patch Reader::prepare(std::span<const StorageRead> reads, std::span<const BoxRead> boxes) {
+  return impl_->prepare(reads, boxes);
+}
+
+std::uint64_t Reader::read_bytes() const { return impl_->read_bytes(); }
 
 Bytes Reader::read_storage(const Address& storage) {
   Bytes bytes(parse_storage(node(storage)).size);

@@ -8,7 +8,7 @@ target_link_libraries(test_support PUBLIC tensorcas_settings deps::gtest)
 set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # The same GPU tests run on the emulation and on real hardware.
-set(gpu_tests gpu_copy_path_test.cpp gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
+set(gpu_tests gpu_copy_path_test.cpp gpu_follow_test.cpp gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 if(TENSORCAS_SANITIZE STREQUAL thread)

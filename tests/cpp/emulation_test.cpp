@@ -90,6 +90,7 @@ TEST_F(Emulated, StagingStaysWithinTheBudgetAndIsReturned) {
   const std::uint64_t before = emulation::live_device_bytes();
   emulation::take_counters();
   save_buffer("a", buffer);
+  gpu_->write(buffer, Bytes(buffer.size));
   store_.load_into("a", {{{{"x"}, {Layout::contiguous({}, {16 * kChunkSize}), buffer}}}});
   EXPECT_LE(emulation::take_counters().peak_device_bytes, 2 * kChunkSize + kTables);
   EXPECT_EQ(emulation::live_device_bytes(), before);

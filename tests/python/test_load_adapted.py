@@ -79,7 +79,7 @@ def test_a_cast_must_be_asked_for(store, make, device):
         store.load_into("a", model)
     result = store.load_into("a", model, cast=True)
     assert_holds(model.cpu(), saved.bfloat16().state_dict())
-    assert result.read_bytes == store.info("a").logical_bytes
+    assert 0 < result.read_bytes < store.info("a").stored_bytes
     with pytest.raises(InvalidArgumentError, match="int32"):
         store.load_into("a", {"head.bias": torch.zeros(3).int()}, cast=True, strict=False)
 

@@ -3,6 +3,9 @@ import json
 import multiprocessing
 import os
 import pickle
+import random
+import select
+import signal
 import subprocess
 import sys
 import threading
@@ -15,8 +18,10 @@ import fsspec
 import pytest
 import tensorcas
 import torch
+from follow_job import steps_seen_by
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFile
+from kills import THOROUGH
 from s3_server import BUCKET, WEED, S3Server
 from tensorcas._urls import Storage
 from tensorcas.cache import Cache
@@ -298,3 +303,37 @@ def test_a_server_that_dies_in_the_middle_of_a_save(remote, server, url, monkeyp
     assert_same(impatient.load("b"), weights(2))
     assert impatient.gc().freed_bytes > 1_000_000
     assert impatient.check(deep=True).ok
+
+
+def test_two_followers_keep_up_with_a_trainer_through_kills_and_gc(remote, server, url, tmp_path):
+    steps, points = 200 if THOROUGH else 40, random.Random(0)
+    requests = {"trainer": 150, "model": 80, "names": 25}  # In about ten steps, or in a few.
+    kills = dict.fromkeys(requests, 0)
+
+    def start(role):
+        kill_at = points.randint(requests[role] // 4, requests[role])
+        if kills[role] >= steps // 16:
+            kill_at = 0
+        job = Path(__file__).with_name("follow_job.py")
+        arguments = role, url, json.dumps(server.options), tmp_path, steps, kill_at
+        return fork_server.Process(job, *arguments, preload=["s3fs"])
+
+    running = {start(role): role for role in requests}
+    try:
+        while running:
+            ended = select.select(list(running), [], [], 600)[0]
+            assert ended, "the job hangs"
+            role, result = running.pop(ended[0]), ended[0].wait()
+            if result.returncode != 0:
+                assert result.returncode == -signal.SIGKILL, result.stderr
+                kills[role] += 1
+                running[start(role)] = role
+    finally:
+        for process in running:
+            process.kill()
+            process.wait()
+
+    assert all(kills.values())
+    assert len(steps_seen_by("model", tmp_path)) >= steps // 2
+    assert steps in steps_seen_by("names", tmp_path)
+    assert len(remote.names()) < steps // 2 and remote.check(deep=True).ok

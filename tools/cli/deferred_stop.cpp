@@ -25,6 +25,10 @@ DeferredStop::~DeferredStop() {
   if (const int number = deferred_signal.exchange(0); number != 0) std::raise(number);
 }
 
+bool DeferredStop::has_come() { return deferred_signal != 0; }
+
+void DeferredStop::dismiss() { deferred_signal = 0; }
+
 Hooks DeferredStop::checking(Hooks hooks) {
   hooks.progress = [show = hooks.progress](std::uint64_t done, std::uint64_t total) {
     if (deferred_signal != 0) throw std::runtime_error("it was told to stop");

@@ -21,6 +21,9 @@ class DeferredStop {
 
   /// The same hooks, but their progress hook throws once a signal has come.
   static Hooks checking(Hooks hooks);
+  /// Whether a signal has come. After dismiss(), the destructor does not raise that one again.
+  static bool has_come();
+  static void dismiss();
 
  private:
   static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};

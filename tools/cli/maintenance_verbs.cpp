@@ -1,7 +1,9 @@
 // push, rm, prune and gc.
 #include <set>
+#include <thread>
 
 #include "tensorcas/trace.h"
+#include "tools/cli/deferred_stop.h"
 #include "tools/cli/verb.h"
 
 namespace tensorcas::cli {
@@ -19,6 +21,42 @@ void print_removed(const std::vector<std::string>& names, bool dry_run) {
   if (!names.empty() && !dry_run) fmt::print("Run tensorcas gc to free the space.\n");
 }
 
+void print_at_once(std::FILE* file, const std::string& line) {
+  fmt::print(file, "{}\n", line);
+  std::fflush(file);
+}
+
+/// The trainer that is started beside this command may not have made its store yet.
+Store await_store(const Verb& verb) {
+  for (bool has_said_so = false;; std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
+    try {
+      return verb.open_store();
+    } catch (const NotFoundError&) {
+      if (DeferredStop::has_come()) throw;
+      if (!std::exchange(has_said_so, true))
+        print_at_once(stderr, "tensorcas: the store does not exist yet; waiting for it");
+    }
+  }
+}
+
+void push_and_watch(Verb& verb, const std::string& location, const PushOptions& options) {
+  const DeferredStop stop;
+  const Store store = await_store(verb);
+  const Store target = verb.open_store(location, /*create=*/true);
+  const auto warn = [](const std::string& problem) {
+    print_at_once(stderr, "tensorcas: " + problem);
+  };
+  const auto show = [&](const PushResult& result) {
+    std::string lines;
+    for (const std::string& name : result.names) lines += "pushed " + escape(name) + '\n';
+    print_at_once(stdout, verb.wants_json() ? format_json({{"names", result.names},
+                                                           {"sent_bytes", result.sent_bytes}})
+                                            : lines + "sent " + format_size(result.sent_bytes));
+  };
+  verb.fail_if(!store.keep_pushing(target, options, {{}, DeferredStop::has_come, warn}, show));
+  DeferredStop::dismiss();  // A signal is how this command is meant to end.
+}
+
 void add_push(Verb& program) {
   Verb& verb =
       program.add_store_verb("push", "Copy snapshots to another store, sending only what it lacks",
@@ -27,8 +65,10 @@ void add_push(Verb& program) {
   const auto& prefix = verb.option("prefix", "Only this run or folder");
   const bool& overwrite = verb.flag("--overwrite", "Replace what it has under the same name");
   const bool& verify = verb.flag("--verify", "Read what it has, and heal that if it is damaged");
+  const bool& watch = verb.flag("--watch", "Go on pushing each new snapshot, until a signal comes");
   const auto& space = verb.traces_flag();
   verb.action([&] {
+    if (watch) return push_and_watch(verb, location, {prefix, overwrite, verify, space});
     const Store store = verb.open_store();  // First, so that a wrong source creates no target.
     if (!prefix.empty() && store.list(prefix, space).empty() &&
         !store.contains(without_slash(prefix), space)) {

@@ -1,0 +1,345 @@
+#include "store/read/patcher.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "store/device/copy_path.h"
+#include "tensorcas/hash.h"
+
+namespace tensorcas {
+namespace {
+
+constexpr std::size_t kChunksPerTask = 8;
+
+ConstBuffer readable(const MutableBuffer& buffer) {
+  return {buffer.data, buffer.size, buffer.device, buffer.stream};
+}
+
+std::shared_ptr<const HostChunk> host_copy(ByteSpan bytes) {
+  auto chunk = std::make_shared<HostChunk>(bytes.size());
+  std::ranges::copy(bytes, chunk->memory.data());
+  return chunk;
+}
+
+/// Nothing if so many words differ that the whole chunk is quicker to write.
+std::optional<std::vector<kernels::WordEdit>> changes_between(
+    ByteSpan before, ByteSpan after, std::vector<kernels::WordEdit>& room) {
+  constexpr std::size_t kWord = sizeof(kernels::WordEdit::value);
+  if (before.size() % kWord != 0) return std::nullopt;
+  const std::size_t words = before.size() / kWord;
+  room.resize(kChunkSize / kWord / 4);
+  const auto count = kernels::find_word_edits(before.data(), after.data(), words,
+                                              std::span(room).first(words / 4));
+  if (!count) return std::nullopt;
+  return std::vector(room.data(), room.data() + *count);
+}
+
+/// The checksum of a delta's result also vouches for its base. But arrays of integers that differ
+/// only in their order can have the same checksum, so such a base has to be hashed.
+bool checks_its_start(const Route& route) {
+  if (route.steps.empty()) return false;
+  const auto kind = route.steps.front().copy.slot.lineage.value_or(Lineage()).elements.kind;
+  return kind == Elements::Kind::kFloats || kind == Elements::Kind::kHalfFloats;
+}
+
+}  // namespace
+
+Patcher::Patcher(const StoreContext& store, ObjectReader& objects, Progress& progress,
+                 const Hooks& hooks)
+    : store_(store),
+      objects_(objects),
+      progress_(progress),
+      hooks_(hooks),
+      cache_(objects.session().cache.get()),
+      deltas_(store, objects.session()),
+      edits_(std::make_unique<Patch::Edits>(store, hooks)) {}
+
+void Patcher::add(const StorageRead& read, const StoredStorage& storage) {
+  const MutableBuffer& into = read.into;
+  if (into.size == 0) return;
+  if (read.offset > storage.size || into.size > storage.size - read.offset) {
+    throw CorruptError(fmt::format("a tensor lies outside the storage {}, which has {} bytes",
+                                   read.storage.hex(), storage.size));
+  }
+  for (std::uint64_t done = 0; done < into.size; done += pieces_.back().into.size) {
+    const std::uint64_t offset = read.offset + done;
+    const auto skip = static_cast<std::uint32_t>(offset % kChunkSize);
+    const auto chunk_size = static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(storage.size - (offset - skip), kChunkSize));
+    const std::uint64_t size = std::min<std::uint64_t>(chunk_size - skip, into.size - done);
+    pieces_.push_back({storage.chunks[offset / kChunkSize],
+                       chunk_size,
+                       skip,
+                       {static_cast<std::byte*>(into.data) + done, size, into.device, into.stream},
+                       read.may_be_held && size == chunk_size});
+  }
+}
+
+void Patcher::write(Delivery& rest) {
+  writes_at_once_ = true;
+  patch_held_chunks();
+  for (const Piece& piece : pieces_)
+    rest.add({piece.chunk, piece.skip, piece.into}, {piece.chunk_size, {piece.chunk}});
+}
+
+Patch Patcher::prepare() {
+  patch_held_chunks();
+  stage();
+  return Patch(std::move(edits_));
+}
+
+void Patcher::patch_held_chunks() {
+  if (cache_ != nullptr) {
+    for (const Piece& piece : pieces_) {
+      if (piece.may_be_held) cache_->note_chunk_at(piece.into.data, piece.chunk);
+    }
+    patch(remembered(), /*is_guess=*/true);
+  }
+  // Hashing takes about as long as reading from a fast disk, and much less than a download.
+  const bool hashes_all = cache_ != nullptr || store_.backend->is_remote();
+  patch(hashed(hashes_all ? std::vector(pieces_.size(), true) : worth_hashing()), false);
+}
+
+Patcher::Held Patcher::remembered() const {
+  Held held(pieces_.size());
+  for (std::size_t i = 0; i < pieces_.size(); ++i) {
+    const Address* last = cache_->chunk_at(pieces_[i].into.data);
+    if (pieces_[i].may_be_held && last != nullptr && *last != pieces_[i].chunk) held[i] = *last;
+  }
+  return held;
+}
+
+Patcher::Held Patcher::hashed(const std::vector<bool>& chosen) {
+  std::vector<std::size_t> positions;
+  std::vector<ConstBuffer> buffers;
+  for (std::size_t i = 0; i < pieces_.size(); ++i) {
+    if (!chosen[i] || !pieces_[i].may_be_held) continue;
+    positions.push_back(i);
+    buffers.push_back(readable(pieces_[i].into));
+  }
+  Hooks hooks = hooks_;
+  hooks.progress = [&](std::uint64_t /*done*/, std::uint64_t /*total*/) { progress_.advance(0); };
+  const std::vector<Address> addresses = hash_chunks(buffers, computing_threads(store_), hooks);
+  Held held(pieces_.size());
+  for (std::size_t i = 0; i < positions.size(); ++i) held[positions[i]] = addresses[i];
+  return held;
+}
+
+/// Cuts the memory into stretches, and hashes one chunk of each. The rest is worth hashing near
+/// those that turn out to be of use. So memory that holds something unrelated is hardly hashed at
+/// all.
+std::vector<bool> Patcher::worth_hashing() {
+  constexpr std::uint64_t kLongestStretch = 32 * kChunkSize;
+  constexpr std::uint64_t kFewestStretches = 8;
+  constexpr std::uint64_t kNear = 2;
+  std::vector<std::uint64_t> ends;
+  std::uint64_t total = 0;
+  for (const Piece& piece : pieces_)
+    ends.push_back(total += piece.may_be_held ? piece.into.size : 0);
+  const std::uint64_t stretch =
+      std::clamp<std::uint64_t>(total / kFewestStretches, 1, kLongestStretch);
+  const auto piece_at = [&](std::uint64_t byte) {
+    return static_cast<std::size_t>(std::ranges::upper_bound(ends, byte) - ends.begin());
+  };
+
+  std::vector<std::size_t> samples;
+  std::vector<Address> wanted;
+  std::vector<bool> is_sample(pieces_.size());
+  for (std::uint64_t begin = 0; begin + stretch <= total; begin += stretch) {
+    // Layers repeat, so a fixed offset could meet the same tensor of each.
+    const double share = std::fmod(std::numbers::phi * static_cast<double>(samples.size() + 1), 1);
+    samples.push_back(
+        piece_at(begin + static_cast<std::uint64_t>(share * static_cast<double>(stretch))));
+    wanted.push_back(pieces_[samples.back()].chunk);
+    is_sample[samples.back()] = true;
+  }
+  const Held held = hashed(is_sample);
+  const auto routes = deltas_.find(
+      wanted, [&](std::size_t i, const Address& address) { return held[samples[i]] == address; });
+
+  std::vector<bool> chosen(pieces_.size());
+  for (std::uint64_t i = 0; i < routes.size(); ++i) {
+    if (!routes[i]) continue;
+    const std::size_t last = piece_at(std::min((i + kNear + 1) * stretch + stretch / 2, total) - 1);
+    for (std::size_t k = piece_at((i - std::min(i, kNear)) * stretch); k <= last; ++k)
+      chosen[k] = true;
+  }
+  return chosen;
+}
+
+void Patcher::patch(const Held& held, bool is_guess) {
+  std::vector<std::size_t> known;
+  std::vector<Address> wanted;
+  for (std::size_t i = 0; i < pieces_.size(); ++i) {
+    if (!held[i]) continue;
+    known.push_back(i);
+    wanted.push_back(pieces_[i].chunk);
+  }
+  std::vector<std::optional<Route>> found = deltas_.find(
+      wanted, [&](std::size_t i, const Address& address) { return held[known[i]] == address; });
+
+  std::vector<bool> is_done(pieces_.size());
+  const auto finish = [&](std::size_t i, const Route& route) {
+    is_done[i] = true;
+    if (!writes_at_once_)
+      edits_->rely_on({readable(pieces_[i].into), route.start, route.start_checksum});
+    progress_.advance(pieces_[i].into.size);
+  };
+  struct Work {
+    std::vector<std::size_t> positions;
+    Pieces pieces;
+    std::vector<Route> routes;
+  } on_host, on_gpus;
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    std::optional<Route>& route = found[i];
+    if (!route || (is_guess && !checks_its_start(*route))) continue;
+    if (route->steps.empty()) {
+      finish(known[i], *route);
+      continue;
+    }
+    Work& work = pieces_[known[i]].into.device.is_cpu() ? on_host : on_gpus;
+    work.positions.push_back(known[i]);
+    work.pieces.push_back(pieces_[known[i]]);
+    work.routes.push_back(std::move(*route));
+  }
+  for (Work* work : {&on_host, &on_gpus}) {
+    const std::vector<std::uint8_t> has_worked = work == &on_host
+                                                     ? patch_on_host(work->pieces, work->routes)
+                                                     : patch_on_gpus(work->pieces, work->routes);
+    for (std::size_t i = 0; i < has_worked.size(); ++i) {
+      if (has_worked[i] != 0) finish(work->positions[i], work->routes[i]);
+    }
+  }
+
+  Pieces left;
+  for (std::size_t i = 0; i < pieces_.size(); ++i) {
+    if (!is_done[i]) left.push_back(pieces_[i]);
+  }
+  pieces_ = std::move(left);
+}
+
+std::vector<std::uint8_t> Patcher::patch_on_host(std::span<const Piece> pieces,
+                                                 std::span<Route> routes) {
+  const int threads = computing_threads(store_);
+  std::vector<std::uint8_t> has_worked(pieces.size());
+  std::vector<std::vector<kernels::WordEdit>> changes(pieces.size());
+  std::vector<std::shared_ptr<const HostChunk>> wholes(pieces.size());
+  std::vector<std::vector<kernels::WordEdit>> rooms(threads);
+  const auto patch_one = [&](std::size_t i, int worker) {
+    // A decoder counts on its base to stay as it is, which the caller's memory may not.
+    const MutableByteSpan start = deltas_.scratch(worker).first(pieces[i].into.size);
+    std::memcpy(start.data(), pieces[i].into.data, start.size());
+    const std::optional<ByteSpan> result = deltas_.decode(routes[i], start, worker);
+    if (!result || result->size() != start.size()) return;
+    has_worked[i] = 1;
+    if (writes_at_once_) {
+      std::memcpy(pieces[i].into.data, result->data(), result->size());
+    } else if (auto few = changes_between(start, *result, rooms[worker])) {
+      changes[i] = std::move(*few);
+    } else {
+      wholes[i] = host_copy(*result);
+    }
+  };
+  deltas_.read(routes, [&](IndexRange batch) {
+    parallel_ranges(batch.end - batch.begin, kChunksPerTask, threads,
+                    [&](IndexRange range, int worker) {
+                      for (std::size_t i = range.begin; i < range.end; ++i)
+                        patch_one(batch.begin + i, worker);
+                      progress_.advance(0, worker);
+                    });
+  });
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    if (wholes[i]) edits_->overwrite(pieces[i].into, std::move(wholes[i]), 0);
+    if (!changes[i].empty())
+      edits_->change(static_cast<std::byte*>(pieces[i].into.data), std::move(changes[i]));
+  }
+  return has_worked;
+}
+
+std::vector<std::uint8_t> Patcher::patch_on_gpus(std::span<const Piece> pieces,
+                                                 std::span<Route> routes) {
+  std::vector<std::uint8_t> has_worked(pieces.size());
+  const std::size_t at_a_time = store_.gpu_batch_size() / kChunkSize;
+  deltas_.read(routes, [&](IndexRange batch) {
+    for (std::size_t first = batch.begin; first < batch.end; first += at_a_time) {
+      std::vector<std::shared_ptr<HostChunk>> chunks;
+      for (const Piece& piece : slice(pieces, {first, std::min(first + at_a_time, batch.end)})) {
+        const auto& [data, size, device, stream] = piece.into;
+        chunks.push_back(std::make_shared<HostChunk>(size));
+        copy_bytes({chunks.back()->memory.data(), data, size, device, stream}, hooks_);
+      }
+      parallel_for(chunks.size(), computing_threads(store_), [&](std::size_t i, int worker) {
+        const auto result = deltas_.decode(routes[first + i], chunks[i]->bytes(), worker);
+        if (!result || result->size() != chunks[i]->size) return;
+        std::ranges::copy(*result, chunks[i]->memory.data());
+        has_worked[first + i] = 1;
+      });
+      for (std::size_t i = 0; i < chunks.size(); ++i) {
+        if (has_worked[first + i] != 0) edits_->overwrite(pieces[first + i].into, chunks[i], 0);
+      }
+      if (writes_at_once_) edits_->apply();
+      progress_.advance(0);
+    }
+  });
+  return has_worked;
+}
+
+void Patcher::stage() {
+  std::unordered_map<Address, std::size_t> positions;
+  std::vector<Address> wanted;
+  for (const Piece& piece : pieces_) {
+    if (positions.try_emplace(piece.chunk, wanted.size()).second) wanted.push_back(piece.chunk);
+  }
+  std::vector<std::shared_ptr<const HostChunk>> chunks = from_cache(wanted);
+  std::erase_if(wanted,
+                [&](const Address& address) { return chunks[positions[address]] != nullptr; });
+  const auto take = [&](std::size_t i, ByteSpan bytes, int worker) {
+    chunks[positions.at(wanted[i])] = host_copy(bytes);
+    progress_.advance(0, worker);
+  };
+  objects_.fetch(wanted, Form::kChunk, {take});
+
+  for (const Piece& piece : pieces_) {
+    const std::shared_ptr<const HostChunk>& chunk = chunks[positions[piece.chunk]];
+    if (chunk->size != piece.chunk_size) {
+      throw CorruptError("a storage is damaged: it has no room for the chunk " + piece.chunk.hex());
+    }
+    if (cache_ != nullptr && !piece.may_be_held) cache_->note_chunk(piece.chunk, chunk);
+    edits_->overwrite(piece.into, chunk, piece.skip);
+    progress_.advance(piece.into.size);
+  }
+}
+
+/// Null for those that a follower has neither kept, nor can make from one that it has kept.
+std::vector<std::shared_ptr<const HostChunk>> Patcher::from_cache(std::span<const Address> wanted) {
+  std::vector<std::shared_ptr<const HostChunk>> chunks(wanted.size());
+  if (cache_ == nullptr) return chunks;
+  std::vector<std::optional<Route>> found = deltas_.find(
+      wanted, [&](std::size_t /*i*/, const Address& address) { return !!cache_->chunk(address); });
+  std::vector<std::size_t> positions;
+  std::vector<Route> routes;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    chunks[i] = cache_->chunk(wanted[i]);
+    if (std::optional<Route>& route = found[i]; route && !chunks[i]) {
+      positions.push_back(i);
+      routes.push_back(std::move(*route));
+    }
+  }
+  deltas_.read(routes, [&](IndexRange batch) {
+    parallel_for(batch.end - batch.begin, computing_threads(store_),
+                 [&](std::size_t k, int worker) {
+                   const Route& route = routes[batch.begin + k];
+                   if (const auto result =
+                           deltas_.decode(route, cache_->chunk(route.start)->bytes(), worker))
+                     chunks[positions[batch.begin + k]] = host_copy(*result);
+                   progress_.advance(0, worker);
+                 });
+  });
+  return chunks;
+}
+
+}  // namespace tensorcas
