@@ -8,10 +8,11 @@ from pathlib import Path
 import tensorcas
 from harness import in_new_process, medians, row, seconds
 from memory import reset_peak, status
-from scale import TENSORS_EACH, filled
+from scale import TENSORS_EACH, filled, new_tensors
 
 SNAPSHOTS = 2000
 OBJECTS = SNAPSHOTS * TENSORS_EACH * 3  # A chunk, a storage and a tensor.
+LARGER = 5
 
 
 def extra_in_gc(path: str) -> float:
@@ -44,7 +45,18 @@ def run(folder: Path) -> None:
         ratio = f"{large / tenth:.1f}x the time"
         row(work, f"{large:.2f} s", "a tenth of the store", f"{tenth:.3f} s", ratio)
 
-    large, tenth = (in_new_process(extra_in_gc, pruned_copy(each).path) for each in stores)
-    each_object = f"{(large - tenth) / (0.9 * OBJECTS):.0f} bytes for each further object"
-    sizes = [f"{nbytes / 2**20:.0f} MiB" for nbytes in (large, tenth)]
-    row("extra memory in that gc", sizes[0], "a tenth of the store", sizes[1], each_object)
+    larger = tensorcas.Store(folder / "larger")
+    for step in range(SNAPSHOTS):
+        larger.save(f"run{step % 10}/{step}", new_tensors(LARGER * TENSORS_EACH))
+    most, less = (
+        in_new_process(extra_in_gc, pruned_copy(each).path) for each in (larger, stores[0])
+    )
+    each_object = f"{(most - less) / ((LARGER - 1) * OBJECTS):.0f} bytes for each further object"
+    sizes = [f"{nbytes / 2**20:.0f} MiB" for nbytes in (most, less)]
+    row(
+        f"extra memory in that gc, {LARGER * OBJECTS:,} objects",
+        sizes[0],
+        f"{OBJECTS:,} objects",
+        sizes[1],
+        each_object,
+    )

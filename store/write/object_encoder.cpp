@@ -27,6 +27,22 @@ bool may_be_a_delta(const PlainObject& object) {
                          object.base->location.copy.slot.size == object.bytes.size());
 }
 
+/// Floats that have nothing to do with their base differ from it in half of their signs. A sample
+/// shows that in far less time than encoding the delta would.
+bool is_unrelated(const PlainObject& object, const ConstBuffer& base) {
+  constexpr std::size_t kSamples = 512;
+  const kernels::ElementLayout layout = object.elements.layout();
+  const std::size_t count = object.bytes.size() / layout.width;
+  if (layout.exponent_bits == 0 || count < 2 * kSamples || !base.device.is_cpu()) return false;
+  // An odd step, so that the samples do not all fall in one column of a matrix.
+  const std::size_t step = ((count / kSamples - 1) | 1) * layout.width;
+  const auto* base_bytes = static_cast<const std::byte*>(base.data);
+  std::size_t flips = 0;
+  for (std::size_t at = layout.width - 1; at < kSamples * step; at += step)
+    flips += std::to_integer<std::size_t>((object.bytes[at] ^ base_bytes[at]) >> 7);
+  return flips > kSamples * 9 / 20 && flips < kSamples * 11 / 20;
+}
+
 }  // namespace
 
 EncodedObject ObjectEncoder::raw(const Address& address, Form form, ByteSpan bytes) {
@@ -40,7 +56,8 @@ void ObjectEncoder::encode(std::span<const PlainObject> objects, const FetchBase
   std::ranges::transform(objects, jobs.begin(), job_for);
   std::vector<bool> is_delta(objects.size());
   const auto usable_base = [&](std::size_t i) {
-    const auto base = may_be_a_delta(objects[i]) ? base_of(i) : std::nullopt;
+    auto base = may_be_a_delta(objects[i]) ? base_of(i) : std::nullopt;
+    if (base && is_unrelated(objects[i], *base)) base.reset();
     is_delta[i] = base.has_value();
     return base;
   };
