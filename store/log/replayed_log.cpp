@@ -69,7 +69,10 @@ void ReplayedLog::forget_dropped_objects() {
     pack->object_bytes = pack->copy_count = 0;
   }
   unread_.insert(unread_.begin(), read.begin(), read.end());
+  // A table that is gone by now, as after another gc, must not pass for one that was never read.
+  auto written_off = written_off_;
   read_new_tables();
+  written_off_ = std::move(written_off);
 }
 
 std::optional<PackStatus> ReplayedLog::find_pack(const PackId& id) {

@@ -38,6 +38,24 @@ void Deduplicator::reuse_base(const ParentChunk& base) {
   reused_.reuse_base(base.address, base.location);
 }
 
+bool Deduplicator::is_due(const ParentChunk& base) {
+  const std::lock_guard lock(mutex_);
+  return reuse_ == Reuse::kVerified || scrub_.is_due(base.location.whole()) ||
+         base.location.any_of([&](const Copy& copy) { return damage_.contains(copy.pack); });
+}
+
+std::optional<ByteSpan> Deduplicator::read_base(const ParentChunk& base, int worker) {
+  return unless_unreadable([&] {
+    try {
+      return readers_[worker].fetch(base.address, base.location);
+    } catch (const CorruptError&) {
+      const std::lock_guard lock(mutex_);
+      damage_.add(readers_[worker].damaged_pack());
+      throw;
+    }
+  });
+}
+
 bool Deduplicator::is_sound(const Address& address, const Location& location, int worker) {
   const auto bytes = unless_unreadable(
       [&] { return unless_damaged([&] { return readers_[worker].fetch(address, location); }); });

@@ -52,9 +52,9 @@ class Deduplicator {
   /// Says that a new delta depends on this chunk.
   void reuse_base(const ParentChunk& base);
   /// Whether a base has to be read even if its bytes are known, to see that it is undamaged.
-  bool is_due(const ParentChunk& base) const {
-    return reuse_ == Reuse::kVerified || scrub_.is_due(base.location.whole());
-  }
+  bool is_due(const ParentChunk& base);
+  /// Nothing if it cannot be read. If that is for damage, the commit reports it.
+  std::optional<ByteSpan> read_base(const ParentChunk& base, int worker);
   /// Reads a stored object to see whether it is undamaged.
   bool is_sound(const Address& address, const Location& location, int worker);
 

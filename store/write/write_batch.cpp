@@ -196,11 +196,9 @@ std::optional<ConstBuffer> WriteBatch::fetch_base(const ParentChunk& base, Bytes
       return ConstBuffer{memory.data(), memory.size()};
     }
   }
-  return unless_unreadable([&] {
-    bases_.before_reading(base.location.whole().pack);
-    const ByteSpan bytes = readers_[worker].fetch(base.address, base.location);
-    return ConstBuffer{bytes.data(), bytes.size()};
-  });
+  unless_unreadable([&] { return bases_.before_reading(base.location.whole().pack), true; });
+  const std::optional<ByteSpan> bytes = deduplicator_.read_base(base, worker);
+  return bytes ? std::optional(ConstBuffer{bytes->data(), bytes->size()}) : std::nullopt;
 }
 
 /// Of each chunk's versions it keeps the one that the next save will want, if that is at hand.

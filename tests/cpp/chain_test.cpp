@@ -269,6 +269,18 @@ TEST_F(KeptBase, AnAsynchronousSaveReadsOnlyTheBasesThatItScrubs) {
   EXPECT_EQ(load(store_, name_of(next_ - 1)), state_);
 }
 
+TEST_F(KeptBase, DamageThatAScrubFindsInOneBaseMakesTheNextSaveReadThemAll) {
+  for (int step = 0; step < 3; ++step) save_async(store_, nudged);
+  const auto size_of = [&](const std::string& file) { return backend_->used_bytes(file); };
+  const std::string pack = std::ranges::max(pack_files(*backend_), {}, size_of);
+  Bytes bytes = *backend_->files().at(pack);
+  std::fill_n(bytes.begin(), 12 * kMiB, std::byte{0});
+  backend_->put(pack, bytes);
+  for (const char* name : {"run/100", "run/101"})
+    store_.save_async(name, tensors_of(state_ = nudged(state_, ++next_))).get();
+  EXPECT_EQ(load(store_, "run/101"), state_);
+}
+
 TEST_F(KeptBase, NothingIsKeptBeyondTheHostBudget) {
   const Store store(backend_, {.threads = 1, .host_budget = 8 * kMiB});
   for (int step = 0; step < 2; ++step) save_async(store, nudged);
