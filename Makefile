@@ -13,6 +13,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
 export CTEST_PARALLEL_LEVEL ?= $(shell nproc)
 
 PYTHON := .venv/bin/python
+# It stays out of .venv, since Accelerate imports it wherever it is installed.
+DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 
 .PHONY: demo test test-cpp test-cuda test-python test-sanitizers soak fuzz build lint format bench \
         chart wheel install-check gpu-bundle setup clean
@@ -54,6 +56,9 @@ soak: build test-sanitizers
 	cmake --build --preset release --target emulated_tests
 	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
 	TENSORCAS_THOROUGH=1 $(PYTHON) -m pytest $(addprefix tests/python/test_,accelerate.py lightning.py trainer.py)
+	.venv/bin/uv pip install --quiet --python $(PYTHON) --target build/deepspeed --no-deps $(DEEPSPEED)
+	TENSORCAS_THOROUGH=1 PYTHONPATH=$(CURDIR)/build/deepspeed $(PYTHON) -m pytest -k zero \
+	    $(addprefix tests/python/test_,lightning.py trainer.py)
 
 fuzz:
 	tools/fuzz

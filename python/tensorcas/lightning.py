@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer, callbacks, strategies
 
 from ._arguments import positive
 from ._store import StoreLike, as_store
-from ._trainers import stubs
+from ._trainers import shard_folders, stubs
 from ._trainers.callers import calling
 from ._trainers.ranks import world_size
 from ._trainers.stub_files import StubFiles
@@ -98,6 +98,10 @@ class CheckpointIO(plugins.CheckpointIO):
         failure, self._files.failure = self._files.failure, None
         if failure is not None:
             raise failure
+
+
+for _name in ("DeepSpeedStrategy", "FSDPStrategy", "ModelParallelStrategy"):
+    shard_folders.guard(getattr(strategies, _name), CheckpointIO)
 
 
 def _local(path: _Path) -> Path:

@@ -1,9 +1,11 @@
 """Forks the ranks of a job on this host, over loopback, with the variables that torchrun sets."""
 
+import importlib.util
 import select
 import subprocess
 
 import fork_server
+import pytest
 import torch
 
 PRELOAD = (
@@ -11,6 +13,10 @@ PRELOAD = (
     "pytest",
     "torch.distributed.checkpoint.state_dict",
     "torch.distributed.fsdp",
+)
+with_deepspeed = pytest.mark.skipif(
+    importlib.util.find_spec("deepspeed") is None,
+    reason="DeepSpeed is not installed; `make soak` runs it",
 )
 
 

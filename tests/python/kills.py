@@ -7,6 +7,7 @@ import signal
 import sys
 
 THOROUGH = "TENSORCAS_THOROUGH" in os.environ
+_LAST_WORDS = "killed on purpose"
 _EVENTS = ("open", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink")
 
 
@@ -17,6 +18,7 @@ def arm(folder):
 
     def watch(event, arguments):
         if event in _EVENTS and str(folder) in str(arguments[:2]) and next(count) == last:
+            os.write(2, _LAST_WORDS.encode())
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
@@ -39,7 +41,7 @@ def survive(start, kills, events, check=lambda: None):
             del os.environ["KILL_AT"]
         if runs[-1].returncode == 0:
             break
-        assert runs[-1].returncode == -signal.SIGKILL, runs[-1].stderr[-5000:]
+        assert _LAST_WORDS in runs[-1].stderr, runs[-1].stderr[-5000:]
         check()
     assert len(runs) > 2, "it was hardly killed"
     return runs

@@ -1,14 +1,16 @@
 """A small Lightning run, for tests that are in this process, are killed, or have two ranks."""
 
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import kills
 import lightning
 import tensorcas
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
-from lightning.pytorch.strategies import ModelParallelStrategy
+from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 from tensorcas.lightning import CheckpointIO
 
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -30,6 +32,11 @@ class Model(lightning.LightningModule):
         self.steps += 1
         return (self.net(batch) - batch.sum(1, keepdim=True)).square().mean()
 
+    def on_train_end(self):
+        shares = (getattr(each, "ds_tensor", each) for each in self.trainer.model.parameters())
+        local = [getattr(each, "to_local", each.detach)().flatten() for each in shares]
+        self.final = tensorcas.digest(torch.cat(local))
+
     def test_step(self, batch):
         self.log("sum", self.net(batch).sum())
 
@@ -41,6 +48,44 @@ class Model(lightning.LightningModule):
 class Sharded(Model):
     def configure_model(self):
         torch.distributed.fsdp.fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+
+class FSDPOnCpu(FSDPStrategy):
+    """Lightning refuses its own class without a GPU, and does not tell FSDP of the CPU."""
+
+    def _setup_model(self, model):
+        return torch.distributed.fsdp.FullyShardedDataParallel(
+            model, device_id=self.root_device, **self.kwargs
+        )
+
+    def optimizer_state(self, optimizer):
+        """FSDP gathers both of Adam's moments in one buffer, and counts on .cpu() to copy them."""
+        with mock.patch.object(torch.Tensor, "cpu", torch.Tensor.clone):
+            return super().optimizer_state(optimizer)
+
+
+class DeepSpeedOnCpu(DeepSpeedStrategy):
+    """Without Lightning's checks for GPUs. DeepSpeed has an accelerator for the CPU."""
+
+    def setup_environment(self):
+        self.accelerator.setup_device(self.root_device)
+        self.set_world_ranks()
+        with mock.patch("deepspeed.comm.torch.build_shm_op", lambda: None):  # It would compile.
+            self._init_deepspeed_distributed()
+
+    def _setup_model_and_optimizer(self, *arguments):
+        with mock.patch.object(type(self), "root_device", torch.device("cpu", 0)):
+            return super()._setup_model_and_optimizer(*arguments)
+
+
+SHARDING = {
+    "parallel-shards": lambda: ModelParallelStrategy(2, 1),
+    "parallel-file": lambda: ModelParallelStrategy(2, 1, save_distributed_checkpoint=False),
+    "fsdp-shards": lambda: FSDPOnCpu(state_dict_type="sharded"),
+    "fsdp-file": FSDPOnCpu,
+    "zero2-shards": lambda: DeepSpeedOnCpu(stage=2, reduce_bucket_size=1000),
+    "zero3-shards": lambda: DeepSpeedOnCpu(stage=3, reduce_bucket_size=1000),
+}
 
 
 def digest(model):
@@ -83,17 +128,27 @@ def two_ranks(root):
     trainer = run("late", strategy="ddp", saver={"every_n_epochs": 3})
     Model.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
 
-    for as_shards in (False, True):
 
-        def sharded(name, *arguments, as_shards=as_shards, **options):
-            strategy = ModelParallelStrategy(2, 1, save_distributed_checkpoint=as_shards)
-            options |= {"strategy": strategy, "cls": Sharded, "saver": {"save_last": True}}
-            return run(f"{name}-{as_shards}", *arguments, **options).model
+def sharded(root, kind, name, *arguments, with_plugin=True, **options):
+    """Return the steps that it took, and the digest of this rank's share of the weights."""
+    options |= {"strategy": SHARDING[kind](), "devices": 2, "saver": {"save_last": True}}
+    cls = Sharded if kind.startswith("parallel") else Model
+    plugin = CheckpointIO(root / f"{kind}-store") if with_plugin else None
+    trainer = fit(root / f"{kind}-{name}", plugin, *arguments, cls=cls, **options)
+    return trainer.lightning_module.steps, trainer.lightning_module.final
 
-        sharded("resumed", max_epochs=2)
-        resumed = sharded("resumed", "last")
-        assert resumed.steps == 2
-        assert digest(resumed) == digest(sharded("unbroken"))
+
+def resumed_with_shards(root, *kinds):
+    for kind in kinds:
+        sharded(root, kind, "resumed", max_epochs=2)
+        _, unbroken = sharded(root, kind, "unbroken", with_plugin=False)
+        assert sharded(root, kind, "resumed", "last") == (2, unbroken), kind
+
+
+def killed_with_shards(root, kind, name):
+    if os.environ["RANK"] == "0":
+        kills.arm(root / f"{kind}-{name}")
+    print("took {} to {}".format(*sharded(root, kind, name, "last", max_epochs=12)))
 
 
 def spawned(root):
@@ -106,4 +161,4 @@ def spawned(root):
 
 if __name__ == "__main__":
     sys.modules.update(adlfs=None, gcsfs=None, s3fs=None)  # Lightning would take a second on them.
-    globals()[sys.argv[1]](Path(sys.argv[2]))
+    globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -14,13 +15,14 @@ import pytest
 import tensorcas
 import torch
 from broken_store import HeldSaves, fail_saves
-from forked_ranks import run_ranks
+from forked_ranks import run_ranks, with_deepspeed
 
 lightning = pytest.importorskip("lightning", reason="Lightning is not installed")
 import lightning_job  # noqa: E402
 from lightning.fabric.utilities.load import _lazy_load  # noqa: E402
 from lightning.pytorch.callbacks import LambdaCallback  # noqa: E402
 from lightning_job import Model, digest, fit  # noqa: E402
+from tensorcas._trainers import shard_folders  # noqa: E402
 from tensorcas.lightning import CheckpointIO  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning")
@@ -207,13 +209,86 @@ def test_fabric(files, store):
     assert (digest(loaded), len(store.names())) == (digest(saved), 1)
 
 
-def test_two_ranks_with_ddp_and_with_shards(tmp_path):
+def test_two_ranks_with_ddp(tmp_path):
     job = run_ranks(2, JOB, "two_ranks", tmp_path, preload=PRELOAD)
     assert job.returncode == 0, job.stderr[-5000:]
-    for as_shards in (False, True):
-        left = sorted((tmp_path / f"unbroken-{as_shards}").iterdir())
-        assert [each.name for each in left] == ["epoch=3-step=4.ckpt", "last.ckpt"]
-        assert [each.is_dir() for each in left] == [as_shards] * 2
+
+
+def run_sharded(function, root, kind, *arguments):
+    preload = (*PRELOAD, *["deepspeed"] * kind.startswith("zero"))
+    return run_ranks(2, JOB, function, root, kind, *arguments, preload=preload)
+
+
+def kinds_of_sharding(*always):
+    def marks(kind):
+        if kind.startswith("zero"):
+            return with_deepspeed
+        is_left_out = kind not in always and not kills.THOROUGH
+        return pytest.mark.skipif(is_left_out, reason="it is slow; set TENSORCAS_THOROUGH")
+
+    kinds = [pytest.param(kind, marks=marks(kind)) for kind in lightning_job.SHARDING]
+    return pytest.mark.parametrize("kind", kinds)
+
+
+@kinds_of_sharding("parallel-shards", "parallel-file", "fsdp-shards", "fsdp-file")
+def test_a_sharding_strategy_resumes_and_its_old_checkpoints_go(tmp_path, kind):
+    job = run_sharded("resumed_with_shards", tmp_path, kind)
+    assert job.returncode == 0, job.stderr[-5000:]
+    left = sorted((tmp_path / f"{kind}-resumed").iterdir())
+    assert [each.name for each in left] == ["epoch=3-step=4.ckpt", "last.ckpt"]
+    assert [each.is_dir() for each in left] == [kind.endswith("shards")] * 2
+    assert len(tensorcas.Store(tmp_path / f"{kind}-store").names()) == 2 * kind.endswith("file")
+
+
+@kinds_of_sharding()
+def test_a_sharding_strategy_survives_kills(tmp_path, monkeypatch, kind):
+    def start(name="killed"):
+        return run_sharded("killed_with_shards", tmp_path, kind, name)
+
+    def ends(run):
+        """The steps and the weights of both ranks."""
+        return zip(*sorted(re.findall(r"^took (\d+) to (\w+)", run.stdout, re.M)), strict=True)
+
+    steps, weights = ends(kills.survive(start, 3, 80)[-1])
+    monkeypatch.setenv("KILL_AT", "0")
+    assert int(steps[0]) < 12
+    assert (("12", "12"), weights) == tuple(ends(start("unbroken")))
+
+
+@pytest.mark.parametrize("foreign", [[], ["notes.txt"]])
+def test_last_is_whole_wherever_a_save_of_shards_stops(files, monkeypatch, foreign):
+    class Strategy:
+        _state_dict_type, is_global_zero, local_rank = "sharded", True, 0
+        checkpoint_io = CheckpointIO(files.parent / "store")
+        broadcast, barrier = staticmethod(lambda value: value), staticmethod(lambda: None)
+
+        def save_checkpoint(self, step, path):
+            path.mkdir(parents=True, exist_ok=True)
+            for name in ("__0_0.distcp", "meta.pt"):
+                (path / name).write_text(str(step))
+                look()
+
+    def look():
+        for last in files.glob("last*.ckpt"):
+            assert foreign or len({file.read_text() for file in last.iterdir()}) == 1
+        seen.append(any(files.glob("last*.ckpt")))
+
+    def rename(path, target, stock=Path.rename):
+        look()
+        return stock(path, target)
+
+    seen = []
+    shard_folders.guard(Strategy, CheckpointIO)
+    Strategy().save_checkpoint(1, files / "last.ckpt")
+    for name in foreign:
+        (files / "last.ckpt" / name).touch()
+    shutil.copytree(files / "last.ckpt", files / ".tensorcas-1-last.ckpt.shards")
+    seen.clear()
+    monkeypatch.setattr(Path, "rename", rename)
+    Strategy().save_checkpoint(2, files / "last.ckpt")
+    assert all(seen) and (foreign or listed(files) == ["last.ckpt"])
+    assert listed(files / "last.ckpt") == ["__0_0.distcp", "meta.pt", *foreign]
+    assert (files / "last.ckpt/meta.pt").read_text() == "2"
 
 
 @pytest.mark.skipif(

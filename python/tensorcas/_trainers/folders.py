@@ -88,10 +88,16 @@ def complete(folder: Path, stub: Stub) -> None:
         stubs.write(folder / STUB, stub)
 
 
+def hide(folder: Path) -> Path | None:
+    """Give it, if it is there, a name that clear_hidden() deletes."""
+    with contextlib.suppress(FileNotFoundError):
+        return folder.rename(folder.with_name(f"{_HIDDEN}{stubs.new_tag()}.old"))
+    return None
+
+
 def delete(folder: Path) -> None:
     """So that it is never seen half deleted."""
-    with contextlib.suppress(FileNotFoundError):
-        hidden = folder.rename(folder.with_name(f"{_HIDDEN}{stubs.new_tag()}.old"))
+    if hidden := hide(folder):
         shutil.rmtree(hidden, ignore_errors=True)
 
 

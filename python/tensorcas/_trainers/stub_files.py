@@ -6,7 +6,6 @@ that is under way, so whatever a kill interrupts, a stub still leads to each sna
 
 import contextlib
 import dataclasses
-import shutil
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -16,7 +15,7 @@ from typing import Any
 from .._results import SaveResult
 from .._store import Store
 from ..errors import Error
-from . import stubs
+from . import folders, stubs
 from .stubs import Stub
 from .worker import Collector, Worker, warn
 
@@ -128,7 +127,7 @@ class StubFiles:
         try:
             if path.is_symlink() or (stub := stubs.read_if_sound(path)) is None:
                 is_folder = path.is_dir() and not path.is_symlink()
-                shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
+                folders.delete(path) if is_folder else path.unlink(missing_ok=True)
                 return
             hidden = path.replace(path.with_name(f"{_HIDDEN}{stubs.new_tag()}.removing"))
             for each in filter(None, (stub, stub.previous)):
