@@ -29,7 +29,7 @@ ModelFolder model_among(const FolderParts& parts) {
 }
 
 /// Returns the structure of the folder's own snapshot.
-Bytes add_own_files(SnapshotBuilder& builder, const FolderParts& parts) {
+Bytes add_own_files(SnapshotBuilder& builder, const std::string& name, const FolderParts& parts) {
   const ModelFolder model = model_among(parts);
   std::map<std::string, SnapshotBuilder::Added> weights;
   for (const auto& [path, source] : parts.files) {
@@ -40,7 +40,18 @@ Bytes add_own_files(SnapshotBuilder& builder, const FolderParts& parts) {
       bad.rethrow_with("cannot store " + quote(parts.folder + "/" + path));
     }
   }
-  return builder.use_weights(model.weight_map, weights);
+  if (parts.members.empty()) return builder.use_weights(model.weight_map, weights);
+  const auto is_model = [](const auto& each) {
+    return each.first.find("model") != std::string::npos;
+  };
+  const auto first = std::ranges::find_if(parts.members, is_model);
+  const std::string& example =
+      (first != parts.members.end() ? *first : *parts.members.begin()).second;
+  ParsedFile nothing;
+  nothing.make_opaque("its tensors are in snapshots below it, such as " +
+                      quote(example.substr(name.size() + 1)) +
+                      ", which load under their full names");
+  return nothing.structure;
 }
 
 std::vector<Name> members_to_drop(const Store& store, const std::string& name,
@@ -65,7 +76,7 @@ std::vector<Name> members_to_drop(const Store& store, const std::string& name,
 
 Address assemble_folder(const Store& store, const std::string& name, const FolderParts& parts) {
   SnapshotBuilder builder(store, parts.members.empty() ? store.parent_for(name) : std::nullopt, {});
-  const Bytes structure = add_own_files(builder, parts);
+  const Bytes structure = add_own_files(builder, name, parts);
 
   Recipe& recipe = builder.recipe();
   std::set<std::string> folders(parts.distributed.begin(), parts.distributed.end());

@@ -151,8 +151,13 @@ Snapshot open_checkpoint(const StoreContext& context, Reader reader, const std::
   Snapshot snapshot(std::move(reader), std::move(record));
   const bool is_import_without_tensors =
       snapshot.entries().empty() && !snapshot.attachments().empty();
-  if (const auto weights =
-          is_import_without_tensors ? weights_among(members_now(), name) : std::nullopt)
+  if (!is_import_without_tensors) return snapshot;
+  // It is a folder whatever its name, as the copy of a trainer's checkpoint is.
+  std::vector<NameRecord> members = context.open_log().query([&](Index& index) {
+    return index.names().starting_with({kSnapshots, name + '/'});
+  });
+  members.push_back(snapshot.record());
+  if (const auto weights = weights_among(std::move(members), name))
     return open_checkpoint(context, std::move(snapshot.reader()), *weights);
   return snapshot;
 }

@@ -103,6 +103,9 @@ std::optional<std::string> weights_among(std::vector<NameRecord> members,
     if (is_alone || stem == "model" || stem == "pytorch_model" || stem == "adapter_model")
       weights.push_back(member.name.text);
   }
+  // A trainer that saves a folder again keeps the old weights until the new checkpoint is whole.
+  if (weights.size() == 2 && (weights[0] == weights[1] + '~' || weights[1] == weights[0] + '~'))
+    return weights.back();
   return weights.size() == 1 ? std::optional(weights.front()) : std::nullopt;
 }
 

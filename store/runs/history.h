@@ -41,6 +41,7 @@ std::optional<NameRecord> newest_snapshot_of(NameIndex names, const std::string&
 
 /// The snapshot that a load of a checkpoint's folder means: its only one, or the one with a model's
 /// weights. An import of the folder leaves a snapshot under its own name, which does not count.
+/// The members come newest first.
 std::optional<std::string> weights_among(std::vector<NameRecord> members,
                                          const std::string& folder);
 
