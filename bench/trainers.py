@@ -5,6 +5,7 @@ import io
 import shutil
 import statistics
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +46,34 @@ class Pauses(transformers.TrainerCallback):
                 time.sleep(0.01)
 
 
-def new_model(lora: bool) -> torch.nn.Module:
-    transformers.set_seed(0)
+def small_gpt2() -> torch.nn.Module:
     sizes = {"vocab_size": WORDS, "n_positions": 8, "n_embd": 512, "n_layer": 2, "n_head": 8}
     config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
-    model = transformers.GPT2LMHeadModel(config)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def small_lora() -> torch.nn.Module:
     adapter = peft.LoraConfig(r=64, target_modules="all-linear", fan_in_fan_out=True)
-    return peft.get_peft_model(model, adapter) if lora else model
+    return peft.get_peft_model(small_gpt2(), adapter)
 
 
-def train(folder: Path, lora: bool, route: str) -> tuple[float, int, int]:
+def deep_lora() -> torch.nn.Module:
+    """The shapes of SmolLM2-135M, whose adapter has as many tensors as that of a 7B model."""
+    sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
+    layers = {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
+    tokens = {"bos_token_id": 0, "eos_token_id": 0, "tie_word_embeddings": True}
+    base = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **layers, **tokens))
+    return peft.get_peft_model(base, peft.LoraConfig(r=16, target_modules="all-linear"))
+
+
+def train(folder: Path, new_model: Callable[[], Any], route: str) -> tuple[float, int, int]:
     """Return the median pause, the bytes written, and those that are kept."""
     store = None if route == "stock" else tensorcas.Store(folder / "store")
     pauses = Pauses(store)
-    words = tokenizers.models.WordLevel({f"word{n}": n for n in range(WORDS)}, "word0")
+    transformers.set_seed(0)
+    model = new_model()
+    numbers = range(model.config.vocab_size)
+    words = tokenizers.models.WordLevel({f"word{n}": n for n in numbers}, "word0")
     arguments = transformers.TrainingArguments(
         str(folder / "out"),
         max_steps=SAVES + 1,
@@ -68,7 +83,7 @@ def train(folder: Path, lora: bool, route: str) -> tuple[float, int, int]:
         use_cpu=True,
     )
     trainer = transformers.Trainer(
-        new_model(lora),
+        model,
         arguments,
         train_dataset=[{"input_ids": ids, "labels": ids} for ids in torch.randint(WORDS, (16, 8))],
         processing_class=transformers.PreTrainedTokenizerFast(
@@ -94,9 +109,14 @@ def train(folder: Path, lora: bool, route: str) -> tuple[float, int, int]:
 def run(folder: Path) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for work, lora in [("full fine-tune", False), ("LoRA", True)]:
+    works = {
+        "full fine-tune": small_gpt2,
+        "LoRA, 2 layers": small_lora,
+        "LoRA, 30 layers": deep_lora,
+    }
+    for work, new_model in works.items():
         routes = ("direct", "stock", "import")
-        direct, stock, imported = (train(folder / route, lora, route) for route in routes)
+        direct, stock, imported = (train(folder / route, new_model, route) for route in routes)
         pauses = {"": direct[0], "the stock Trainer": stock[0], "`StoreCheckpoints`": imported[0]}
         compare(f"{work}, {stock[2] / SAVES / 1e6:.0f} MB: pause", pauses)
         for peer, theirs in [("what is stored", direct[2]), ("the stock Trainer", stock[1])]:

@@ -5,6 +5,7 @@
 #include "support/bytes.h"
 #include "support/text.h"
 #include "tensorcas/files.h"
+#include "tensorcas/postponement.h"
 
 namespace tensorcas::python {
 namespace {
@@ -119,6 +120,14 @@ void bind_pending_save(nb::module_& module) {
             self.wait(interruptible ? python_hooks() : Hooks{});
           },
           NoGil());
+  nb::class_<Postponement>(module, "Postponement")
+      .def(
+          "__init__",
+          [](Postponement* self, std::uint32_t milliseconds) {
+            new (self) Postponement(std::chrono::milliseconds(milliseconds));
+          },
+          "milliseconds"_a)
+      .def("end", &Postponement::end);
   module.def("finish_pending_saves", finish_pending_saves, NoGil());
 }
 

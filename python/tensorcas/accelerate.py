@@ -112,7 +112,7 @@ class _Hooks:
                 "give save_state a folder, or set automatic_checkpoint_naming"
             )
         folder = Path(output_dir).resolve()
-        save = Save(folder, self._seconds_for_ranks)
+        save = Save(folder, self._seconds_for_ranks, limit=limit)
         save.afterwards = lambda: self._tidy(folder, limit)
         meta = {"saved_in": str(folder.parent)}
         if saver.ranks.is_main and meta["saved_in"] not in self._parents:
@@ -126,7 +126,6 @@ class _Hooks:
             result = stock(os.fspath(output_dir), *args, **kwargs)
         if not save.had_all_ranks:  # The script saves on the main rank alone.
             self._seconds_for_ranks = _SECONDS_FOR_RANKS_THAT_MAY_NOT_SAVE
-        saver.collect_later(limit)
         return result
 
     def _next_numbered(self) -> Path:

@@ -68,9 +68,11 @@ void AsyncSave::fill(const SaveOptions& options, std::uint64_t metadata_size,
   Stager stager(*store_, queue, staged_, options.hooks, [&] {
     queue.start_held_back();
     start();
+    queue.end_postponements();
   });
   metadata_ = queue.metadata_budget().acquire(metadata_size, stager.host_limit() / 8, [&] {
     queue.start_held_back();
+    queue.end_postponements();
     waiting.report();
   });
   try {

@@ -47,7 +47,7 @@ std::shared_ptr<SaveOutcome> SaveQueue::push(std::string name, std::function<Sav
   auto outcome = std::make_shared<SaveOutcome>();
   outcome->name = std::move(name);
   const std::lock_guard lock(mutex_);
-  jobs_.push_back({outcome, std::move(work)});
+  jobs_.push_back({outcome, std::move(work), StartGate::of_this_thread()});
   try {
     if (jobs_.size() == 1) std::thread([this] { run(); }).detach();
   } catch (const std::system_error& error) {
@@ -69,6 +69,13 @@ void SaveQueue::start_held_back() {
   lock.unlock();
   for (const auto& each : all) {
     if (const auto work = each.lock()) work->start();
+  }
+}
+
+void SaveQueue::end_postponements() {
+  const std::lock_guard lock(mutex_);
+  for (const Job& job : jobs_) {
+    if (job.gate) job.gate->open();
   }
 }
 
@@ -105,7 +112,10 @@ std::optional<PendingSave> SaveQueue::last(const std::string* name) {
 }
 
 void SaveQueue::wait(const Hooks& hooks, const std::string* name) {
-  if (const auto save = last(name)) save->wait(hooks);
+  if (const auto save = last(name)) {
+    end_postponements();
+    save->wait(hooks);
+  }
 }
 
 std::shared_ptr<SaveOutcome> SaveQueue::take_unseen_failure(const std::string* name) {
@@ -144,7 +154,9 @@ void SaveQueue::run() {
   while (!jobs_.empty()) {
     const std::shared_ptr<SaveOutcome> outcome = jobs_.front().outcome;
     auto work = std::exchange(jobs_.front().work, nullptr);
+    const std::shared_ptr<StartGate> gate = jobs_.front().gate;
     lock.unlock();
+    if (gate) gate->wait();
     try {
       outcome->result = work();
     } catch (Error& error) {

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "store/async/start_gate.h"
 #include "store/context/store_context.h"
 #include "store/device/budget.h"
 #include "store/write/deduplicator.h"
@@ -54,6 +55,8 @@ class SaveQueue {
   /// For work that holds a budget and is not pushed yet. Whoever waits for one starts all such.
   void hold_back(std::weak_ptr<AsyncSave> work);
   void start_held_back();
+  /// For whoever is about to wait for the pending saves, or for a budget that they hold.
+  void end_postponements();
   /// Tells later saves that these chunks will have been stored before their turn.
   void promise(const SaveOutcome& save, std::shared_ptr<const AddressSet> chunks);
   std::vector<std::shared_ptr<const AddressSet>> promises();
@@ -78,6 +81,7 @@ class SaveQueue {
   struct Job {
     std::shared_ptr<SaveOutcome> outcome;
     std::function<SaveResult()> work;
+    std::shared_ptr<StartGate> gate;  ///< Null unless it is postponed.
     std::shared_ptr<const AddressSet> promised{};
   };
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "store/device/available_memory.h"
+#include "tensorcas/postponement.h"
 #include "tests/cpp/support/fixtures.h"
 #include "tests/cpp/support/gate.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -60,6 +61,33 @@ TEST_F(Async, TheCallWaitsWhenTheBudgetIsUsedUpAndMayBeCancelled) {
   store_.wait();
   store_.save_async("5", tensors_of(state)).get();
   EXPECT_THAT(store_.names(), ElementsAre("1", "2", "3", "5"));
+}
+
+TEST_F(Async, APostponedSaveBeginsOnceSomethingNeedsIt) {
+  constexpr std::chrono::hours kForGood(24);
+  const State state = {{"x", random_bytes(13 * kMiB, 1)}};
+  std::atomic<int> operations = 0;
+  backend_->set_hook([&](const std::string& operation, const std::string& /*name*/) {
+    if (operation == "publish") ++operations;
+  });
+  Postponement first(kForGood);
+  const PendingSave pending = store_.save_async("a", tensors_of(sample_state(1)));
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_EQ(operations, 0);
+  first.end();
+  pending.get();
+
+  const Postponement until_a_load(kForGood);
+  store_.save_async("b", tensors_of(sample_state(2)));
+  EXPECT_EQ(load(store_, "b"), sample_state(2));
+
+  const Postponement until_the_budget_is_used_up(kForGood);
+  store_.save_async("c", tensors_of(state));
+  store_.save_async("d", tensors_of(state)).get();
+
+  const Postponement briefly(std::chrono::milliseconds(1));
+  store_.save_async("e", tensors_of(state)).get();
+  backend_->set_hook({});
 }
 
 TEST_F(Async, AStateLargerThanTheBudgetStreamsThrough) {

@@ -1,7 +1,12 @@
 """A training loop on Accelerate that goes on from its newest folder, as such scripts do."""
 
+import os
 import sys
+import threading
+import warnings
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import accelerate
 import kills
@@ -57,16 +62,45 @@ class Loop:
 
 def killed(root, naming):
     out = root / "out"
-    kills.arm(out)
+    if os.environ.get("RANK", "0") == "0":
+        kills.arm(out)
     project = {"project_dir": out, "automatic_checkpoint_naming": True, "total_limit": 1}
-    loop = Loop(root / "store", **(project if naming == "automatic" else {}))
+    loop = Loop(
+        root / "store", fsdp="RANK" in os.environ, **(project if naming == "automatic" else {})
+    )
     if found := [each for each in out.glob("**/[cls]*[0-9t]") if each.is_dir()]:
         newest = max(found, key=lambda folder: (len(folder.name), folder.name))
         loop.accelerator.load_state(None if naming == "automatic" else newest)
         loop.accelerator.project_configuration.iteration = loop.step
     weights = loop.train(8, lambda step: out / ("latest" if naming == "fixed" else f"step_{step}"))
     loop.accelerator.end_training()
-    print(loop.steps_taken, weights)
+    loop.accelerator.print(loop.steps_taken, weights)
+
+
+def with_a_slow_and_failing_rank(root, store):
+    """Rank 1 writes its shards only after the next step, and then fails to."""
+    loop, stepped = Loop(store, fsdp=True), threading.Event()
+    loop.train(1, lambda step: root / "fsdp")
+    loop.accelerator.load_state(root / "fsdp")
+
+    def receipt(part):
+        assert stepped.wait(60)
+        raise tensorcas.IoError("no room")
+
+    is_main = loop.accelerator.is_main_process
+    failing = mock.patch.object(tensorcas._core.Part, "receipt", receipt)
+    with warnings.catch_warnings(record=True) as caught, nullcontext() if is_main else failing:
+        loop.train(3, lambda step: step == 2 and root / "fsdp")
+        stepped.set()
+        loop.accelerator.load_state(root / "fsdp")
+    assert loop.step == 1
+    assert (
+        any("rank 1 could not write its shards: no room" in str(w.message) for w in caught)
+        == is_main
+    )
+    loop.train(3, lambda step: root / "fsdp")
+    loop.accelerator.load_state(root / "fsdp")
+    assert loop.step == 3
 
 
 def two_ranks(root):
@@ -86,6 +120,7 @@ def two_ranks(root):
         stock.accelerator.load_state(root / f"{kind}-exported")
         assert (stock.step, stock.train(5)) == (3, unbroken)
 
+    with_a_slow_and_failing_rank(root, store)
     tensorcas.accelerate._SECONDS_FOR_RANKS = 0
     loop = Loop(store)
     if loop.accelerator.is_main_process:

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -9,6 +10,12 @@ import tensorcas
 import torch
 from gpus import ON_STAND_IN
 from redis_server import RedisServer
+
+
+def pytest_collection_finish():
+    """Or each full collection walks all that was imported, and every Trainer asks for one."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -73,6 +73,17 @@ def test_it_survives_kills(tmp_path, out, store, naming):
     assert len(store.names()) == 3 * (8 if naming == "by step" else 1)
 
 
+@pytest.mark.skipif(not kills.THOROUGH, reason="each run has two ranks; set TENSORCAS_THOROUGH")
+def test_it_survives_kills_with_fsdp(tmp_path, monkeypatch):
+    def start(folder="killed"):
+        return run_ranks(2, JOB, "killed", tmp_path / folder, "fixed", preload=PRELOAD)
+
+    steps, weights = kills.survive(start, 2, 40)[-1].stdout.split()
+    monkeypatch.setenv("KILL_AT", "0")
+    assert int(steps) < 8
+    assert start("unbroken").stdout.split() == ["8", weights]
+
+
 def test_total_limit_keeps_the_old_checkpoint_until_the_new_is_safe(out, store, monkeypatch):
     loop = Loop(store, project_dir=out, automatic_checkpoint_naming=True, total_limit=1)
     loop.accelerator.save_state()

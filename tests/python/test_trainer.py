@@ -7,6 +7,7 @@ import socket
 import tempfile
 from concurrent.futures import Future
 from pathlib import Path
+from unittest import mock
 
 import fork_server
 import kills
@@ -14,10 +15,10 @@ import pytest
 import tensorcas
 import torch
 from broken_store import HeldSaves, fail_saves
-from forked_ranks import run_ranks
+from forked_ranks import run_ranks, with_deepspeed
 
 transformers = pytest.importorskip("transformers", reason="transformers is not installed")
-pytest.importorskip("peft", reason="PEFT is not installed")
+peft = pytest.importorskip("peft", reason="PEFT is not installed")
 import safetensors.torch  # noqa: E402
 import trainer_job  # noqa: E402
 from tensorcas.transformers import StoreCheckpoints, from_pretrained, use_store  # noqa: E402
@@ -114,6 +115,43 @@ def test_from_pretrained_builds_the_model_of_a_direct_save(tmp_path, out, store,
         built = from_pretrained(transformers.AutoModelForCausalLM, store, name, **base)
         expected = trainer.model.eval()(trainer_job.ROWS).logits
         torch.testing.assert_close(built(trainer_job.ROWS).logits, expected)
+
+
+def test_load_finds_the_weights_under_any_name_or_says_where_they_are(out, store, monkeypatch):
+    def shard():
+        in_shards = functools.partial(trainer.model.save_pretrained, max_shard_size="6KB")
+        monkeypatch.setattr(trainer.model, "save_pretrained", in_shards)
+
+    trainer = make(out, store, max_steps=4, at=(3, shard))
+    train(trainer)
+    weights = store.load("run/checkpoint-2/model.safetensors")
+    store.copy("run/checkpoint-2", "kept")
+    for name in ("run/checkpoint-2", "kept"):
+        torch.testing.assert_close(store.load(name), weights, rtol=0, atol=0)
+        store.save(f"{name}/model.safetensors~", {"of a save that is not whole yet": torch.ones(1)})
+        torch.testing.assert_close(store.load(name), weights, rtol=0, atol=0)
+    with pytest.raises(tensorcas.FormatError, match=r"below it, such as 'model-00001-of-"):
+        store.load("run/checkpoint-4")
+
+
+def test_peft_picks_the_tensors_anew_only_when_the_model_has_changed(tmp_path, store, monkeypatch):
+    def train_with_a_change(folder, store):
+        def change():
+            trainer.model.peft_config["default"].bias = "all"
+
+        trainer = make(folder, store, lora=True, at=(3, change), max_steps=5, save_steps=1)
+        train(trainer)
+
+    train_with_a_change(tmp_path / "stock", None)
+    pick = mock.Mock(wraps=peft.peft_model.get_peft_model_state_dict)
+    monkeypatch.setattr(peft.peft_model, "get_peft_model_state_dict", pick)
+    train_with_a_change(tmp_path / "out", store)
+    assert pick.call_count <= 3
+    for step in range(1, 6):
+        file = tmp_path / f"stock/checkpoint-{step}/adapter_model.safetensors"
+        saved = store.load(f"run/checkpoint-{step}")
+        torch.testing.assert_close(saved, safetensors.torch.load_file(file), rtol=0, atol=0)
+        assert any(key.endswith(".bias") for key in saved) == (step > 3)
 
 
 def test_no_tensor_is_written_and_an_export_has_all_of_stocks_files(
@@ -369,6 +407,14 @@ def test_two_ranks_with_ddp_and_with_fsdp(tmp_path):
     assert len(list(tmp_path.glob("*-exported/rng_state_[01].pth"))) == 6
     assert not list(tmp_path.glob("fsdp-direct/**/*.distcp"))
     assert "run/checkpoint-6/optimizer_0" in tensorcas.Store(tmp_path / "fsdp-direct-store")
+
+
+@with_deepspeed
+def test_deepspeeds_zero_takes_the_import_route(tmp_path, store):
+    job = run_ranks(2, JOB, "with_deepspeed", tmp_path, preload=(*PRELOAD, "deepspeed"))
+    assert job.returncode == 0, job.stderr[-5000:]
+    assert "DeepSpeed writes its own files" in job.stderr
+    assert {name.split("/")[1] for name in store.names()} == {"checkpoint-6"}
 
 
 def test_a_folder_stays_while_it_is_being_uploaded(out, store):

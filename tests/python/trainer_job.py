@@ -1,5 +1,6 @@
 """A small run of the Hugging Face Trainer, for tests in this process and in others."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -144,6 +145,26 @@ def two_ranks(root):
             store.export("run/checkpoint-4", root / f"{name}-exported")
         torch.distributed.barrier()
         assert train(start(f"{name}-stock"), str(root / f"{name}-exported")) == (2, unbroken)
+
+
+def with_deepspeed(root):
+    import deepspeed
+
+    sys.modules["deepspeed.comm.torch"].build_shm_op = lambda: None  # It would compile.
+    config = {"train_micro_batch_size_per_gpu": "auto", "zero_allow_untested_optimizer": True}
+    config |= {"zero_optimization": {"stage": 2, "reduce_bucket_size": 1000}}
+
+    def start(name, *arguments, **options):
+        options |= {"deepspeed": config, "use_cpu": False, "save_total_limit": 1}
+        return make(root / name, *arguments, ddp_backend="gloo", optim="adamw_torch", **options)
+
+    _, unbroken = train(start("unbroken"))
+    with contextlib.suppress(InterruptedError):
+        train(start("out", root / "store", at=(5, interrupt)))
+    resumed = start("elsewhere", root / "store")
+    assert train(resumed, True) == (2, unbroken)
+    assert isinstance(resumed.model_wrapped, deepspeed.DeepSpeedEngine)
+    assert resumed.args.world_size == 2
 
 
 class SlowHub:

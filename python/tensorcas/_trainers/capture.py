@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -23,6 +23,9 @@ from . import stubs
 from .patches import dcp_module, replaced, safetensors_replaced
 from .worker import warn
 
+if TYPE_CHECKING:
+    from .staged_shards import StagedShards
+
 _CONSTANTS = (str, int, float, bool, type(None), torch.dtype)
 
 
@@ -32,6 +35,7 @@ class Capture:
     Attributes:
         saves: By the member's name.
         distributed: The names of the members that all ranks saved, by their path in the folder.
+        staged: The writers of those among them that have yet to be written.
     """
 
     def __init__(self, store: Store, name: str, folder: Path, meta: Mapping[str, Any]) -> None:
@@ -43,6 +47,7 @@ class Capture:
         self._taken: list[str] | None = None
         self.saves: dict[str, Future[SaveResult]] = {}
         self.distributed: dict[str, str] = {}
+        self.staged: list[StagedShards] = []
 
     @contextlib.contextmanager
     def of_files(self) -> Iterator[None]:
@@ -59,9 +64,10 @@ class Capture:
             finally:
                 self._is_active = False  # A module that was imported meanwhile keeps our function.
 
-    def of_shards(self) -> contextlib.AbstractContextManager[None]:
+    def of_shards(self, may_stage: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Shards that are not staged are written at once, and as files if the store fails."""
         dcp = dcp_module()
-        return replaced(dcp, "save", functools.partial(self._dcp_save, dcp.save))
+        return replaced(dcp, "save", functools.partial(self._dcp_save, dcp.save, may_stage))
 
     def _torch_save(
         self, stock: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any
@@ -84,7 +90,7 @@ class Capture:
             and metadata in (None, {"format": "pt"})
             and isinstance(tensors, dict)
             and tensors
-            and all(map(_is_plain_tensor, tensors.values()))
+            and all(map(is_plain_tensor, tensors.values()))
         )
         path = self._within(filename) if is_plain else None
         if path is None or not path.endswith(".safetensors"):
@@ -92,8 +98,10 @@ class Capture:
         elif not self._take(path, {key: tensors[key].detach() for key in sorted(tensors)}):
             stock(tensors, filename, metadata)
 
-    def _dcp_save(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        from ..dcp import Writer
+    def _dcp_save(
+        self, stock: Callable[..., Any], may_stage: bool, *args: Any, **kwargs: Any
+    ) -> Any:
+        from .staged_shards import StagedShards
 
         dcp = dcp_module()
         writer: Any = kwargs.get("storage_writer")
@@ -101,8 +109,10 @@ class Capture:
         if path is None:
             return stock(*args, **kwargs)
         name = self._place_for(path)[0]  # Only the main rank's counts.
+        # Another group, or another coordinator, would leave the main rank waiting for receipts.
+        may_stage = may_stage and kwargs.keys() <= {"state_dict", "storage_writer", "planner"}
         try:
-            ours = Writer(self._store, name, meta=self._meta)  # type: ignore[abstract]
+            ours = StagedShards(self._store, name, path, self._meta, may_stage)  # type: ignore[abstract]
             result = stock(*args, **kwargs | {"storage_writer": ours})
         except dcp.CheckpointException as error:  # Every rank gets it.
             cause = next(iter(error.failures.values()))[0]
@@ -111,6 +121,8 @@ class Capture:
             )
             return stock(*args, **kwargs)
         self.distributed[path] = name
+        if ours.tag is not None:
+            self.staged.append(ours)
         return result
 
     def _within(self, file: object) -> str | None:
@@ -144,7 +156,7 @@ class Capture:
         return True
 
 
-def _is_plain_tensor(value: object) -> bool:
+def is_plain_tensor(value: object) -> bool:
     return (
         isinstance(value, torch.Tensor)
         and type(value) in (torch.Tensor, torch.nn.Parameter)
@@ -166,7 +178,7 @@ def _count_tensors(root: object) -> int:
             pending += [*value, *value.values()]
         elif type(value) in (list, tuple):
             pending += value
-        elif _is_plain_tensor(value):
+        elif is_plain_tensor(value):
             count += 1
         else:
             return 0

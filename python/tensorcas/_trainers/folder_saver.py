@@ -2,7 +2,8 @@
 
 1. The folder gets a stub without an address, which says that it is not whole yet.
 2. The library saves as usual, while a Capture sends its tensors to `save_async`.
-3. The small files that it has written are copied into memory, and training goes on.
+3. The small files that it has written are copied into memory, and training goes on. Only now
+   does the work on the tensors begin, since it would have slowed the rest of the pause.
 4. When the tensors have committed, one more commit adds the small files and sets the checkpoint's
    name. Only then does the stub get its address, and do older checkpoints go.
 """
@@ -28,6 +29,7 @@ from .stubs import Stub
 from .worker import Collector, Worker, warn
 
 _MOST_IN_MEMORY = 64 << 20
+_MILLISECONDS_TO_POSTPONE = 2000
 _TENSOR_SUFFIXES = (".bin", ".distcp", ".pkl", ".pt", ".pth", ".safetensors")
 
 
@@ -54,6 +56,8 @@ class Save:
     """Whether it has to be in the store before training goes on."""
     as_files: bool = False
     """Have the library write every file. The folder then stays if the store fails."""
+    limit: int | None = None
+    """How many checkpoints are kept."""
     extra_files: dict[str, MemoryFile] = dataclasses.field(default_factory=dict)
     afterwards: Callable[[], object] = lambda: None
     """Runs on the main rank, in the background, once the checkpoint is safe."""
@@ -99,31 +103,44 @@ class FolderSaver:
     ) -> Iterator[None]:
         """The library is to write the folder within this. `name` is without the prefix."""
         folder, name = save.folder, self.prefix + name
+        self.wait()
         if not self.ranks.is_main:
-            before = folders.listing(folder, self.store)
-            with Capture(self.store, name, folder, {}).of_shards() if sharded else nullcontext():
-                yield
-            self.ranks.report(folder.name, list(self._written(folder, before)))
+            before, capture = (
+                folders.listing(folder, self.store),
+                Capture(self.store, name, folder, {}),
+            )
+            try:
+                with capture.of_shards() if sharded else nullcontext():
+                    yield
+                self.ranks.report(folder.name, list(self._written(folder, before)))
+            finally:
+                if capture.staged:
+                    self._last = self._worker.submit(lambda: self._send_shards(capture))
             return
 
-        self.wait()
         save.as_files = save.as_files or self._is_store_failing
         before = folders.listing(folder, self.store)
         stub = self._begin(folder, name)
         meta = {**meta, stubs.TAG_KEY: stub.tag}
         capture = Capture(self.store, stub.name, folder, meta)
+        postponement = _core.Postponement(_MILLISECONDS_TO_POSTPONE)
+        may_stage = not (save.must_wait or save.as_files)
         try:
             with (
-                capture.of_shards() if sharded else nullcontext(),
+                capture.of_shards(may_stage) if sharded else nullcontext(),
                 nullcontext() if save.as_files else capture.of_files(),
             ):
                 yield
             parts = self._collect_parts(save, capture, before)
         except BaseException:
+            postponement.end()
             self._take_back(stub, capture)
             self.ranks.set_pending(stub.tag, False)
             raise
         self._last = self._worker.submit(lambda: self._publish(save, stub, capture, parts, meta))
+        # The store may hold about twice as many checkpoints as are kept, before gc frees them.
+        self._worker.submit(lambda: self._collector.collect(max(save.limit or 0, 2)))
+        postponement.end()
         if save.must_wait or save.as_files or not parts.on_disk.keys() <= parts.in_memory.keys():
             self.wait()
 
@@ -150,14 +167,19 @@ class FolderSaver:
         folders.remove_from_store(self.store, name)
         self._collector.removed += 1
 
-    def collect_later(self, limit: int | None) -> None:
-        """Let the store hold about twice as many checkpoints as are kept, and then free them."""
-        self._worker.submit(lambda: self._collector.collect(max(limit or 0, 2)))
-
     def finish(self) -> None:
         self.wait()
         self._worker.wait()
         self._collector.collect()
+
+    def _send_shards(self, capture: Capture) -> None:
+        try:
+            with contextlib.suppress(RuntimeError):  # The main rank has gone, with the connection.
+                for shards in capture.staged:
+                    shards.send(self.ranks)
+                self.ranks.wait_for(str(capture.staged[0].tag))
+        finally:
+            capture.staged.clear()
 
     def _begin(self, folder: Path, name: str) -> Stub:
         old, previous = folders.stub_of(folder), None
@@ -243,6 +265,8 @@ class FolderSaver:
 
     def _commit(self, stub: Stub, capture: Capture, parts: _Parts, meta: Mapping[str, Any]) -> None:
         folder = Path(stub.path)
+        while capture.staged:
+            capture.staged.pop(0).commit(self.ranks)
         failures = [saving.exception() for saving in capture.saves.values()]
         for failure in filter(None, failures):
             raise failure
@@ -271,6 +295,7 @@ class FolderSaver:
         return [path for path in large if now.get(path) == files[path]]
 
     def _take_back(self, stub: Stub, capture: Capture) -> None:
+        capture.staged.clear()
         for saving in capture.saves.values():
             saving.exception()
         folder = Path(stub.path)

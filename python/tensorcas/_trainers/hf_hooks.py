@@ -13,6 +13,7 @@ from ..errors import InvalidArgumentError
 from . import folders, hf_folders, hf_routes, hf_state, ranks
 from .folder_loader import Unpacked
 from .folder_saver import FolderSaver, Save
+from .hf_adapters import AdapterKeys
 from .hf_callback import StoreCheckpoints
 from .hf_reuse import ReusedFiles
 from .patches import replaced
@@ -28,6 +29,7 @@ class TrainerHooks:
         self._trainer = trainer
         self._saver = FolderSaver(store, prefix)
         self._reused = ReusedFiles()
+        self._adapter_keys = AdapterKeys()
         self._importer: StoreCheckpoints | None = None
         self._resumed: Unpacked | None = None
         self._brought_back: list[Path] = []
@@ -187,16 +189,17 @@ class TrainerHooks:
                 save, run + folder.name, hf_state.meta_of(vars(state)), trainer.is_fsdp_enabled
             ),
             self._reused.within(trainer, save),
+            self._adapter_keys.remembered(),
             replaced(*rotation, lambda *_, **__: None),
         ):
             write()
             limit, best = args.save_total_limit, state.best_model_checkpoint
+            save.limit = limit
             save.afterwards = lambda: hf_folders.rotate(
                 saver, saver.prefix + run, folder, limit, best
             )
             if saver.ranks.is_main and (stub := folders.stub_of(folder)):
                 self._newest = folder, stub
-        saver.collect_later(limit)
         if self._resumed is not None and not args.auto_find_batch_size:
             self._resumed.close()  # A kill would leave its temporary folder behind.
 

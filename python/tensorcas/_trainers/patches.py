@@ -35,14 +35,18 @@ def safetensors_replaced(name: str, wrap: Callable[[Any], object]) -> Iterator[N
     original = getattr(safetensors.torch, name)
     wrapper = wrap(original)
     with contextlib.ExitStack() as undo:
-        for module_name in _users_of_safetensors(len(sys.modules)):
-            module = sys.modules.get(module_name)
-            for alias in (name, f"safe_{name}"):
-                if getattr(module, "__dict__", {}).get(alias) is original:
-                    undo.enter_context(replaced(module, alias, wrapper))
+        for module, alias in _aliases_of(original, name, len(sys.modules)):
+            if vars(module).get(alias) is original:
+                undo.enter_context(replaced(module, alias, wrapper))
         yield
 
 
-@functools.lru_cache(1)
-def _users_of_safetensors(_modules_imported: int) -> list[str]:
-    return [name for name in [*sys.modules] if name.startswith(_USERS_OF_SAFETENSORS)]
+@functools.lru_cache(2)
+def _aliases_of(function: object, name: str, _modules_imported: int) -> list[tuple[object, str]]:
+    modules = [sys.modules.get(e) for e in [*sys.modules] if e.startswith(_USERS_OF_SAFETENSORS)]
+    return [
+        (module, alias)
+        for module in modules
+        for alias in (name, f"safe_{name}")
+        if getattr(module, "__dict__", {}).get(alias) is function
+    ]

@@ -4,6 +4,7 @@ They use the key-value store of torch.distributed rather than collectives. Scrip
 load on the main rank alone, and SIGTERM reaches each rank at another time, so a barrier could hang.
 """
 
+import contextlib
 import json
 import secrets
 import time
@@ -13,6 +14,7 @@ from typing import Any
 import torch.distributed as dist
 
 _SECONDS_BETWEEN_LOOKS = 0.002
+_LARGEST_VALUE = 4 << 20  # A TCPStore refuses more than 8 MiB.
 
 
 def world_size() -> int:
@@ -48,28 +50,46 @@ class Ranks:
             job = [secrets.token_hex(8)]  # The store may outlive a job that was restarted.
             broadcast(job)
             shared = dist.distributed_c10d._get_default_store()
+            # A connection of our own, since training blocks the usual one while it waits on it.
+            with contextlib.suppress(AttributeError, RuntimeError):
+                shared = shared.clone()
             self._board = PrefixStore(f"tensorcas/{job[0]}", shared)
 
     def report(self, topic: str, files: list[str]) -> None:
         """Tell the main rank that this one has written its files."""
         self._turns[topic] += 1
-        self._board.set(f"{topic}/{self._turns[topic]}/{self.own}", json.dumps(files))
+        self.send(f"{topic}/{self._turns[topic]}", json.dumps(files).encode())
 
     def gather(self, topic: str, seconds: float) -> list[str] | None:
         """Return what the others have reported, or None if some have not in that time."""
-        if self.count == 1:
-            return []
         self._turns[topic] += 1
-        keys = [f"{topic}/{self._turns[topic]}/{rank}" for rank in range(1, self.count)]
+        reports = self.receive(f"{topic}/{self._turns[topic]}", seconds)
+        return None if reports is None else [file for each in reports for file in json.loads(each)]
+
+    def send(self, topic: str, message: bytes) -> None:
+        """To the main rank, once for each topic."""
+        starts = range(0, len(message), _LARGEST_VALUE)
+        for piece, start in enumerate(starts):
+            self._board.set(f"{topic}/{self.own}/{piece}", message[start : start + _LARGEST_VALUE])
+        self._board.set(f"{topic}/{self.own}", str(len(starts)))
+
+    def receive(self, topic: str, seconds: float) -> list[bytes] | None:
+        """Return what the others have sent, or None if some have not in that time."""
+        keys = [f"{topic}/{rank}" for rank in range(1, self.count)]
         deadline = time.monotonic() + seconds
-        while not self._board.check(keys):
+        while keys and not self._board.check(keys):
             if time.monotonic() > deadline:
                 return None
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-        files = [file for key in keys for file in json.loads(self._board.get(key))]
-        for key in keys:
-            self._board.delete_key(key)
-        return files
+        return [
+            b"".join(self._take(f"{key}/{piece}") for piece in range(int(self._take(key))))
+            for key in keys
+        ]
+
+    def _take(self, key: str) -> bytes:
+        value: bytes = self._board.get(key)
+        self._board.delete_key(key)
+        return value
 
     def set_pending(self, tag: str, is_pending: bool) -> None:
         if self.count > 1:

@@ -26,7 +26,7 @@ from ._shards import Destination, make_part, tensors_of
 
 
 @dataclasses.dataclass
-class _Report:
+class Report:
     """What a rank tells the coordinator."""
 
     receipt: bytes
@@ -114,22 +114,21 @@ class Writer(StorageWriter, AsyncStager):
             save.part = save.staged.part_for(plan, planner)
         else:
             save.part = make_part(save.to, plan, tensors_of(plan, planner), staged=False)
-        items = {
-            path_of(item.index.fqn, plan.planner_data): bytes_of(planner.resolve_data(item))
-            if item.type == WriteItemType.BYTE_IO
-            else None
-            for item in plan.items
-        }
-        report = _Report(save.part.receipt(), items, save.integer_keys)
+        items = items_of(plan, planner)
+        report = Report(save.part.receipt(), items, save.integer_keys)
         done: Future[list[WriteResult]] = Future()
         done.set_result([WriteResult(MetadataIndex(save.to.name), 0, report)])
         return done
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
-        reports: list[_Report] = [result.storage_data for each in results for result in each]
+        reports = [result.storage_data for each in results for result in each]
+        self._join(self._thread.save.to.name, metadata, reports)
+        del self._thread.save
+
+    def _join(self, name: str, metadata: Metadata, reports: list[Report]) -> None:
         items = {path: data for report in reports for path, data in report.items.items()}
         names = metadata.planner_data if isinstance(metadata.planner_data, Mapping) else {}
-        places = {name: place for place, name in enumerate(names)}
+        places = {each: place for place, each in enumerate(names)}
 
         keys: list[KeyPath] = []
         values: dict[KeyPath, object] = {}
@@ -139,12 +138,19 @@ class Writer(StorageWriter, AsyncStager):
                 keys.append(tuple(map(entry_step, path)))
             else:
                 values[path] = object_in(name_of(path), data)
-        store, name = self._to.store, self._thread.save.to.name
         integer_keys = {path for report in reports for path in report.integer_keys}
         encoded = encode_checked(name, nest(values, integer_keys), first_entry=len(keys))
         receipts = [report.receipt for report in reports]
         contents = keys, encoded.tensors, encoded.structure
         self.result = _core.join(
-            store._core, name, receipts, *contents, self._meta, self._to.verify
+            self._to.store._core, name, receipts, *contents, self._meta, self._to.verify
         )
-        del self._thread.save
+
+
+def items_of(plan: SavePlan, planner: SavePlanner) -> dict[KeyPath, bytes | None]:
+    return {
+        path_of(item.index.fqn, plan.planner_data): bytes_of(planner.resolve_data(item))
+        if item.type == WriteItemType.BYTE_IO
+        else None
+        for item in plan.items
+    }
