@@ -26,7 +26,7 @@ from .worker import warn
 if TYPE_CHECKING:
     from .staged_shards import StagedShards
 
-_CONSTANTS = (str, int, float, bool, type(None), torch.dtype)
+_CONSTANTS = frozenset({str, int, float, bool, type(None), torch.dtype})
 
 
 class Capture:
@@ -177,7 +177,7 @@ def _count_tensors(root: object) -> int:
         if type(value) in (dict, OrderedDict):
             pending += [*value, *value.values()]
         elif type(value) in (list, tuple):
-            pending += value
+            pending += [each for each in value if type(each) not in _CONSTANTS]
         elif is_plain_tensor(value):
             count += 1
         else:

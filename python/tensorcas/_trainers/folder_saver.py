@@ -137,9 +137,12 @@ class FolderSaver:
             self._take_back(stub, capture)
             self.ranks.set_pending(stub.tag, False)
             raise
-        self._last = self._worker.submit(lambda: self._publish(save, stub, capture, parts, meta))
         # The store may hold about twice as many checkpoints as are kept, before gc frees them.
-        self._worker.submit(lambda: self._collector.collect(max(save.limit or 0, 2)))
+        enough = max(save.limit or 0, 2)
+        may_collect = self._collector.removed + 1 >= enough
+        self._last = self._worker.submit(lambda: self._publish(save, stub, capture, parts, meta))
+        if may_collect:
+            self._worker.submit(lambda: self._collector.collect(enough))
         postponement.end()
         if save.must_wait or save.as_files or not parts.on_disk.keys() <= parts.in_memory.keys():
             self.wait()

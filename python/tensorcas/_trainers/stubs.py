@@ -68,7 +68,7 @@ class Stub:
         return dataclasses.replace(self, address=address, writer="", previous=None)
 
     def json(self) -> str:
-        return json.dumps({"tensorcas-stub": 1, **dataclasses.asdict(self)})
+        return json.dumps({"tensorcas-stub": 1, **vars(self)}, default=vars)
 
     def is_being_saved(self) -> bool:
         """Only a process on this host can be seen to be alive."""
