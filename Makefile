@@ -71,7 +71,7 @@ format: setup
 
 bench: build
 	@tools/setup restic borgbackup zstd
-	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn
+	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn lmzip pcodec runai-model-streamer humanize
 	$(PYTHON) bench/run.py
 
 chart: setup

@@ -1,19 +1,19 @@
 """tensorcas and its peers, each as a durable save and a load into the process's own memory."""
 
-import os
 import warnings
 from pathlib import Path
 
 import safetensors.torch
 import tensorcas
 import torch
-from harness import State, files_under
+from harness import State, sync
 
 OURS = "tensorcas"
 OURS_RAW = 'tensorcas, compression="none"'
 TORCH = "torch"
 SAFETENSORS = "safetensors"
 DCP = "DCP"
+RUNAI = "runai"
 
 
 def save(kind: str, state: State, path: Path, name: str = "a") -> None:
@@ -22,16 +22,14 @@ def save(kind: str, state: State, path: Path, name: str = "a") -> None:
         return
     if kind == TORCH:
         torch.save(state, path)
-    elif kind == SAFETENSORS:
+    elif kind in (SAFETENSORS, RUNAI):
         safetensors.torch.save_file(state, path)
     else:
         from torch.distributed import checkpoint
 
         with warnings.catch_warnings(action="ignore"):
             checkpoint.save(state, checkpoint_id=path, no_dist=True)
-    for file in files_under(path):
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
+    sync(path)
 
 
 def load(kind: str, path: Path, device: str = "cpu") -> State:
@@ -39,6 +37,12 @@ def load(kind: str, path: Path, device: str = "cpu") -> State:
         return tensorcas.Store(path).load("a", device)
     if kind == TORCH:
         return torch.load(path, device)
+    if kind == RUNAI:
+        from runai_model_streamer import SafetensorsStreamer
+
+        with SafetensorsStreamer() as streamer:
+            streamer.stream_file(str(path), device=device)
+            return dict(streamer.get_tensors())
     if kind == DCP:
         from torch.distributed import checkpoint
 

@@ -44,6 +44,12 @@ def disk_usage(path: Path) -> int:
     return sum(file.stat().st_blocks * 512 for file in files_under(path))
 
 
+def sync(path: Path) -> None:
+    for file in files_under(path):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
 def remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     os.sync()

@@ -1,11 +1,11 @@
-import importlib
+import importlib.util
 import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import torch
-from formats import DCP, OURS, OURS_RAW, SAFETENSORS, TORCH, load, save
+from formats import DCP, OURS, OURS_RAW, RUNAI, SAFETENSORS, TORCH, load, save
 from harness import (
     GB,
     ROUNDS,
@@ -15,6 +15,7 @@ from harness import (
     in_new_process,
     medians,
     remove,
+    row,
     seconds,
     size_of,
     touch_memory,
@@ -22,12 +23,18 @@ from harness import (
 )
 from saving import tiny_tensors
 
-PEERS = {TORCH: "`torch.load`", SAFETENSORS: "safetensors + clone", DCP: "DCP"}
+PEERS = {
+    TORCH: "`torch.load`",
+    SAFETENSORS: "safetensors + clone",
+    DCP: "DCP",
+    RUNAI: "Run:ai's model streamer",
+}
+MODULES = {DCP: "torch.distributed.checkpoint", RUNAI: "runai_model_streamer"}
 
 
 def time_load(kind: str, path: str, cache: str) -> float:
-    if kind == DCP:
-        importlib.import_module("torch.distributed.checkpoint")  # That is no part of the load.
+    if kind in MODULES:
+        importlib.import_module(MODULES[kind])  # That is no part of the load.
     for file in files_under(Path(path)):
         with file.open("rb") as opened:
             if cache == "cold":
@@ -61,8 +68,12 @@ def compare_loads(label: str, state: State, folder: Path, caches: Mapping[str, l
 
 
 def run(folder: Path) -> None:
-    two, four = [TORCH, SAFETENSORS], [TORCH, SAFETENSORS, DCP, OURS_RAW]
-    caches = {"warm": four, "cold": four, "reused heap": two}
+    two, every = [TORCH, SAFETENSORS], [TORCH, SAFETENSORS, DCP, OURS_RAW]
+    if importlib.util.find_spec(MODULES[RUNAI]):
+        every.append(RUNAI)
+    else:
+        row("load", "", PEERS[RUNAI], "not installed")
+    caches = {"warm": every, "cold": every, "reused heap": two}
     compare_loads("bf16", weights(GB, torch.bfloat16), folder, caches)
     compare_loads("fp32", weights(GB, torch.float32), folder, {"warm": two})
     compare_loads("100,000 tiny tensors", tiny_tensors(), folder, {"warm": two, "cold": two})

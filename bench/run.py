@@ -20,6 +20,7 @@ SUITES = [
     "memory",
     "stall",
     "series",
+    "compressors",
     "importing",
     "trainers",
     "afterwards",

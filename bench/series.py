@@ -52,7 +52,7 @@ def train(
 
 
 def size_row(work: str, ours: int, peer: str, theirs: int) -> None:
-    row(work, f"{ours / GB:.3f} GB", peer, f"{theirs / GB:.3f} GB", f"{ours / theirs:.3f}")
+    row(work, f"{ours / GB:.3f} GB", peer, f"{theirs / GB:.3f} GB", f"{ours / theirs:#.3g}")
 
 
 def lora(folder: Path) -> None:
@@ -68,31 +68,50 @@ def lora(folder: Path) -> None:
     size_row("ten LoRA checkpoints", disk_usage(folder / "lora"), "`torch.save`", theirs)
 
 
-def compare_delta_load(label: str, store: tensorcas.Store, name: str, folder: Path) -> None:
+def compare_slowest_load(label: str, store: tensorcas.Store, folder: Path) -> None:
+    def quickest(name: str) -> float:
+        return min(seconds(partial(store.load, name)) for _ in range(2))
+
+    name = max(store.names(), key=quickest)
     whole = tensorcas.Store(folder / "whole")
-    whole.save("a", store.load(name), parent=None)
-    loads = {"delta": partial(store.load, name), "whole": partial(whole.load, "a")}
+    whole.save("a", state := store.load(name), parent=None)
+    save(TORCH, state, folder / TORCH)
+    loads = {
+        "ours": partial(store.load, name),
+        "`torch.load`": partial(torch.load, folder / TORCH),
+        "the same stored whole": partial(whole.load, "a"),
+    }
     times = medians({kind: partial(seconds, load) for kind, load in loads.items()}, 9)
-    ours, theirs = (f"{elapsed * 1000:.0f} ms" for elapsed in times.values())
-    ratio = f"{times['delta'] / times['whole']:.2f}x the time"
-    row(f"load of a delta, {label}", ours, "the same stored whole", theirs, ratio)
+    compare(f"the slowest load, {label}", times)
     remove(folder / "whole")
 
 
-def few_changes(state: State, folder: Path) -> None:
-    store = tensorcas.Store(folder / "few")
-    store.save("1", state)
+def move_some(state: State) -> None:
+    """Moves 1% of the elements to the next value above or below."""
+    for tensor in state.values():
+        bits = tensor.view(-1).view(torch.int16)
+        gaps = torch.empty(len(bits) // 90 + 20).geometric_(0.01)
+        chosen = gaps.long().cumsum(0) - 1
+        chosen = chosen[chosen < len(bits)]
+        bits[chosen] += torch.randint(2, chosen.shape, dtype=torch.int16) * 2 - 1
+
+
+def few_changes(state: State, folder: Path, saves: int = 64) -> None:
+    store, raw = tensorcas.Store(folder / "few"), size_of(state)
+    store.save("step-0", state)
     store.push(folder / "pushed")
     before = disk_usage(folder / "few")
-    for tensor in state.values():
-        chosen = torch.rand(tensor.shape) < 0.01
-        tensor[chosen] = tensor.flatten()[torch.randint(tensor.numel(), (int(chosen.sum()),))]
-    store.save("2", state)
-    size_row("1% of elements replaced", disk_usage(folder / "few") - before, "raw", size_of(state))
-    size_row(
-        "sent by a push of that", store.push(folder / "pushed").sent_bytes, "raw", size_of(state)
-    )
-    compare_delta_load("1% replaced", store, "2", folder)
+    for step in range(1, saves + 1):
+        move_some(state)
+        store.save(f"step-{step}", state)
+        if step == 1:
+            size_row(
+                "1% of elements moved by one step", disk_usage(folder / "few") - before, "raw", raw
+            )
+            size_row("sent by a push of that", store.push(folder / "pushed").sent_bytes, "raw", raw)
+    added = disk_usage(folder / "few") - before
+    size_row(f"{saves} such saves, with the ends of their chains", added, "raw", saves * raw)
+    compare_slowest_load("1% moved", store, folder)
 
 
 def after_gc(series: Path, folder: Path, **rules: int) -> None:
@@ -120,8 +139,7 @@ def run(folder: Path) -> None:
         times["`torch.save` + fsync"] += seconds(partial(save, TORCH, state, folder / TORCH))
     size_row("20 checkpoints of a full fine-tune, bf16", disk_usage(series), "raw", raw)
     compare("saving those", times, raw)
-    cheapest = min(store.names(), key=lambda name: store.info(name).stored_bytes)
-    compare_delta_load("full fine-tune", store, cheapest, folder)
+    compare_slowest_load("full fine-tune", store, folder)
     few_changes(state, folder)
     for rules in ({"keep_last": 1}, {"keep_last": 3}, {"keep_last": 10}, {"keep_every": 50}):
         after_gc(series, folder, **rules)

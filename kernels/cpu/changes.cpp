@@ -37,8 +37,13 @@ void find_classes(const ChangeModel& model, const std::byte* base, std::size_t c
   HWY_ALIGN std::uint16_t tops[kClassBlock];
   HWY_ALIGN std::uint8_t above[kClassBlock];
   const std::size_t groups = flag_words(count);
-  with_word(model.layout.width, [&]<class Word>(Word) { copy_tops<Word>(base, count, tops); });
-  std::fill(tops + count, tops + groups * kGroup, 0);
+  const auto* from = reinterpret_cast<const std::uint16_t*>(base);
+  if (model.layout.width != 2 || count % kGroup != 0 ||
+      std::bit_cast<std::uintptr_t>(base) % 2 != 0) {
+    with_word(model.layout.width, [&]<class Word>(Word) { copy_tops<Word>(base, count, tops); });
+    std::fill(tops + count, tops + groups * kGroup, 0);
+    from = tops;
+  }
 
   const hn::CappedTag<std::uint16_t, kGroup> d;
   const hn::RebindToSigned<decltype(d)> signed_d;
@@ -47,7 +52,7 @@ void find_classes(const ChangeModel& model, const std::byte* base, std::size_t c
   const auto pivot = hn::Set(d, model.pivot);
   const int shift = 15 - model.layout.exponent_bits;
   for (std::size_t i = 0; i < groups * kGroup; i += hn::Lanes(d)) {
-    const auto exponent = hn::ShiftRightSame(hn::And(hn::Load(d, tops + i), unsigned_part), shift);
+    const auto exponent = hn::ShiftRightSame(hn::And(hn::LoadU(d, from + i), unsigned_part), shift);
     hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(signed_d, hn::SaturatedSub(exponent, pivot))),
                narrow, above + i);
   }
@@ -98,11 +103,12 @@ bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t c
   for (std::size_t first = 0; first < count; first += kClassBlock, flags += kClassGroups) {
     const std::size_t size = std::min(kClassBlock, count - first);
     find_classes(model, base + first * model.layout.width, size, classes.size(), masks);
+    const std::size_t groups = flag_words(size);
     for (std::size_t each = 0; each < classes.size(); ++each) {
       const std::uint64_t* string = classes[each].flags;
       std::size_t at = taken[each];
-      for (std::size_t i = 0; i < flag_words(size); ++i)
-        flags[i] |= take_masked(string, at, masks[each][i]);
+      HWY_UNROLL(4)
+      for (std::size_t i = 0; i < groups; ++i) flags[i] |= take_masked(string, at, masks[each][i]);
       taken[each] = at;
     }
   }

@@ -16,11 +16,14 @@ namespace tensorcas::kernels::HWY_NAMESPACE {
 
 FlagCounts count_flags(const std::uint64_t* flags, std::size_t count) {
   FlagCounts counts;
-  std::uint64_t before = 0;
-  for (std::size_t i = 0; i < flag_words(count); before = flags[i++] >> 63) {
-    counts.ones += std::popcount(flags[i]);
-    counts.toggles += std::popcount(flags[i] ^ (flags[i] << 1 | before));
+  if (count == 0) return counts;
+  std::uint64_t ones = std::popcount(flags[0]);
+  std::uint64_t toggles = std::popcount(flags[0] ^ flags[0] << 1);
+  for (std::size_t i = 1; i < flag_words(count); ++i) {
+    ones += std::popcount(flags[i]);
+    toggles += std::popcount(flags[i] ^ (flags[i] << 1 | flags[i - 1] >> 63));
   }
+  counts = {static_cast<std::uint32_t>(ones), static_cast<std::uint32_t>(toggles)};
   // The zero after the last flag is no toggle.
   if (count % kGroup != 0) counts.toggles -= flags[count / kGroup] >> (count - 1) % kGroup & 1;
   return counts;
@@ -133,9 +136,14 @@ HWY_INLINE bool for_each_listed(const FlagList list, std::size_t count, Take tak
 
 bool flags_from_list(const FlagList& list, std::size_t count, std::uint64_t* flags) {
   std::fill_n(flags, flag_words(count), 0);
-  auto* bytes = reinterpret_cast<std::uint8_t*>(flags);
-  return for_each_listed(list, count,
-                         [bytes](std::size_t at) HWY_ATTR { bytes[at / 8] |= 1U << at % 8; });
+  // The word stays in a register, since reading it back would wait for the last store.
+  return for_each_listed(
+      list, count,
+      [flags, word = std::uint64_t{0}, last = std::size_t{0}](std::size_t at) mutable HWY_ATTR {
+        const std::size_t index = at / kGroup;
+        word = (word & (0 - std::uint64_t{index == last})) | std::uint64_t{1} << at % kGroup;
+        flags[last = index] = word;
+      });
 }
 
 bool positions_from_list(const FlagList& list, std::size_t count, std::uint32_t* positions) {

@@ -1,7 +1,10 @@
 #include "store/read/pack_reader.h"
 
+#include <sys/resource.h>
+
+#include <atomic>
+
 #include "support/checksum.h"
-#include "support/fork.h"
 
 namespace tensorcas {
 namespace {
@@ -14,9 +17,11 @@ void check_address(const Address& address, const Copy& copy, ByteSpan bytes) {
 /// Each link of a chain may lie in another pack, and opening a file costs as much as applying a
 /// sparse delta. So the readers of a process share some descriptors beyond their own few.
 Lease spare_descriptor() {
-  constexpr std::uint64_t kSpareDescriptors = 256;
-  static auto& descriptors = *new PerProcess<Budget>;  // A save may outlast the static objects.
-  return descriptors.get().try_acquire(1, kSpareDescriptors);
+  static std::atomic<std::uint64_t> taken = 0;  // It needs no lock, and so survives fork().
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  Lease lease(&taken, [](std::atomic<std::uint64_t>* count) { --*count; });
+  return ++taken <= limit.rlim_cur / 4 ? lease : nullptr;
 }
 
 }  // namespace

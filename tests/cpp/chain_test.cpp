@@ -255,17 +255,25 @@ class KeptBase : public Chains {
     return static_cast<double>(backend_->take_bytes_read()) / kSize;
   }
 
-  /// Each save of this size scrubs a fifth of what it counts on.
-  static constexpr std::size_t kSize = 20 * kMiB;
+  /// Each save of this size scrubs a quarter of what it counts on.
+  static constexpr std::size_t kSize = 16 * kMiB;
 };
 
 TEST_F(KeptBase, AnAsynchronousSaveReadsOnlyTheBasesThatItScrubs) {
   save_async(store_, nudged);
   const double all = save_async(store_, nudged);
   EXPECT_GT(all, 0.6);
-  double five_saves = 0;
-  for (int step = 0; step < 5; ++step) five_saves += save_async(store_, nudged);
-  EXPECT_NEAR(five_saves, all, 0.1);
+  double four_saves = 0;
+  for (int step = 0; step < 4; ++step) four_saves += save_async(store_, nudged);
+  EXPECT_NEAR(four_saves, all, 0.1);
+  EXPECT_EQ(load(store_, name_of(next_ - 1)), state_);
+}
+
+TEST_F(KeptBase, SavesStopRestingOnABaseThatHasRottedWithinOneRoundOfScrubbing) {
+  for (int step = 0; step < 2; ++step) save_async(store_, nudged);
+  model_[name_of(1)] = state_;
+  ruin(copy_in(*backend_, chunk_of(1)));
+  for (int step = 0; step < 4; ++step) save_async(store_, nudged);
   EXPECT_EQ(load(store_, name_of(next_ - 1)), state_);
 }
 

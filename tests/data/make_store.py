@@ -36,6 +36,22 @@ def save_codecs(store):
     return states
 
 
+def save_chain(store):
+    """A dense delta and five sparse ones. A small save at a URL would make no chain."""
+    weights, states = torch.randn(4000) / 50, {}
+    for step in range(7):
+        moved = slice(None) if step == 1 else slice(step, None, 400)
+        weights[moved] += torch.randn_like(weights[moved]) / (20_000 if step == 1 else 2000)
+        half = torch.arange(3000.0).sin().half() / 50
+        half[:1000] *= -1 if step > 0 else 1
+        most = torch.arange(1000.0).cos()
+        most[torch.arange(1000) % 20 > 0] *= 1.0001 if step > 0 else 1
+        state = {"weights": weights.bfloat16(), "half": half, "most": most}
+        states[f"chain/{step}"] = state | {"zeros": torch.zeros(5 * 65536)}
+        store.save(f"chain/{step}", states[f"chain/{step}"])
+    return states
+
+
 def save_noise(store, name):
     """It is just large enough to get parity."""
     state = {"noise": torch.randint(256, (74_000,), dtype=torch.uint8)}
@@ -126,7 +142,7 @@ def main(folder):
     lose_an_object(store, files, folder)
     compact(store)
     store.remove("removed")
-    states |= save_codecs(store) | save_noise(store, "inline")
+    states |= save_codecs(store) | save_chain(store) | save_noise(store, "inline")
     save_in_shards(store)
     fill_cache(store)
     record_trace(store)

@@ -128,7 +128,7 @@ def test_version_2_has_each_kind_of_pack_and_a_summary():
 
 def test_version_2_has_manifests():
     reader = format_reader.Reader(STORES[1])
-    for name in ("run/2", "inline"):
+    for name in ("run/2", "inline", "chain/3", "chain/6"):
         root = reader.names["snapshots", name][0]
         assert reader.manifest(name)[0] >= {root, *reader.node(root)[1]}
 
@@ -157,5 +157,11 @@ def test_it_holds_all_that_the_format_describes(released):
         "standalone",
         "trace",
     }
-    assert (reader.codecs, reader.coders) == ({0, 1, 2, 3, 4}, {0, 1, 2, 3})
+    depths = {slot.depth for copies in reader.objects.values() for slot in copies.values()}
+    if reader.version == 1:
+        assert (reader.codecs, reader.coders, depths) == ({0, 1, 2, 3, 4}, {0, 1, 2, 3}, {0, 1})
+    else:
+        assert (reader.codecs, depths) == ({0, 1, 2, 4, 5}, set(range(7)))
+        flags = {("flags", coder) for coder in range(4)}
+        assert reader.coders == {0, 1, 2, 4, 5, *flags, ("classes", 1), ("classes", 6)}
     assert reader.tags >= (set(range(1, 9)) if reader.version == 1 else {1, 2, 3, 9})
