@@ -106,9 +106,13 @@ def few_changes(state: State, folder: Path, saves: int = 64) -> None:
         store.save(f"step-{step}", state)
         if step == 1:
             size_row(
-                "1% of elements moved by one step", disk_usage(folder / "few") - before, "raw", raw
+                "1% moved by one step, sent by a push",
+                store.push(folder / "pushed").sent_bytes,
+                "raw",
+                raw,
             )
-            size_row("sent by a push of that", store.push(folder / "pushed").sent_bytes, "raw", raw)
+        if step == 20:
+            size_row("20 such saves", disk_usage(folder / "few") - before, "raw", step * raw)
     added = disk_usage(folder / "few") - before
     size_row(f"{saves} such saves, with the ends of their chains", added, "raw", saves * raw)
     compare_slowest_load("1% moved", store, folder)

@@ -142,6 +142,54 @@ HWY_INLINE std::uint64_t take_masked(const void* string, std::size_t& at, std::u
   return deposit_bits(value, mask);
 }
 
+#if HWY_TARGET == HWY_AVX3_DL
+
+/// Each lane becomes the sum of those up to it. Lanes have 16 or 32 bits.
+template <class Lane>
+HWY_INLINE hn::Vec512<Lane> running_sums(hn::Vec512<Lane> lanes) {
+  using V = hn::Vec512<Lane>;
+  const __m512i zero = _mm512_setzero_si512();
+  if constexpr (sizeof(Lane) == 2) lanes += V{_mm512_maskz_slli_epi64(0xFF, lanes.raw, 16)};
+  lanes += V{_mm512_maskz_slli_epi64(0xFF, lanes.raw, 32)};
+  // The last lane of each 64 bits, in all of them.
+  const std::int64_t last = sizeof(Lane) == 2 ? 0x0706070607060706 : 0x0706050407060504;
+  const std::int64_t next = last + 0x0808080808080808;
+  const V own{_mm512_shuffle_epi8(lanes.raw, _mm512_set4_epi64(next, last, next, last))};
+  V sums = own + V{_mm512_maskz_alignr_epi64(0xFF, own.raw, zero, 7)};
+  sums += V{_mm512_maskz_alignr_epi64(0xFF, sums.raw, zero, 6)};
+  sums += V{_mm512_maskz_alignr_epi64(0xFF, sums.raw, zero, 4)};
+  return lanes - own + sums;
+}
+
+template <class Lane>
+HWY_INLINE Lane last_lane(hn::Vec512<Lane> lanes) {
+  const __m512i last = _mm512_maskz_alignr_epi32(1, lanes.raw, lanes.raw, 15);
+  return hn::GetLane(hn::Vec512<std::uint32_t>{last}) >> (32 - 8 * sizeof(Lane));
+}
+
+/// So many bytes are read by fields_at(), from the one that has the bit number `at`.
+constexpr std::size_t kFieldReach = 68;
+
+/// Each lane gets the bits that start so many after `at`, which is at most 512 less its width.
+template <class Lane>
+HWY_INLINE hn::Vec512<Lane> fields_at(const std::byte* string, std::size_t at,
+                                      hn::Vec512<Lane> offsets) {
+  constexpr unsigned kBits = 8 * sizeof(Lane);
+  offsets += hn::Set(hn::Full512<Lane>(), at % 8);
+  const __m512i index = hn::ShiftRight<std::countr_zero(kBits)>(offsets).raw;
+  const __m512i low = _mm512_loadu_si512(string + at / 8);
+  const __m512i high = _mm512_loadu_si512(string + at / 8 + sizeof(Lane));
+  if constexpr (kBits == 16) {
+    return {_mm512_shrdv_epi16(_mm512_permutexvar_epi16(index, low),
+                               _mm512_permutexvar_epi16(index, high), offsets.raw)};
+  } else {
+    return {_mm512_shrdv_epi32(_mm512_maskz_permutexvar_epi32(0xFFFF, index, low),
+                               _mm512_maskz_permutexvar_epi32(0xFFFF, index, high), offsets.raw)};
+  }
+}
+
+#endif
+
 }  // namespace tensorcas::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -197,6 +197,42 @@ std::size_t encode_words(const ChangeModel model, const std::byte* now, const st
   return writer.size();
 }
 
+#if HWY_TARGET == HWY_AVX3_DL
+
+/// Takes a whole vector of fields at once. Returns how many elements it has dealt with, and stops
+/// early if the fields run out.
+template <class Word>
+std::size_t apply_vectors(const ChangeModel model, const std::byte* symbols,
+                          std::span<const std::byte> string, std::size_t count, std::byte* elements,
+                          std::size_t& bits_taken) {
+  constexpr int kBits = 8 * sizeof(Word);
+  const hn::Full512<Word> d;
+  const hn::Rebind<std::uint8_t, decltype(d)> narrow;
+  const auto all_bits = hn::Set(d, std::numeric_limits<Word>::max());
+  std::size_t at = 0;
+  std::size_t i = 0;
+  for (; i + hn::Lanes(d) <= count && at <= 8 * string.size(); i += hn::Lanes(d)) {
+    const auto symbol =
+        hn::PromoteTo(d, hn::LoadU(narrow, reinterpret_cast<const std::uint8_t*>(symbols) + i));
+    const hn::Vec512<Word> base{_mm512_loadu_si512(elements + i * sizeof(Word))};
+    const auto length = hn::Min(
+        (symbol + expected_bits_of(d, base, model)) & hn::Set(d, kFlipped - 1), hn::Set(d, kBits));
+    const auto ends = running_sums(length);
+    const auto mask =
+        hn::Shr(all_bits, hn::Set(d, kBits) - length);  // On this target, by all bits gives 0.
+    const auto field = fields_at(string.data(), at, ends - length) & mask;
+    at += last_lane(ends);
+    const auto distance = field | (mask ^ hn::ShiftRight<1>(mask));
+    const auto value = base ^ hn::ShiftLeft<kBits - 8>(symbol & hn::Set(d, kFlipped));
+    _mm512_storeu_si512(elements + i * sizeof(Word),
+                        hn::IfThenElse(field == distance, value - distance, value + distance).raw);
+  }
+  bits_taken = at;
+  return i;
+}
+
+#endif
+
 template <class Word>
 bool apply_words(const ChangeModel model, const std::byte* symbols,
                  std::span<const std::byte> string, std::size_t count, std::byte* elements) {
@@ -207,8 +243,15 @@ bool apply_words(const ChangeModel model, const std::byte* symbols,
   HWY_ALIGN Lane values[kFieldBlock];
   HWY_ALIGN Lane masks[kFieldBlock];
   HWY_ALIGN Lane fields[kFieldBlock] = {};
-  std::size_t at = 0;
-  for (std::size_t first = 0; first < count; first += kFieldBlock) {
+  std::size_t first = 0;
+  std::size_t taken = 0;
+#if HWY_TARGET == HWY_AVX3_DL
+  if constexpr (kBits == 16 || kBits == 32)
+    first = apply_vectors<Word>(model, symbols, string, count, elements, taken);
+  if (taken > 8 * string.size()) return false;
+#endif
+  std::size_t at = taken;
+  for (; first < count; first += kFieldBlock) {
     const std::size_t size = std::min(kFieldBlock, count - first);
     const std::size_t padded = flag_words(size) * kGroup;
     load_block<Word>(elements + first * sizeof(Word), size, values);

@@ -105,50 +105,76 @@ std::size_t list_flags(const std::uint64_t* flags, std::size_t count, std::size_
   return bytes_for_bits(highs.size());
 }
 
+/// Calls `take` with the listed positions, some at a time.
 template <class Take>
-HWY_INLINE bool for_each_listed(const FlagList list, std::size_t count, Take take) {
-  const std::size_t low_bits = gap_bits(count, list.listed);
-  const std::size_t low_mask = (std::size_t{1} << low_bits) - 1;
-  std::size_t left = list.listed;
-  std::size_t low_at = 0;
+HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Take& take) {
+  const std::uint32_t low_bits = gap_bits(count, list.listed);
+  const std::uint32_t low_mask = (1U << low_bits) - 1;
+  // Beyond this, an entry would lie past the end. Up to it, no sum overflows.
+  const std::size_t high_size =
+      std::min(list.high.size(), (list.listed + (count >> low_bits)) / 8 + 1);
+  SomePositions positions;
+  std::uint32_t done = 0;
   // An entry's position is this, plus that of its one shifted left by the low bits.
-  std::size_t offset = 0;
-  for (std::size_t first = 0; left > 0; first += 8) {
-    if (first >= list.high.size()) return false;
-    std::uint64_t word = 0;
-    if (first + 8 <= list.high.size()) {
-      word = load_word<std::uint64_t>(&list.high[first]);
-    } else {
-      std::memcpy(&word, &list.high[first], list.high.size() - first);
+  std::uint32_t offset = low_mask;
+  for (std::size_t first = 0; done < list.listed;) {
+    if (first >= high_size) return false;
+    std::uint32_t* end = positions.data();
+    for (std::size_t i = 0; i < kWordsAtATime && first < high_size; ++i, first += 8) {
+      std::uint64_t word = 0;
+      if (first + 8 <= high_size) {
+        word = load_word<std::uint64_t>(&list.high[first]);
+      } else {
+        std::memcpy(&word, &list.high[first], high_size - first);
+      }
+      end = append_positions(word, 8 * first, end);
     }
-    std::size_t ones = std::min<std::size_t>(left, std::popcount(word));
-    for (left -= ones; ones > 0; --ones, word &= word - 1, low_at += low_bits) {
-      offset += load_word<std::uint32_t>(list.low.data() + low_at / 8) >> low_at % 8 & low_mask;
-      const std::size_t position = offset + (std::size_t(std::countr_zero(word)) << low_bits);
-      if (position >= count) return false;
-      take(position);
-      offset -= low_mask;
+    const std::size_t found = std::min<std::size_t>(end - positions.data(), list.listed - done);
+    std::size_t i = 0;
+    std::size_t low_at = std::size_t{done} * low_bits;
+#if HWY_TARGET == HWY_AVX3_DL
+    const hn::Full512<std::uint32_t> d;
+    const auto starts = hn::Iota(d, 0) * hn::Set(d, low_bits);
+    for (; i + 16 <= found && low_at / 8 + kFieldReach <= list.low.size();
+         i += 16, low_at += 16 * low_bits) {
+      const auto masks = hn::Set(d, low_mask);
+      const auto sums = running_sums((fields_at(list.low.data(), low_at, starts) & masks) - masks);
+      const auto ones = hn::ShiftLeftSame(hn::LoadU(d, &positions[i]), static_cast<int>(low_bits));
+      hn::StoreU(ones + sums + hn::Set(d, offset), d, &positions[i]);
+      offset += last_lane(sums);
     }
-    offset += kGroup << low_bits;
+#endif
+    for (; i < found; ++i, low_at += low_bits) {
+      offset += (load_word<std::uint32_t>(list.low.data() + low_at / 8) >> low_at % 8 & low_mask) -
+                low_mask;
+      positions[i] = offset + (positions[i] << low_bits);
+    }
+    if (found > 0 && positions[found - 1] >= count) return false;  // They only rise.
+    take(std::span(positions).first(found));
+    done += found;
   }
   return true;
 }
 
 bool flags_from_list(const FlagList& list, std::size_t count, std::uint64_t* flags) {
   std::fill_n(flags, flag_words(count), 0);
-  // The word stays in a register, since reading it back would wait for the last store.
-  return for_each_listed(
-      list, count,
-      [flags, word = std::uint64_t{0}, last = std::size_t{0}](std::size_t at) mutable HWY_ATTR {
-        const std::size_t index = at / kGroup;
-        word = (word & (0 - std::uint64_t{index == last})) | std::uint64_t{1} << at % kGroup;
-        flags[last = index] = word;
-      });
+  return for_some_listed(list, count, [flags](std::span<const std::uint32_t> some) HWY_ATTR {
+    // Four far apart at a time, since each has to wait for the last store to its word.
+    const std::size_t quarter = some.size() / 4;
+    const auto set = [&](std::size_t i) HWY_ATTR {
+      flags[some[i] / kGroup] |= std::uint64_t{1} << some[i] % kGroup;
+    };
+    for (std::size_t i = 0; i < quarter; ++i) {
+      for (std::size_t k = 0; k < 4; ++k) set(k * quarter + i);
+    }
+    for (std::size_t i = 4 * quarter; i < some.size(); ++i) set(i);
+  });
 }
 
 bool positions_from_list(const FlagList& list, std::size_t count, std::uint32_t* positions) {
-  return for_each_listed(list, count,
-                         [positions](std::size_t at) mutable HWY_ATTR { *positions++ = at; });
+  return for_some_listed(list, count, [&](std::span<const std::uint32_t> some) HWY_ATTR {
+    positions = std::copy(some.begin(), some.end(), positions);
+  });
 }
 
 /// The items are compared with `others`, which goes round and round if `Repeats`.

@@ -38,6 +38,7 @@ class ChainSearch {
     const std::vector<Copy> copies = source_.copies_of(address);
     has_forked_ = has_forked_ || copies.size() > 1;
     for (const Copy& copy : copies) {
+      if (links_.empty()) links_.reserve(copy.slot.depth + 1);
       if (copy.slot.depth >= below_depth) continue;
       for (const std::size_t base :
            copy.slot.depth == 0 ? Ways{kNone} : ways_to_base_of(copy.slot)) {

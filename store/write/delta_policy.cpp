@@ -6,9 +6,10 @@
 namespace tensorcas {
 namespace {
 
-// Costs are about the microseconds that one core takes for a full chunk. The budget is what
-// torch.load takes beyond a load of whole chunks; bench/series.py holds the two together.
-constexpr std::uint64_t kChainBudget = 340;
+// Costs are about the microseconds that one core takes to read and apply a delta of a full chunk.
+// bench/series.py compares the slowest load with torch.load.
+constexpr std::uint64_t kDenseCost = 120;
+constexpr std::uint64_t kChainBudget = 2 * kDenseCost;
 /// A base is chosen before the delta's size is known, so a delta may come out a little dearer.
 constexpr std::uint64_t kChainLimit = kChainBudget + kChainBudget / 8;
 
@@ -17,7 +18,8 @@ bool is_sparse(const Slot& delta) { return 50 * std::uint64_t{delta.stored_size}
 std::uint64_t cost_of(const Slot& delta) {
   const std::uint64_t per_mille =
       1000 * std::uint64_t{delta.stored_size} / std::max(delta.size, 1U);
-  return is_sparse(delta) ? 4 + per_mille * 5 / 4 : 80 + per_mille * 3 / 10;
+  if (is_sparse(delta)) return 4 + per_mille;
+  return per_mille < 300 ? kDenseCost : kChainBudget;
 }
 
 /// Of the deltas from the one with this number on.
@@ -65,11 +67,13 @@ std::optional<ParentChunk> choose_base(const ParentChunk& parent, Elements eleme
     const std::uint32_t depth = kMostDepth - chain.copy.slot.lineage->history % kStagger;
     return fits_on(0, std::min(depth, most_depth)) ? std::optional(parent) : std::nullopt;
   }
+  // A base serves for about the root of twice its own age, which evens out the two levels' sizes.
   std::size_t base = 0;
   for (std::int64_t span = 1; base < whole; ++base) {
-    const std::int64_t its_span = generation_of(chain.at(base)) - generation_of(chain.at(base + 1));
-    if (its_span > span && fits_on(base, most_depth)) break;
-    span += std::max<std::int64_t>(its_span, 1);
+    const std::int64_t its_span = std::clamp<std::int64_t>(
+        generation_of(chain.at(base)) - generation_of(chain.at(base + 1)), 1, UINT16_MAX);
+    if (span * span <= 2 * its_span && fits_on(base, most_depth)) break;
+    span += its_span;
   }
   return parent.ancestor(base);
 }
@@ -99,7 +103,7 @@ std::optional<Lineage> judge_delta(const ParentChunk& parent, const ParentChunk&
   // unless that one can be the base of much smaller ones.
   Lineage lineage = inherit(parent, elements);
   const bool is_a_good_base = !elements.is_document() && 2 * bytes < whole_bytes &&
-                              cost_of(base.location) + 2 * cost_of(delta) <= kChainBudget;
+                              cost_of(base.location) + cost_of(delta) + kDenseCost <= kChainBudget;
   if ((bytes * lineage.run_length > lineage.run_bytes && !is_a_good_base) ||
       lineage.run_length == std::numeric_limits<std::uint16_t>::max() ||
       !may_rest_on(base.location, delta)) {

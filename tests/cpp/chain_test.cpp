@@ -67,16 +67,16 @@ class Chains : public FolderTest {
   int hosts_ = 0;
 };
 
-TEST_F(Chains, DenseDeltasSkipAsABinaryCounterDoes) {
-  train(store_, 7, drifted);
-  for (int step = 1; step < 7; ++step) {
+TEST_F(Chains, DenseDeltasSkipSoThatTwoLevelsAreEnough) {
+  const std::vector<int> bases = {0, 1, 0, 3, 3, 0, 6};
+  train(store_, 8, drifted);
+  for (int step = 1; step < 8; ++step) {
     const Slot slot = copy_in(*backend_, chunk_of(step)).slot;
     ASSERT_NE(slot.base(), nullptr);
-    EXPECT_EQ(*slot.base(), chunk_of(step & (step - 1))) << step;
-    EXPECT_EQ(slot.depth, std::popcount(static_cast<unsigned>(step)));
+    EXPECT_EQ(*slot.base(), chunk_of(bases.at(step - 1))) << step;
   }
   train(store_, 60, drifted);
-  EXPECT_LE(deepest_chain(*backend_), 3);
+  EXPECT_EQ(deepest_chain(*backend_), 2);
   EXPECT_EQ(load_all(store_), model_);
 }
 

@@ -125,17 +125,18 @@ TEST_F(Gc, ASaveMayBringGarbageBackAtAnyMoment) {
 
 TEST_F(Gc, ASaveMayLengthenAChainThatItIsRecodingAtAnyMoment) {
   State state = live_.at("run/4");
-  for (int step = 5; step < 9; ++step) {
+  for (int step = 5; step < 10; ++step) {
     const std::string name = "run/" + std::to_string(step);
-    save(store_, name, live_[name] = state = nudged(state, step));
+    save(store_, name, live_[name] = state = nudged(state, step),
+         {.parent = step == 5 ? std::optional<std::string>("") : std::nullopt});
   }
   store_.remove("run/6");
   live_.erase("run/6");
   ASSERT_GE(deepest_chain(*backend_), 4);
   Model model = live_;
-  model["run/9"] = state = nudged(state, 9);
+  model["run/10"] = state = nudged(state, 10);
   const auto collect = [](const Store& store) { store.gc(); };
-  const auto save_it = [&](const Store& store) { save(store, "run/9", state); };
+  const auto save_it = [&](const Store& store) { save(store, "run/10", state); };
   interleave(collect, save_it, model);
   interleave(save_it, collect, model);
 }
