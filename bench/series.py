@@ -52,7 +52,13 @@ def train(
 
 
 def size_row(work: str, ours: int, peer: str, theirs: int) -> None:
-    row(work, f"{ours / GB:.3f} GB", peer, f"{theirs / GB:.3f} GB", f"{ours / theirs:#.3g}")
+    row(
+        work,
+        f"{ours / GB:.{3 + (ours < GB / 100)}f} GB",
+        peer,
+        f"{theirs / GB:.3f} GB",
+        f"{ours / theirs:#.3g}",
+    )
 
 
 def lora(folder: Path) -> None:
@@ -100,21 +106,15 @@ def few_changes(state: State, folder: Path, saves: int = 64) -> None:
     store, raw = tensorcas.Store(folder / "few"), size_of(state)
     store.save("step-0", state)
     store.push(folder / "pushed")
-    before = disk_usage(folder / "few")
+    before, stored = disk_usage(folder / "few"), []
     for step in range(1, saves + 1):
         move_some(state)
-        store.save(f"step-{step}", state)
+        stored.append(store.save(f"step-{step}", state).stored_bytes)
         if step == 1:
-            size_row(
-                "1% moved by one step, sent by a push",
-                store.push(folder / "pushed").sent_bytes,
-                "raw",
-                raw,
-            )
-        if step == 20:
-            size_row("20 such saves", disk_usage(folder / "few") - before, "raw", step * raw)
-    added = disk_usage(folder / "few") - before
-    size_row(f"{saves} such saves, with the ends of their chains", added, "raw", saves * raw)
+            size_row("1% of elements moved by one step", stored[0], "raw", raw)
+            size_row("the same, with the index", disk_usage(folder / "few") - before, "raw", raw)
+            size_row("sent by a push of that", store.push(folder / "pushed").sent_bytes, "raw", raw)
+    size_row(f"{saves} such saves, in which chains end twice", sum(stored), "raw", saves * raw)
     compare_slowest_load("1% moved", store, folder)
 
 

@@ -59,7 +59,7 @@ void ChangeDecoder::apply(ByteSpan encoded, MutableByteSpan bytes) {
   const ByteSpan tail = in.raw(bytes.size() % width);
   const ByteSpan fields = in.rest();
   in.expect(fields.size() <= bytes.size(), "its fields are too long");
-  std::ranges::copy(fields, fields_.data());  // For the slack.
+  std::copy(fields.begin(), fields.end(), fields_.data());  // For the slack.
   in.expect(kernels::apply_fields(model, symbols, {fields_.data(), fields.size()}, changed,
                                   packed_.data()),
             "its fields have the wrong length");

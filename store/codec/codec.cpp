@@ -116,7 +116,7 @@ ByteSpan Decoder::decode(const Encoded& encoded, std::size_t size, ByteSpan base
       return out;
     case Codec::kChanges:
       if (base.size() != size) throw CorruptError("its base has another length");
-      if (base.data() != out.data()) std::ranges::copy(base, out.data());
+      if (base.data() != out.data()) std::copy(base.begin(), base.end(), out.data());
       changes_.apply(encoded.bytes, out);
       return out;
     case Codec::kPlaneDelta:

@@ -68,7 +68,7 @@ StoredFlags::StoredFlags(WireReader& in, std::size_t count)
 void StoredFlags::decode(std::uint64_t* flags) const {
   const std::span<std::uint64_t> words(flags, flag_words(count_));
   if (coder_ == FlagCoder::kRaw) {
-    std::ranges::copy(array_, reinterpret_cast<std::byte*>(flags));
+    std::copy(array_.begin(), array_.end(), reinterpret_cast<std::byte*>(flags));
   } else if (list_.listed == 0) {
     std::ranges::fill(words, 0);
   } else if (!kernels::flags_from_list(list_, count_, flags)) {

@@ -39,7 +39,7 @@ void KeptBases::keep(const Address& address, ByteSpan bytes, const Address& repl
   Kept kept{fits ? old.mapped().memory : allocate(bytes.size(), pool), bytes.size(), saves_};
   if (!kept.memory) return;
   lock.unlock();
-  std::ranges::copy(bytes, kept.memory.get());
+  std::copy(bytes.begin(), bytes.end(), kept.memory.get());
   lock.lock();
   chunks_.insert_or_assign(address, std::move(kept));
 }

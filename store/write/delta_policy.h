@@ -4,9 +4,9 @@
 // again.
 //
 // A delta may rest on a delta, as long as decoding the whole chain stays within a budget. Sparse
-// deltas are cheap to apply, so each rests on its parent, which is what a follower holds. Only a
-// few dense ones fit, so they skip as a binary counter does: save number n rests on n with its
-// lowest set bit cleared.
+// deltas are cheap to apply, so each rests on its parent, which is what a follower holds. Only two
+// dense ones fit, so those skip: saves 1, 3, 6, 10, 15 and so on rest on the whole copy, and each
+// of the others on the latest of those.
 
 #include "store/format/pack.h"
 
