@@ -42,7 +42,7 @@ def save_chain(store):
     for step in range(7):
         moved = slice(None) if step == 1 else slice(step, None, 400)
         weights[moved] += torch.randn_like(weights[moved]) / (20_000 if step == 1 else 2000)
-        half = torch.arange(3000.0).sin().half() / 50
+        half = torch.randn(3000, generator=torch.Generator().manual_seed(0)).half()
         half[:1000] *= -1 if step > 0 else 1
         most = torch.arange(1000.0).cos()
         most[torch.arange(1000) % 20 > 0] *= 1.0001 if step > 0 else 1

@@ -161,7 +161,7 @@ def test_it_holds_all_that_the_format_describes(released):
     if reader.version == 1:
         assert (reader.codecs, reader.coders, depths) == ({0, 1, 2, 3, 4}, {0, 1, 2, 3}, {0, 1})
     else:
-        assert (reader.codecs, depths) == ({0, 1, 2, 4, 5}, set(range(6)))
+        assert (reader.codecs, depths) == ({0, 1, 2, 4, 5}, set(range(7)))
         flags = {("flags", coder) for coder in range(4)}
         assert reader.coders == {0, 1, 2, 4, 5, *flags, ("classes", 1), ("classes", 6)}
     assert reader.tags >= (set(range(1, 9)) if reader.version == 1 else {1, 2, 3, 9})
