@@ -127,8 +127,7 @@ TEST_F(Gc, ASaveMayLengthenAChainThatItIsRecodingAtAnyMoment) {
   State state = live_.at("run/4");
   for (int step = 5; step < 10; ++step) {
     const std::string name = "run/" + std::to_string(step);
-    save(store_, name, live_[name] = state = nudged(state, step),
-         {.parent = step == 5 ? std::optional<std::string>("") : std::nullopt});
+    save(store_, name, live_[name] = state = nudged(state, step));
   }
   store_.remove("run/6");
   live_.erase("run/6");

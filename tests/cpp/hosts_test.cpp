@@ -228,12 +228,17 @@ class Hosts : public FolderTest {
 };
 
 TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
-  const unsigned seeds = is_thorough() ? 2000 : kSanitized ? 4 : 40;
-  for (unsigned seed = 0; seed < seeds && !HasFailure(); ++seed) {
+  const unsigned fewest = is_thorough() ? 2000 : kSanitized ? 4 : 40;
+  // Winning a number again is rare, and any change to the store moves it to other seeds.
+  const auto wants_more = [&](unsigned seed) {
+    return seed < fewest || (!kSanitized && LaggingView::reused_numbers == 0 && seed < 1000);
+  };
+  unsigned seed = 0;
+  for (; wants_more(seed) && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     simulate(seed);
   }
-  std::cout << seeds << " runs, " << saves_ << " saves, " << conflicts_ << " refused, "
+  std::cout << seed << " runs, " << saves_ << " saves, " << conflicts_ << " refused, "
             << LaggingView::reused_numbers << " numbers won again\n";
   EXPECT_TRUE(kSanitized || LaggingView::reused_numbers > 0);
   EXPECT_GT(saves_, conflicts_);
