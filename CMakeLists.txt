@@ -80,7 +80,7 @@ target_compile_options(
             # GCC 12 reports an impossible overlap inside std::string.
             "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
             "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TENSORCAS_WERROR}>>:-Werror>"
-            "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+            "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all>")
 
 add_subdirectory(support)
 add_subdirectory(kernels)

@@ -22,3 +22,10 @@ def stream_seconds(work: Callable[[], object]) -> float:
     """Until the caller's stream is free for the next step."""
     torch.cuda.synchronize()
     return seconds(lambda: (work(), torch.cuda.current_stream().synchronize()))
+
+
+def kernel_seconds(work: Callable[[], object], kernel: str) -> float:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        device_seconds(work)
+    times = [event.device_time_total for event in profile.events() if kernel in event.name]
+    return sum(times) / 1e6 or float("nan")

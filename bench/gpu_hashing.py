@@ -1,21 +1,13 @@
 """How fast a GPU hashes, beside a kernel that only reads."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import tensorcas
 import torch
 from formats import OURS
-from gpu_harness import device_seconds, within_gpu
+from gpu_harness import device_seconds, kernel_seconds, within_gpu
 from harness import GB, compare, medians
-
-
-def kernel_seconds(work: Callable[[], object], kernel: str) -> float:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        device_seconds(work)
-    times = [event.device_time_total for event in profile.events() if kernel in event.name]
-    return sum(times) / 1e6 or float("nan")
 
 
 def run(folder: Path) -> None:

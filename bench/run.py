@@ -37,6 +37,7 @@ SUITES = [
     "fingerprints",
     "diverging",
     "minifiers",
+    "gpu_codec",
     "gpu_hashing",
     "gpu_stall",
     "gpu_transfers",

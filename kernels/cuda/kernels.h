@@ -39,6 +39,11 @@ constexpr std::uint64_t staged_size(std::uint64_t size) {
 /// Writes the BLAKE3 hash of each extent, in one launch. `addresses` is aligned to 4 bytes.
 void hash_chunks(const Extent* chunks, std::size_t count, Address* addresses, cudaStream_t stream);
 
+/// Writes the checksum of each extent, seeded with its address as in a pack, in one launch. The
+/// extents have the staging alignment, and `addresses` is aligned to 8 bytes.
+void checksum_chunks(const Extent* chunks, const Address* addresses, std::size_t count,
+                     std::uint64_t* checksums, cudaStream_t stream);
+
 /// Gathers chunks into staging memory, or scatters them from there, in one launch.
 void copy_pieces(const Piece* pieces, std::size_t count, cudaStream_t stream);
 
@@ -46,6 +51,7 @@ void copy_pieces(const Piece* pieces, std::size_t count, cudaStream_t stream);
 /// how to learn whether this build has code for the device.
 cudaError_t load_hash_kernel();
 cudaError_t load_copy_kernel();
+cudaError_t load_checksum_kernel();
 
 /// Throws DeviceError, saying that `doing` failed, unless `status` is cudaSuccess.
 void check(cudaError_t status, const char* doing);

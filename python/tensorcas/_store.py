@@ -73,8 +73,8 @@ class Store:
         threads: For hashing, encoding and decoding. By default one for each core, at most 16.
         host_budget: The most bytes that pending saves may stage on the host. By default this
             process's share of a quarter of the available memory.
-        device_budget: The most bytes that a save may borrow on each GPU, so that training need not
-            wait for the copy to the host. By default it borrows 32 MiB.
+        device_budget: The most bytes that a save may borrow on each GPU, for the bases of deltas
+            and so that training need not wait for the bus. By default half of what is free.
         index_dir: A folder on a local disk for the index. By default $TENSORCAS_INDEX_DIR, or else
             the store itself if that is on a local disk, or else ~/.cache/tensorcas.
         storage_options: For fsspec, such as {"endpoint_url": ...}.

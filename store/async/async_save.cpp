@@ -76,7 +76,7 @@ void AsyncSave::fill(const SaveOptions& options, std::uint64_t metadata_size,
     waiting.report();
   });
   try {
-    AddressSet staged = stager.run(options.verify);
+    AddressSet staged = stager.run(options);
     staged_.close();
     then(std::move(staged));
   } catch (...) {

@@ -4,6 +4,7 @@
 
 #include "store/device/available_memory.h"
 #include "store/device/copy_path.h"
+#include "store/write/chunk_hasher.h"
 
 namespace tensorcas {
 namespace {
@@ -33,13 +34,15 @@ Stager::Stager(const StoreContext& store, SaveQueue& queue, StagingQueue& staged
       before_waiting_(std::move(before_waiting)),
       host_limit_(host_limit_for(store.options, queue.staging_budget(Device::cpu()))) {}
 
-AddressSet Stager::run(bool all_chunks) {
+AddressSet Stager::run(const SaveOptions& options) {
   const ChunkMap& map = staged_chunks_.map;
   progress_.expect(map.total_bytes());
   auto gpus = hash_on_gpus(map, hooks_);
   if (std::ranges::any_of(gpus, [](const auto& gpu) { return gpu != nullptr; })) {
     // In this order, a pending save's chunks are either promised or in the index.
     promised_ = queue_.promises();
+    logs_ = std::vector<std::optional<IndexedLog>>(store_.options.threads);
+    stored_ = std::vector<std::optional<ReuseSet>>(logs_.size());
     staged_chunks_.marker = std::make_shared<Marker>(*store_.backend, store_.open_log().position());
     // Exit handlers run last to first, and the CUDA runtime has registered its own by now.
     [[maybe_unused]] static const int registered = std::atexit(finish_saves_at_exit);
@@ -47,20 +50,29 @@ AddressSet Stager::run(bool all_chunks) {
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     const ChunkMap::Group& group = map.groups()[i];
     // Moving it frees its share of the device budget for the next stream.
-    if (!gpus[i] || !stage_from_gpu(group, std::move(gpus[i]), all_chunks)) stage_copies(group);
+    if (!gpus[i] || !stage_from_gpu(group, std::move(gpus[i]), options)) stage_copies(group);
   }
+  stored_.clear();
+  logs_.clear();
   return std::move(staged_);
 }
 
 bool Stager::stage_from_gpu(const ChunkMap::Group& group, std::shared_ptr<GpuChunks>&& started,
-                            bool all_chunks) {
+                            const SaveOptions& options) {
   const std::shared_ptr<GpuChunks> gpu = std::move(started);
   gpu->collect_addresses();
   AddressSet chosen = staged_;
-  const std::vector<std::uint8_t> flags = all_chunks
-                                              ? std::vector<std::uint8_t>(group.chunks.size(), 1)
-                                              : flag_new(group.chunks, chosen);
+  const auto missing = [&](auto addresses, int worker) { return find_missing(addresses, worker); };
+  std::vector<std::uint8_t> flags =
+      options.verify ? std::vector<std::uint8_t>(group.chunks.size(), 1)
+                     : flag_new_chunks(group.chunks, store_.options.threads, missing, chosen);
+  auto encoding = gpu_encode_options(store_, staged_chunks_.sources,
+                                     [&](auto bases) { return find_missing(bases); });
+  if (encoding && (options.verify || options.parent == "")) encoding->find_missing = nullptr;
   try {
+    if (encoding && stage_encoded(group, flags, *encoding, hooks_, *this)) {
+      std::ranges::fill(flags, 0);
+    }
     gpu->stage(flags, store_.gpu_batch_size(), *this);
   } catch (const NoScratchMemory&) {
     return false;
@@ -123,25 +135,28 @@ void Stager::stage_copies(const ChunkMap::Group& group) {
   }
 }
 
-/// A chunk is new if it is neither stored nor promised by a pending save. The caller waits for
-/// this, so each thread looks into the index for itself.
-std::vector<std::uint8_t> Stager::flag_new(Chunks chunks, AddressSet& chosen) {
-  std::vector<std::optional<IndexedLog>> logs(store_.options.threads);
-  std::vector<std::optional<ReuseSet>> stored(logs.size());
-  const auto find_missing = [&](std::span<const Address> addresses, int worker) {
-    if (!stored[worker]) {
-      IndexedLog& log = logs[worker].emplace(store_.open_log());
-      stored[worker].emplace(log, log, *store_.backend, staged_chunks_.marker->position());
-    }
-    const auto found = stored[worker]->reuse(addresses);
-    std::vector<std::uint8_t> missing(addresses.size());
-    for (std::size_t i = 0; i < addresses.size(); ++i) {
-      const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
-      if (!found[i] && std::ranges::none_of(promised_, holds)) missing[i] = 1;
-    }
-    return missing;
-  };
-  return flag_new_chunks(chunks, store_.options.threads, find_missing, chosen);
+/// A chunk is missing if it is neither stored nor promised by a pending save.
+std::vector<std::uint8_t> Stager::find_missing(std::span<const Address> addresses, int worker) {
+  if (!stored_[worker]) {
+    IndexedLog& log = logs_[worker].emplace(store_.open_log());
+    stored_[worker].emplace(log, log, *store_.backend, staged_chunks_.marker->position());
+  }
+  const auto found = stored_[worker]->reuse(addresses);
+  std::vector<std::uint8_t> missing(addresses.size());
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    const auto holds = [&](const auto& promise) { return promise->contains(addresses[i]); };
+    if (!found[i] && std::ranges::none_of(promised_, holds)) missing[i] = 1;
+  }
+  return missing;
+}
+
+std::vector<std::uint8_t> Stager::find_missing(std::span<const Address> addresses) {
+  std::vector<std::uint8_t> missing(addresses.size());
+  parallel_ranges(
+      addresses.size(), kLookupBatch, store_.options.threads, [&](IndexRange range, int worker) {
+        std::ranges::copy(find_missing(slice(addresses, range), worker), &missing[range.begin]);
+      });
+  return missing;
 }
 
 }  // namespace tensorcas

@@ -1,7 +1,8 @@
 #pragma once
 
 // A Stager copies the chunks of one asynchronous save into a StagingQueue, within the memory
-// budgets. From a GPU it takes only those that the store lacks. It runs on the caller's thread.
+// budgets. From a GPU it takes only those that the store lacks, and has them encoded there. It runs
+// on the caller's thread.
 
 #include "store/async/save_queue.h"
 #include "store/context/store_context.h"
@@ -19,7 +20,7 @@ class Stager final : public StagingArea {
 
   /// Stages every chunk that the save may need. Returns the addresses of the chunks that it staged
   /// from GPUs. A save that verifies may have to write any of those, so it needs them all.
-  AddressSet run(bool all_chunks);
+  AddressSet run(const SaveOptions& options);
 
   /// The host budget, as it stands for this save.
   std::uint64_t host_limit() const { return host_limit_; }
@@ -39,8 +40,9 @@ class Stager final : public StagingArea {
   void stage_copies(const ChunkMap::Group& group);
   /// False if the GPU is too full for that.
   bool stage_from_gpu(const ChunkMap::Group& group, std::shared_ptr<GpuChunks>&& started,
-                      bool all_chunks);
-  std::vector<std::uint8_t> flag_new(Chunks chunks, AddressSet& chosen);
+                      const SaveOptions& options);
+  std::vector<std::uint8_t> find_missing(std::span<const Address> addresses, int worker);
+  std::vector<std::uint8_t> find_missing(std::span<const Address> addresses);
 
   const StoreContext& store_;
   SaveQueue& queue_;
@@ -51,6 +53,9 @@ class Stager final : public StagingArea {
   std::uint64_t host_limit_;
   std::vector<std::shared_ptr<const AddressSet>> promised_;
   AddressSet staged_;
+  // The caller waits for the lookups, so each thread looks into the index for itself.
+  std::vector<std::optional<IndexedLog>> logs_;
+  std::vector<std::optional<ReuseSet>> stored_;
 };
 
 }  // namespace tensorcas

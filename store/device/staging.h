@@ -12,11 +12,24 @@
 
 namespace tensorcas {
 
+enum class Codec : std::uint8_t;
+
+/// What a GPU has made of a chunk.
+struct GpuEncoding {
+  Codec codec;
+  std::uint64_t checksum;
+  std::optional<Address> base;  ///< If it is a delta.
+  /// It is whole although it resembles its parent, and the GPU's next deltas will rest on it.
+  bool starts_run;
+  bool is_sample;  ///< The host must decode this one, and hash it again.
+};
+
 /// A copy in host memory.
 struct StagedChunk {
   const ChunkMap::Chunk* source = nullptr;
   ByteSpan bytes{};
-  std::optional<Address> address{};  ///< The hash of this very copy, if it is known already.
+  std::optional<Address> address{};       ///< The hash of this very copy, if it is known already.
+  const GpuEncoding* encoding = nullptr;  ///< If `bytes` are encoded. The address is known then.
 };
 
 using ConsumeChunks = std::function<void(std::span<const StagedChunk>)>;

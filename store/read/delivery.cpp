@@ -5,9 +5,31 @@
 #include <algorithm>
 #include <cstring>
 
+#include "store/codec/gpu_decoder.h"
 #include "store/device/copy_path.h"
 
 namespace tensorcas {
+namespace {
+
+/// Whether a GPU should decode a chunk of which so many bytes are wanted.
+bool suits_a_gpu(const Location& location, std::uint64_t wanted) {
+  constexpr std::uint32_t kSmallestWorthDecoding = 512;
+  std::uint64_t stored = 0;
+  for (std::size_t i = 0; i <= location.bases.size(); ++i) {
+    const auto& [pack, slot, is_suspect] = location.at(i);
+    if (is_suspect || !decodes_on_gpus(slot.codec)) return false;
+    stored += slot.stored_size;
+  }
+  return location.copy.slot.size >= kSmallestWorthDecoding && stored <= 2 * wanted;
+}
+
+std::uint64_t bytes_wanted(const GpuDecodeJob& job) {
+  std::uint64_t bytes = 0;
+  for (const auto& destination : job.destinations) bytes += destination.bytes.size();
+  return bytes;
+}
+
+}  // namespace
 
 void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
   constexpr std::size_t kMostPieces = std::size_t{1} << 20;
@@ -36,7 +58,7 @@ void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
 void Delivery::finish() {
   for (const auto& [place, pieces] : std::exchange(places_, {})) {
     if (!place.first.is_cpu()) {
-      send_to_gpu(pieces, place.first, place.second);
+      send_to_gpu(decode_there(pieces, place.first, place.second), place.first, place.second);
     } else {
       const std::vector<MutableByteSpan>& destinations = pieces.destinations;
       fetch(pieces, {0, destinations.size()},
@@ -45,18 +67,27 @@ void Delivery::finish() {
   }
 }
 
-void Delivery::fetch(const Pieces& pieces, IndexRange range,
-                     const std::function<std::byte*(std::size_t)>& target_of) {
-  std::vector<Address> chunks;
+std::vector<IndexRange> Delivery::runs_of(const Pieces& pieces, IndexRange range) {
   std::vector<IndexRange> runs;
   for (std::size_t i = range.begin; i < range.end; ++i) {
     const Piece& piece = pieces.sources[i];
-    if (chunks.empty() || chunks.back() != piece.chunk || piece.skip == 0) {
-      chunks.push_back(piece.chunk);
+    if (runs.empty() || pieces.sources[i - 1].chunk != piece.chunk || piece.skip == 0) {
       runs.push_back({i, i});
     }
     ++runs.back().end;
   }
+  return runs;
+}
+
+std::vector<Address> Delivery::chunks_of(const Pieces& pieces, std::span<const IndexRange> runs) {
+  std::vector<Address> chunks;
+  for (const IndexRange run : runs) chunks.push_back(pieces.sources[run.begin].chunk);
+  return chunks;
+}
+
+void Delivery::fetch(const Pieces& pieces, IndexRange range,
+                     const std::function<std::byte*(std::size_t)>& target_of) {
+  const std::vector<IndexRange> runs = runs_of(pieces, range);
   // Fresh memory has nothing to lose, so a whole chunk is decoded right there.
   const auto room = [&](std::size_t run, std::size_t size) -> std::byte* {
     const std::size_t i = runs[run].begin;
@@ -79,10 +110,67 @@ void Delivery::fetch(const Pieces& pieces, IndexRange range,
     }
     progress_.advance(bytes, worker);
   };
-  objects_.fetch(chunks, Form::kChunk, {take, room});
+  objects_.fetch(chunks_of(pieces, runs), Form::kChunk, {take, room});
+}
+
+Delivery::Pieces Delivery::decode_there(const Pieces& pieces, Device device, Stream stream) {
+  if (!device.is_cuda()) return pieces;
+  const std::vector<IndexRange> runs = runs_of(pieces, {0, pieces.sources.size()});
+  std::vector<ReadJob> chains;
+  std::vector<GpuDecodeJob> jobs;
+  for (ReadJob& found : objects_.locate_chunks(chunks_of(pieces, runs))) {
+    const IndexRange run = runs[found.index];
+    const Slot& slot = found.location.copy.slot;
+    GpuDecodeJob job{pieces.sources[run.begin].chunk, slot.size, slot.checksum};
+    bool fits = true;
+    for (std::size_t i = run.begin; i < run.end; ++i) {
+      job.destinations.push_back({pieces.sources[i].skip, pieces.destinations[i]});
+      fits = fits && pieces.sources[i].chunk_size == slot.size;
+    }
+    if (!fits || !suits_a_gpu(found.location, bytes_wanted(job))) continue;
+    for (std::size_t i = found.location.bases.size() + 1; i-- > 0;) {
+      const Slot& layer = found.location.at(i).slot;
+      job.layers.push_back({layer.codec, layer.stored_size});
+    }
+    jobs.push_back(std::move(job));
+    chains.push_back(std::move(found));
+  }
+
+  std::uint64_t reported = 0;
+  const auto fill = [&](IndexRange batch, std::span<std::byte* const> rooms) {
+    std::vector<ReadJob> copies;
+    std::uint64_t bytes = 0;
+    for (std::size_t job = batch.begin; job < batch.end; ++job) {
+      for (std::size_t i = jobs[job].layers.size(); i-- > 0;) {
+        copies.push_back({copies.size(), {chains[job].location.at(i)}});
+      }
+      bytes += bytes_wanted(jobs[job]);
+    }
+    objects_.read_stored(std::move(copies), rooms);
+    reported += bytes;
+    progress_.advance(bytes);
+  };
+  const std::vector<std::uint8_t> done = decode_on_gpu(
+      device, stream, jobs, {store_.gpu_batch_size(), store_.options.device_budget}, hooks_, fill);
+
+  std::vector<bool> is_delivered(runs.size());
+  for (std::size_t job = 0; job < jobs.size(); ++job) {
+    is_delivered[chains[job].index] = done[job] != 0;
+    if (done[job] != 0) reported -= bytes_wanted(jobs[job]);
+  }
+  progress_.expect(reported);  // The host reads those a second time.
+  Pieces rest;
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    for (std::size_t i = runs[run].begin; i < runs[run].end && !is_delivered[run]; ++i) {
+      rest.sources.push_back(pieces.sources[i]);
+      rest.destinations.push_back(pieces.destinations[i]);
+    }
+  }
+  return rest;
 }
 
 void Delivery::send_to_gpu(const Pieces& pieces, Device device, Stream stream) {
+  if (pieces.sources.empty()) return;
   const std::size_t batch_size = store_.gpu_batch_size();
   std::unique_ptr<GpuUpload> upload = upload_to_gpu(device, stream, batch_size, hooks_);
   if (!upload) upload = upload_by_copying(device, stream, batch_size, hooks_);

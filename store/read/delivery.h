@@ -1,7 +1,8 @@
 #pragma once
 
 // The last step of a load: a Delivery brings ranges of storages to their places, on the host and on
-// GPUs. Ranges that follow each other in one chunk share its decoding.
+// GPUs. Ranges that follow each other in one chunk share its decoding. A GPU decodes what it can,
+// and the host decodes the rest for it.
 
 #include <map>
 
@@ -34,9 +35,14 @@ class Delivery {
     std::vector<MutableByteSpan> destinations;
   };
 
+  /// Pieces that follow each other in one chunk.
+  static std::vector<IndexRange> runs_of(const Pieces& pieces, IndexRange range);
+  static std::vector<Address> chunks_of(const Pieces& pieces, std::span<const IndexRange> runs);
   /// Copies each piece of the range to the host memory that `target_of` gives for it.
   void fetch(const Pieces& pieces, IndexRange range,
              const std::function<std::byte*(std::size_t)>& target_of);
+  /// Returns the pieces that are left to the host.
+  Pieces decode_there(const Pieces& pieces, Device device, Stream stream);
   void send_to_gpu(const Pieces& pieces, Device device, Stream stream);
 
   const StoreContext& store_;

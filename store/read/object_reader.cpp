@@ -71,14 +71,9 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   if (marker_ && bytes > kWorthAMarker) try_to_create(*marker_);
 
   const ReadPlan plan(std::move(jobs), threads, store_.backend->is_remote());
-  const std::size_t lookahead = plan.lookahead();
   std::vector<std::vector<std::size_t>> failed(threads);
-  parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
-    if (task < lookahead) prefetch(plan.hints(task), worker);
-    prefetch(plan.hints(task + lookahead), worker);
-    for (const ReadRange& range : plan.reads(task)) {
-      run(range, slice(plan.jobs(task), range.jobs), addresses, receiver, worker, failed[worker]);
-    }
+  for_each_read(plan, [&](const ReadRange& range, std::span<const ReadJob> some, int worker) {
+    run(range, some, addresses, receiver, worker, failed[worker]);
   });
 
   const std::size_t uncounted = unread.size();
@@ -95,6 +90,43 @@ std::uint64_t ObjectReader::fetch(std::span<const Address> addresses, Form form,
   }
   log_damage();
   return bytes;
+}
+
+std::vector<ReadJob> ObjectReader::locate_chunks(std::span<const Address> addresses) {
+  std::vector<ReadJob> jobs;
+  std::vector<std::size_t> unknown;
+  if (locate(addresses, Form::kChunk, jobs, unknown) > kWorthAMarker && marker_) {
+    try_to_create(*marker_);
+  }
+  return jobs;
+}
+
+void ObjectReader::read_stored(std::vector<ReadJob> jobs, std::span<std::byte* const> rooms) {
+  // The deltas of one save then share their reads.
+  std::ranges::sort(jobs, {}, [](const ReadJob& job) {
+    return std::pair(job.location.copy.pack, job.location.copy.slot.offset);
+  });
+  const ReadPlan plan(std::move(jobs), store_.options.threads, store_.backend->is_remote());
+  for_each_read(plan, [&](const ReadRange& range, std::span<const ReadJob> some, int worker) {
+    const auto stored = unless_unreadable(
+        [&] { return readers_[worker].read(range.pack, range.offset, range.size, false); });
+    for (const auto& [index, location] : stored ? some : some.first(0)) {
+      const Slot& slot = location.copy.slot;
+      std::ranges::copy(stored->subspan(slot.offset - range.offset, slot.stored_size),
+                        rooms[index]);
+    }
+  });
+}
+
+void ObjectReader::for_each_read(const ReadPlan& plan, const ReadRun& read) {
+  const std::size_t lookahead = plan.lookahead();
+  parallel_for(plan.task_count(), store_.options.threads, [&](std::size_t task, int worker) {
+    if (task < lookahead) prefetch(plan.hints(task), worker);
+    prefetch(plan.hints(task + lookahead), worker);
+    for (const ReadRange& range : plan.reads(task)) {
+      read(range, slice(plan.jobs(task), range.jobs), worker);
+    }
+  });
 }
 
 void ObjectReader::prefetch(std::span<const ReadRange> ranges, int worker) {

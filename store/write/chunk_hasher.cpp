@@ -8,30 +8,41 @@
 namespace tensorcas {
 namespace {
 
+std::size_t plain_size(const ChunkMap::Chunk& chunk) { return chunk.bytes.size(); }
+std::size_t plain_size(const StagedChunk& copy) { return copy.source->bytes.size(); }
+
 /// Runs that fit a core's cache, so that small chunks share a lookup.
 template <class Item>
 std::vector<IndexRange> cache_sized_runs(std::span<const Item> items) {
   return batches_of(items.size(), kChunkSize, kLookupBatch,
-                    [&](std::size_t i) { return items[i].bytes.size(); });
+                    [&](std::size_t i) { return plain_size(items[i]); });
 }
 
 template <class Item>
 std::uint64_t bytes_in(std::span<const Item> items) {
   std::uint64_t bytes = 0;
-  for (const Item& item : items) bytes += item.bytes.size();
+  for (const Item& item : items) bytes += plain_size(item);
   return bytes;
 }
 
 }  // namespace
 
-void ChunkHasher::hash_memory(const Hooks& hooks) {
+std::optional<GpuEncodeOptions> gpu_encode_options(const StoreContext& store,
+                                                   std::span<const StorageSource> sources,
+                                                   GpuEncodeOptions::FindMissing find_missing) {
+  if (store.options.compression != Compression::kAuto) return std::nullopt;
+  return GpuEncodeOptions{sources, store.gpu_batch_size(), store.options.device_budget,
+                          store.backend->location(), std::move(find_missing)};
+}
+
+void ChunkHasher::hash_memory(const Hooks& hooks, const std::optional<GpuEncodeOptions>& encoding) {
   progress_.expect(map_.total_bytes());
   const auto gpus = hash_on_gpus(map_, hooks);
   for (std::size_t i = 0; i < gpus.size(); ++i) {
     const ChunkMap::Group& group = map_.groups()[i];
     if (group.device.is_cpu()) {
       hash_on_host(group);
-    } else if (!gpus[i] || !download_new(group.chunks, *gpus[i])) {
+    } else if (!gpus[i] || !download_new(group, *gpus[i], hooks, encoding)) {
       download_by_copying(group, store_.gpu_batch_size(), hooks,
                           [&](auto batch) { pass_on_batch(batch); });
     }
@@ -107,16 +118,19 @@ bool ChunkHasher::all_stored(Chunks chunks, int worker) {
   return std::count(missing.begin(), missing.end(), 1) == 0;
 }
 
-bool ChunkHasher::download_new(Chunks chunks, GpuChunks& gpu) try {
+bool ChunkHasher::download_new(const ChunkMap::Group& group, GpuChunks& gpu, const Hooks& hooks,
+                               const std::optional<GpuEncodeOptions>& encoding) try {
+  const Chunks chunks = group.chunks;
+  const ConsumeChunks consume = [&](auto batch) { pass_on_batch(batch); };
   const auto download = [&](std::span<const std::uint8_t> flags) {
-    gpu.download(flags, store_.gpu_batch_size(), [&](auto batch) { pass_on_batch(batch); });
+    gpu.download(flags, store_.gpu_batch_size(), consume);
   };
   gpu.collect_addresses();
   std::vector<std::uint8_t> flags = flag_new(chunks);
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     if (flags[i] == 0) progress_.advance(chunks[i].bytes.size());
   }
-  download(flags);
+  if (!encoding || !download_encoded(group, flags, *encoding, hooks, consume)) download(flags);
 
   // If a chunk changed between its two hashes, its twins still have an address that nobody wrote.
   for (std::size_t i = 0; i < chunks.size(); ++i) {
@@ -126,7 +140,7 @@ bool ChunkHasher::download_new(Chunks chunks, GpuChunks& gpu) try {
   download(flags);
   return true;
 } catch (const NoScratchMemory&) {
-  progress_.expect(bytes_in(chunks));
+  progress_.expect(bytes_in(Chunks(group.chunks)));
   return false;
 }
 
@@ -140,11 +154,15 @@ std::vector<std::uint8_t> ChunkHasher::flag_new(Chunks chunks) {
 
 void ChunkHasher::pass_on_batch(std::span<const StagedChunk> batch, const StagingQueue* staged) {
   std::vector<StagedChunk> needed;
+  std::vector<const StagedChunk*> samples;
   for (const StagedChunk& copy : batch) {
     if (!map_.buffers()[copy.source->buffer].device.is_cpu())
       downloaded_bytes_ += copy.bytes.size();
     if (staged == nullptr || staged->needs(*copy.source)) needed.push_back(copy);
+    if (copy.encoding != nullptr && gpu_results_.must_verify(copy)) samples.push_back(&copy);
   }
+  parallel_for(samples.size(), store_.options.threads,
+               [&](std::size_t i, int worker) { gpu_results_.verify(*samples[i], worker); });
   const auto runs = cache_sized_runs<StagedChunk>(needed);
   parallel_for(runs.size(), store_.options.threads, [&](std::size_t i, int worker) {
     const auto copies = slice<const StagedChunk>(needed, runs[i]);
@@ -154,7 +172,7 @@ void ChunkHasher::pass_on_batch(std::span<const StagedChunk> batch, const Stagin
 }
 
 bool ChunkHasher::pass_on(std::span<const StagedChunk> copies, int worker) {
-  for (const auto& [source, bytes, address] : copies) {
+  for (const auto& [source, bytes, address, encoding] : copies) {
     *source->address = address ? *address : kernels::blake3(bytes);
   }
   return next_(copies, worker);

@@ -23,6 +23,11 @@ bool Deduplicator::holds_all(std::span<const Address> addresses) {
                      [&](const Address& address) { return held_.contains(address); });
 }
 
+std::optional<Location> Deduplicator::find(const Address& address) {
+  const std::lock_guard lock(mutex_);
+  return reused_.find(address);
+}
+
 std::optional<ParentChunk> Deduplicator::find_parent(const Address& parent, const Address& child) {
   const std::lock_guard lock(mutex_);
   const auto location = reused_.find(parent);

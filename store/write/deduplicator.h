@@ -47,6 +47,9 @@ class Deduplicator {
   }
   bool holds_all(std::span<const Address> addresses);
 
+  bool verifies() const { return reuse_ == Reuse::kVerified; }
+  /// A way to read a stored object, which this does not hold.
+  std::optional<Location> find(const Address& address);
   /// Finds a stored chunk for `child` to be a delta of. Nothing if it cannot or must not be one.
   std::optional<ParentChunk> find_parent(const Address& parent, const Address& child);
   /// Says that a new delta depends on this chunk.

@@ -16,10 +16,10 @@ class DeltaHints {
   std::vector<Address> parents;
 
   /// The chunk to try a delta against, or null. A try costs a read, so while tries in this storage
-  /// fail, they get rarer.
-  const Address* next_try(std::size_t position, std::size_t size) {
+  /// fail, they get rarer, unless a GPU has found the chunk to be `related` to its last version.
+  const Address* next_try(std::size_t position, std::size_t size, bool related) {
     const bool is_possible = position < parents.size() && size >= kSmallestDelta;
-    return is_possible && skips_.fetch_sub(1) <= 0 ? &parents[position] : nullptr;
+    return is_possible && (related || skips_.fetch_sub(1) <= 0) ? &parents[position] : nullptr;
   }
 
   void record_try(bool has_paid) {

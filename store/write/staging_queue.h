@@ -14,8 +14,9 @@ namespace tensorcas {
 
 class StagingQueue {
  public:
-  StagingQueue(std::span<const StorageSource> sources, const GapMasks* masks)
-      : map(sources, masks) {}
+  /// The storages and the masks must outlive it.
+  StagingQueue(std::span<const StorageSource> storages, const GapMasks* masks)
+      : sources(storages), map(storages, masks) {}
 
   void push(std::unique_ptr<StagedBatch> batch);
   /// Says that nothing more will be pushed.
@@ -31,7 +32,8 @@ class StagingQueue {
   /// Waits for a batch. Null after the last; throws if the queue was abandoned.
   std::unique_ptr<StagedBatch> pop();
 
-  /// Only the caller's thread may touch the bytes that it points at.
+  /// Only the caller's thread may touch the bytes that these two point at.
+  const std::span<const StorageSource> sources;
   const ChunkMap map;
   /// In these groups, a chunk that no batch holds has its address, and was stored or promised at
   /// the time of the call. This is final once the queue is closed.

@@ -73,20 +73,25 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   const bool is_small = store_->backend->is_remote() && map.total_bytes() <= kSmallSave;
   most_depth_ = is_small ? 1 : kMostDepth;
   keeps_bases_ = staged != nullptr;
-  ChunkHasher hasher(*store_, map, deduplicator_, progress_, [&](auto chunks, int worker) {
-    return put_chunks(chunks, sources, hints, worker);
-  });
-  if (staged != nullptr) {
-    try {
+  GpuResults gpu_results(map, deduplicator_, store_->options.threads);
+  ChunkHasher hasher(*store_, map, deduplicator_, gpu_results, progress_,
+                     [&](auto chunks, int worker) {
+                       return put_chunks(chunks, sources, hints, gpu_results, worker);
+                     });
+  const auto missing_bases = [&](std::span<const Address> bases) {
+    return find_missing_bases(bases, hints);
+  };
+  try {
+    if (staged != nullptr) {
       hasher.hash_staged(*staged);
-    } catch (const ConflictError&) {
-      committer_.log_damage();
-      throw;
+    } else if (fetch != nullptr) {
+      hasher.hash_fetched(*fetch);
+    } else {
+      hasher.hash_memory(hooks_, gpu_encode_options(*store_, sources, missing_bases));
     }
-  } else if (fetch != nullptr) {
-    hasher.hash_fetched(*fetch);
-  } else {
-    hasher.hash_memory(hooks_);
+  } catch (const ConflictError&) {
+    committer_.log_damage();
+    throw;
   }
   if (std::exchange(keeps_bases_, false)) store_->kept_bases.get().end_save();
   downloaded_bytes_ += hasher.downloaded_bytes();
@@ -116,30 +121,40 @@ std::vector<Address> WriteBatch::put_nodes(std::span<const Node> nodes) {
 
 bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
                             std::span<const StorageSource> sources, std::span<DeltaHints> hints,
-                            int worker) {
+                            GpuResults& gpu_results, int worker) {
   std::vector<Address> addresses;
   for (const StagedChunk& chunk : chunks) addresses.push_back(*chunk.source->address);
   const auto is_new = deduplicator_.claim(addresses, worker);
 
   std::vector<PlainObject> objects;
   std::vector<std::pair<std::size_t, DeltaHints*>> tries;
+  std::size_t decoded = 0;
   for (std::size_t i = 0; i < chunks.size(); ++i) {
     if (is_new[i] == 0) continue;
     sorter_.expect(*chunks[i].source);
     const auto& [original, buffer, position, address] = *chunks[i].source;
-    objects.push_back(
-        {*address, Form::kChunk, chunks[i].bytes, Elements::of(sources[buffer].dtype)});
-    if (const Address* parent = hints[buffer].next_try(position, original.size())) {
-      PlainObject& object = objects.back();
-      object.parent = deduplicator_.find_parent(*parent, *address);
-      if (object.parent) object.base = choose_base(*object.parent, object.elements, most_depth_);
-      tries.emplace_back(objects.size() - 1, &hints[buffer]);
+    const GpuEncoding* on_gpu = chunks[i].encoding;
+    PlainObject object{*address, Form::kChunk, chunks[i].bytes,
+                       Elements::of(sources[buffer].dtype)};
+    const Address* parent = hints[buffer].next_try(
+        position, original.size(), on_gpu != nullptr && (on_gpu->base || on_gpu->starts_run));
+    if (parent != nullptr) object.parent = deduplicator_.find_parent(*parent, *address);
+    if (object.parent) object.base = choose_base(*object.parent, object.elements, most_depth_);
+    if (on_gpu != nullptr) {
+      if (const auto accepted = gpu_results.accept(chunks[i], object, most_depth_, worker)) {
+        pack(*accepted);
+        continue;
+      }
+      object.bytes = gpu_results.decode(chunks[i], decoded, worker);
+      decoded += original.size();
     }
+    if (parent != nullptr) tries.emplace_back(objects.size(), &hints[buffer]);
+    objects.push_back(std::move(object));
   }
   bases_.count(chunks.size(), objects.size());
   const std::vector<bool> resembles_parent = write(objects, worker);
   for (const auto& [object, its_hints] : tries) its_hints->record_try(resembles_parent[object]);
-  return !objects.empty();
+  return std::ranges::count(is_new, 0) < std::ssize(is_new);
 }
 
 void WriteBatch::put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker) {
@@ -309,6 +324,16 @@ std::vector<DeltaHints> WriteBatch::find_delta_hints(std::span<const StorageSour
     return true;
   });
   return hints;
+}
+
+/// For a GPU that holds these chunks. A save that has no parent, or that verifies, uses none.
+std::vector<std::uint8_t> WriteBatch::find_missing_bases(std::span<const Address> bases,
+                                                         std::span<const DeltaHints> hints) {
+  std::vector<std::uint8_t> missing(bases.size(), 1);
+  const auto has_parent = [](const DeltaHints& each) { return !each.parents.empty(); };
+  if (deduplicator_.verifies() || std::ranges::none_of(hints, has_parent)) return missing;
+  for (std::size_t i = 0; i < bases.size(); ++i) missing[i] = deduplicator_.find(bases[i]) ? 0 : 1;
+  return missing;
 }
 
 void WriteBatch::check_changes(const NameChanges& changes, const FindName& find) {

@@ -12,6 +12,7 @@
 #include "store/write/chunk_sorter.h"
 #include "store/write/committer.h"
 #include "store/write/delta_hints.h"
+#include "store/write/gpu_results.h"
 #include "store/write/manifest_writer.h"
 #include "store/write/staging_queue.h"
 #include "support/progress.h"
@@ -98,8 +99,10 @@ class WriteBatch {
  private:
   bool compresses() const { return store_->options.compression == Compression::kAuto; }
   std::vector<DeltaHints> find_delta_hints(std::span<const StorageSource> sources);
+  std::vector<std::uint8_t> find_missing_bases(std::span<const Address> bases,
+                                               std::span<const DeltaHints> hints);
   bool put_chunks(std::span<const StagedChunk> chunks, std::span<const StorageSource> sources,
-                  std::span<DeltaHints> hints, int worker);
+                  std::span<DeltaHints> hints, GpuResults& gpu_results, int worker);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);
   std::optional<ConstBuffer> fetch_base(const ParentChunk& base, Bytes& memory, int worker);
   void keep_next_base(const PlainObject& object, const Slot& slot, std::optional<ConstBuffer> base);

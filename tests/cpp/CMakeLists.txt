@@ -8,7 +8,8 @@ target_link_libraries(test_support PUBLIC tensorcas_settings deps::gtest)
 set_source_files_properties(support/fixtures.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # The same GPU tests run on the emulation and on real hardware.
-set(gpu_tests gpu_copy_path_test.cpp gpu_follow_test.cpp gpu_hash_test.cpp gpu_store_test.cpp support/gpu.cpp)
+set(gpu_tests gpu_codec_test.cpp gpu_copy_path_test.cpp gpu_follow_test.cpp gpu_hash_test.cpp
+              gpu_store_test.cpp support/gpu.cpp)
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 if(TENSORCAS_SANITIZE STREQUAL thread)
@@ -31,11 +32,11 @@ if(TENSORCAS_STAND_IN)
   # For a rehearsal of tools/gpu-check.
   add_executable(gpu_tests ${gpu_tests})
   set_target_properties(gpu_tests PROPERTIES UNITY_BUILD ON)
-  target_link_libraries(gpu_tests PRIVATE tensorcas_emulated test_support)
+  target_link_libraries(gpu_tests PRIVATE tensorcas_emulated test_support tensorcas_kernels_reference)
 elseif(TENSORCAS_CUDA)
   add_executable(gpu_tests ${gpu_tests})
   set_target_properties(gpu_tests PROPERTIES UNITY_BUILD ON)
-  target_link_libraries(gpu_tests PRIVATE tensorcas_static test_support)
+  target_link_libraries(gpu_tests PRIVATE tensorcas_static test_support tensorcas_kernels_reference)
   gtest_discover_tests(gpu_tests TEST_PREFIX hardware. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endif()
 

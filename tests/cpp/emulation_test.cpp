@@ -183,23 +183,25 @@ class EmulatedAsync : public Emulated {
 TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
   Bytes data = random_bytes(8 * kChunkSize, 1);
   const MutableBuffer buffer = gpu_->upload(data);
+  save_buffer("the self-tests", gpu_->upload(Bytes(kChunkSize)));
   const std::uint64_t before = emulation::live_device_bytes();
   emulation::take_counters();
   start("1", buffer, 64 * kMiB);
-  EXPECT_EQ(emulation::take_counters().bytes_to_host, 8 * sizeof(Address));
+  // Each new chunk has a second hash, a checksum and a size.
+  EXPECT_EQ(emulation::take_counters().bytes_to_host, 8 * (2 * sizeof(Address) + 8 + 4));
 
   data[5 * kChunkSize] ^= std::byte{1};
   gpu_->write(buffer, data);
   emulation::take_counters();
   const PendingSave second = start("2", buffer, 64 * kMiB);
-  EXPECT_LT(emulation::take_counters().peak_device_bytes, 3 * kChunkSize);
+  EXPECT_LT(emulation::take_counters().peak_device_bytes, 8 * kChunkSize);
   EXPECT_EQ(emulation::live_device_bytes(), before);
 
   async_.open();
   EXPECT_EQ(second.get().new_bytes, kChunkSize);
   EXPECT_EQ(second.get().downloaded_bytes, kChunkSize);
   const emulation::Counters counters = emulation::take_counters();
-  EXPECT_EQ(counters.bytes_to_host, 9 * (kChunkSize + sizeof(Address)));
+  EXPECT_EQ(counters.bytes_to_host, kChunkSize);
   EXPECT_EQ(counters.device_wide_waits, 0);
   EXPECT_EQ(emulation::live_device_bytes(), before);
   EXPECT_EQ(load(Store(backend_), "2"), (State{{"x", data}}));

@@ -15,15 +15,19 @@ endif()
 
 set(kernels ${TENSORCAS_CUDA_SOURCES})
 list(FILTER kernels INCLUDE REGEX "\\.cu$")
+if(NOT TENSORCAS_SANITIZE)
+  # A GPU faults on a misaligned access, which the host would allow.
+  set(aligned -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+endif()
 set_source_files_properties(
   ${kernels} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS
   # The kernels read bytes as words, which nvcc allows.
-  "-Wno-unknown-pragmas;-fno-strict-aliasing;${TENSORCAS_KERNEL_OPTIONS}")
+  "-Wno-unknown-pragmas;-fno-strict-aliasing;${aligned};${TENSORCAS_KERNEL_OPTIONS}")
 add_library(tensorcas_emulated_gpu OBJECT ${TENSORCAS_CUDA_SOURCES})
 target_include_directories(tensorcas_emulated_gpu BEFORE PRIVATE include)
 target_link_libraries(tensorcas_emulated_gpu PRIVATE tensorcas_settings stand_in)
 target_compile_definitions(tensorcas_emulated_gpu PRIVATE TENSORCAS_CUDA_ARCHITECTURES="emulated")
-set_target_properties(tensorcas_emulated_gpu PROPERTIES UNITY_BUILD ON)
+set_target_properties(tensorcas_emulated_gpu PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(tensorcas_emulated STATIC)
 target_link_libraries(tensorcas_emulated PUBLIC tensorcas_emulated_gpu ${TENSORCAS_STORE_LAYERS} stand_in)

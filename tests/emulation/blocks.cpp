@@ -5,6 +5,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/context/detail/fcontext.hpp>
 #include <cstdio>
@@ -36,10 +37,13 @@ void tsan_release(void* /*point*/) {}
 void tsan_switch(void* /*fiber*/) {}
 #endif
 
+constexpr unsigned kWarpSize = 32;
+
+enum class Stop { kFinished, kBarrier, kExchange };
+
 struct Fiber {
   context::fcontext_t resume;
   void* tsan;
-  bool finished;
   alignas(64) std::array<char, (128 << 10) + 64> stack;  // An odd size spreads cache sets.
 };
 
@@ -53,7 +57,13 @@ unsigned barriers_passed;
 long block_start;
 long block_end;
 
-void yield() {
+Stop stop;
+/// Of the warp that is running. One half is written while late lanes still read the other.
+std::array<std::array<std::uint32_t, kWarpSize>, 2> exchanged;
+unsigned warp_steps;
+
+void yield(Stop reason) {
+  stop = reason;
   tsan_switch(scheduler_tsan);
   scheduler = context::jump_fcontext(scheduler, nullptr).fctx;
 }
@@ -64,23 +74,49 @@ void yield() {
     tsan_acquire(&block_start);
     (*body)();
     tsan_release(&block_end);
-    fibers[threadIdx.x].finished = true;
-    yield();
+    yield(Stop::kFinished);
   }
 }
 
-/// Runs a thread to its next barrier. Returns true if it finished instead.
-bool step(unsigned thread) {
+Stop run_thread(unsigned thread) {
   Fiber& fiber = fibers[thread];
   if (fiber.resume == nullptr) {
     fiber.resume = context::make_fcontext(fiber.stack.end(), fiber.stack.size(), fiber_main);
     fiber.tsan = tsan_create();
   }
   threadIdx.x = thread;
-  fiber.finished = false;
   tsan_switch(fiber.tsan);
   fiber.resume = context::jump_fcontext(fiber.resume, nullptr).fctx;
-  return fiber.finished;
+  return stop;
+}
+
+/// Runs some parts of a block, and returns where they all stopped.
+template <class Run>
+Stop run_each(unsigned count, const Run& run) {
+  const bool backwards = blockIdx.x % 2 != 0;
+  const Stop first = run(backwards ? count - 1 : 0);
+  for (unsigned i = 1; i < count; ++i) {
+    if (run(backwards ? count - 1 - i : i) != first) fault("only some threads reached a barrier");
+  }
+  return first;
+}
+
+/// A warp runs alone up to the block's next barrier, so it gets as far ahead of the others as it
+/// can.
+Stop run_warp(unsigned first, unsigned lanes) {
+  for (;; ++warp_steps) {
+    const Stop reason = run_each(lanes, [&](unsigned lane) { return run_thread(first + lane); });
+    if (reason != Stop::kExchange) return reason;
+    if (lanes != kWarpSize) fault("a warp without all of its lanes waited for them");
+  }
+}
+
+const std::array<std::uint32_t, kWarpSize>& exchange(unsigned mask, std::uint32_t value) {
+  if (mask != ~0U) fault("the stand-in knows only operations of a whole warp");
+  auto& values = exchanged[warp_steps % 2];
+  values[threadIdx.x % kWarpSize] = value;
+  yield(Stop::kExchange);
+  return values;
 }
 
 }  // namespace
@@ -97,11 +133,10 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& th
   for (unsigned block = blocks; block-- > 0;) {
     blockIdx.x = block;
     tsan_release(&block_start);
-    for (unsigned finished = 0; finished == 0; ++barriers_passed) {
-      for (unsigned i = 0; i < threads; ++i) {
-        finished += step(block % 2 == 0 ? i : threads - 1 - i) ? 1 : 0;
-      }
-      if (finished != 0 && finished != threads) fault("only some threads reached a barrier");
+    for (Stop reason = Stop::kBarrier; reason != Stop::kFinished; ++barriers_passed) {
+      reason = run_each((threads + kWarpSize - 1) / kWarpSize, [&](unsigned warp) {
+        return run_warp(warp * kWarpSize, std::min(kWarpSize, threads - warp * kWarpSize));
+      });
     }
     tsan_acquire(&block_end);
   }
@@ -109,9 +144,20 @@ void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& th
 
 }  // namespace emulation
 
-void __syncthreads() {  // NOLINT(bugprone-reserved-identifier, readability-identifier-naming)
-  long* barrier = &emulation::barriers[emulation::barriers_passed % 2];
-  emulation::tsan_release(barrier);
-  emulation::yield();
-  emulation::tsan_acquire(barrier);
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's own names.
+
+using namespace emulation;
+
+void __syncthreads() {
+  long* barrier = &barriers[barriers_passed % 2];
+  tsan_release(barrier);
+  yield(Stop::kBarrier);
+  tsan_acquire(barrier);
 }
+
+unsigned __shfl_up_sync(unsigned mask, unsigned value, unsigned distance) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+  return exchange(mask, value)[lane >= distance ? lane - distance : lane];
+}
+
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

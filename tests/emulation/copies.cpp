@@ -33,6 +33,7 @@ cudaError_t push_copy(void* to, const void* from, std::size_t bytes, cudaStream_
     }
     std::memcpy(to, early.empty() ? from : early.data(), bytes);
     if (from_device && !state().memory.contains(to)) state().counters.bytes_to_host += bytes;
+    if (!from_device && state().memory.contains(to)) state().counters.bytes_to_device += bytes;
   });
 }
 

@@ -10,6 +10,7 @@ namespace emulation {
 
 struct Counters {
   std::uint64_t bytes_to_host;
+  std::uint64_t bytes_to_device;
   std::uint64_t launches;      ///< Of tensorcas's kernels.
   std::uint64_t kernel_loads;  ///< A kernel is loaded when it is first used on a device.
   std::uint64_t device_wide_waits;
@@ -23,6 +24,7 @@ enum class Card : int {
   kSound,
   kWithoutCode,  ///< The build has no code for it.
   kFaulty,       ///< It skips the last block of each launch, and reports nothing.
+  kLying,        ///< One instruction, which only the codecs use, gives a wrong bit.
 };
 
 extern "C" {

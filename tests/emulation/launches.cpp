@@ -16,6 +16,8 @@ cudaError_t load(const void* kernel) {
 
 }  // namespace
 
+std::uint32_t stuck_bits = 0;
+
 cudaError_t load_kernel(const void* kernel) {
   return call([&] { return load(kernel); });
 }
@@ -28,11 +30,12 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
   }
   return call([&] {
     if (const cudaError_t status = load(kernel); status != cudaSuccess) return status;
-    const unsigned skipped = state().gpus[current_device()].card == Card::kFaulty ? 1 : 0;
-    const unsigned blocks = config.gridDim.x - skipped;
-    return push(config.stream, [blocks, threads, body = std::move(thread_body)] {
+    const Card card = state().gpus[current_device()].card;
+    const unsigned blocks = config.gridDim.x - (card == Card::kFaulty ? 1 : 0);
+    return push(config.stream, [card, blocks, threads, body = std::move(thread_body)] {
       ++state().counters.launches;
       if (state().before_kernel) state().before_kernel();
+      stuck_bits = card == Card::kLying ? 1U << 9 : 0;
       run_grid(blocks, threads, body);
     });
   });

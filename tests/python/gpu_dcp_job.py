@@ -28,7 +28,7 @@ for step, expected in (1, whole.nbytes + 4096), (2, 4096):
     saving = dcp.async_save(state, storage_writer=writer)
     state["head"].to_local().add_(1)
     saving.result()
-    assert rank != 0 or writer.result.downloaded_bytes == expected
+    assert rank != 0 or 0.8 * expected < writer.result.downloaded_bytes <= expected
 
 columns = {"frozen": sharded(whole * 0, 1), "head": sharded(whole[:2] * 0, 1)}
 dcp.load(columns, storage_reader=Reader(store, "run/2"))

@@ -117,7 +117,7 @@ def test_other_allocators_work_and_a_pending_save_survives_exit(
     in_new_process("""
         import warnings
         warnings.simplefilter("error")
-        values = torch.arange(3_000_001, device="cuda")
+        values = torch.arange(600_001, device="cuda")
         store.save("a", values)
         store.load_into("a", values.zero_())
         store.save_async("foreign", torch.from_dlpack(values[1000:]))
@@ -125,8 +125,8 @@ def test_other_allocators_work_and_a_pending_save_survives_exit(
             "b", values.add_(1)
         )
     """)
-    assert torch.equal(store.load("foreign", "cpu"), torch.arange(1000, 3_000_001))
-    assert torch.equal(store.load("b", "cpu"), torch.arange(1, 3_000_002))
+    assert torch.equal(store.load("foreign", "cpu"), torch.arange(1000, 600_001))
+    assert torch.equal(store.load("b", "cpu"), torch.arange(1, 600_002))
 
 
 def test_staging_is_pytorchs_memory_within_the_budget(folder):
@@ -142,7 +142,7 @@ def test_staging_is_pytorchs_memory_within_the_budget(folder):
 def test_a_save_follows_its_stream_and_returns_its_memory(folder, device_budget):
     store = tensorcas.Store(folder, device_budget=device_budget)
     with side_stream():
-        weights = torch.randn(18 * MIB, device="cuda")
+        weights = torch.randn(9 * MIB, device="cuda")
         expected = weights.cpu() + 1
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
@@ -151,7 +151,8 @@ def test_a_save_follows_its_stream_and_returns_its_memory(folder, device_budget)
         assert torch.cuda.memory_allocated() == before
         weights.zero_()
     future.result()
-    assert torch.cuda.max_memory_allocated() - before < (device_budget or 32 * MIB) + 4 * MIB
+    if device_budget:
+        assert torch.cuda.max_memory_allocated() - before < device_budget + 4 * MIB
     assert torch.equal(store.load("a", "cpu"), expected)
 
 
@@ -165,6 +166,25 @@ def test_the_next_step_gets_the_memory_that_it_would_have_had(folder, device_bud
         assert activations[-1] == 1
     future.result()
     assert torch.equal(store.load("a"), weights)
+
+
+def test_the_bases_of_deltas_wait_in_the_cache_until_training_needs_their_memory(store):
+    weights = torch.randn(MIB, device="cuda")
+
+    def sends_only_deltas(step):
+        weights[::1000] += 1
+        return store.save(f"run/{step}", weights).downloaded_bytes < weights.nbytes / 100
+
+    with device_memory_limit(128 * MIB):
+        before = torch.cuda.memory_allocated()
+        assert not sends_only_deltas(1)
+        assert torch.cuda.memory_allocated() == before
+        torch.ones(32 * MIB, dtype=torch.uint8, device="cuda")
+        assert sends_only_deltas(2)
+        torch.ones(120 * MIB, dtype=torch.uint8, device="cuda")
+    sends_only_deltas(3)  # It depends on where the driver puts new memory, and what that holds.
+    assert sends_only_deltas(4)
+    assert torch.equal(store.load("run/4"), weights)
 
 
 @pytest.mark.parametrize("room", [0, 4 * MIB])

@@ -59,7 +59,10 @@ def test_training_gives_the_cpus_weights():
         assert train(model.cuda(), batch.cuda()) == expected
 
 
-def test_without_record_stream_a_test_fails(store, monkeypatch):
+def test_without_record_stream_a_test_fails(folder, monkeypatch):
+    store = tensorcas.Store(
+        folder, compression="none"
+    )  # A save that encodes waits for its kernels.
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
     with pytest.raises(AssertionError, match=r"torch\.equal"):
         test_gpu_memory.test_a_tensor_from_another_stream_may_be_freed_at_once(
@@ -79,7 +82,7 @@ def test_without_the_wait_for_pinned_memory_a_test_fails(store, monkeypatch):
 def test_without_the_cores_stream_waits_a_snapshot_is_wrong(folder):
     weights = torch.randn(MIB, device="cuda")
     expected = weights.cpu()
-    store = tensorcas.Store(folder, device_budget=64 * MIB)
+    store = tensorcas.Store(folder, device_budget=64 * MIB, compression="none")
     stand_in.ignore_stream_waits(True)
     try:
         store.save_async("a", weights).result()
@@ -93,15 +96,36 @@ def test_without_the_cores_stream_waits_a_snapshot_is_wrong(folder):
 def test_downloaded_bytes_is_what_crossed_the_bus(folder, device_budget):
     store = tensorcas.Store(folder, device_budget=device_budget)
     state = {"frozen": torch.randn(MIB, device="cuda"), "head": torch.randn(1024, device="cuda")}
-    _gpus.why_no_kernels(state["head"].device)  # The self-test downloads too.
-    torch.cuda.synchronize()
-    for expected in (4 * MIB + 4096, 4096):
+    store.save("the self-tests download too", torch.randn(1024, device="cuda"))
+    for new in (4 * MIB + 4096, 4096):
         stand_in.take_counters()
-        assert store.save_async("a", state).result().downloaded_bytes == expected
+        downloaded = store.save_async("a", state).result().downloaded_bytes
         counters = stand_in.take_counters()
-        assert 0 < counters.bytes_to_host - expected < 2000, "for the hashes"
+        assert new / 2 < downloaded <= new
+        assert 0 < counters.bytes_to_host - downloaded < 2000, "for the hashes"
         assert counters.device_wide_waits == 0
         state["head"].add_(1)
+
+
+def moved():
+    counters = stand_in.take_counters()
+    return counters.bytes_to_host + counters.bytes_to_device
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_little_more_than_what_is_stored_crosses_the_bus(store, dtype):
+    bits = torch.randn(MIB, device="cuda").to(dtype).view(torch.uint8)
+    store.save("the self-tests", bits[:4096])
+    stored = 0
+    for step in range(3):
+        bits[step :: 100 * dtype.itemsize] ^= step
+        moved()
+        result = store.save_async(f"run/{step}", bits.view(dtype)).result()
+        assert moved() < 1.1 * result.stored_bytes
+        stored += result.stored_bytes
+    loaded = store.load("run/2")
+    assert moved() < 1.1 * stored
+    assert torch.equal(loaded.view(torch.uint8), bits)
 
 
 def test_host_tensors_are_saved_though_the_gpu_fails(store):

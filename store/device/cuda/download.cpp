@@ -159,7 +159,7 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
              StagingArea& area) override {
     const OnDevice scope(device_);
     batches_ = flagged_batches(chunks_, flags, batch_size);
-    if (batches_.empty()) return;
+    if (batches_.empty()) return void(work_.leave());
     std::unique_ptr<InFlight> in_flight;  // After a failure it must outlive the work that fills it.
     const auto send_all = [&](const Outbox& outbox, const auto& send) {
       for (std::size_t i = 0; i < outbox.batches().size(); ++i) {

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "kernels/cpu/blake3.h"
+#include "kernels/cuda/codec.h"
 #include "store/device/cuda/stream_work.h"
 
 namespace tensorcas {
@@ -18,8 +19,12 @@ using kernels::check;
 using Verdict = std::optional<std::string>;
 
 cudaError_t load_kernels() {
-  const cudaError_t status = kernels::load_hash_kernel();
-  return status != cudaSuccess ? status : kernels::load_copy_kernel();
+  for (const auto load :
+       {kernels::load_hash_kernel, kernels::load_copy_kernel, kernels::load_checksum_kernel,
+        kernels::load_encode_kernel, kernels::load_decode_kernel}) {
+    if (const cudaError_t status = load(); status != cudaSuccess) return status;
+  }
+  return cudaSuccess;
 }
 
 /// Copies and hashes pieces whose lengths and alignments take every branch of both kernels, and

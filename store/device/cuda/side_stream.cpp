@@ -1,6 +1,7 @@
 #include "store/device/cuda/side_stream.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "store/device/cuda/on_device.h"
 #include "store/device/gpu.h"
@@ -11,7 +12,7 @@ namespace {
 struct Side {
   cudaStream_t stream = nullptr;
   /// What the allocator has probably cached for the stream, and CUDA does not count as free.
-  std::uint64_t most_taken = 0;
+  std::uint64_t cached = 0;
 };
 
 }  // namespace
@@ -29,20 +30,37 @@ Stream side_stream(Device device) {
   return {side.stream};
 }
 
-SideRoom::SideRoom(Device device, bool allocator_caches) : device_(device) {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  kernels::check(cudaMemGetInfo(&free, &total), "asking for the free memory");
-  const std::uint64_t cached = allocator_caches ? locked_for<Side>(device).second.most_taken : 0;
-  const std::uint64_t available = free + cached;
-  limit_ = available - std::min<std::uint64_t>(available, total / 16);
+SideRoom::SideRoom(Device device, bool allocator_caches, bool takes_half)
+    : device_(device),
+      takes_half_(takes_half),
+      cached_(allocator_caches ? locked_for<Side>(device).second.cached : 0) {
+  measure();
+}
+
+void SideRoom::measure() {
+  const std::size_t before = free_;
+  kernels::check(cudaMemGetInfo(&free_, &total_), "asking for the free memory");
+  // If what should have come from the cache has cost free memory, the cache has been emptied.
+  if (std::exchange(counted_on_cache_, false) && free_ < before) {
+    locked_for<Side>(device_).second.cached = cached_ = taken_;
+  }
 }
 
 bool SideRoom::take(std::uint64_t bytes) {
-  if (taken_ + bytes > limit_) return false;
+  const auto may_grow = [&] {
+    return free_ >= bytes + std::max<std::uint64_t>(total_ / 16, takes_half_ ? taken_ + bytes : 0);
+  };
+  if (counted_on_cache_ || may_be_cached() || !may_grow()) measure();
+  if (taken_ + bytes <= cached_) {
+    counted_on_cache_ = true;
+  } else if (may_grow()) {
+    free_ -= bytes;
+  } else {
+    return false;
+  }
   taken_ += bytes;
   const auto [lock, side] = locked_for<Side>(device_);
-  side.most_taken = std::max(side.most_taken, taken_);
+  side.cached = std::max(side.cached, taken_);
   return true;
 }
 

@@ -15,15 +15,24 @@ Stream side_stream(Device device);
 /// libraries such as NCCL, which cannot make an allocator give up what it has cached.
 class SideRoom {
  public:
-  /// If the allocator caches, what earlier saves took from it counts as free.
-  SideRoom(Device device, bool allocator_caches);
-  /// Counts the bytes, if there is room for them.
+  /// If the allocator caches, what earlier saves took from it counts as free. With `takes_half`, it
+  /// also leaves as much free as it takes.
+  SideRoom(Device device, bool allocator_caches, bool takes_half = false);
+  /// Counts the bytes, if there is room for them. The caller then allocates them.
   bool take(std::uint64_t bytes);
+  /// Whether the allocator may hold more for the side stream than has been taken.
+  bool may_be_cached() const { return taken_ < cached_; }
 
  private:
+  void measure();
+
   Device device_;
-  std::uint64_t limit_;
+  bool takes_half_;
+  std::uint64_t cached_;
   std::uint64_t taken_ = 0;
+  std::size_t total_ = 0;
+  std::size_t free_ = 0;  ///< At the least.
+  bool counted_on_cache_ = false;
 };
 
 }  // namespace tensorcas

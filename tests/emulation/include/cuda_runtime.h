@@ -16,6 +16,7 @@
 //
 // It says nothing about speed, nor about what nvcc makes of the code.
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -145,6 +146,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
 /// Ends the test program: the kernel did something that a GPU would fault or hang on.
 [[noreturn]] void fault(const char* what);
 
+/// What the card that is running gets wrong in __funnelshift_rc().
+extern std::uint32_t stuck_bits;
+
 template <class T>
 bool is_valid_argument(T argument) {
   if constexpr (std::is_pointer_v<T>) return on_current_device(argument, 0);
@@ -170,6 +174,33 @@ extern dim3 threadIdx;
 extern dim3 blockIdx;
 
 void __syncthreads();
+unsigned __shfl_up_sync(unsigned mask, unsigned value, unsigned distance);
+
+inline unsigned __popc(unsigned word) { return std::popcount(word); }
+inline int __ffs(int word) { return __builtin_ffs(word); }
+inline int __clz(int word) { return std::countl_zero(static_cast<std::uint32_t>(word)); }
+inline int __clzll(long long word) { return std::countl_zero(static_cast<std::uint64_t>(word)); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) {
+    word |= ((std::uint64_t{high} << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+  }
+  return word;
+}
+
+// Only one fiber runs at a time, but TSan has to know that these do not race.
+#ifdef __SANITIZE_THREAD__
+inline void atomicAdd(unsigned* word, unsigned n) { __atomic_add_fetch(word, n, __ATOMIC_RELAXED); }
+inline void atomicOr(unsigned* word, unsigned n) { __atomic_or_fetch(word, n, __ATOMIC_RELAXED); }
+#else
+inline void atomicAdd(unsigned* word, unsigned n) { *word += n; }
+inline void atomicOr(unsigned* word, unsigned n) { *word |= n; }
+#endif
+
+inline std::uint64_t __umul64hi(std::uint64_t a, std::uint64_t b) {
+  return static_cast<std::uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
+}
 
 template <class T>
 T __ldg(const T* memory) {
@@ -180,6 +211,10 @@ T __ldg(const T* memory) {
 
 inline std::uint32_t __funnelshift_r(std::uint32_t low, std::uint32_t high, std::uint32_t shift) {
   return static_cast<std::uint32_t>((std::uint64_t{high} << 32 | low) >> (shift % 32));
+}
+
+inline std::uint32_t __funnelshift_rc(std::uint32_t low, std::uint32_t high, std::uint32_t shift) {
+  return (shift < 32 ? __funnelshift_r(low, high, shift) : high) ^ emulation::stuck_bits;
 }
 
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

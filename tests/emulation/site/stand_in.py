@@ -17,6 +17,7 @@ class Card(enum.IntEnum):
     SOUND = 0
     WITHOUT_CODE = 1
     FAULTY = 2
+    LYING = 3
 
 
 class Counters(ctypes.Structure):
@@ -24,6 +25,7 @@ class Counters(ctypes.Structure):
         (name, ctypes.c_uint64)
         for name in (
             "bytes_to_host",
+            "bytes_to_device",
             "launches",
             "kernel_loads",
             "device_wide_waits",
