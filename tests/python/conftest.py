@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -10,12 +9,6 @@ import tensorcas
 import torch
 from gpus import ON_STAND_IN
 from redis_server import RedisServer
-
-
-def pytest_collection_finish():
-    """Or each full collection walks all that was imported, and every Trainer asks for one."""
-    gc.collect()
-    gc.freeze()
 
 
 def pytest_runtest_setup(item):

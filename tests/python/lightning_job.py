@@ -32,7 +32,8 @@ class Model(lightning.LightningModule):
         self.steps += 1
         return (self.net(batch) - batch.sum(1, keepdim=True)).square().mean()
 
-    def on_train_end(self):
+    def on_fit_end(self):
+        """Unlike on_train_end, it is called also if a resumed run has no step left."""
         shares = (getattr(each, "ds_tensor", each) for each in self.trainer.model.parameters())
         local = [getattr(each, "to_local", each.detach)().flatten() for each in shares]
         self.final = tensorcas.digest(torch.cat(local))

@@ -411,7 +411,8 @@ def test_two_ranks_with_ddp_and_with_fsdp(tmp_path):
 
 @with_deepspeed
 def test_deepspeeds_zero_takes_the_import_route(tmp_path, store):
-    job = run_ranks(2, JOB, "with_deepspeed", tmp_path, preload=(*PRELOAD, "deepspeed"))
+    """Without a GPU, Accelerate gives DeepSpeed only one rank."""
+    job = run_ranks(1, JOB, "with_deepspeed", tmp_path, preload=(*PRELOAD, "deepspeed"))
     assert job.returncode == 0, job.stderr[-5000:]
     assert "DeepSpeed writes its own files" in job.stderr
     assert {name.split("/")[1] for name in store.names()} == {"checkpoint-6"}

@@ -164,7 +164,6 @@ def with_deepspeed(root):
     resumed = start("elsewhere", root / "store")
     assert train(resumed, True) == (2, unbroken)
     assert isinstance(resumed.model_wrapped, deepspeed.DeepSpeedEngine)
-    assert resumed.args.world_size == 2
 
 
 class SlowHub:
