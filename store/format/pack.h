@@ -121,7 +121,7 @@ struct Location {
   /// Number 0 is the copy, and the bases follow.
   const Copy& at(std::size_t number) const { return number == 0 ? copy : bases[number - 1]; }
   const Address& address_at(std::size_t number, const Address& own) const {
-    return number == 0 ? own : *at(number - 1).slot.base();
+    return number == 0 ? own : *at(number - 1).slot.base();  // NOLINT: callers keep `own`.
   }
   const Copy& whole() const { return at(bases.size()); }
   /// The location of one of them.
