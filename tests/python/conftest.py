@@ -28,6 +28,16 @@ def private_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def one_thread(monkeypatch):
+    """For tiny models, on which PyTorch's other threads only spin. Forked processes follow suit."""
+    before = torch.get_num_threads()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def redis_server(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server

@@ -16,7 +16,10 @@ import safetensors.torch  # noqa: E402
 from accelerate_job import Loop  # noqa: E402
 from tensorcas.accelerate import use_store  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("error:tensorcas[^ ]:RuntimeWarning")
+pytestmark = [
+    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.filterwarnings("error:tensorcas[^ ]:RuntimeWarning"),
+]
 JOB = accelerate_job.__file__
 PRELOAD = (*fork_server.COMPILER, "accelerate")
 

@@ -25,7 +25,10 @@ from lightning_job import Model, digest, fit  # noqa: E402
 from tensorcas._trainers import shard_folders  # noqa: E402
 from tensorcas.lightning import CheckpointIO  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.filterwarnings("ignore::UserWarning:lightning", "ignore::FutureWarning"),
+]
 JOB = lightning_job.__file__
 PRELOAD = (*fork_server.COMPILER, "lightning")
 

@@ -25,9 +25,12 @@ from tensorcas.transformers import StoreCheckpoints, from_pretrained, use_store 
 from trainer_job import BEST, go_on, interrupt, make, train  # noqa: E402
 from transformers.trainer_utils import get_last_checkpoint  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::UserWarning:(torch|peft|transformers)", "error:tensorcas[^ ]:RuntimeWarning"
-)
+pytestmark = [
+    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.filterwarnings(
+        "ignore::UserWarning:(torch|peft|transformers)", "error:tensorcas[^ ]:RuntimeWarning"
+    ),
+]
 both_routes = pytest.mark.parametrize("route", ["direct", "import"])
 JOB = trainer_job.__file__
 PRELOAD = (
