@@ -72,8 +72,12 @@ def compare_kernels(folder: Path, dtype: torch.dtype) -> None:
     for step, (kind, change) in enumerate(changes.items()):
         change()
         # A load decodes every layer, so its time includes that of the bases.
-        for verb, work in (("encode", store.save), ("decode", store.load_into)):
-            time = kernel_seconds(partial(work, f"run/{step}", state), f"{verb}_chunks")
+        works = {
+            "encode": partial(store.save, f"run/{step}", state),
+            "decode": partial(store.load, f"run/{step}"),
+        }
+        for verb, work in works.items():
+            time = kernel_seconds(work, f"{verb}_chunks")
             compare(f"GPU {verb} of {name}, {kind}", {OURS: time} | copy, nbytes)
     remove(folder / name)
 

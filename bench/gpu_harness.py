@@ -25,6 +25,9 @@ def stream_seconds(work: Callable[[], object]) -> float:
 
 
 def kernel_seconds(work: Callable[[], object], kernel: str) -> float:
+    if "STAND_IN_BUILD" in os.environ:  # The profiler needs a real driver.
+        work()
+        return float("nan")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         device_seconds(work)
     times = [event.device_time_total for event in profile.events() if kernel in event.name]

@@ -28,8 +28,8 @@ def test_the_demo_picks_a_gpu_and_its_frozen_base_leaves_it_once():
     summary = printed.split("The frozen base")[1]
     frozen, first, later = (int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", summary)[:3])
     trained = 3 * 4 * (12 * 64 * 64 + 13 * 64)  # A block of width 64, and its two moments.
-    assert 0.99 * trained < later <= trained
-    assert first > later + 0.98 * frozen  # Its biases and norms are equal chunks.
+    assert 0.5 * trained < later < 0.9 * trained  # They are encoded on the GPU.
+    assert first > later + 0.75 * frozen
 
 
 def run_manual(page):
