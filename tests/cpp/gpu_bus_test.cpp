@@ -152,7 +152,7 @@ TEST_F(Bus, DeltasThatAreTooLargeToChainKeepTheirBaseAndAreStoredAsTheyCome) {
     const std::uint64_t downloaded = save_next(store, forms.size() % 2 == 0).downloaded_bytes;
     const std::uint64_t earlier = std::exchange(before, object_bytes(*backend));
     EXPECT_NEAR(before - earlier, downloaded, 1000) << name();
-    forms += downloaded > 0.6 * kChunkSize ? 'w' : 'd';
+    forms += downloaded > kChunkSize * 3 / 5 ? 'w' : 'd';
   }
   EXPECT_THAT(forms, testing::ContainsRegex("^wdd+wd"));
   EXPECT_TRUE(holds_weights(store));
