@@ -21,6 +21,7 @@ SUITES = [
     "stall",
     "series",
     "compressors",
+    "following",
     "importing",
     "trainers",
     "afterwards",

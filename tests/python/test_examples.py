@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "examples/finetune.py"
 PAGES = ["python", "training", "runs", "files", "many-machines", "damage", "capture"]
 PAGES += ["divergence", "lightning", "accelerate", "transformers"]
-PAGES += ["organising", "comparing"]
+PAGES += ["organising", "comparing", "following"]
 
 
 def test_the_demo_runs_on_a_real_model(monkeypatch):
