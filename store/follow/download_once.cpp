@@ -1,6 +1,7 @@
 #include "store/follow/download_once.h"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -18,9 +19,13 @@ constexpr int kMissesBeforeReadingAhead = 8;
 /// What has been downloaded of all files. Any thread may use it.
 class Downloads {
  public:
+  bool has_room_for(std::uint64_t size) const {
+    return size <= kLargestKeptRange && kept_ + size <= kMostKeptBytes;
+  }
+
   void keep(const std::string& name, std::uint64_t offset, ByteSpan bytes) {
     const std::lock_guard lock(mutex_);
-    if (bytes.size() > kLargestKeptRange || kept_ + bytes.size() > kMostKeptBytes) return;
+    if (!has_room_for(bytes.size())) return;
     kept_ += bytes.size();
     files_[name].ranges.emplace_back(offset, Bytes(bytes.begin(), bytes.end()));
   }
@@ -65,7 +70,7 @@ class Downloads {
 
   std::mutex mutex_;
   std::map<std::string, File> files_;
-  std::uint64_t kept_ = 0;
+  std::atomic<std::uint64_t> kept_ = 0;
 };
 
 class KeptFile final : public FileReader {
@@ -81,7 +86,7 @@ class KeptFile final : public FileReader {
     return read(offset, into, true);
   }
   void prefetch(std::uint64_t offset, std::uint64_t size) override {
-    if (size > kLargestKeptRange) return file_->prefetch(offset, size);
+    if (!downloads_.has_room_for(size)) return file_->prefetch(offset, size);
     Bytes bytes(size);
     read(offset, bytes);
   }
@@ -114,7 +119,7 @@ class DownloadOnce final : public ForwardingBackend {
     const std::string folder = name.substr(0, name.find('/'));
     if (!file || (folder != kLogFolder && folder != kSpareLogFolder)) return file;
     auto kept = std::make_unique<KeptFile>(downloads_, name, std::move(file));
-    if (kept->size() <= kLargestKeptRange) {
+    if (downloads_.has_room_for(kept->size())) {
       kept->prefetch(0, kept->size());
       downloads_.note_size(name, kept->size());
     }

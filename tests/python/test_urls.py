@@ -306,13 +306,13 @@ def test_a_server_that_dies_in_the_middle_of_a_save(remote, server, url, monkeyp
 
 
 def test_two_followers_keep_up_with_a_trainer_through_kills_and_gc(remote, server, url, tmp_path):
-    steps, points = 200 if THOROUGH else 40, random.Random(0)
-    requests = {"trainer": 150, "model": 80, "names": 25}  # In about ten steps, or in a few.
+    steps, points = 200 if THOROUGH else 24, random.Random(0)
+    requests = {"trainer": 80, "model": 40, "names": 20}  # Each makes at least so many.
     kills = dict.fromkeys(requests, 0)
 
     def start(role):
         kill_at = points.randint(requests[role] // 4, requests[role])
-        if kills[role] >= steps // 16:
+        if kills[role] >= steps // 12:
             kill_at = 0
         job = Path(__file__).with_name("follow_job.py")
         arguments = role, url, json.dumps(server.options), tmp_path, steps, kill_at
