@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "store/read/read_plan.h"
-#include "support/checksum.h"
 
 namespace tensorcas {
 namespace {
@@ -24,15 +23,6 @@ std::optional<Route> route_along(const Location& location, const Address& wanted
 }
 
 }  // namespace
-
-std::uint64_t Route::stored_size() const {
-  std::uint64_t size = 0;
-  for (const Step& step : steps) size += step.copy.slot.stored_size;
-  return size;
-}
-
-DeltaReader::DeltaReader(const StoreContext& store, ReadSession& session)
-    : store_(store), session_(session), workers_(store.options.threads) {}
 
 std::vector<std::optional<Route>> DeltaReader::find(std::span<const Address> wanted,
                                                     const Has& has) {
@@ -63,13 +53,15 @@ void DeltaReader::read(std::span<Route> routes, const std::function<void(IndexRa
       for (Route::Step& step : route.steps) steps.push_back(&step);
       size += route.stored_size();
     }
-    const AlignedBuffer memory(size);
-    read_steps(steps, memory.data());
+    read_steps(steps, size);
     use(batch);
+    for (Route::Step* step : steps) step->stored.reset();
   }
 }
 
-void DeltaReader::read_steps(std::span<Route::Step* const> steps, std::byte* memory) {
+void DeltaReader::read_steps(std::span<Route::Step* const> steps, std::uint64_t size) {
+  const auto owner = std::make_shared<AlignedBuffer>(size);
+  std::byte* memory = owner->data();
   std::vector<ReadJob> jobs;
   std::vector<std::byte*> places;
   for (const Route::Step* step : steps) {
@@ -91,38 +83,10 @@ void DeltaReader::read_steps(std::span<Route::Step* const> steps, std::byte* mem
       for (const auto& [i, location] : slice(plan.jobs(task), range.jobs)) {
         const Slot& slot = location.copy.slot;
         std::memcpy(places[i], bytes->data() + (slot.offset - range.offset), slot.stored_size);
-        steps[i]->stored = {places[i], slot.stored_size};
+        steps[i]->stored = {owner, places[i]};
       }
     }
   });
-}
-
-std::optional<ByteSpan> DeltaReader::decode(const Route& route, ByteSpan start, int worker) {
-  Worker& own = of(worker);
-  ByteSpan bytes = start;
-  bool is_suspect = false;
-  for (const auto& [address, copy, stored] : route.steps) {
-    if (stored.empty() || copy.slot.size > kChunkSize) return std::nullopt;
-    std::swap(own.results[0], own.results[1]);
-    const Encoded encoded{copy.slot.codec, stored};
-    const std::size_t size = copy.slot.size;
-    const auto next = unless_damaged(
-        [&] { return own.decoder.decode(encoded, size, bytes, own.results[0].data()); });
-    if (!next) return std::nullopt;
-    bytes = *next;
-    is_suspect |= copy.is_suspect;
-  }
-  const Route::Step& last = route.steps.back();
-  if (checksum(bytes, checksum_seed(last.address)) != last.copy.slot.checksum ||
-      (is_suspect && address_of(Form::kChunk, bytes) != last.address)) {
-    return std::nullopt;
-  }
-  return bytes;
-}
-
-DeltaReader::Worker& DeltaReader::of(int worker) {
-  if (!workers_[worker]) workers_[worker] = std::make_unique<Worker>();
-  return *workers_[worker];
 }
 
 }  // namespace tensorcas

@@ -15,7 +15,9 @@ constexpr std::size_t kEditsPerTask = 16;
 }  // namespace
 
 Patch::Edits::Edits(const StoreContext& store, const Hooks& hooks)
-    : threads_(computing_threads(store)), gpu_batch_size_(store.gpu_batch_size()), hooks_(hooks) {
+    : threads_(computing_threads(store)),
+      gpu_options_{store.gpu_batch_size(), store.options.device_budget},
+      hooks_(hooks) {
   hooks_.progress = nullptr;  // It could throw, and leave the patch half applied.
 }
 
@@ -47,6 +49,9 @@ bool Patch::Edits::fits() const {
 }
 
 void Patch::Edits::apply() {
+  // These have been checked. One that fails now is in a chunk that the caller has changed since.
+  RouteDecoders decoders(threads_);
+  patch_on_gpus(gpu_chunks_, gpu_routes_, Patching::kWrite, gpu_options_, decoders, hooks_);
   for (const auto& [place, overwrites] : overwrites_) {
     if (!place.first.is_cpu()) {
       upload(overwrites, place.first, place.second);
@@ -66,15 +71,17 @@ void Patch::Edits::apply() {
   relied_on_.clear();
   changes_.clear();
   overwrites_.clear();
+  gpu_chunks_.clear();
+  gpu_routes_.clear();
 }
 
 void Patch::Edits::upload(const Overwrites& overwrites, Device device, Stream stream) const {
-  std::unique_ptr<GpuUpload> gpu = upload_to_gpu(device, stream, gpu_batch_size_, hooks_);
-  if (!gpu) gpu = upload_by_copying(device, stream, gpu_batch_size_, hooks_);
+  std::unique_ptr<GpuUpload> gpu = upload_to_gpu(device, stream, gpu_options_.batch_size, hooks_);
+  if (!gpu) gpu = upload_by_copying(device, stream, gpu_options_.batch_size, hooks_);
   const std::span destinations(overwrites.destinations);
   const auto size_of = [&](std::size_t i) { return destinations[i].size(); };
   for (const IndexRange batch :
-       batches_of(destinations.size(), gpu_batch_size_, kMaxBatchItems, size_of)) {
+       batches_of(destinations.size(), gpu_options_.batch_size, kMaxBatchItems, size_of)) {
     gpu->send(slice(destinations, batch), [&](std::span<std::byte* const> targets) {
       for (std::size_t i = batch.begin; i < batch.end; ++i)
         std::memcpy(targets[i - batch.begin], overwrites.sources[i].get(), size_of(i));

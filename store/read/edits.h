@@ -8,6 +8,7 @@
 #include "kernels/cpu/word_edits.h"
 #include "store/context/store_context.h"
 #include "store/read/follower_cache.h"
+#include "store/read/gpu_patching.h"
 #include "support/parallel.h"
 #include "tensorcas/follow.h"
 
@@ -29,6 +30,11 @@ class Patch::Edits {
   void change(std::byte* chunk, std::vector<kernels::WordEdit> changes) {
     changes_.emplace_back(chunk, std::move(changes));
   }
+  /// For a chunk on a GPU, with a route that has been read.
+  void follow(const MutableBuffer& chunk, const Route& route) {
+    gpu_chunks_.push_back(chunk);
+    gpu_routes_.push_back(route);
+  }
   /// Fills the buffer from the chunk's byte at `skip` on.
   void overwrite(const MutableBuffer& into, std::shared_ptr<const HostChunk> chunk,
                  std::size_t skip);
@@ -47,11 +53,13 @@ class Patch::Edits {
   void upload(const Overwrites& overwrites, Device device, Stream stream) const;
 
   int threads_;
-  std::size_t gpu_batch_size_;
+  GpuDecodeOptions gpu_options_;
   Hooks hooks_;
   std::vector<HeldChunk> relied_on_;
   std::vector<std::pair<std::byte*, std::vector<kernels::WordEdit>>> changes_;
   std::map<std::pair<Device, Stream>, Overwrites> overwrites_;
+  std::vector<MutableBuffer> gpu_chunks_;
+  std::vector<Route> gpu_routes_;
 };
 
 /// The threads for work that waits for no server.

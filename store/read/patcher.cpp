@@ -7,7 +7,6 @@
 #include <cstring>
 #include <numbers>
 
-#include "store/device/copy_path.h"
 #include "tensorcas/hash.h"
 
 namespace tensorcas {
@@ -19,7 +18,7 @@ ConstBuffer readable(const MutableBuffer& buffer) {
   return {buffer.data, buffer.size, buffer.device, buffer.stream};
 }
 
-std::shared_ptr<const HostChunk> host_copy(ByteSpan bytes) {
+std::shared_ptr<HostChunk> host_copy(ByteSpan bytes) {
   auto chunk = std::make_shared<HostChunk>(bytes.size());
   std::ranges::copy(bytes, chunk->memory.data());
   return chunk;
@@ -56,6 +55,7 @@ Patcher::Patcher(const StoreContext& store, ObjectReader& objects, Progress& pro
       hooks_(hooks),
       cache_(objects.session().cache.get()),
       deltas_(store, objects.session()),
+      decoders_(computing_threads(store)),
       edits_(std::make_unique<Patch::Edits>(store, hooks)) {}
 
 void Patcher::add(const StorageRead& read, const StoredStorage& storage) {
@@ -191,7 +191,7 @@ void Patcher::patch(const Held& held, bool is_guess) {
   };
   struct Work {
     std::vector<std::size_t> positions;
-    Pieces pieces;
+    std::vector<MutableBuffer> places;
     std::vector<Route> routes;
   } on_host, on_gpus;
   for (std::size_t i = 0; i < known.size(); ++i) {
@@ -203,13 +203,13 @@ void Patcher::patch(const Held& held, bool is_guess) {
     }
     Work& work = pieces_[known[i]].into.device.is_cpu() ? on_host : on_gpus;
     work.positions.push_back(known[i]);
-    work.pieces.push_back(pieces_[known[i]]);
+    work.places.push_back(pieces_[known[i]].into);
     work.routes.push_back(std::move(*route));
   }
   for (Work* work : {&on_host, &on_gpus}) {
     const std::vector<std::uint8_t> has_worked = work == &on_host
-                                                     ? patch_on_host(work->pieces, work->routes)
-                                                     : patch_on_gpus(work->pieces, work->routes);
+                                                     ? patch_host(work->places, work->routes)
+                                                     : patch_gpus(work->places, work->routes);
     for (std::size_t i = 0; i < has_worked.size(); ++i) {
       if (has_worked[i] != 0) finish(work->positions[i], work->routes[i]);
     }
@@ -222,68 +222,55 @@ void Patcher::patch(const Held& held, bool is_guess) {
   pieces_ = std::move(left);
 }
 
-std::vector<std::uint8_t> Patcher::patch_on_host(std::span<const Piece> pieces,
-                                                 std::span<Route> routes) {
-  const int threads = computing_threads(store_);
-  std::vector<std::uint8_t> has_worked(pieces.size());
-  std::vector<std::vector<kernels::WordEdit>> changes(pieces.size());
-  std::vector<std::shared_ptr<const HostChunk>> wholes(pieces.size());
-  std::vector<std::vector<kernels::WordEdit>> rooms(threads);
+std::vector<std::uint8_t> Patcher::patch_host(std::span<const MutableBuffer> places,
+                                              std::span<Route> routes) {
+  std::vector<std::uint8_t> has_worked(places.size());
+  std::vector<std::vector<kernels::WordEdit>> changes(places.size());
+  std::vector<std::shared_ptr<const HostChunk>> wholes(places.size());
+  std::vector<std::vector<kernels::WordEdit>> rooms(decoders_.count());
   const auto patch_one = [&](std::size_t i, int worker) {
-    // A decoder counts on its base to stay as it is, which the caller's memory may not.
-    const MutableByteSpan start = deltas_.scratch(worker).first(pieces[i].into.size);
-    std::memcpy(start.data(), pieces[i].into.data, start.size());
-    const std::optional<ByteSpan> result = deltas_.decode(routes[i], start, worker);
-    if (!result || result->size() != start.size()) return;
+    // The caller's memory gets nothing that has not been checked.
+    const MutableByteSpan held(static_cast<std::byte*>(places[i].data), places[i].size);
+    const MutableByteSpan copy = decoders_.scratch(worker).first(held.size());
+    std::memcpy(copy.data(), held.data(), held.size());
+    if (!decoders_.follow(routes[i], copy, worker)) return;
     has_worked[i] = 1;
     if (writes_at_once_) {
-      std::memcpy(pieces[i].into.data, result->data(), result->size());
-    } else if (auto few = changes_between(start, *result, rooms[worker])) {
+      std::memcpy(held.data(), copy.data(), held.size());
+    } else if (auto few = changes_between(held, copy, rooms[worker])) {
       changes[i] = std::move(*few);
     } else {
-      wholes[i] = host_copy(*result);
+      wholes[i] = host_copy(copy);
     }
   };
   deltas_.read(routes, [&](IndexRange batch) {
-    parallel_ranges(batch.end - batch.begin, kChunksPerTask, threads,
-                    [&](IndexRange range, int worker) {
-                      for (std::size_t i = range.begin; i < range.end; ++i)
-                        patch_one(batch.begin + i, worker);
-                      progress_.advance(0, worker);
-                    });
+    const auto patch_some = [&](IndexRange range, int worker) {
+      for (std::size_t i = range.begin; i < range.end; ++i) patch_one(batch.begin + i, worker);
+      progress_.advance(0, worker);
+    };
+    parallel_ranges(batch.end - batch.begin, kChunksPerTask, decoders_.count(), patch_some);
   });
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    if (wholes[i]) edits_->overwrite(pieces[i].into, std::move(wholes[i]), 0);
+  for (std::size_t i = 0; i < places.size(); ++i) {
+    if (wholes[i]) edits_->overwrite(places[i], std::move(wholes[i]), 0);
     if (!changes[i].empty())
-      edits_->change(static_cast<std::byte*>(pieces[i].into.data), std::move(changes[i]));
+      edits_->change(static_cast<std::byte*>(places[i].data), std::move(changes[i]));
   }
   return has_worked;
 }
 
-std::vector<std::uint8_t> Patcher::patch_on_gpus(std::span<const Piece> pieces,
-                                                 std::span<Route> routes) {
-  std::vector<std::uint8_t> has_worked(pieces.size());
-  const std::size_t at_a_time = store_.gpu_batch_size() / kChunkSize;
+std::vector<std::uint8_t> Patcher::patch_gpus(std::span<const MutableBuffer> places,
+                                              std::span<Route> routes) {
+  const Patching what = writes_at_once_ ? Patching::kWrite : Patching::kCheckOnly;
+  const GpuDecodeOptions options{store_.gpu_batch_size(), store_.options.device_budget};
+  std::vector<std::uint8_t> has_worked;
   deltas_.read(routes, [&](IndexRange batch) {
-    for (std::size_t first = batch.begin; first < batch.end; first += at_a_time) {
-      std::vector<std::shared_ptr<HostChunk>> chunks;
-      for (const Piece& piece : slice(pieces, {first, std::min(first + at_a_time, batch.end)})) {
-        const auto& [data, size, device, stream] = piece.into;
-        chunks.push_back(std::make_shared<HostChunk>(size));
-        copy_bytes({chunks.back()->memory.data(), data, size, device, stream}, hooks_);
-      }
-      parallel_for(chunks.size(), computing_threads(store_), [&](std::size_t i, int worker) {
-        const auto result = deltas_.decode(routes[first + i], chunks[i]->bytes(), worker);
-        if (!result || result->size() != chunks[i]->size) return;
-        std::ranges::copy(*result, chunks[i]->memory.data());
-        has_worked[first + i] = 1;
-      });
-      for (std::size_t i = 0; i < chunks.size(); ++i) {
-        if (has_worked[first + i] != 0) edits_->overwrite(pieces[first + i].into, chunks[i], 0);
-      }
-      if (writes_at_once_) edits_->apply();
-      progress_.advance(0);
+    const std::vector<std::uint8_t> flags =
+        patch_on_gpus(slice(places, batch), slice(routes, batch), what, options, decoders_, hooks_);
+    has_worked.insert(has_worked.end(), flags.begin(), flags.end());
+    for (std::size_t i = batch.begin; i < batch.end && !writes_at_once_; ++i) {
+      if (has_worked[i] != 0) edits_->follow(places[i], routes[i]);
     }
+    progress_.advance(0);
   });
   return has_worked;
 }
@@ -330,14 +317,12 @@ std::vector<std::shared_ptr<const HostChunk>> Patcher::from_cache(std::span<cons
     }
   }
   deltas_.read(routes, [&](IndexRange batch) {
-    parallel_for(batch.end - batch.begin, computing_threads(store_),
-                 [&](std::size_t k, int worker) {
-                   const Route& route = routes[batch.begin + k];
-                   if (const auto result =
-                           deltas_.decode(route, cache_->chunk(route.start)->bytes(), worker))
-                     chunks[positions[batch.begin + k]] = host_copy(*result);
-                   progress_.advance(0, worker);
-                 });
+    parallel_for(batch.end - batch.begin, decoders_.count(), [&](std::size_t k, int worker) {
+      const std::size_t i = batch.begin + k;
+      const std::shared_ptr<HostChunk> chunk = host_copy(cache_->chunk(routes[i].start)->bytes());
+      if (decoders_.follow(routes[i], chunk->bytes(), worker)) chunks[positions[i]] = chunk;
+      progress_.advance(0, worker);
+    });
   });
   return chunks;
 }

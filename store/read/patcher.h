@@ -45,8 +45,10 @@ class Patcher {
   std::vector<bool> worth_hashing();
   void patch(const Held& held, bool is_guess);
   /// These two return whether each route has led to its chunk.
-  std::vector<std::uint8_t> patch_on_host(std::span<const Piece> pieces, std::span<Route> routes);
-  std::vector<std::uint8_t> patch_on_gpus(std::span<const Piece> pieces, std::span<Route> routes);
+  std::vector<std::uint8_t> patch_host(std::span<const MutableBuffer> places,
+                                       std::span<Route> routes);
+  std::vector<std::uint8_t> patch_gpus(std::span<const MutableBuffer> places,
+                                       std::span<Route> routes);
 
   /// Brings the chunks of all remaining pieces to the host.
   void stage();
@@ -58,6 +60,7 @@ class Patcher {
   const Hooks& hooks_;
   FollowerCache* cache_;
   DeltaReader deltas_;
+  RouteDecoders decoders_;
   Pieces pieces_;
   std::unique_ptr<Patch::Edits> edits_;
   bool writes_at_once_ = false;
