@@ -20,12 +20,12 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from s3_server import BUCKET, S3Server
 
 STEPS = 33
-"""A chain of deltas ends with a whole copy after at most 32, so this many include all of those."""
+"""Enough for most chains of deltas to end with a whole copy."""
 POLLS = 100
 
 
 def size_row(work: str, ours: float, peer: str, theirs: float) -> None:
-    row(work, f"{ours / 1e6:.2f} MB", peer, f"{theirs / 1e6:.2f} MB", f"{ours / theirs:.2f}")
+    row(work, f"{ours / 1e6:.2f} MB", peer, f"{theirs / 1e6:.2f} MB", f"{ours / theirs:.3f}")
 
 
 def differences(before: State, after: State) -> tuple[int, int]:

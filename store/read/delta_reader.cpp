@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "store/read/read_plan.h"
 
@@ -27,11 +28,13 @@ std::optional<Route> route_along(const Location& location, const Address& wanted
 std::vector<std::optional<Route>> DeltaReader::find(std::span<const Address> wanted,
                                                     const Has& has) {
   std::vector<std::optional<Route>> routes(wanted.size());
+  std::set<PackId> packs;
   for (std::size_t i = 0; i < wanted.size();) {
     const std::size_t count = std::min(wanted.size() - i, kLookupBatch);
     for (const std::vector<Location>& locations :
          session_.finder.locate(wanted.subspan(i, count))) {
       for (const Location& location : locations) {
+        packs.insert(location.copy.pack);
         auto route = route_along(location, wanted[i], [&](auto& each) { return has(i, each); });
         if (route && (!routes[i] || route->stored_size() < routes[i]->stored_size()))
           routes[i] = std::move(route);
@@ -39,7 +42,21 @@ std::vector<std::optional<Route>> DeltaReader::find(std::span<const Address> wan
       ++i;
     }
   }
+  if (session_.cache) index_packs(packs);
   return routes;
+}
+
+/// A manifest lists only short chains. A follower is going to need the tables of these packs once
+/// the chains have grown, and now it has just downloaded them, or soon will.
+void DeltaReader::index_packs(const std::set<PackId>& packs) {
+  session_.log.read_tables(session_.log.query([&](Index& index) {
+    std::vector<PackRef> unread;
+    for (const PackId& id : packs) {
+      if (const auto pack = index.find_pack(id); pack && index.is_unread(*pack))
+        unread.push_back(pack->ref);
+    }
+    return unread;
+  }));
 }
 
 void DeltaReader::read(std::span<Route> routes, const std::function<void(IndexRange)>& use) {

@@ -5,6 +5,7 @@
 // with damage and with gc.
 
 #include <functional>
+#include <set>
 
 #include "store/read/read_session.h"
 #include "store/read/route.h"
@@ -27,6 +28,7 @@ class DeltaReader {
   void read(std::span<Route> routes, const std::function<void(IndexRange)>& use);
 
  private:
+  void index_packs(const std::set<PackId>& packs);
   void read_steps(std::span<Route::Step* const> steps, std::uint64_t size);
 
   const StoreContext& store_;

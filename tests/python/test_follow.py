@@ -11,7 +11,7 @@ from drifting import CHUNK, Trainer, digests, new_model
 from pack_files import packs_in, ruin
 from tensorcas._urls import Storage
 
-STEPS = 5
+STEPS = 7
 
 
 class Traffic:
