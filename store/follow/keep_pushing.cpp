@@ -60,10 +60,12 @@ class Pusher {
       const auto known = dealt_with_.find(name);
       if (known != dealt_with_.end() && known->second == version_of(ours)) continue;
       const std::optional<NameRecord> theirs = target_log.find(ours.name);
-      if (!theirs || version_of(*theirs) == version_of(ours)) own_.insert(name);
-      if (!theirs) {
+      std::set<Address>& own = own_[name];
+      std::erase_if(own, [&](const Address& each) { return !theirs || each != theirs->address; });
+      own.insert(ours.address);
+      if (!theirs || (theirs->address == ours.address && !options_.overwrite)) {
         additions.names.push_back(name);
-      } else if (options_.overwrite || own_.contains(name)) {
+      } else if (options_.overwrite || own.contains(theirs->address)) {
         replacements.names.push_back(name);
       } else {
         refuse(name);
@@ -107,6 +109,12 @@ class Pusher {
     if (options.names.empty()) return;
     try {
       const PushResult result = push_names(source_, target_, options);
+      // The source may have been saved again since it was listed.
+      IndexedLog target_log = target_->open_log();
+      for (const std::string& name : result.names) {
+        if (const auto sent = target_log.find({options.space, name}))
+          own_[name].insert(sent->address);
+      }
       if (pushed_ && !result.names.empty()) pushed_(result);
     } catch (const CorruptError& error) {
       leave_out(error.what());
@@ -120,8 +128,8 @@ class Pusher {
   LogWatcher watcher_;
   /// These are not sent again, even if somebody prunes them from the target.
   std::map<std::string, Version> dealt_with_;
-  /// The names under which the target has nothing but what came from the source.
-  std::set<std::string> own_;
+  /// For each name, the snapshots that came from the source. Only those may be replaced.
+  std::map<std::string, std::set<Address>> own_;
   bool has_begun_ = false;
   bool is_complete_ = true;
 };

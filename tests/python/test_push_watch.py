@@ -66,3 +66,18 @@ def test_it_replaces_nothing_that_somebody_else_saved(watch, store, target):
 
     again = watch()
     assert again.wait() == 1 and "push with overwrite" in again.stderr.read()
+
+
+def test_a_name_that_it_has_pushed_is_not_its_own_for_good(watch, store, target):
+    store.save("run/last", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/last"]
+    target.update_meta("run/last", {"bleu": 31})
+    store.update_meta("run/last", {"loss": 2})
+    assert pushed_by(process) == ["run/last"]
+    assert target.info("run/last").meta == {"bleu": 31, "loss": 2}
+
+    target.save("run/last", "theirs")
+    store.save("run/last", 2)
+    assert "the target has another 'run/last'" in process.stderr.readline()
+    assert target.load("run/last") == "theirs"
