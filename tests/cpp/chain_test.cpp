@@ -282,7 +282,7 @@ TEST_F(KeptBase, DamageThatAScrubFindsInOneBaseMakesTheNextSaveReadThemAll) {
   const auto size_of = [&](const std::string& file) { return backend_->used_bytes(file); };
   const std::string pack = std::ranges::max(pack_files(*backend_), {}, size_of);
   Bytes bytes = *backend_->files().at(pack);
-  std::fill_n(bytes.begin(), 12 * kMiB, std::byte{0});
+  std::fill_n(bytes.begin(), bytes.size() * 9 / 10, std::byte{0});
   backend_->put(pack, bytes);
   for (const char* name : {"run/100", "run/101"})
     store_.save_async(name, tensors_of(state_ = nudged(state_, ++next_))).get();

@@ -28,6 +28,12 @@ class Emulated : public GpuTest {
     return store_.save(name, {{flat_tensor("x", as_const(buffer))}});
   }
 
+  /// A process does that once for each GPU, which is not to count as any later call's work.
+  void run_self_tests() {
+    const MutableBuffer buffer = gpu_->upload(random_weights(kChunkSize / 2, 2, 1));
+    Store(root_ / "self-tests").save("a", {{flat_tensor("x", as_const(buffer))}});
+  }
+
   Store store_{folder_, {.device_budget = 2 * kChunkSize}};
 };
 
@@ -87,6 +93,7 @@ TEST_F(Emulated, PendingDigestsTakeOneLaunchAndWaitForNothingElse) {
 TEST_F(Emulated, StagingStaysWithinTheBudgetAndIsReturned) {
   constexpr std::uint64_t kTables = 8192 * (24 + 16);  // A row and padding for each piece.
   const MutableBuffer buffer = gpu_->upload(random_bytes(16 * kChunkSize, 1));
+  run_self_tests();
   const std::uint64_t before = emulation::live_device_bytes();
   emulation::take_counters();
   save_buffer("a", buffer);
@@ -183,7 +190,7 @@ class EmulatedAsync : public Emulated {
 TEST_F(EmulatedAsync, OnlyNewChunksAreStagedAndNoCopyIsWaitedFor) {
   Bytes data = random_bytes(8 * kChunkSize, 1);
   const MutableBuffer buffer = gpu_->upload(data);
-  save_buffer("the self-tests", gpu_->upload(Bytes(kChunkSize)));
+  run_self_tests();
   const std::uint64_t before = emulation::live_device_bytes();
   emulation::take_counters();
   start("1", buffer, 64 * kMiB);
