@@ -38,7 +38,8 @@ Shelf shelf_for([[maybe_unused]] std::size_t& size) {
 AlignedBuffer::AlignedBuffer(std::size_t size) {
   std::byte* allocation = nullptr;
   for (std::atomic<std::byte*>& place : shelf_for(size)) {
-    if (place != nullptr && (allocation = place.exchange(nullptr)) != nullptr) break;
+    if (place != nullptr) allocation = place.exchange(nullptr);
+    if (allocation != nullptr) break;
   }
   if (allocation == nullptr)
     allocation = static_cast<std::byte*>(operator new(kBufferHeader + size, kBufferAlignment));

@@ -91,7 +91,8 @@ class Reader::Impl {
     auto next = fetched.begin();
     for (const Address& address : addresses) {
       const Node* known = cache->node(address);
-      cache->note_node(address, nodes.emplace_back(known != nullptr ? *known : std::move(*next++)));
+      known != nullptr ? nodes.push_back(*known) : nodes.push_back(std::move(*next++));
+      cache->note_node(address, nodes.back());
     }
     return nodes;
   }

@@ -221,8 +221,8 @@ def test_the_default_parent_is_the_same_file_of_the_checkpoint_before(store):
     weights = drifting(4)
     for step in (1, 2):
         shares = [
-            share(store.save(name.format(step), {"w": weights[step] * factor}))
-            for name, factor in (
+            share(store.save(name.format(step), {"w": weights[step].roll(shift)}))
+            for name, shift in (
                 ("a/step-{}/model", 1),
                 ("a/step-{}/ema", 3),
                 ("b/x-{}", 5),
@@ -296,7 +296,7 @@ def test_a_subfolder_does_not_pass_for_weights_that_cannot_be_loaded(store, tmp_
         (tmp_path / "step-5" / name).write_text("{}")
     save_file({"w": torch.ones(1)}, tmp_path / "step-5/ema/model.safetensors")
     store.import_path(tmp_path / "step-5", "step-5")
-    with pytest.raises(tensorcas.FormatError, match="no model of its own"):
+    with pytest.raises(tensorcas.FormatError, match="it is a distributed checkpoint"):
         store.load("step-5")
 
 
