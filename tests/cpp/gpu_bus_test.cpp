@@ -5,6 +5,7 @@
 
 #include "store/device/cuda/on_device.h"
 #include "store/device/cuda/side_stream.h"
+#include "store/format/parity.h"
 #include "tensorcas/gpu.h"
 #include "tests/cpp/support/gate.h"
 #include "tests/cpp/support/gpu.h"
@@ -133,7 +134,8 @@ TEST_F(Bus, ASaveMovesLittleMoreThanItStores) {
       EXPECT_EQ(allocator_.in_use, 0);
       const SaveResult from_host =
           twin.save(name(), {{tensor({weights_.data(), weights_.size()})}});
-      EXPECT_LE(result.stored_bytes, 1.1 * from_host.stored_bytes) << name();
+      // A pack's size is rounded up to whole shards.
+      EXPECT_LE(result.stored_bytes, 1.1 * from_host.stored_bytes + kShardSize) << name();
       EXPECT_TRUE(holds_weights(store));
     }
   }

@@ -139,6 +139,7 @@ class GpuCodec : public GpuTest {
   template <class T>
   std::vector<T> rows_of(T* table, std::size_t count) {
     std::vector<T> rows(count);
+    if (count == 0) return rows;
     std::memcpy(rows.data(), gpu_->download({table, count * sizeof(T)}).data(), count * sizeof(T));
     return rows;
   }
