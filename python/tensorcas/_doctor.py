@@ -11,12 +11,15 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from . import __version__, _core, _gpus
 from ._digest import digest
 from ._store import Store
+
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass
@@ -27,6 +30,8 @@ class Finding:
     """Where its tensors are hashed: by the "kernels", or on the "host"."""
     reason: str = ""
     """Why a GPU does not use the kernels."""
+    encodes: bool = False
+    """Whether a GPU compresses chunks before they cross the bus."""
     error: str | None = None
     """Why the round trip failed."""
     bytes_per_second: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -59,24 +64,26 @@ def examine(device: torch.device, folder: str, nbytes: int) -> Finding:
             finding.reason = _gpus.why_no_kernels(device)
             finding.path = "host" if finding.reason else "kernels"
         with tempfile.TemporaryDirectory(prefix="tensorcas-doctor-", dir=folder) as scratch:
-            _round_trip(Store(scratch), device, nbytes, finding.bytes_per_second)
+            _round_trip(Store(scratch), device, nbytes, finding)
     except Exception as error:  # The other devices may still be fine.
         finding.error = str(error).strip() or type(error).__name__
     return finding
 
 
-def _round_trip(store: Store, device: torch.device, nbytes: int, rates: dict[str, float]) -> None:
-    def measure(label: str, work: Callable[[], object]) -> None:
+def _round_trip(store: Store, device: torch.device, nbytes: int, finding: Finding) -> None:
+    def measure(label: str, work: Callable[[], Result]) -> Result:
         start = time.perf_counter()
-        work()
-        rates[label] = nbytes / (time.perf_counter() - start)
+        result = work()
+        finding.bytes_per_second[label] = nbytes / (time.perf_counter() - start)
+        return result
 
     expected = torch.empty(nbytes // 2, dtype=torch.bfloat16).normal_(0, 0.02)
     weights = expected.to(device, copy=True)
     if digest(weights) != digest(expected):
         raise RuntimeError("the device's hash is not the host's")
     measure("hash", lambda: digest(weights))
-    measure("first save", lambda: store.save_async("a", weights).result())
+    saved = measure("first save", lambda: store.save_async("a", weights).result())
+    finding.encodes = 0 < saved.downloaded_bytes < nbytes
     measure("unchanged save", lambda: store.save("b", weights))
     weights.zero_()
     measure("load", lambda: store.load_into("a", weights))
@@ -86,8 +93,13 @@ def _round_trip(store: Store, device: torch.device, nbytes: int, rates: dict[str
 
 def _print_finding(finding: Finding) -> None:
     print(f"\n{finding.device}: {finding.name}")
-    if finding.path == "kernels":
-        print("  Its kernels passed their self-test, so only new chunks leave the GPU.")
+    if finding.encodes:
+        print("  Its kernels passed their self-test, so only new chunks leave the GPU, compressed.")
+    elif finding.path == "kernels" and not finding.error:
+        print(
+            "  It hashes correctly, so only new chunks leave the GPU. But it did not compress them:"
+            "\n  either it is out of memory, or it failed that self-test. Check the GPU for faults."
+        )
     elif finding.reason:
         print(f"  Every save copies all of its tensors to the host, because {finding.reason}.")
     print(

@@ -185,6 +185,8 @@ TEST_F(Bus, ABudgetThatHoldsSomeOfTheBasesUsesThose) {
 }
 
 TEST_F(Bus, ASaveLeavesASixteenthOfTheGpuFree) {
+  gpu_ = std::make_unique<Gpu>(emulation::add_device(emulation::Card::kSound));
+  const OnDevice scope(gpu_->device());
   start(16);
   const Store store(folder_, {.host_budget = kHostBudget});
   std::size_t free = 0;
@@ -195,7 +197,7 @@ TEST_F(Bus, ASaveLeavesASixteenthOfTheGpuFree) {
     train(100);
     save_next(store, false);
     must(cudaMemGetInfo(&free, &total));
-    // It takes a slab to learn that another test's allocator has taken its cache with it.
+    // It always takes scratch memory for one batch.
     EXPECT_GE(free + 3 * kMiB, total / 16);
   }
   EXPECT_TRUE(holds_weights(store));

@@ -27,7 +27,7 @@ def test_every_gpu_takes_the_kernels(tmp_path):
     assert [each["device"] for each in gpus] == [f"cuda:{i}" for i in range(len(gpus))]
     assert len(gpus) == torch.cuda.device_count()
     for each in gpus:
-        assert (each["path"], each["error"]) == ("kernels", None)
+        assert (each["path"], each["encodes"], each["error"]) == ("kernels", True, None)
         assert each["bytes_per_second"]["hash"] > 0
 
 
@@ -43,4 +43,19 @@ def test_it_says_why_one_gpu_takes_the_host(in_new_process, tmp_path):
     """)
     first, second = printed.split("cuda:")[1:]
     assert "because this build has no code for it" in first and "round trip works" in first
+    assert "passed their self-test" in second
+
+
+@pytest.mark.gpu
+@pytest.mark.stand_in
+def test_it_says_that_a_gpu_hashes_but_cannot_encode(in_new_process, tmp_path):
+    printed = in_new_process(f"""
+        import stand_in
+        from tensorcas import _doctor
+
+        stand_in.set_card(0, stand_in.Card.LYING)
+        assert _doctor.main({str(tmp_path)!r}, "1", "text") == 0
+    """)
+    first, second = printed.split("cuda:")[1:]
+    assert "did not compress" in first and "round trip works" in first
     assert "passed their self-test" in second

@@ -1,6 +1,6 @@
 // A save takes its new chunks through the GPU's scratch memory in rounds. A round gathers them,
-// hashes those copies and their bases, encodes them, and decodes the results again. The host waits
-// for the sizes, and then has the results packed end to end and sent.
+// hashes those copies, checks their bases, encodes them, and decodes the results again. The host
+// waits for the sizes, and then has the results packed end to end and sent.
 
 #include <algorithm>
 #include <utility>
@@ -88,8 +88,12 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     Parcel::Item result;
     std::byte* copy = nullptr;
     std::byte* scratch = nullptr;
-    const std::byte* base = nullptr;
+    std::byte* base = nullptr;
 
+    /// Whether checking its delta may turn the base into the next save's base, in place.
+    bool advances_base() const {
+      return base != nullptr && result.size != 0 && !ends_chain(result.size, size);
+    }
     std::uint32_t scratch_size() const {
       const std::uint32_t to_check =
           kernels::attempt_room(size) + kernels::padded(size) + kernels::decode_scratch_size(size);
@@ -132,7 +136,7 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     for (const IndexRange round : rounds_) most = std::max(most, round.end - round.begin);
     tables_.allocate(work_, 2 * most);
     device_addresses_ = work_.allocate<Address>(2 * most);
-    device_checksums_ = work_.allocate<std::uint64_t>(most);
+    device_checksums_ = work_.allocate<std::uint64_t>(2 * most);
     device_sizes_ = work_.allocate<std::uint32_t>(most);
     return true;
   }
@@ -194,30 +198,35 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
       extents.push_back({job.copy, job.size});
       all.push_back(&job);
     }
+    // Both lists have the copies first, and then the bases.
+    addresses_.resize(jobs.size());
     for (const Job& job : jobs) {
-      if (job.base != nullptr) extents.push_back({job.base, job.size});
+      if (job.base == nullptr) continue;
+      extents.push_back({job.base, job.size});
+      addresses_.push_back(*bases_->kept(job.index).address);
     }
-    addresses_.resize(extents.size());
-    checksums_.resize(jobs.size());
+    checksums_.resize(extents.size());
     tables_.copy(gathered);
     const kernels::Extent* on_device = tables_.upload(std::move(extents));
-    kernels::hash_chunks(on_device, addresses_.size(), device_addresses_, work_.stream());
-    kernels::checksum_chunks(on_device, device_addresses_, jobs.size(), device_checksums_,
+    work_.to_device(device_addresses_ + jobs.size(), addresses_.data() + jobs.size(),
+                    addresses_.size() - jobs.size());
+    kernels::hash_chunks(on_device, jobs.size(), device_addresses_, work_.stream());
+    kernels::checksum_chunks(on_device, device_addresses_, checksums_.size(), device_checksums_,
                              work_.stream());
     launch_encoder(all);
-    work_.to_host(addresses_.data(), device_addresses_, addresses_.size());
+    work_.to_host(addresses_.data(), device_addresses_, jobs.size());
     work_.to_host(checksums_.data(), device_checksums_, checksums_.size());
     collect_sizes(all);
 
     std::vector<Job*> rejected;
-    auto base_address = addresses_.begin() + std::ssize(jobs);
+    auto base_checksum = checksums_.begin() + std::ssize(jobs);
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       Job& job = jobs[i];
       job.result.address = addresses_[i];
       job.result.encoding.checksum = checksums_[i];
       if (job.base == nullptr) continue;
       KeptChunk& kept = bases_->kept(job.index);
-      if (*base_address++ != kept.address) kept.address.reset();  // The allocator has reused it.
+      if (*base_checksum++ != kept.checksum) kept.address.reset();  // The allocator has reused it.
       if (kept.address && delta_pays(job.result.size, kept.whole_size)) {
         if (!ends_chain(job.result.size, job.size) || extends_run(job.result.size, kept)) continue;
         job.result.encoding.starts_run = true;
@@ -250,11 +259,12 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     std::vector<kernels::DecodeTask> tasks;
     std::vector<kernels::Extent> extents;
     for (const Job& job : jobs) {
-      std::byte* bytes = job.scratch + kernels::attempt_room(job.size);
+      std::byte* room = job.scratch + kernels::attempt_room(job.size);
+      std::byte* bytes = job.advances_base() ? job.base : room;
       extents.push_back({job.result.size != 0 ? bytes : job.copy, job.size});
       if (job.result.size == 0) continue;
-      if (job.base != nullptr) bases.push_back({bytes, job.base, job.size, 0});
-      tasks.push_back({job.scratch, bytes, bytes + kernels::padded(job.size), job.result.size,
+      if (job.base != nullptr && bytes == room) bases.push_back({room, job.base, job.size, 0});
+      tasks.push_back({job.scratch, bytes, room + kernels::padded(job.size), job.result.size,
                        job.size, job.base != nullptr ? Kind::kChanges : Kind::kPlanes});
     }
     if (tasks.empty()) return true;
@@ -262,6 +272,7 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     kernels::decode_chunks(tables_.upload(tasks), tasks.size(), work_.stream());
     kernels::checksum_chunks(tables_.upload(std::move(extents)), device_addresses_, jobs.size(),
                              device_checksums_, work_.stream());
+    checksums_.resize(jobs.size());
     work_.to_host(checksums_.data(), device_checksums_, checksums_.size());
     tables_.wait();
     return std::ranges::equal(checksums_, jobs, {}, {},
@@ -308,14 +319,15 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
       if (job.base != nullptr || kept.skips > 0) bases_->count(job.index, job.size, size);
       if (job.base != nullptr) encoding.base = kept.address;
       if (kept.skips > 0) --kept.skips;
-      const bool keeps_base = job.base != nullptr && ends_chain(size, job.size);
+      const bool keeps_base = job.base != nullptr && !job.advances_base();
       if (job.base == nullptr) kept.whole_size = size;
       kept.run_length = keeps_base ? kept.run_length + 1 : job.base == nullptr ? 1 : 0;
       kept.run_bytes = (keeps_base ? kept.run_bytes : 0) + size;
       std::byte* place = bases_->place_of(job.index);
       if (place == nullptr || keeps_base) continue;
-      pieces.push_back({place, job.copy, job.size, 0});
+      if (job.base == nullptr) pieces.push_back({place, job.copy, job.size, 0});
       kept.address = address;
+      kept.checksum = encoding.checksum;
     }
     tables_.copy(pieces);
   }
