@@ -7,18 +7,9 @@ from pathlib import Path
 import tensorcas
 import torch
 from formats import OURS
-from gpu_harness import device_seconds, kernel_seconds, stream_seconds, within_gpu
+from gpu_harness import device_seconds, kernel_seconds, nudge, stream_seconds, within_gpu
 from harness import GB, State, compare, medians, remove, row, size_of, weights
 from stall import time_stall
-
-INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
-
-
-def nudge(state: State, share: float) -> None:
-    """Move some of the elements by one unit in the last place."""
-    for tensor in state.values():
-        bits = tensor.view(INTEGERS[tensor.itemsize])
-        bits.add_(torch.rand(bits.shape, device=bits.device) < share)
 
 
 def train(state: State) -> None:

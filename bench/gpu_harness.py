@@ -1,10 +1,19 @@
-"""Timing on a GPU, and sizes that fit it."""
+"""Timing on a GPU, sizes that fit it, and changes to its tensors."""
 
 import os
 from collections.abc import Callable
 
 import torch
-from harness import seconds
+from harness import State, seconds
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+
+
+def nudge(state: State, share: float) -> None:
+    """Move some of the elements by one unit in the last place."""
+    for tensor in state.values():
+        bits = tensor.view(INTEGERS[tensor.itemsize])
+        bits.add_(torch.rand(bits.shape, device=bits.device) < share)
 
 
 def within_gpu(nbytes: int, share: float) -> int:
