@@ -1,4 +1,4 @@
-"""A content-addressed tensor store for PyTorch."""
+"""A checkpoint store for PyTorch. Start with `tensorcas.Store`."""
 
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version

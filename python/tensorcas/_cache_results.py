@@ -6,9 +6,11 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class Counters:
+    """How often a cache was used, and with what outcome."""
+
     hits: int
     remote_hits: int
-    """Among the hits."""
+    """How many of the hits came from the remote cache."""
     misses: int
     puts: int
     errors: int
@@ -19,15 +21,19 @@ class Counters:
 
 @dataclass(frozen=True)
 class Stats:
+    """The size and the counts of one named cache."""
+
     entries: int
     bytes: int
-    """Before compression."""
+    """The size of the entries before compression."""
     counters: Counters
-    """Of every process that has used the store."""
+    """The counts of every process that has used the store."""
 
 
 @dataclass(frozen=True)
 class Entry:
+    """Describes one entry of a cache."""
+
     cache: str
     key: str
     bytes: int
@@ -37,14 +43,18 @@ class Entry:
 
 @dataclass(frozen=True)
 class EvictResult:
+    """What `Cache.evict` removed."""
+
     entries: int
     bytes: int
     freed_bytes: int
-    """On disk. A store that holds more than the cache is left to its owner's next gc."""
+    """The disk space that was freed. If the store holds more than the cache, `gc` frees it."""
 
 
 @dataclass(frozen=True)
 class Artifact:
+    """One entry of a bundle."""
+
     type: str
     key: str
     content: bytes = field(repr=False)

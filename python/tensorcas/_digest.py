@@ -7,10 +7,10 @@ from .errors import InvalidArgumentError
 
 
 def digest(value: torch.Tensor | torch.UntypedStorage | torch.TypedStorage) -> str:
-    """Return a hash in hex, computed on the device that holds the value.
+    """Return a hash of a tensor or a storage in hex, computed on the device that holds it.
 
-    For a storage it is the address of its bytes. For a tensor it covers the dtype, shape and
-    values, whatever the strides. It is the same on every device, in every process and release.
+    For a tensor it covers the dtype, the shape and the values, but not the strides. For a storage
+    it covers the bytes. The result is the same on every device, and in every process and release.
     """
     if isinstance(value, torch.TypedStorage):
         value = value._untyped_storage

@@ -10,6 +10,8 @@ Cause: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class DifferingTensor:
+    """A tensor that differs between two runs' fingerprints."""
+
     key: str
     role: str
     """One of random, data, setting, result, gradient, weight, optimizer and other."""
@@ -20,7 +22,7 @@ class DifferingTensor:
 
 @dataclass(frozen=True)
 class StepDivergence:
-    """Where two runs first differ. It is false if they agree, and prints as a report."""
+    """The step where two runs first differ. It is false if they agree, and prints as a report."""
 
     cause: Cause | None
     step: str | None
@@ -50,5 +52,5 @@ class OddReplica:
 
     key: str
     ranks: list[int]
-    """Those that differ from most, as the world numbers them. Without a majority, all of them."""
+    """The global ranks that differ from the majority, or all of them if there is no majority."""
     has_majority: bool

@@ -22,10 +22,11 @@ _inherited: list[_core.Snapshot] = []
 
 
 class OpenSnapshot:
-    """What `Store.open` returns. It keeps showing the same content if the name is replaced.
+    """A snapshot from which you can read single tensors. `Store.open` returns it.
 
-    Threads may share it, and so may processes that fork, such as a DataLoader's workers. gc leaves
-    some space unfreed until it is closed.
+    It keeps showing the same content even if its name is saved again. Threads may share it, and so
+    may forked processes such as a DataLoader's workers. Close it when you are done, because `gc`
+    cannot free all space while it is open.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class OpenSnapshot:
         return iter(self.keys())
 
     def close(self) -> None:
+        """Close the snapshot, as the end of a `with` statement does."""
         self._is_closed = True
         if self._process == os.getpid():
             with self._lock:
@@ -66,11 +68,11 @@ class OpenSnapshot:
 
     @property
     def read_bytes(self) -> int:
-        """The bytes of tensors that it has read in this process, before compression."""
+        """The uncompressed size of what this process has read from the tensors so far."""
         return self._snapshot.read_bytes()
 
     def keys(self) -> list[str]:
-        """Return the keys of the dense tensors, in the order of saving, and joined by "/"."""
+        """Return the keys of the dense tensors in the order of saving, with "/" between parts."""
         return self._index.keys()
 
     def metadata(self) -> dict[str, Any]:
@@ -79,13 +81,13 @@ class OpenSnapshot:
         return meta
 
     def get_tensor(self, key: Key) -> torch.Tensor:
-        """Read one tensor into new memory. The key is spelt as for `Store.load`."""
+        """Read one tensor into new memory. Join nested keys by "/" or "."."""
         with self._reading():
             entry = self._index.entry_of(key_path(key))
             return self._loader().tensors([entry])[entry]
 
     def get_tensors(self) -> dict[str, torch.Tensor]:
-        """Read them all at once, which is faster than one by one. Tied weights stay tied."""
+        """Read all tensors at once, which is faster than one by one. Tied weights stay tied."""
         with self._reading():
             entries = self._index.entries()
             read = self._loader().tensors(sorted(set(entries)))
@@ -160,7 +162,7 @@ class OpenSnapshot:
 
 
 class TensorSlice:
-    """A tensor that has not been read. It takes integers, slices, `...` and `None` as indices."""
+    """A tensor that is not read yet. Index it with integers, slices, `...` or `None` to read it."""
 
     def __init__(self, source: OpenSnapshot, entry: int) -> None:
         self._source, self._entry = source, entry
@@ -172,10 +174,11 @@ class TensorSlice:
         return _memory.dtype_of(self._layout)
 
     def get_shape(self) -> list[int]:
+        """Return the shape of the whole tensor."""
         return list(self.shape)
 
     def get_dtype(self) -> str:
-        """Return safetensors' name, such as "BF16", or PyTorch's for a dtype that it lacks."""
+        """Return the dtype as safetensors names it, such as "BF16", or else as PyTorch does."""
         return _core.safetensors_name_of(self._layout) or self._layout.dtype
 
     def __getitem__(self, index: Any) -> torch.Tensor:

@@ -45,15 +45,17 @@ def from_pretrained(
     base: str | None = None,
     **options: Any,
 ) -> Any:
-    """Return what `cls.from_pretrained(folder, **options)` would for the folder that was imported.
+    """Build a Hugging Face model from a snapshot, as `cls.from_pretrained` would from a folder.
 
     Args:
-        cls: A model's class, an Auto class, or one of PEFT's such as AutoPeftModelForCausalLM.
-            That of a tokenizer, a processor or a config works too.
-        key: The part of the snapshot that is the state dict, such as "model". A snapshot that was
-            saved and not imported has no config, so pass `config=` too.
-        base: For a PEFT adapter, the snapshot of its base model. By default it is the one that the
-            adapter names, which transformers looks for elsewhere if the store lacks it.
+        cls: A model class, an Auto class, or one of PEFT's such as AutoPeftModelForCausalLM. The
+            class of a tokenizer, a processor or a config works too.
+        name: An imported model folder, or a snapshot that you saved. The latter has no config, so
+            pass `config=` too.
+        key: The part of the snapshot that is the state dict, such as "model".
+        base: For a PEFT adapter, the snapshot of its base model. The default is the base that the
+            adapter names. If the store lacks that, transformers looks for it elsewhere.
+        **options: Passed on to `cls.from_pretrained`.
     """
     if not callable(getattr(cls, "from_pretrained", None)):
         raise TypeError(f"cls must be a class such as AutoModelForCausalLM, not {cls!r}")

@@ -60,24 +60,28 @@ from .errors import IncompleteError, InvalidArgumentError
 
 
 class Store:
-    """Named snapshots that share their equal bytes, in a folder or at a URL.
+    """Holds checkpoints in a folder or at a URL, and stores the data that they share only once.
 
-    Any number of threads, processes and hosts may use one store at once. The object holds no open
-    file, so there is nothing to close.
+    Each save makes a snapshot, which has a name. Any number of threads, processes and machines may
+    use one store at the same time. This object holds no open file, so there is nothing to close.
+    `name in store` tells whether a snapshot exists, and iterating over the store gives the names.
 
     Args:
-        path: A folder, or an fsspec URL such as "s3://bucket/prefix". The store is created if it
-            is missing, and the place must be a store or empty.
+        path: A folder, or an fsspec URL such as "s3://bucket/prefix". The store is created if the
+            place is missing or empty.
         readonly: Never write into the store.
-        compression: "auto" compresses each chunk where that pays.
-        threads: For hashing, encoding and decoding. By default one for each core, at most 16.
-        host_budget: The most bytes that pending saves may stage on the host. By default this
-            process's share of a quarter of the available memory.
-        device_budget: The most bytes that a save may borrow on each GPU, for the bases of deltas
-            and so that training need not wait for the bus. By default half of what is free.
-        index_dir: A folder on a local disk for the index. By default $TENSORCAS_INDEX_DIR, or else
-            the store itself if that is on a local disk, or else ~/.cache/tensorcas.
-        storage_options: For fsspec, such as {"endpoint_url": ...}.
+        compression: "auto" compresses wherever that saves space. "none" stores the bytes as they
+            are.
+        threads: How many threads hash, compress and decompress. The default is one for each core
+            but at most 16, and 16 for a URL.
+        host_budget: The most bytes of CPU memory that pending saves may hold. The default is a
+            quarter of the available memory, divided among the job's ranks on this machine.
+        device_budget: The most bytes that a save may borrow on each GPU to shorten its pause. The
+            default is half of the free memory.
+        index_dir: A folder on a local disk for the index, a cache that says where the store's data
+            is. The default is $TENSORCAS_INDEX_DIR. Without that, it is the store itself if that is
+            on a local disk, and otherwise ~/.cache/tensorcas.
+        storage_options: Options for fsspec, such as {"endpoint_url": ...}.
         retry_seconds: How long to keep trying while a URL cannot be reached.
     """
 
@@ -121,7 +125,7 @@ class Store:
 
     @property
     def path(self) -> str:
-        """The folder, or the URL without any password."""
+        """The store's folder, or its URL without any password."""
         return os.fsdecode(self._core.location())
 
     def __repr__(self) -> str:
@@ -139,16 +143,20 @@ class Store:
         meta: Mapping[str, Any] | None = None,
         verify: bool = False,
     ) -> SaveResult:
-        """Save whatever torch.save takes under a name, replacing what it named before.
+        """Save an object as a snapshot, replacing any snapshot of that name.
 
-        When this returns, the snapshot survives power loss; until then the name is as it was.
+        Once this has returned, the snapshot survives a power cut. Until then, the name holds what
+        it held before.
 
         Args:
-            parent: The snapshot to store differences from, or None. By default it is the one
-                before it in its run. Removing it later is harmless.
-            meta: A small dict of JSON values, for `info` and `prune`.
-            verify: Read what the store has already, and write it again if it is damaged. Otherwise
-                that is done only where damage is known.
+            name: Any text, such as "run1/step-100". It is a label, and not a path on the disk.
+            obj: Whatever `torch.save` takes.
+            parent: The snapshot from which to store only the differences, or None to store none.
+                The default is the previous checkpoint of the same run. You may remove it later.
+            meta: A small dict of JSON values, such as the loss, which `info`, `best` and `prune`
+                read.
+            verify: Read back all stored data that this save reuses, and write it again if it is
+                damaged. Otherwise only a part of it is read back.
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = encode_checked(text("name", name), obj)
@@ -163,12 +171,15 @@ class Store:
         meta: Mapping[str, Any] | None = None,
         verify: bool = False,
     ) -> Future[SaveResult]:
-        """Like `save`, but return as soon as the object may be changed or freed.
+        """Save in the background, and return as soon as you may change or free the object.
 
-        On a GPU that means by later work on the current stream. The call waits while the staging
-        budgets are used up. Saves commit in order, and finish before the process exits. A failure
-        that nobody takes from the future is raised by the next save, after that has done its own
-        work, or by `wait`. Otherwise it is printed at exit, and the exit status is 1.
+        The arguments are those of `save`. Tensors on a GPU may be changed by later work on the
+        current stream. The call waits if earlier saves have used up `host_budget`. Saves finish in
+        order, and before the process exits.
+
+        If the save fails, the future holds the error. If you never take it from there, it is raised
+        by `wait`, by a load of this name, or by the next save after that has done its own work.
+        Failing those, it is printed at exit, and the exit status is 1.
         """
         options = meta_json(meta), parent_name(parent), bool(verify)
         encoded = encode_checked(text("name", name), obj)
@@ -179,7 +190,7 @@ class Store:
         return future_of(pending, self.path)
 
     def wait(self) -> None:
-        """Wait for this process's pending saves to the store, and for its fingerprints."""
+        """Wait until this process's background saves and fingerprints are in the store."""
         _core.wait_for_fingerprints()
         self._core.wait()
 
@@ -192,15 +203,17 @@ class Store:
         *,
         dtype: torch.dtype | None = None,
     ) -> Any:
-        """Return the saved object, with every byte checked.
+        """Return the object that was saved under the name. Every byte is checked.
 
         Args:
-            map_location: As for torch.load.
-            keys: Read only these parts, and return them in nested dicts. Each is a key, a tuple
-                of nested keys, nested keys joined by "/" or ".", or a glob such as "model/*.bias".
-            weights_only: Refuse classes and functions that are not on the allow-list. Without
-                it, loading can run any code.
-            dtype: Convert every dense floating tensor to this dtype while it is read.
+            map_location: Where to put the tensors, as in `torch.load`. By default they return to
+                the devices that they were saved from.
+            keys: Read only these parts, and return them in nested dicts. Each is a key such as
+                "model", nested keys joined by "/" or ".", a tuple of nested keys, or a pattern such
+                as "model/*.bias".
+            weights_only: Refuse classes and functions that are not known to be safe. With False,
+                the snapshot can run any code.
+            dtype: Convert every dense floating-point tensor to this dtype while it is read.
         """
         paths = [()] if keys is None else key_paths(keys)
         floating = None if dtype is None else floating_layout(dtype)
@@ -215,18 +228,19 @@ class Store:
     def open(
         self, name: str, *, key: Key | None = None, device: str | torch.device = "cpu"
     ) -> OpenSnapshot:
-        """Open a snapshot to read single tensors or slices, as safetensors' safe_open does.
+        """Open a snapshot to read single tensors or slices, as `safe_open` does in safetensors.
 
-        It runs nothing that the snapshot names. Use it in a `with` statement.
+        Use it in a `with` statement. It never runs code from the snapshot.
 
         Args:
-            key: Show only this part, such as "model". The keys then count from there.
+            key: Show only this part, such as "model". The keys are then relative to it.
+            device: Where to put the tensors that are read.
         """
         root = () if key is None else key_path(key)
         return OpenSnapshot(self._core, text("name", name), root, torch.device(device))
 
     def salvage(self, name: str, map_location: MapLocation = None) -> Salvaged:
-        """Return the sound tensors of a hurt snapshot, without what surrounds them."""
+        """Return the tensors that can still be read from a damaged snapshot, and list the rest."""
         with self._open(name) as snapshot:
             keys = [entry.key for entry in snapshot.entries()]
             sound = snapshot.sound_entries()
@@ -250,24 +264,28 @@ class Store:
         map_location: MapLocation = None,
         weights_only: bool = True,
     ) -> LoadIntoResult:
-        """Leave in the target what its `load_state_dict` would.
+        """Load a snapshot into an existing model, optimizer or tensor, as `load_state_dict` would.
 
-        Tensors and ordinary modules are overwritten in place, without a second copy. Other parts of
-        the target that hold no tensor are replaced in their dict or list. A refusal leaves the
-        target as it was. Chunks that the target holds already are not read, and those that it holds
-        an earlier version of are patched.
+        Tensors and ordinary modules are overwritten in place, so no second copy is needed, and only
+        the data that they lack is read. If the snapshot does not fit, InvalidArgumentError is
+        raised and the target is left as it was.
 
-        A module on the meta device gets memory. The prefixes "_orig_mod." and "module." may be on
-        either side.
+        A module on the meta device is given memory. The prefixes that `torch.compile` and DDP add
+        to keys are ignored on both sides.
 
         Args:
-            key: Take only this part of the snapshot, such as "model". It is spelt as for `load`.
-            strict: Refuse keys that only one side has, and tensors of another shape. Otherwise
-                they are skipped and returned.
-            cast: Convert between floating dtypes. Otherwise another dtype is refused.
-            key_mapping: Turns saved keys, or their first parts, into the target's, as in
-                {"encoder": "backbone"}. It may be a function of the key. None leaves a key out.
-            map_location: For what is not overwritten in place, and for a meta module's memory.
+            target: A tensor, anything with a `load_state_dict`, or a dict, list or tuple of those.
+                Plain values in a dict or a list, such as the step, are replaced.
+            key: Load only this part of the snapshot, such as "model". Join nested keys by "/" or
+                ".".
+            strict: Refuse keys that only one side has, and tensors of another shape. With False,
+                they are skipped and listed in the result.
+            cast: Convert between floating-point dtypes. Otherwise another dtype is refused.
+            key_mapping: Renames saved keys, or their first parts, as in {"encoder": "backbone"}. It
+                may also be a function of the key. A new name of None leaves the key out.
+            map_location: Where to put the tensors that are not overwritten in place, and those of a
+                module on the meta device.
+            weights_only: As for `load`.
         """
         options = Options(
             () if key is None else key_path(key), bool(strict), bool(cast), key_mapping
@@ -316,15 +334,16 @@ class Store:
         *,
         overwrite: bool = False,
     ) -> ImportResult:
-        """Store a file or a folder, so that `export` gives it back byte for byte.
+        """Store an existing file or folder, so that `export` can give it back byte for byte.
 
-        Each checkpoint file and model folder within a folder becomes a snapshot of its own, named
-        `name/relative path`. If something in a folder cannot be imported, the rest still is, and
-        then IncompleteError is raised.
+        Each checkpoint file and each model folder within a folder becomes a snapshot of its own,
+        named `name/relative/path`. If something in a folder cannot be imported, the rest still is,
+        and then IncompleteError is raised.
 
         Args:
-            parent: A snapshot to store differences from, such as the base model of a fine-tune.
-            overwrite: Replace snapshots even if they hold files that this import does not.
+            parent: A snapshot from which to store only the differences, such as the base model of a
+                fine-tune.
+            overwrite: Replace existing snapshots even if they hold files that this import does not.
         """
         base = None if parent is None else text("parent", parent)
         result = self._core.import_path(path_bytes(path), text("name", name), base, bool(overwrite))
@@ -343,16 +362,18 @@ class Store:
         max_shard_size: int | str | None = None,
         untie: bool = False,
     ) -> ExportResult:
-        """Write what was imported, byte for byte, or any snapshot as .safetensors or .pt.
+        """Write an import back as it was, or convert a snapshot to a .safetensors or .pt file.
 
-        The name may also be that of a file or a folder within an import. If the store lacks files
-        of an imported folder, the rest is written, and then IncompleteError is raised.
+        If the store lacks some files of an imported folder, the rest are written, and then
+        IncompleteError is raised.
 
         Args:
-            key: Convert only this part, such as "model". Nested keys are joined by "/" or ".".
-            overwrite: Replace the files that the snapshot has too. A folder's other files stay.
-            max_shard_size: Write a folder for `from_pretrained`, with shards of at most this size,
-                such as "5GB", and their index.
+            name: A snapshot, or a file or a folder within an import.
+            path: Where to write. Its ending chooses the format of a conversion.
+            key: Convert only this part, such as "model". Join nested keys by "/" or ".".
+            overwrite: Replace existing files of the same names. A folder's other files stay.
+            max_shard_size: Write a folder for `from_pretrained`, with an index and with shards of
+                at most this size, such as "5GB".
             untie: In safetensors, write a tied weight under each of its keys, and not only once.
         """
         shard_size = None if max_shard_size is None else size("max_shard_size", max_shard_size)
@@ -364,20 +385,23 @@ class Store:
         return result
 
     def files(self, name: str) -> list[str]:
-        """Return the paths of the files in an imported folder, at any depth and sorted."""
+        """Return the sorted paths of all files in an imported folder and its subfolders."""
         return list(map(os.fsdecode, self._core.files(text("name", name))))
 
     def read_file(self, name: str, path: str | os.PathLike[str]) -> bytes:
-        """Return one file of an imported folder, such as "config.json"."""
+        """Return the content of one file of an imported folder, such as "config.json"."""
         return self._core.read_file(text("name", name), os.fsencode(path))
 
     def diff(self, a: str, b: str, *, depth: int | None = None, quick: bool = False) -> Diff:
-        """Compare two snapshots by key, reading no tensor that they have in common.
+        """Compare two snapshots key by key. Tensors that are equal are not read.
 
         Args:
-            depth: Cut the keys of `modules` to so many parts: 3 gives "model/layers.7".
-            quick: Read no chunk that they have in common either. A tensor that has some then has
-                no `relative_change`.
+            a: The earlier snapshot.
+            b: The later snapshot.
+            depth: Group the result's `modules` by this many parts of each key. With 3, all of
+                "model/layers.7" is one module.
+            quick: Read only the parts of each tensor that differ. A tensor that changed only in
+                part then has no `relative_change`.
         """
         names = text("name", a), text("name", b)
         return _core.diff(self._core, *names, bool(quick), positive("depth", depth))
@@ -390,36 +414,44 @@ class Store:
         depth: int | None = None,
         overwrite: bool = False,
     ) -> ReportResult:
-        """Write a web page with a run's metrics and sizes, and a map of how its layers moved.
+        """Write a web page that shows a run's metrics and sizes, and how much each layer changed.
 
         Args:
-            depth: As for `diff`. By default the map has at most about 400 rows.
+            prefix: The run, such as "run1/".
+            path: The HTML file to write.
+            depth: As for `diff`. By default it is chosen to give at most about 400 rows.
             overwrite: Replace the file even if it is not an earlier report.
         """
         options = bool(overwrite), positive("depth", depth)
         return _core.report(self._core, text("prefix", prefix), path_bytes(path), *options)
 
     def exclusive_bytes(self) -> dict[str, int]:
-        """Return what removing each snapshot alone would free, at least."""
+        """Return, for each snapshot, the least that removing only that one would free."""
         return self._core.exclusive_bytes()
 
     def names(self, prefix: str = "") -> list[str]:
-        """Return the names that the prefix covers, oldest save first.
+        """Return the names of the snapshots that the prefix selects, oldest save first.
 
-        "run1" covers "run1/5" and "run1-step5", but not "run10/5" or "run1-retry/5". A prefix that
-        ends in punctuation, such as "run-", covers every name that starts with it.
+        A prefix that ends in punctuation, such as "run1/", selects every name that starts with it.
+        Any other stays within one run: "run1" selects "run1/5" and "run1-step5", but not "run10/5"
+        or "run1-retry/5".
         """
         return self._core.names(text("prefix", prefix))
 
     def latest(self, prefix: str = "") -> str | None:
-        """Return the newest checkpoint that the prefix covers, which may be a folder, or None."""
+        """Return the name of the checkpoint that was saved last under the prefix, or None.
+
+        If the checkpoint consists of several snapshots, such as "run/step-5/model" and
+        "run/step-5/optimizer", the result is their folder, "run/step-5".
+        """
         return self._core.latest(text("prefix", prefix))
 
     def best(self, prefix: str, key: str, mode: Literal["min", "max"] | None = None) -> str | None:
         """Return the checkpoint with the best `meta[key]`, or None if none has a number there.
 
         Args:
-            mode: It may be left out where the key makes it clear, as "loss" and "accuracy" do.
+            mode: Whether the lowest or the highest value is best. You may leave it out if the key
+                makes that clear, as "loss" and "accuracy" do.
         """
         if mode not in (None, "min", "max"):
             raise InvalidArgumentError(f"mode is {mode!r}; use 'min' or 'max'")
@@ -464,34 +496,41 @@ class Store:
         *,
         overwrite: bool = False,
     ) -> list[str]:
-        """Give a snapshot, a checkpoint or a run a second name, and return the new names.
+        """Copy a snapshot, a checkpoint or a run within the store, and return the new names.
 
-        It is one commit, and no tensor is read or written. The copy outlives its source.
+        No tensor is read or written, so the copy takes almost no time or space. It stays when its
+        source is removed.
 
         Args:
-            keys: Copy only these parts of one snapshot, as `load` would return them.
-            overwrite: Replace the checkpoints that have the new names already.
+            keys: Copy only these parts of one snapshot. They are written as for `load`.
+            overwrite: Replace checkpoints that already have the new names.
         """
         names = text("source", source), text("target", target)
         paths = None if keys is None else key_paths(keys)
         return _core.copy(self._core, *names, paths, bool(overwrite))
 
     def rename(self, source: str, target: str, *, overwrite: bool = False) -> list[str]:
-        """Rename a snapshot, a checkpoint or a run in one commit, and return the new names.
+        """Rename a snapshot, a checkpoint or a run, and return the new names.
 
-        What is renamed keeps its place in the order of saving, and its pins.
+        The checkpoints keep their order and their pins.
+
+        Args:
+            overwrite: Replace checkpoints that already have the new names.
         """
         names = text("source", source), text("target", target)
         return _core.rename(self._core, *names, bool(overwrite))
 
     def update_meta(self, name: str, meta: Mapping[str, Any]) -> None:
-        """Set these keys in a checkpoint's `meta`, and keep the others. It keeps its place."""
+        """Set these keys in a checkpoint's `meta`, and keep its other keys.
+
+        This does not make it the latest checkpoint.
+        """
         _core.update_meta(self._core, text("name", name), meta_json(meta))
 
     def pin(self, name: str) -> list[str]:
-        """Keep a snapshot, a checkpoint or a run from being pruned, removed or replaced.
+        """Protect a snapshot, a checkpoint or a run from being pruned, removed or replaced.
 
-        Returns the names of its snapshots.
+        Returns the names of the snapshots that it has pinned.
         """
         return _core.pin(self._core, text("name", name))
 
@@ -500,11 +539,11 @@ class Store:
         return _core.unpin(self._core, text("name", name))
 
     def pinned(self, prefix: str = "") -> list[str]:
-        """Return the pinned snapshots that the prefix covers."""
+        """Return the names of the pinned snapshots that the prefix selects."""
         return _core.pinned(self._core, text("prefix", prefix))
 
     def remove(self, name: str) -> None:
-        """Forget a name, or a checkpoint that is a folder of names. The bytes stay until `gc`."""
+        """Remove a snapshot, or all snapshots of one checkpoint. `gc` then frees the space."""
         self._core.remove(text("name", name))
 
     def push(
@@ -515,12 +554,15 @@ class Store:
         overwrite: bool = False,
         verify: bool = False,
     ) -> PushResult:
-        """Copy the snapshots with this prefix to another store, sending only what it lacks.
+        """Copy snapshots to another store, sending only the data that it lacks.
 
         Args:
-            prefix: "runs/" also takes "runs", if an import made that.
-            overwrite: Replace what it has under the same name. Otherwise that is an error.
-            verify: Read what it has already, and send that again if it is damaged.
+            other: The other store, or its folder or URL. It is created if it is missing.
+            prefix: Copy only the snapshots that this selects. "runs/" also selects "runs", if an
+                import made that.
+            overwrite: Replace a different snapshot that it has under the same name. Otherwise that
+                is an error.
+            verify: Read the data that it already has, and send that again if it is damaged.
         """
         options = text("prefix", prefix), bool(overwrite), bool(verify)
         target = as_store(other)
@@ -535,30 +577,34 @@ class Store:
         keep_best: KeepBest | None = None,
         dry_run: bool = False,
     ) -> PruneResult:
-        """Forget the committed checkpoints with this prefix that no rule keeps. `gc` frees them.
+        """Remove the checkpoints under the prefix that no rule keeps. `gc` then frees the space.
 
-        The rules count within each run, whose newest checkpoint always stays.
+        The rules apply to each run separately. A run's newest checkpoint always stays, and so do
+        pinned ones. Saves that are still pending do not count.
 
         Args:
-            keep_last: How many of the latest saves to keep.
+            keep_last: Keep this many of the newest checkpoints.
             keep_every: Keep those whose step is a multiple of this, and those without a step. The
                 step is `meta["step"]`, or else the one in the name.
             keep_best: "loss" keeps the one with the lowest `meta["loss"]`, ("loss", 3) the lowest
-                three, and ("accuracy", 3, "max") the highest three. "min" or "max" may be left out
-                only where the key makes it clear.
+                three, and ("score", 3, "max") the highest three. You may leave out "min" or "max"
+                if the key makes it clear.
+            dry_run: Only return what would be kept and removed.
         """
         last, every = positive("keep_last", keep_last), positive("keep_every", keep_every)
         best = best_rule(keep_best)
         return self._core.prune(text("prefix", prefix), last, every, *best, bool(dry_run))
 
     def gc(self, *, dry_run: bool = False, grace: float | None = None) -> GcResult:
-        """Free the space that no name needs, after waiting for this process's pending saves.
+        """Free the space that no snapshot needs any more.
 
-        It is safe beside any other use of the store, and to interrupt. A dry run estimates.
+        It first waits for this process's pending saves. You may run it while others use the store,
+        and you may interrupt it.
 
         Args:
-            grace: The seconds after which a save on another host is taken for dead; by default six
-                hours. One that was only slow then writes again or fails.
+            dry_run: Only estimate what would be freed.
+            grace: The seconds after which a save on another machine is assumed to have crashed. The
+                default is six hours. A save that was only slow then writes its data again or fails.
         """
         limit = None if grace is None else math.ceil(seconds("grace", grace))
         return self._core.gc(bool(dry_run), limit)
@@ -566,12 +612,14 @@ class Store:
     def check(self, *, deep: bool = False, progress: Progress | None = None) -> CheckResult:
         """Look for damage, and name the snapshots and tensors that it hurts.
 
-        It reads the log and the metadata, or with `deep` every byte. What it finds is logged, so
-        that saving the same content again heals every snapshot that shares it.
+        The store remembers what this finds. The next save of the same data then heals every
+        snapshot that shares it.
 
         Args:
-            progress: Gets the bytes done and the bytes in all, about ten times a second. By default
-                a long check shows its progress on the terminal.
+            deep: Read every byte. Otherwise only the metadata is read, and files that are known to
+                be damaged.
+            progress: A function that is called about ten times a second, with the bytes done and
+                the total. By default a long check shows its progress on the terminal.
         """
         with progress_of("checking", progress) as report:
             return self._core.check(bool(deep), report)
@@ -583,10 +631,13 @@ class Store:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> RepairResult:
-        """Mend what can be mended, and write off the rest so that gc works. It deletes no data.
+        """Mend what can be mended, and record the rest as lost so that `gc` works again.
+
+        It deletes no data. You may run it while others use the store, and you may interrupt it.
 
         Args:
-            source: Another store, such as a pushed copy, from which to fetch what is lost here.
+            source: Another store, such as a backup, from which to fetch the data that is lost here.
+            dry_run: Only return what would be done.
             progress: As for `check`.
         """
         other = (
@@ -596,6 +647,7 @@ class Store:
             return self._core.repair(bool(dry_run), None if other is None else other._core, report)
 
     def stats(self) -> Stats:
+        """Return how much the store holds, and how much space that takes."""
         return self._core.stats()
 
     @contextlib.contextmanager

@@ -23,16 +23,17 @@ _SECONDS_FOR_RANKS_THAT_MAY_NOT_SAVE = 0.2
 
 
 def use_store(accelerator: Any, store: StoreLike, prefix: str) -> None:
-    """Make `save_state` save straight into a store, as `prefix` and the name of the folder.
+    """Make `save_state` save into a store, and `load_state` read from it.
 
-    The folder keeps its small files and a stub, which `load_state` follows. With several ranks,
-    each calls this. Call it before you look for a folder to resume from, since it removes those
-    whose saves never finished.
+    Each folder keeps only its small files and a stub, which says where in the store the rest is.
+    Call this on every rank. Call it before you look for a folder to resume from, because it removes
+    folders whose saves never finished.
 
     Args:
         accelerator: An accelerate.Accelerator.
         store: A Store, or its folder.
-        prefix: Such as "run1/". No other run may use it.
+        prefix: Goes before the folder's name to make the checkpoint's name, such as "run1/". No
+            other run may use it.
     """
     _check(accelerator)
     _Hooks(accelerator, as_store(store), prefix)

@@ -1,4 +1,4 @@
-"""A cache of any artifacts in a store. `tensorcas.compile_cache` is built on it."""
+"""A cache for values of any kind, kept in a store. `tensorcas.compile_cache` is built on it."""
 
 import json
 import logging
@@ -18,12 +18,17 @@ from .errors import CacheWarning, InvalidArgumentError
 
 
 class Serializer(Protocol):
+    """Turns values into bytes and back, with `encode(value)` and `decode(data)`."""
+
     def encode(self, value: Any, /) -> bytes: ...
     def decode(self, data: bytes, /) -> Any: ...
 
 
 class Backend(Protocol):
-    """A remote place for bytes. The cache adds variants and checksums, and survives its errors."""
+    """A remote cache of your own, with the methods `get(key)` and `put(key, value)` for bytes.
+
+    It may fail or return damaged bytes, because Cache checks what it gets and survives errors.
+    """
 
     def get(self, key: str, /) -> bytes | None: ...
     def put(self, key: str, value: bytes, /) -> object: ...
@@ -57,18 +62,19 @@ Stock: TypeAlias = Literal["none", "read", "write", "both"]
 
 
 class Cache:
-    """Values under keys, in named caches. Threads and processes may share one store.
+    """Keeps values under keys, in any number of named caches. Threads and processes may share it.
 
-    In `get`, `put` and `flush`, a full disk, a failing server or a damaged entry costs a miss, a
-    counted error and one CacheWarning.
+    `get`, `put` and `flush` do not raise on a full disk, a failing server or a damaged entry. They
+    count an error, give one CacheWarning, and treat a lookup as a miss.
 
     Args:
-        store: It may hold snapshots too. The cache never touches those.
-        max_bytes: Past this size before compression, the least recently used entries go. By
-            default 16 GiB.
-        remote: A Redis URL, another store or its path or URL, or a Backend. It is asked after the
-            store, which keeps its hits, and it gets every put.
-        stock: Whether to also read or write stock PyTorch's keys on Redis or a Backend.
+        store: The store that holds the entries. Its snapshots are never touched.
+        max_bytes: When the entries exceed this size before compression, the least recently used
+            ones are removed. The default is 16 GiB.
+        remote: A second cache: a Redis URL, another store or its path or URL, or a Backend. It is
+            asked if the store lacks an entry, and it gets every new one.
+        stock: Whether to also read or write the entries of PyTorch's own remote cache, on Redis or
+            a Backend.
     """
 
     def __init__(
@@ -119,12 +125,14 @@ class Cache:
         accept: Callable[[Any, str], bool] | None = None,
         fallback_context: str | None = None,
     ) -> Any:
-        """Return the value, with every byte checked, or None.
+        """Return the value under the key in the named cache, or None. Every byte is checked.
 
         Args:
-            context: Lines of "what: value" that it depends on. Under another it is a miss.
-            accept: Gets each value and its variant, last used first, until it returns True.
-            fallback_context: Looked under if `context` has nothing.
+            context: What the value depends on, as lines such as "gpu: H100". A value that was put
+                with another context is not found.
+            accept: Chooses among the variants of a key. It is called with each value and its
+                variant, most recently used first, until it returns True.
+            fallback_context: A second context to try if nothing is found under the first.
         """
         found = []
 
@@ -155,14 +163,15 @@ class Cache:
         replace: bool = True,
         defer: bool = False,
     ) -> None:
-        """Store a value under a key of at most 1,024 bytes.
+        """Store a value in the named cache, under a key of at most 1,024 bytes.
 
         Args:
-            variant: The values of one key live side by side if this differs.
-            seconds: What making it took, and so what a hit saves.
+            context: What the value depends on, as for `get`.
+            variant: One key can hold several values, if this differs between them.
+            seconds: How long the value took to compute, which each hit then counts as saved.
             details: Lines that say what the key was made from, for `why`.
-            replace: Otherwise a sound entry stays, so that racing writers leave one copy.
-            defer: Hold it in memory until `flush`, so that many entries share one file.
+            replace: With False, an existing entry stays unless it is damaged.
+            defer: Hold the entry in memory until `flush`, so that many entries share one file.
         """
         whole_key = _core.CacheKey(text("cache", cache), text("key", key), text("context", context))
         entry = (
@@ -174,18 +183,19 @@ class Cache:
         self._core.put(whole_key, *entry, bool(replace), bool(defer))
 
     def flush(self) -> None:
-        """Commit deferred entries, the counters, and which entries were used."""
+        """Write the deferred entries, the counters and the times of use to the store."""
         self._core.flush()
 
     def counters(self) -> dict[str, Counters]:
-        """Return those of this object alone, by cache."""
+        """Return this object's own hits, misses and other counts, for each named cache."""
         return self._core.counters()
 
     def stats(self) -> dict[str, Stats]:
+        """Return the size of each named cache, and its counts over all processes."""
         return self._core.stats()
 
     def entries(self, cache: str = "") -> list[Entry]:
-        """Return those of one cache or of all, least recently used first."""
+        """Return the entries of one named cache or of all, least recently used first."""
         return self._core.entries(text("cache", cache))
 
     def evict(self, max_bytes: int, *, dry_run: bool = False) -> EvictResult:
@@ -194,7 +204,7 @@ class Cache:
         return self._core.evict(limit, bool(dry_run))
 
     def why(self, cache: str, key: str, *, context: str = "", details: str = "") -> str:
-        """Say how a key that misses differs from the nearest entry."""
+        """Explain a miss, by saying how the key differs from the closest entry."""
         return self._core.explain(_core.CacheKey(cache, key, context), details, 2**63 - 1)
 
 

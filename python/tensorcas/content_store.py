@@ -1,4 +1,4 @@
-"""A drop-in for torch.utils._content_store, in which PyTorch's repro dumps keep their tensors."""
+"""A replacement for torch.utils._content_store, where PyTorch's repro dumps keep their tensors."""
 
 import os
 import uuid
@@ -20,12 +20,12 @@ Device = torch.device | str | None
 
 
 def hash_storage(storage: torch.UntypedStorage, *, stable_hash: bool = False) -> str:
-    """Return the address of the bytes, which is always stable. It is computed on their device."""
+    """Return a hash of the storage's bytes, computed on their device. It is always stable."""
     return digest(storage)
 
 
 class ContentStoreWriter:
-    """Writes to a store in the folder `loc`, beside any files of the stock layout."""
+    """Writes to a store in the folder `loc`, beside any files that PyTorch's own writer left."""
 
     def __init__(self, loc: str | os.PathLike[str], stable_hash: bool = False) -> None:
         self.loc, self.stable_hash = loc, stable_hash
@@ -59,14 +59,17 @@ class ContentStoreWriter:
 
 
 class ContentStoreReader:
-    """Reads what either writer wrote. With `cache`, tensors that shared memory do so again."""
+    """Reads what this writer or PyTorch's own has written.
+
+    With `cache`, tensors that shared memory when they were written do so again.
+    """
 
     def __init__(self, loc: str | os.PathLike[str], *, cache: bool = True) -> None:
         self.loc = loc
         self._shared: dict[object, StorageWeakRef] | None = {} if cache else None
 
     def read_storage(self, h: str, *, device: Device = None) -> torch.UntypedStorage:
-        """Return new memory each time, since equal storages need not have been one."""
+        """Return new memory each time, since equal storages may have been separate ones."""
         try:
             storage = self._read("storages", h, device)
         except FileNotFoundError:
@@ -120,7 +123,7 @@ class ContentStoreReader:
 
 
 def install() -> None:
-    """Make PyTorch's repro dumps and minifier use these. The scripts that they write call this."""
+    """Make PyTorch's repro dumps and minifier use this module, as the scripts they write do."""
     from torch._dynamo import debug_utils
     from torch._functorch import fx_minifier
     from torch._prims import debug_prims

@@ -23,25 +23,25 @@ __all__ = [
 
 
 class Error(Exception):
-    """The base of them all."""
+    """The base class of every error that tensorcas raises."""
 
 
 class NotFoundError(Error, KeyError):
-    """No such store, name or key."""
+    """There is no such store, name or key. The message suggests similar ones."""
 
     __str__ = Exception.__str__  # KeyError would show the message in quotes.
 
 
 class CorruptError(Error):
-    """Stored bytes are damaged or missing. They are never returned."""
+    """Stored data is damaged or missing. `Store.check` shows what is affected."""
 
 
 class FormatError(Error):
-    """Not a store, or written by a newer tensorcas or PyTorch."""
+    """The data is not in a form that this version can read, or the folder is not a store."""
 
 
 class UnsafeError(Error):
-    """Loading would run code that is not on the allow-list."""
+    """Loading would run code that is not known to be safe. See `weights_only` in `Store.load`."""
 
 
 class LimitError(Error):
@@ -53,7 +53,7 @@ class InvalidArgumentError(Error, ValueError):
 
 
 class ConflictError(Error):
-    """Stored objects that a save counted on were deleted while it ran. Nothing was changed."""
+    """Data that a save relied on was deleted while it ran. Nothing was changed, so save again."""
 
 
 class DeviceError(Error, RuntimeError):
@@ -83,7 +83,7 @@ class CacheWarning(UserWarning):
 
 
 class DamageWarning(UserWarning):
-    """A load met damage, and got the right bytes all the same. `repair` mends the store."""
+    """A load found damage, but still got the right bytes. `Store.repair` mends the store."""
 
 
 class CaptureWarning(UserWarning):
@@ -91,4 +91,4 @@ class CaptureWarning(UserWarning):
 
 
 class GuardError(Error):
-    """A replay met a value or shape other than the one that the recorded code had branched on."""
+    """A replay met a different value or shape where the recorded code had depended on one."""

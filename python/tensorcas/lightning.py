@@ -21,16 +21,17 @@ _Checkpoint: TypeAlias = dict[str, Any]
 
 
 class CheckpointIO(plugins.CheckpointIO):
-    """Pass this in `Trainer(plugins=[...])`.
+    """Saves Lightning's checkpoints into a store. Pass it in `Trainer(plugins=[...])`.
 
-    A checkpoint is saved under its path, followed by "@" and the time. Lightning looks for
-    checkpoints in the file system, so that path gets a stub, which `load_from_checkpoint` and
-    `torch.load` follow too. A path that holds an ordinary checkpoint still loads.
+    Each checkpoint file becomes a stub, which says where in the store the checkpoint is.
+    `load_from_checkpoint` and `torch.load` follow it, and ordinary checkpoints still load. The
+    snapshot's name is the file's path, followed by "@" and the time.
 
     Args:
         store: A Store, or its folder.
-        asynchronous: Let training go on during a save, unless its file could be missed meanwhile.
-        gc_every: Run `gc` after this many removals, and at the end. None leaves it to you.
+        asynchronous: Let training go on during a save, unless other code might look for its file
+            too early.
+        gc_every: Run `gc` after this many removals, and at the end. With None, you run it yourself.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Records a backward pass or a whole step as ATen ops, replays it, and shrinks it to a repro.
+"""Debugs training: records a step as a trace of ATen ops, replays it, and shrinks it to a repro.
 
 It also finds the step, the rank and the op at which two runs diverge.
 """
@@ -44,12 +44,12 @@ __all__ = [
 
 
 def names(store: StoreLike, prefix: str = "") -> list[str]:
-    """Return the names of traces, oldest first."""
+    """Return the names of the traces in the store, oldest first."""
     return [
         each.name for each in as_store(store)._core.records(text("prefix", prefix), _core.TRACES)
     ]
 
 
 def remove(store: StoreLike, name: str) -> None:
-    """Forget a trace. Its bytes stay until `gc`."""
+    """Remove a trace. `gc` then frees its space."""
     as_store(store)._core.remove(text("name", name), _core.TRACES)

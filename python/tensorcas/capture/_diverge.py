@@ -72,13 +72,15 @@ class _Side(NamedTuple):
 
 
 class OpDivergence:
-    """Where two traces, or a trace and its replay, first differ. It is false if they agree, and
-    prints as a report."""
+    """The op at which two traces, or a trace and its replay, first differ.
+
+    It is false if they agree, and prints as a report.
+    """
 
     def __init__(self, found: FoundOp, sides: list[_Side]) -> None:
         self.cause: Cause | None = found.cause
         self.positions = found.positions
-        """Of the op in each trace. One is None if only the other trace has such an op."""
+        """The op's index in each trace, or None for a trace that has no such op."""
         self.op: Op | None = sides[0].trace.ops[sides[0].position] if sides else None
         self.input = found.input
         """The name of the input that differs, if that is the cause."""
@@ -94,8 +96,11 @@ class OpDivergence:
         return f"<OpDivergence: {f'{self.cause} at {self.op.name}' if self.op else self.cause}>"
 
     def measure(self) -> Difference | None:
-        """Replay both runs up to the op, each with its own thread count and device. Return None
-        unless that gives both results again, since a trace holds only their digests."""
+        """Return how far apart the op's two results are, or None if that cannot be found out here.
+
+        A trace holds only hashes of its results. So this replays both runs up to the op, each with
+        its own thread count and device, and needs both results to come out as recorded.
+        """
         if self.cause != "arithmetic" or len(results := self._results()) < 2:
             return None
         pairs = [*zip(*(each.results.values() for _, each in results), strict=False)]
@@ -103,8 +108,10 @@ class OpDivergence:
         return Difference(sum(each.numel() for each, _ in pairs), sum(counts), max(distances))
 
     def write_repro(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the op alone as repro.py, with its inputs and the result of one run. The script
-        runs it as the other run did, and fails if the result differs. Return the script's path."""
+        """Write the op as a script, repro.py, and return its path.
+
+        The script runs the op as one run did, and fails if the result differs from the other's.
+        """
         if self.cause != "arithmetic":
             raise InvalidArgumentError(f"no op gives two results for the same inputs. {self}")
         results = self._results() or self._reruns
@@ -146,15 +153,18 @@ def diverge(
     device: torch.device | str | None = None,
     allow: Iterable[str] = (),
 ) -> StepDivergence | OpDivergence:
-    """Find the first step at which two runs' fingerprints differ, or the first op at which two
-    traces with digests do. The result is false if they agree, and prints as a report.
+    """Find the first step at which two runs differ, or the first op at which two traces do.
+
+    The runs need fingerprints, and the traces must have been recorded with `digests=True`. The
+    result is false if they agree, and prints as a report.
 
     Args:
         first: A run, such as "run-a", or a trace.
-        second: The other. Without it, the trace is replayed here and compared with its digests.
-        second_store: Where the other is, if not in the same store.
-        device: Where to replay, instead of where the trace was recorded.
-        allow: Namespaces of ops that a replay may run, as for `load`.
+        second: The other run or trace. Without it, the trace is replayed here and compared with its
+            own recording.
+        second_store: The store that holds the second, if that is another one.
+        device: Where to replay, in place of the device on which the trace was recorded.
+        allow: Further namespaces of ops that a replay may run, as for `load`.
     """
     stores = as_store(store), as_store(store if second_store is None else second_store)
     allow = [allow] if isinstance(allow, str) else list(allow)

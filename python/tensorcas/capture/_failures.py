@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
 
 
 class Failure(abc.ABC):
+    """The base class of the kinds of fault that `Trace.minify` can look for."""
+
     compares: ClassVar[bool] = False
     """If so, ops that draw random numbers are first replaced by their results."""
 
@@ -99,7 +101,10 @@ class Raises(Failure):
 class _Comparison(Failure):
     compares: ClassVar[bool] = True
     tolerance: float | None = field(default=None, kw_only=True)
-    """As a part of an output's largest value. By default 0.001, or 0.05 for 16 bits or fewer."""
+    """The allowed difference, as a share of an output's largest value.
+
+    The default is 0.001, or 0.05 for dtypes of 16 bits or fewer.
+    """
 
     @abc.abstractmethod
     def other_outputs(self, trace: Replayable) -> Sequence[torch.Tensor]: ...

@@ -27,18 +27,20 @@ def fingerprint(
     generators: bool = True,
     background: bool | None = None,
 ) -> None:
-    """Store the digest of every tensor in the state, for `diverge` to compare with another run's.
+    """Store a hash of every tensor of a step, so that `diverge` can compare it with another run.
 
-    The tensors may be changed as soon as it returns. If the store fails, a CaptureWarning says so.
+    You may change the tensors as soon as this returns. If the store fails, you only get a
+    CaptureWarning.
 
     Args:
-        name: The run and the step, such as "run-a/500". In a job of many ranks, each adds its own
-            part to it, such as "/rank3".
+        name: The run and the step, such as "run-a/500". With many ranks, each adds its own part,
+            such as "/rank3".
         state: Modules, optimizers, tensors, numbers and generators, in dicts and lists. A module
             brings its gradients. Put the batch under the key "batch".
-        generators: Also take the state of PyTorch's default generators.
+        generators: Include the state of PyTorch's default generators.
         background: Return without waiting for a GPU or the store. That is the default if a tensor
-            is on a GPU, or the store is at a URL. `Store.wait` waits for it, as does the exit.
+            is on a GPU or the store is at a URL. `Store.wait` and Python's exit wait for the
+            result.
     """
     store = as_store(store)
     name = _with_rank(text("name", name))
@@ -70,7 +72,7 @@ def fingerprint_names(store: StoreLike, run: str = "") -> list[str]:
 
 
 def remove_fingerprints(store: StoreLike, run: str) -> int:
-    """Forget a run's fingerprints, and return how many there were. Their bytes stay until `gc`."""
+    """Remove a run's fingerprints, and return how many there were. `gc` then frees their space."""
     return _core.remove_fingerprints(as_store(store)._core, text("run", run))
 
 

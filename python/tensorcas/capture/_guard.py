@@ -30,17 +30,20 @@ class _Step(NamedTuple):
 
 
 class Guard:
-    """Runs a training step, and captures the step in which a NaN or an infinity is born.
+    """Wraps a training step, and records the first step that makes a NaN or an infinity.
 
-    After each step it checks the loss, and each parameter's gradient or new value. When one is not
-    finite, it goes back, records the first bad step, puts the state back as it found it, and warns.
-    After that it only runs the step. An overflow that a smaller loss scale cures is no fault.
+    Call the guard in place of the step. After each step, it checks the loss and each parameter's
+    gradient or new value. If one is not finite, it goes back, runs the bad step again and records
+    it. Then it restores the state as it found it, warns, and stops watching. An overflow that a
+    smaller loss scale cures does not count.
 
     Args:
-        step: Takes a batch, runs the forward and the backward pass, and returns the loss. It may
-            update the weights too, or leave that to the loop. It may run more than once.
-        state: All that training changes: modules, optimizers, schedulers, a GradScaler.
-        interval: Steps between copies of the state, which is when all of it is checked too.
+        name: The name under which to store the trace.
+        step: A function that takes a batch, runs the forward and the backward pass, and returns the
+            loss. It may update the weights too. It must be safe to run more than once.
+        state: Everything that training changes, such as modules, optimizers, schedulers and a
+            GradScaler.
+        interval: The number of steps after which the whole state is checked and copied again.
     """
 
     def __init__(
@@ -53,8 +56,9 @@ class Guard:
         interval: int = 200,
     ) -> None:
         self.trace: Trace | None = None
+        """The trace of the bad step, once there is one."""
         self.bad_step: int | None = None
-        """Counted from 0 at this guard's first call."""
+        """The number of the bad step, counted from 0 at this guard's first call."""
         self._store, self._name = as_store(store), text("name", name)
         self._step, self._state = step, state
         self._interval = positive("interval", interval)

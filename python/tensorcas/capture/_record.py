@@ -28,7 +28,7 @@ Named = Mapping[str, torch.Tensor | torch.nn.Module]
 
 
 class Recording:
-    """What `record` yields. `trace` and `stored_bytes` are set as the block ends."""
+    """A recording in progress, as `record` yields it. Its `trace` is set when the block ends."""
 
     def __init__(self, store: Store, keeps_data: bool, keeps_digests: bool = False) -> None:
         self.trace: Trace | None = None
@@ -41,7 +41,7 @@ class Recording:
         """From the number of an autograd node to the op that made it."""
 
     def input(self, name: str, value: torch.Tensor | torch.nn.Module) -> None:
-        """Name a tensor, or those of a module, so that a replay can be given others."""
+        """Name a tensor, or a module's tensors, so that a replay can be given other values."""
         with self._recorder, _disable_current_modes():
             if isinstance(value, torch.Tensor):
                 tensors = [(text("name", name), value)]
@@ -164,17 +164,17 @@ def record(
     keep_data: bool = True,
     digests: bool = False,
 ) -> Iterator[Recording]:
-    """Record the block's ATen ops, and store them under the name, also if it raises.
+    """Record the ATen ops of a `with` block, and store them as a trace, even if the block raises.
 
-    The outputs are those named with `Recording.output`, the gradients, the inputs that were
-    changed, and any other result that is still alive. Compiled regions run eagerly. If the store
-    fails, the block runs on, and a CaptureWarning says so.
+    The trace's outputs are those named with `Recording.output`, the gradients, the inputs that were
+    changed, and any other result that is still in use. Compiled code runs eagerly within the block.
+    If the store fails, the block runs on, and you get a CaptureWarning.
 
     Args:
-        inputs: Names for tensors, and prefixes for modules. The first module that the block calls
-            needs none.
-        keep_data: Otherwise only the graph is stored, and a replay must be given every input.
-        digests: Also keep the digest of all that each op reads and gives, for `diverge`.
+        inputs: Names for tensors, and prefixes for the names of modules' tensors. The first module
+            that the block calls needs no prefix.
+        keep_data: Store the values of the inputs. With False, a replay must be given every input.
+        digests: Also store a hash of each op's inputs and results, which `diverge` needs.
     """
     if _current() is not None:
         raise InvalidArgumentError("this thread is recording already; end that block first")

@@ -42,6 +42,7 @@ class Replayable:
 
     @property
     def ops(self) -> list[Op]:
+        """The ops in order, each with its `name`, its `arguments` and its `origin` in the code."""
         return self._graph.ops
 
     @property
@@ -50,7 +51,7 @@ class Replayable:
 
     @property
     def graph_address(self) -> str:
-        """Equal for equal graphs, whatever their data and source lines."""
+        """A hash of the ops, which does not depend on their data or their source lines."""
         return self._graph.core.graph_address().hex()
 
     @property

@@ -23,17 +23,17 @@ def check_replicas(
     gradients: bool = True,
     buffers: bool = False,
 ) -> list[OddReplica]:
-    """Return the tensors that differ between ranks which should have the same, and warn of them.
+    """Return the tensors that differ between ranks that should hold the same, and warn about them.
 
-    Every rank of the group must call it, and each gets the same answer. If all agree, it takes one
-    all-reduce of 24 bytes. A DTensor is compared along the dimensions of its mesh on which it is
-    replicated, and any other tensor across the whole group.
+    Every rank of the group must call this, and each gets the same answer. If all agree, it takes
+    one all-reduce of 24 bytes. A DTensor is compared along the dimensions of its mesh on which it
+    is replicated, and any other tensor across the whole group.
 
     Args:
         model: A module, or a dict of modules, optimizers and tensors.
-        group: By default all ranks. With pipeline stages, pass the ranks of one stage.
-        gradients: Also compare those, so call it when they have been reduced.
-        buffers: Also compare those. A batch norm's statistics are each rank's own.
+        group: The ranks to compare, by default all. With pipeline stages, pass those of one stage.
+        gradients: Also compare the gradients, which must have been reduced by then.
+        buffers: Also compare the buffers. Those of a batch norm normally differ between ranks.
     """
     for module in _modules_in(model):
         # After a forward pass under no_sync(), each rank has gradients of its own.

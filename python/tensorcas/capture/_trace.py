@@ -24,17 +24,20 @@ class Trace(Replayable):
         timeout: float | None = None,
         progress: Callable[[str], object] | None = None,
     ) -> Self:
-        """Return a small trace that still fails in the same way.
+        """Return a much smaller trace that still fails in the same way.
 
-        Candidates run in another process, so one that crashes or hangs only counts as passing. The
-        best so far is always in the store, and the same call goes on from there.
+        Each candidate runs in another process, and one that crashes or hangs counts as not failing.
+        The best trace so far is kept in the store, so an interrupted search goes on when you call
+        this again.
 
         Args:
-            failure: A Failure, or a function that says whether a candidate fails. By default an
-                exception if the trace raises one, or else a non-finite output.
-            name: For the result. By default this trace's, and "/minified".
-            timeout: Seconds for one candidate. By default 30, and five times the first run.
-            progress: Gets a line after each candidate. By default a terminal shows them.
+            failure: A Failure, or a function that says whether a candidate fails. The default is an
+                exception if the trace raises one, and otherwise a NaN or an infinity.
+            name: The name for the result. The default is this trace's name with "/minified".
+            timeout: The seconds that one candidate may take. The default is 30, plus five times as
+                long as the first run took.
+            progress: A function that gets a line of text after each candidate. By default those are
+                shown on the terminal.
         """
         name = text("name", name or f"{self.name}/minified")
         return minify(self, failure_of(self, failure), name, timeout, progress)
@@ -49,7 +52,10 @@ class Trace(Replayable):
 
 
 def load(store: StoreLike, name: str, *, allow: Iterable[str] = ()) -> Trace:
-    """Open a trace. A replay runs only ATen's ops that touch no file, and those of the namespaces
-    in `allow`."""
+    """Open a stored trace.
+
+    For safety, a replay runs only those ATen ops that touch no file. Name the namespaces of any
+    other ops that you trust in `allow`.
+    """
     namespaces = [allow] if isinstance(allow, str) else allow
     return Trace._load(as_store(store), text("name", name), namespaces)

@@ -33,10 +33,10 @@ def enable(
     remote: Remote | EllipsisType = ...,
     stock: Stock = "none",
 ) -> Cache:
-    """Serve torch.compile from the store, in this process and in those that it starts.
+    """Make torch.compile use the store as its cache, in this process and in those that it starts.
 
-    The arguments are those of `tensorcas.cache.Cache`. `remote` defaults to the server that
-    TORCHINDUCTOR_REDIS_URL, _HOST and _PORT name, if any is set.
+    The arguments are those of `tensorcas.cache.Cache`. By default, `remote` is the Redis server
+    that TORCHINDUCTOR_REDIS_URL names, or TORCHINDUCTOR_REDIS_HOST and _PORT, if any is set.
     """
     if remote is ...:
         remote = _core.redis_url_from_environment()
@@ -50,27 +50,29 @@ def enable(
 
 
 def disable() -> None:
-    """Flush, and go back to PyTorch's own caches."""
+    """Store any pending entries, and go back to PyTorch's own caches."""
     _session.switch_to(None)
     _environment.withdraw()
     _restart_workers()
 
 
 def flush() -> None:
-    """Commit what is still in memory. That also happens after each compile, within half a minute,
-    and at exit."""
+    """Store the entries that are still in memory.
+
+    That also happens by itself after each compile, within half a minute, and at exit.
+    """
     if session := _session.current():
         session.cache.flush()
 
 
 def counters() -> dict[str, Counters]:
-    """Return this process's hits, misses and the rest, by cache."""
+    """Return this process's hits, misses and other counts, for each kind of entry."""
     session = _session.current()
     return session.cache.counters() if session else {}
 
 
 def why() -> str:
-    """Say why each graph missed in this process: how it differs from the nearest entry."""
+    """Explain each graph that missed in this process, by comparing it with the closest entry."""
     session = _session.current()
     return "".join(session.cache._core.explain(*miss) for miss in session.misses) if session else ""
 

@@ -19,18 +19,19 @@ from . import _context
 
 @dataclass(frozen=True)
 class LoadResult:
-    """Keys by type."""
+    """The keys that `Bundle.load` loaded and skipped, by the type of entry."""
 
     loaded: dict[str, list[str]]
     skipped: dict[str, list[str]]
-    """Of the types that this PyTorch does not know, or with kernels for another vector width."""
+    """The entries of a type that this PyTorch does not know, or for another vector width."""
 
 
 class Bundle:
-    """Compile artifacts in the form of torch.compiler.save_cache_artifacts().
+    """A set of compile cache entries, in the format of torch.compiler.save_cache_artifacts().
 
-    It merges the blobs that it is given, takes all of one that was saved twice, keeps artifacts of
-    unknown types, and refuses keys that lead out of the cache folder. Reading runs no code.
+    It merges the blobs that it is given, and `bytes(bundle)` makes a blob again. It keeps entries
+    of unknown types, and refuses keys that lead out of the cache folder. Only `load` runs code from
+    it.
     """
 
     def __init__(self, *blobs: "bytes | Bundle") -> None:
@@ -40,22 +41,24 @@ class Bundle:
 
     @classmethod
     def from_cache(cls, cache: Cache, *, everything: bool = False) -> Self:
-        """Take the entries that stock PyTorch can load and that are right for this CPU.
+        """Make a bundle of the entries that plain PyTorch can load and that are right for this CPU.
 
-        With `everything`, take all entries with their contexts, for another cache's `into`.
+        With `everything`, take all entries and what they depend on. Only `into` can use those.
         """
         bundle = cls()
         bundle._core = cache._core.export_bundle(bool(everything))
         return bundle
 
     def into(self, cache: Cache) -> None:
-        """Store the artifacts. Those of stock PyTorch are taken to be made for this kind of CPU."""
+        """Put the entries into a cache. PyTorch's own are assumed to be for this kind of CPU."""
         cache._core.import_bundle(self._core)
 
     def add(self, type: str, key: str, content: bytes) -> None:
+        """Add one entry."""
         self._core.add(text("type", type), text("key", key), bytes(memoryview(content)))
 
     def merge(self, other: "bytes | Bundle") -> None:
+        """Add the entries of another bundle or blob."""
         self._core.merge(
             other._core
             if isinstance(other, Bundle)
@@ -69,14 +72,14 @@ class Bundle:
         return iter(self._core.artifacts())
 
     def info(self) -> dict[str, list[str]]:
-        """Return the keys by type."""
+        """Return the keys of the entries, by their type."""
         keys: dict[str, list[str]] = {}
         for artifact in self:
             keys.setdefault(artifact.type, []).append(artifact.key)
         return keys
 
     def load(self) -> LoadResult:
-        """Hot-load it into PyTorch, which will run the code in it."""
+        """Put the entries into PyTorch's caches. PyTorch will run the code in them."""
         from torch.compiler._cache import CacheArtifactFactory
 
         torch.compiler.load_cache_artifacts(bytes(Bundle()))  # That registers the types.
@@ -91,7 +94,7 @@ class Bundle:
 
 @contextlib.contextmanager
 def record() -> Iterator[Bundle]:
-    """Fill a bundle, as the block ends, with what was compiled or found in a cache within it."""
+    """Yield a bundle that, after the block, holds all that it compiled or found in a cache."""
     from torch.compiler._cache import CacheArtifactManager
 
     bundle = Bundle()

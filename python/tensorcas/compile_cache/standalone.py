@@ -36,10 +36,10 @@ def compile(
     aot: bool = False,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Compile as torch._inductor.standalone_compile does, and save the result under the name.
+    """Compile a graph as torch._inductor.standalone_compile does, and save it under the name.
 
     Its binaries go into the store's compile cache, so that a load runs no compiler. The result
-    refuses a call that breaks a condition on sizes that the graph was traced or compiled under.
+    refuses inputs whose sizes break a condition that the compiler relied on.
     """
     from torch._inductor import standalone_compile
 
@@ -58,8 +58,11 @@ def compile(
 
 
 def save(store: StoreLike, name: str, compiled: Any) -> None:
-    """Keep what `compile` or torch._inductor.standalone_compile has returned, under the same
-    settings. The latter does not tell its conditions on dynamic sizes, so it must have none."""
+    """Save a graph that `compile` or torch._inductor.standalone_compile has returned.
+
+    Call it with the same compiler settings. A graph from PyTorch's function must have no dynamic
+    sizes, because that function does not report its conditions on them.
+    """
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "artifact")
         compiled.save(path=str(path), format="binary")
@@ -96,7 +99,7 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
 
 
 def import_path(store: StoreLike, path: str | os.PathLike[str], name: str) -> None:
-    """Keep a stock artifact, binary or unpacked. It is taken to be made for this kind of CPU."""
+    """Store a graph that PyTorch saved as a file or folder, assuming it is for this kind of CPU."""
     artifact = _core.Standalone.read(path_bytes(path))
     _claim_if_ours(artifact)
     artifact.save(as_store(store)._core, text("name", name))
@@ -110,7 +113,10 @@ def export(
     format: Literal["binary", "unpacked"] = "binary",
     overwrite: bool = False,
 ) -> None:
-    """Write a stock form. Unpacking adds to a folder, and `overwrite` replaces only a binary."""
+    """Write a graph in one of PyTorch's own formats.
+
+    "binary" makes a file, which `overwrite` may replace. "unpacked" adds files to a folder.
+    """
     if format not in ("binary", "unpacked"):
         raise InvalidArgumentError(f"format is {format!r}; use 'binary' or 'unpacked'")
     artifact = _core.Standalone.load(as_store(store)._core, text("name", name))
@@ -122,10 +128,12 @@ def export(
 
 
 def names(store: StoreLike) -> list[str]:
+    """Return the names of the standalone graphs in the store."""
     return [each.name for each in as_store(store)._core.records("", _core.STANDALONES)]
 
 
 def remove(store: StoreLike, name: str) -> None:
+    """Remove a standalone graph."""
     as_store(store)._core.remove(text("name", name), _core.STANDALONES)
 
 

@@ -31,10 +31,11 @@ from ._objects import hand_to
 
 
 class Reader(StorageReader):
-    """Loads any snapshot of a dict, however it was sharded, and if it never was. Each rank reads
-    only the chunks that it needs, straight into its tensors.
+    """Loads a snapshot through torch.distributed.checkpoint. Pass it as `storage_reader`.
 
-    `weights_only` is as for `Store.load`. A `checkpoint_id` replaces the name.
+    It takes any snapshot of a dict, whether and however that was sharded. Each rank reads only its
+    own part, straight into its tensors. `weights_only` is as for `Store.load`. If you pass DCP a
+    `checkpoint_id`, that replaces the name.
     """
 
     def __init__(self, store: StoreLike, name: str, *, weights_only: bool = True) -> None:

@@ -45,13 +45,14 @@ class _Save:
 
 
 class Writer(StorageWriter, AsyncStager):
-    """Saves a snapshot from all ranks, which must have the same store. Each writes its own packs,
-    and the name appears when all have finished.
+    """Saves a snapshot through torch.distributed.checkpoint. Pass it as `storage_writer`.
 
-    The keywords are those of `Store.save`. A `checkpoint_id` replaces the name for one save.
+    All ranks must use the same store. Each writes its own shards, and the name appears when all
+    have finished. The keywords are those of `Store.save`. If you pass DCP a `checkpoint_id`, that
+    replaces the name for one save.
 
     Attributes:
-        result: On the coordinator, that of the last save.
+        result: The SaveResult of the last save, on the coordinating rank.
     """
 
     _synchronize_after_execute = False
