@@ -7,11 +7,11 @@ import warnings
 import pytest
 import tensorcas
 import torch
+from manual import run_manual
 from pack_files import packs_in, ruin
 from tensorcas import compile_cache
 from tensorcas.compile_cache import Bundle, _graphs, _kernels, _patches, _tuning, standalone
 from test_cli import run
-from test_examples import run_manual
 
 LIBRARY = torch.library.Library("tensorcas_test", "DEF")
 LIBRARY.define("by_size(Tensor x) -> Tensor")
@@ -183,9 +183,10 @@ def test_autotuning_reaches_a_new_machine(store, new_machine):
     ]
 
 
-def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", ["docs/compile-cache.md", "docs/compiled-code.md"])
+def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_manual("docs/compile-cache.md")
+    run_manual(page)
 
 
 def test_a_missing_hook_warns_once_and_the_rest_goes_on(monkeypatch):

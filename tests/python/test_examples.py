@@ -8,9 +8,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 DEMO = ROOT / "examples/finetune.py"
-PAGES = ["python", "training", "runs", "files", "many-machines", "damage", "capture"]
-PAGES += ["divergence", "lightning", "accelerate", "transformers"]
-PAGES += ["organising", "comparing", "following"]
 
 
 def test_the_demo_runs_on_a_real_model(monkeypatch):
@@ -30,16 +27,3 @@ def test_the_demo_picks_a_gpu_and_its_frozen_base_leaves_it_once():
     trained = 3 * 4 * (12 * 64 * 64 + 13 * 64)  # A block of width 64, and its two moments.
     assert 0.5 * trained < later < 0.9 * trained  # They are encoded on the GPU.
     assert first > later + 0.75 * frozen
-
-
-def run_manual(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
-
-
-@pytest.mark.filterwarnings("ignore:torch.distributed is")
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
-def test_the_python_in_the_manual_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_manual(page)

@@ -10,11 +10,11 @@ import tensorcas
 import tokenizers
 import torch
 import transformers
+from manual import run_manual
 from pack_files import packs_in, ruin
 from tensorcas import _read_ahead
 from tensorcas.transformers import from_pretrained
 from test_cli import run
-from test_examples import run_manual
 from transformers import AutoModelForCausalLM
 
 TOKENS = torch.arange(6)[None]
