@@ -426,7 +426,7 @@ class Store:
         return _core.report(self._core, text("prefix", prefix), path_bytes(path), *options)
 
     def exclusive_bytes(self) -> dict[str, int]:
-        """Return, for each snapshot, the least that removing only that one would free."""
+        """Return the least that removing each snapshot alone would free, or 0 if it is pinned."""
         return self._core.exclusive_bytes()
 
     def names(self, prefix: str = "") -> list[str]:
