@@ -9,7 +9,6 @@
 #include "store/runs/history.h"
 #include "store/write/chunk_hasher.h"
 #include "store/write/save_time.h"
-#include "support/checksum.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -44,8 +43,7 @@ WriteBatch::WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, R
       deduplicator_(*session_, *store_->backend, reuse, marker_->position()),
       encoders_(store_->options.threads),
       packs_(*store_->backend, *marker_, store_->write_buffer_size(), /*keeps_tables=*/true),
-      committer_(*store_->backend, log_, *marker_, deduplicator_, packs_),
-      base_copies_(store_->options.threads) {}
+      committer_(*store_->backend, log_, *marker_, deduplicator_, packs_) {}
 
 void WriteBatch::continue_run(const std::string& name) {
   const auto before = log_.query([&](Index& index) { return default_parent(index.names(), name); });
@@ -66,13 +64,13 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
   std::optional<ChunkMap> own_map;
   const ChunkMap& map = staged != nullptr ? staged->map : own_map.emplace(sources, masks, where);
   std::vector<DeltaHints> hints = find_delta_hints(sources);
-  bases_.plan(hints, *session_);
+  bases_.prefetcher().plan(hints, *session_);
   deduplicator_.set_scrub(
       {scrub_turn_.value_or(marker_->position()), map.total_bytes(), store_->backend->is_remote()});
   // Each link of a chain costs a request, which would be most of the time of a small save or load.
   const bool is_small = store_->backend->is_remote() && map.total_bytes() <= kSmallSave;
   most_depth_ = is_small ? 1 : kMostDepth;
-  keeps_bases_ = staged != nullptr;
+  bases_.begin(/*keeps=*/staged != nullptr, most_depth_);
   GpuResults gpu_results(map, deduplicator_, store_->options.threads);
   ChunkHasher hasher(*store_, map, deduplicator_, gpu_results, progress_,
                      [&](auto chunks, int worker) {
@@ -93,10 +91,10 @@ std::vector<Node> WriteBatch::put_chunks_of(std::span<const StorageSource> sourc
     committer_.log_damage();
     throw;
   }
-  if (std::exchange(keeps_bases_, false)) store_->kept_bases.get().end_save();
+  bases_.end();
   downloaded_bytes_ += hasher.downloaded_bytes();
   sorter_.flush();
-  deduplicator_.reused().note_intact(bases_.intact_packs());
+  deduplicator_.reused().note_intact(bases_.prefetcher().intact_packs());
 
   std::vector<Node> nodes = storage_nodes(map.buffers(), map.addresses());
   std::erase_if(nodes, [&, first = nodes.data()](const Node& node) {
@@ -151,7 +149,7 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
     if (parent != nullptr) tries.emplace_back(objects.size(), &hints[buffer]);
     objects.push_back(std::move(object));
   }
-  bases_.count(chunks.size(), objects.size());
+  bases_.prefetcher().count(chunks.size(), objects.size());
   const std::vector<bool> resembles_parent = write(objects, worker);
   for (const auto& [object, its_hints] : tries) its_hints->record_try(resembles_parent[object]);
   return std::ranges::count(is_new, 0) < std::ssize(is_new);
@@ -184,56 +182,16 @@ std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int wo
     for (const auto& each : objects) pack(ObjectEncoder::raw(each.address, each.form, each.bytes));
     return resembles_parent;
   }
-  std::pair<std::size_t, std::optional<ConstBuffer>> last_base;
-  const auto fetch = [&](std::size_t i) {
-    last_base = {i,
-                 base_of ? base_of(i) : fetch_base(*objects[i].base, base_copies_[worker], worker)};
-    return last_base.second;
-  };
-  encoders_[worker].encode(objects, fetch, [&](std::size_t i, const EncodedObject& encoded) {
+  const FetchBase read_base = [&](std::size_t i) { return bases_.read(*objects[i].base, worker); };
+  const auto take = [&](std::size_t i, const EncodedObject& encoded) {
     const Slot& slot = encoded.entry.slot;
     if (slot.base() != nullptr) deduplicator_.reuse_base(*objects[i].base);
     resembles_parent[i] = slot.lineage.has_value();
     pack(encoded);
-    if (keeps_bases_ && objects[i].parent)
-      keep_next_base(objects[i], slot, last_base.first == i ? last_base.second : std::nullopt);
-  });
+    bases_.keep_next(objects[i], slot, worker);
+  };
+  encoders_[worker].encode(objects, base_of ? base_of : read_base, take);
   return resembles_parent;
-}
-
-std::optional<ConstBuffer> WriteBatch::fetch_base(const ParentChunk& base, Bytes& memory,
-                                                  int worker) {
-  const Slot& slot = base.location.copy.slot;
-  if (keeps_bases_ && !deduplicator_.is_due(base)) {
-    memory.resize(slot.size);
-    if (store_->kept_bases.get().copy_out(base.address, memory) &&
-        checksum(memory, checksum_seed(base.address)) == slot.checksum) {
-      return ConstBuffer{memory.data(), memory.size()};
-    }
-  }
-  unless_unreadable([&] { return bases_.before_reading(base.location.whole().pack), true; });
-  const std::optional<ByteSpan> bytes = deduplicator_.read_base(base, worker);
-  return bytes ? std::optional(ConstBuffer{bytes->data(), bytes->size()}) : std::nullopt;
-}
-
-/// Of each chunk's versions it keeps the one that the next save will want, if that is at hand.
-void WriteBatch::keep_next_base(const PlainObject& object, const Slot& slot,
-                                std::optional<ConstBuffer> base) {
-  KeptBases& kept = store_->kept_bases.get();
-  const Address& replaced = (object.base ? object.base : object.parent)->address;
-  const Copy copy{.slot = slot};
-  const ParentChunk written{object.address,
-                            slot.depth > 0 ? object.base->location.under(copy) : Location{copy}};
-  const auto next =
-      slot.lineage ? choose_base(written, object.elements, most_depth_) : std::nullopt;
-  if (next && next->address == object.address) {
-    kept.keep(next->address, object.bytes, replaced, store_->staging_blocks.get());
-  } else if (next && next->address == replaced && base) {
-    kept.keep(replaced, {static_cast<const std::byte*>(base->data), base->size}, replaced,
-              store_->staging_blocks.get());
-  } else {
-    kept.forget(replaced);
-  }
 }
 
 void WriteBatch::write_encoded(EncodedObject object, ByteSpan bytes,

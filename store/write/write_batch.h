@@ -8,7 +8,7 @@
 // thrown. Destroying it before the commit discards what it wrote.
 
 #include "store/context/store_context.h"
-#include "store/write/base_prefetcher.h"
+#include "store/write/base_reader.h"
 #include "store/write/chunk_sorter.h"
 #include "store/write/committer.h"
 #include "store/write/delta_hints.h"
@@ -104,8 +104,6 @@ class WriteBatch {
   bool put_chunks(std::span<const StagedChunk> chunks, std::span<const StorageSource> sources,
                   std::span<DeltaHints> hints, GpuResults& gpu_results, int worker);
   void put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker);
-  std::optional<ConstBuffer> fetch_base(const ParentChunk& base, Bytes& memory, int worker);
-  void keep_next_base(const PlainObject& object, const Slot& slot, std::optional<ConstBuffer> base);
   void pack(const EncodedObject& object);
   void require_held(std::span<const Address> addresses, std::string_view what);
   void check_changes(const NameChanges& changes, const FindName& find);
@@ -123,11 +121,9 @@ class WriteBatch {
   ChunkSorter sorter_{*store_, packs_};
   Committer committer_;
   ManifestWriter manifest_{packs_, deduplicator_.reused()};
-  BasePrefetcher bases_{*store_};
+  BaseReader bases_{*store_, deduplicator_};
   std::optional<std::uint32_t> scrub_turn_;
-  std::vector<Bytes> base_copies_;  // For each thread.
   std::uint32_t most_depth_ = kMostDepth;
-  bool keeps_bases_ = false;
   std::atomic<std::uint64_t> new_bytes_ = 0;
   std::uint64_t downloaded_bytes_ = 0;
 };
