@@ -124,9 +124,12 @@ Recoding recode(const ChunkHistory& history, const GcPlan& plan, ThreadPool::Wor
         const Bytes& its_bytes = chain[base->location.bases.size()];
         return std::optional(ConstBuffer{its_bytes.data(), its_bytes.size()});
       };
+      const auto parent_of = [&](std::size_t /*job*/) {
+        return std::optional(ConstBuffer{chain.back().data(), chain.back().size()});
+      };
       worker.encoder.encode(
           {{{member->address, Form::kChunk, bytes, lineage.elements, parent, base}}}, base_of,
-          keep_if_changed);
+          keep_if_changed, parent_of);
     }
 
     const Copy copy{.slot = slot};

@@ -1,6 +1,7 @@
 #include "store/write/delta_policy.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace tensorcas {
@@ -31,6 +32,12 @@ std::uint64_t cost_of(const Location& chain, std::size_t first = 0) {
 
 std::int64_t generation_of(const Copy& copy) {
   return copy.slot.lineage ? copy.slot.lineage->generation : 0;
+}
+
+/// The ratio of the chain's whole copy stands for this chunk's, which spares encoding it twice.
+std::uint64_t size_if_whole(const ParentChunk& base, const Slot& delta) {
+  const Slot& whole = base.location.whole().slot;
+  return std::uint64_t{whole.stored_size} * delta.size / std::max(whole.size, 1U);
 }
 
 /// A child's lineage, with the run as it stands before the child.
@@ -93,10 +100,7 @@ Lineage lineage_of_whole(const ParentChunk& parent, Elements elements) {
 std::optional<Lineage> judge_delta(const ParentChunk& parent, const ParentChunk& base,
                                    const Slot& delta, Elements elements) {
   const std::uint64_t bytes = delta.stored_size + sizeof(Lineage);
-  // The ratio of the chain's whole copy stands for this chunk's, which spares encoding it twice.
-  const Slot& whole = base.location.whole().slot;
-  const std::uint64_t whole_bytes =
-      std::uint64_t{whole.stored_size} * delta.size / std::max(whole.size, 1U);
+  const std::uint64_t whole_bytes = size_if_whole(base, delta);
   if (bytes > whole_bytes - whole_bytes / 16) return std::nullopt;
 
   // Deltas grow as their base ages. A run's average is lowest if it ends when one exceeds it,
@@ -113,6 +117,31 @@ std::optional<Lineage> judge_delta(const ParentChunk& parent, const ParentChunk&
   lineage.run_bytes += bytes;
   ++lineage.run_length;
   return lineage;
+}
+
+bool has_stopped_growing(const ParentChunk& parent, const ParentChunk& base, const Slot& delta) {
+  const Slot& last = parent.location.copy.slot;
+  const Elements elements = delta.lineage->elements;
+  const std::uint32_t number = delta.lineage->run_length - 1;
+  if (elements.is_document() || last.base() == nullptr || *last.base() != base.address ||
+      cost_of(delta) < kChainBudget || !std::has_single_bit(number)) {
+    return false;
+  }
+  // If the values walk at random from the base, delta number n adds 0.7 / n bits to each element.
+  const std::int64_t added_bits = 8 * (std::int64_t{delta.stored_size} - last.stored_size);
+  return 5 * added_bits * number < 2 * std::int64_t{delta.size} / elements.width;
+}
+
+std::optional<Lineage> judge_fresh_start(const Address& child, const ParentChunk& base,
+                                         const Slot& delta, double saved_bits) {
+  constexpr double kSavesToPayOff = 4;
+  const Elements elements = delta.lineage->elements;
+  const double saved_bytes = saved_bits / elements.layout().bits() * delta.size;
+  if (delta.stored_size + kSavesToPayOff * saved_bytes <=
+      static_cast<double>(size_if_whole(base, delta))) {
+    return std::nullopt;
+  }
+  return Lineage{.base = base.address, .history = child.first_word(), .elements = elements};
 }
 
 }  // namespace tensorcas

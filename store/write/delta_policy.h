@@ -44,4 +44,16 @@ Lineage lineage_of_whole(const ParentChunk& parent, Elements elements);
 std::optional<Lineage> judge_delta(const ParentChunk& parent, const ParentChunk& base,
                                    const Slot& delta, Elements elements);
 
+// A run ends when its deltas have grown. They hardly grow if the values once jumped away from the
+// base, as when a run's first checkpoint rests on another model. The next two functions find that.
+
+/// Whether a delta that has been accepted is worth comparing with one from the parent. That costs a
+/// read, so this says yes more and more rarely.
+bool has_stopped_growing(const ParentChunk& parent, const ParentChunk& base, const Slot& delta);
+
+/// Whether the child should be whole instead, given how many bits of each element a delta from the
+/// parent would save. If so, the result is its lineage, which starts a new history.
+std::optional<Lineage> judge_fresh_start(const Address& child, const ParentChunk& base,
+                                         const Slot& delta, double saved_bits);
+
 }  // namespace tensorcas

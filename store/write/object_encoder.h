@@ -33,8 +33,9 @@ class ObjectEncoder {
 
   /// `base_of` gives the bytes of an object's base, or nothing if they cannot be
   /// read. `take` gets each result once, in any order, and its bytes are valid during that call.
+  /// With `parent_of`, which does the same for its parent, a base that has become poor is given up.
   void encode(std::span<const PlainObject> objects, const FetchBase& base_of,
-              const BatchCodec::Take<EncodedObject>& take);
+              const BatchCodec::Take<EncodedObject>& take, const FetchBase& parent_of = {});
 
  private:
   std::unique_ptr<BatchCodec> codec_ = make_cpu_codec();

@@ -190,7 +190,8 @@ std::vector<bool> WriteBatch::write(std::span<const PlainObject> objects, int wo
     pack(encoded);
     bases_.keep_next(objects[i], slot, worker);
   };
-  encoders_[worker].encode(objects, base_of ? base_of : read_base, take);
+  const auto read_parent = [&](std::size_t i) { return bases_.read(*objects[i].parent, worker); };
+  encoders_[worker].encode(objects, base_of ? base_of : read_base, take, read_parent);
   return resembles_parent;
 }
 

@@ -37,6 +37,27 @@ def test_the_parent_is_the_latest_of_the_series_also_after_a_restart(folder):
     assert torch.equal(tensorcas.Store(folder).load("other")["w"], steps[5])
 
 
+@pytest.mark.parametrize("jumps_from", ["run/step-0/model", "run/step-1/ema"])
+def test_a_run_gives_up_a_base_that_it_has_jumped_away_from(store, jumps_from):
+    """The first delta is weak, and later ones from the same base would never get smaller."""
+    first, *steps = drifting(7)
+    store.save(jumps_from, {"w": first * 3})
+    names = [f"run/step-{step}/model" for step in range(1, 7)]
+    shares = [share(store.save(name, {"w": w})) for name, w in zip(names, steps, strict=True)]
+    assert 0.4 < shares[0] < 0.6
+    assert max(shares[2:]) < 0.3
+    assert torch.equal(store.load(names[-1])["w"], steps[-1])
+
+
+def test_variants_of_one_model_all_rest_on_it(store):
+    """Their deltas do not grow either, but none is a better base for the next."""
+    (weights,) = drifting(1)
+    store.save("variant-0", weights)
+    for number in range(1, 6):
+        variant = weights + torch.randn_like(weights) * 1e-3
+        assert 0.3 < share(store.save(f"variant-{number}", variant)) < 0.55
+
+
 def test_a_few_changed_elements_cost_little(store):
     (weights,) = drifting(1)
     store.save("1", weights)
