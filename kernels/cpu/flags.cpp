@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "kernels/codec_spec.h"
 
@@ -9,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/flags.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/bit_string-inl.h"
+#include "kernels/cpu/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensorcas::kernels::HWY_NAMESPACE {
@@ -29,80 +30,118 @@ FlagCounts count_flags(const std::uint64_t* flags, std::size_t count) {
   return counts;
 }
 
+/// For each byte, the positions of its ones.
+template <class Position>
+alignas(32) constexpr auto kOnesOf = [] {
+  std::array<std::array<Position, 8>, 256> table{};
+  for (unsigned byte = 0; byte < 256; ++byte) {
+    for (unsigned rest = byte, i = 0; rest != 0; rest &= rest - 1)
+      table[byte][i++] = std::countr_zero(rest);
+  }
+  return table;
+}();
+
 /// Appends the positions of the ones, and may write 64 entries beyond them. A loop that ended with
 /// the ones would be mispredicted for nearly every word.
-HWY_INLINE std::uint32_t* append_positions(std::uint64_t word, std::uint32_t first,
-                                           std::uint32_t* positions) {
-  std::uint32_t* const end = positions + std::popcount(word);
+template <class Position>
+HWY_INLINE Position* append_positions(std::uint64_t word, Position first, Position* positions) {
 #if HWY_TARGET == HWY_AVX3_DL
-  constexpr std::int64_t kEight = 0x0808080808080808;
-  constexpr std::int64_t kFirst = 0x0706050403020100;
-  const __m512i lanes = _mm512_set_epi64(
-      kFirst + 7 * kEight, kFirst + 6 * kEight, kFirst + 5 * kEight, kFirst + 4 * kEight,
-      kFirst + 3 * kEight, kFirst + 2 * kEight, kFirst + kEight, kFirst);
-  hn::Vec512<std::uint8_t> packed{_mm512_maskz_compress_epi8(word, lanes)};
-  const hn::Full512<std::uint32_t> d;
+  const hn::Full512<Position> d;
+  const hn::Rebind<std::uint8_t, decltype(d)> narrow;
+  static constexpr auto kLanes = [] {
+    std::array<std::uint8_t, kGroup> lanes{};
+    std::iota(lanes.begin(), lanes.end(), 0);
+    return lanes;
+  }();
+  HWY_ALIGN std::uint8_t ones[kGroup];
+  const std::size_t count = pack_group<std::uint8_t>(kLanes.data(), word, ones) - ones;
+  std::size_t i = 0;
   do {
-    hn::StoreU(hn::Add(hn::PromoteTo(d, hn::LowerHalf(hn::LowerHalf(packed))), hn::Set(d, first)),
-               d, positions);
-    packed.raw = _mm512_maskz_alignr_epi32(0x0FFF, packed.raw, packed.raw, 4);
-    positions += 16;
-  } while (positions < end);
+    hn::StoreU(hn::PromoteTo(d, hn::LoadU(narrow, ones + i)) + hn::Set(d, first), d, positions + i);
+    i += hn::Lanes(d);
+  } while (i < count);
+  return positions + count;
 #else
-  do {
-    for (int i = 0; i < 4; ++i, word &= word - 1) *positions++ = first + std::countr_zero(word);
-  } while (positions < end);
+  const hn::CappedTag<Position, 8> d;
+  auto offset = hn::Set(d, first);
+  HWY_UNROLL(8)
+  for (std::size_t bit = 0; bit < kGroup; bit += 8, offset = hn::Add(offset, hn::Set(d, 8))) {
+    const auto byte = static_cast<std::uint8_t>(word >> bit);
+    for (std::size_t i = 0; i < 8; i += hn::Lanes(d))
+      hn::StoreU(hn::Add(hn::Load(d, &kOnesOf<Position>[byte][i]), offset), d, positions + i);
+    positions += std::popcount(byte);
+  }
+  return positions;
 #endif
-  return end;
 }
 
-/// So many words of flags are turned into positions at a time.
-constexpr std::size_t kWordsAtATime = 32;
-using SomePositions = std::array<std::uint32_t, (kWordsAtATime + 1) * kGroup>;
+/// A word holds four numbers of 16 bits. Multiplying it by this gives their running sums.
+constexpr std::uint64_t kFourOnes = 0x0001000100010001;
+
+/// Writes the two bit arrays of a list.
+class GapWriter {
+ public:
+  GapWriter(std::uint32_t low_bits, std::byte* low, std::byte* high)
+      : low_bits_(low_bits), low_mask_((1U << low_bits) - 1), lows_(low), highs_(high) {}
+
+  HWY_INLINE void put(std::uint32_t gap) {
+    lows_.put(gap & low_mask_, low_bits_);
+    std::uint32_t zeros = gap >> low_bits_;
+    for (; zeros >= 64; zeros -= 64) highs_.put(0, 64);
+    highs_.put(std::uint64_t{1} << zeros, zeros + 1);
+  }
+
+  /// The gaps before eight positions, which follow another. It does nothing, and returns false,
+  /// unless their bits fit into a word.
+  HWY_INLINE bool put_eight(const std::uint16_t* positions) {
+    const auto gaps_at = [&](int i) HWY_ATTR {
+      return load_word<std::uint64_t>(positions + i) - load_word<std::uint64_t>(positions + i - 1) -
+             kFourOnes;
+    };
+    const std::uint64_t first = gaps_at(0);
+    const std::uint64_t second = gaps_at(4);
+    const std::uint64_t masks = low_mask_ * kFourOnes;
+    const std::uint64_t first_ends = (((first & ~masks) >> low_bits_) + kFourOnes) * kFourOnes;
+    const std::uint64_t ends =
+        (((second & ~masks) >> low_bits_) + kFourOnes + (first_ends >> 48)) * kFourOnes;
+    if (low_bits_ > 7 || ends >> 48 > 56) return false;
+    std::uint64_t ones = 0;
+    for (int shift = 0; shift < 64; shift += 16) {
+      ones |= std::uint64_t{1} << (first_ends >> shift & 63);
+      ones |= std::uint64_t{1} << (ends >> shift & 63);
+    }
+    lows_.put(extract_bits(first, masks) | extract_bits(second, masks) << 4 * low_bits_,
+              8 * low_bits_);
+    highs_.put(ones >> 1, ends >> 48);
+    return true;
+  }
+
+  std::size_t high_size() const { return bytes_for_bits(highs_.size()); }
+
+ private:
+  std::uint32_t low_bits_;
+  std::uint32_t low_mask_;
+  BitWriter lows_;
+  BitWriter highs_;
+};
 
 std::size_t list_flags(const std::uint64_t* flags, std::size_t count, std::size_t listed,
                        std::byte* low, std::byte* high) {
-  const std::uint32_t low_bits = gap_bits(count, listed);
-  const std::uint32_t low_mask = (1U << low_bits) - 1;
-  BitWriter lows(low);
-  BitWriter highs(high);
+  constexpr std::size_t kWordsInAWindow = 256;
+  GapWriter gaps(gap_bits(count, listed), low, high);
+  std::array<std::uint16_t, (kWordsInAWindow + 1) * kGroup> positions;  // From the window's start.
   std::uint32_t next = 0;
-  SomePositions positions;
-  for (std::size_t first = 0; first < flag_words(count); first += kWordsAtATime) {
-    std::uint32_t* end = positions.data();
-    for (std::size_t i = first; i < std::min(first + kWordsAtATime, flag_words(count)); ++i) {
-      end = append_positions(flags[i], i * kGroup, end);
-    }
-    const std::uint32_t* at = positions.data();
-    // Three at once, if their bits fit into a word.
-    const auto put_three = [&]() HWY_ATTR {
-      const std::uint32_t a = at[0] - next;
-      const std::uint32_t b = at[1] - at[0] - 1;
-      const std::uint32_t c = at[2] - at[1] - 1;
-      const std::uint32_t one = a >> low_bits;
-      const std::uint32_t two = one + 1 + (b >> low_bits);
-      const std::uint32_t three = two + 1 + (c >> low_bits);
-      if (three >= 64) return false;
-      lows.put((a & low_mask) | ((b & low_mask) | std::uint64_t{c & low_mask} << low_bits)
-                                    << low_bits,
-               3 * low_bits);
-      highs.put(std::uint64_t{1} << one | std::uint64_t{1} << two | std::uint64_t{1} << three,
-                three + 1);
-      return true;
-    };
-    for (; at < end; next = at[-1] + 1) {
-      if (end - at >= 3 && put_three()) {
-        at += 3;
-        continue;
-      }
-      const std::uint32_t gap = *at++ - next;
-      lows.put(gap & low_mask, low_bits);
-      std::uint32_t zeros = gap >> low_bits;
-      for (; zeros >= 64; zeros -= 64) highs.put(0, 64);
-      highs.put(std::uint64_t{1} << zeros, zeros + 1);
+  for (std::size_t first = 0; first < flag_words(count); first += kWordsInAWindow) {
+    std::uint16_t* end = positions.data();
+    for (std::size_t i = 0; i < std::min(kWordsInAWindow, flag_words(count) - first); ++i)
+      end = append_positions<std::uint16_t>(flags[first + i], i * kGroup, end);
+    for (const std::uint16_t* at = positions.data(); at < end;) {
+      gaps.put(first * kGroup + *at++ - next);
+      while (end - at >= 8 && gaps.put_eight(at)) at += 8;
+      next = first * kGroup + at[-1] + 1;
     }
   }
-  return bytes_for_bits(highs.size());
+  return gaps.high_size();
 }
 
 /// Calls `take` with the listed positions, some at a time.
@@ -113,7 +152,8 @@ HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Ta
   // Beyond this, an entry would lie past the end. Up to it, no sum overflows.
   const std::size_t high_size =
       std::min(list.high.size(), (list.listed + (count >> low_bits)) / 8 + 1);
-  SomePositions positions;
+  constexpr std::size_t kWordsAtATime = 32;
+  std::array<std::uint32_t, (kWordsAtATime + 1) * kGroup> positions;
   std::uint32_t done = 0;
   // An entry's position is this, plus that of its one shifted left by the low bits.
   std::uint32_t offset = low_mask;
@@ -127,7 +167,7 @@ HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Ta
       } else {
         std::memcpy(&word, &list.high[first], high_size - first);
       }
-      end = append_positions(word, 8 * first, end);
+      end = append_positions<std::uint32_t>(word, 8 * first, end);
     }
     const std::size_t found = std::min<std::size_t>(end - positions.data(), list.listed - done);
     std::size_t i = 0;
@@ -142,6 +182,19 @@ HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Ta
       const auto ones = hn::ShiftLeftSame(hn::LoadU(d, &positions[i]), static_cast<int>(low_bits));
       hn::StoreU(ones + sums + hn::Set(d, offset), d, &positions[i]);
       offset += last_lane(sums);
+    }
+#elif HWY_TARGET != HWY_SCALAR
+    const hn::Full128<std::uint32_t> d;
+    const hn::Full64<std::uint16_t> narrow;
+    const auto masks = hn::Iota(d, 1) * hn::Set(d, low_mask);
+    for (; i + 4 <= found && low_bits <= 14 && low_at / 8 + 4 <= list.low.size();
+         i += 4, low_at += 4 * low_bits) {
+      const std::uint64_t fields = load_word<std::uint64_t>(&list.low[low_at / 8]) >> low_at % 8;
+      const std::uint64_t sums = deposit_bits(fields, low_mask * kFourOnes) * kFourOnes;
+      const auto lanes = hn::BitCast(narrow, hn::Set(hn::Full64<std::uint64_t>(), sums));
+      const auto ones = hn::ShiftLeftSame(hn::LoadU(d, &positions[i]), static_cast<int>(low_bits));
+      hn::StoreU(ones + hn::PromoteTo(d, lanes) - masks + hn::Set(d, offset), d, &positions[i]);
+      offset += (sums >> 48) - 4 * low_mask;
     }
 #endif
     for (; i < found; ++i, low_at += low_bits) {
@@ -196,6 +249,7 @@ void flag_unequal(const std::byte* items, const std::byte* others, std::size_t c
     const std::size_t other = Repeats ? 0 : first;
     std::uint64_t word = 0;
     if (first + kGroup <= count) {
+      HWY_UNROLL(8)
       for (std::size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
         word |= bits_of(d, hn::Ne(load(items, first + i), load(others, other + i))) << i;
       }
@@ -223,62 +277,48 @@ void flag_other_bytes(const std::byte* bytes, std::byte fill, std::size_t count,
   flag_unequal<std::uint8_t, true>(bytes, fills.data(), count, flags);
 }
 
-#if HWY_TARGET == HWY_AVX3_DL
-
-// Highway 1.0 cannot pack bytes, or spread anything.
-
-template <class Word>
-HWY_INLINE __m512i pack_vector(std::uint64_t mask, __m512i items) {
-  if constexpr (sizeof(Word) == 1) return _mm512_maskz_compress_epi8(mask, items);
-  if constexpr (sizeof(Word) == 2) return _mm512_maskz_compress_epi16(mask, items);
-  if constexpr (sizeof(Word) == 4) return _mm512_maskz_compress_epi32(mask, items);
-  return _mm512_maskz_compress_epi64(mask, items);
-}
+/// Up to so many items of a group are quicker to pack one by one, without AVX-512's instructions.
+constexpr int kFew = HWY_TARGET == HWY_AVX3_DL ? -1 : 3;
 
 template <class Word>
-HWY_INLINE __m512i spread_vector(__m512i items, std::uint64_t mask, __m512i packed) {
-  if constexpr (sizeof(Word) == 1) return _mm512_mask_expand_epi8(items, mask, packed);
-  if constexpr (sizeof(Word) == 2) return _mm512_mask_expand_epi16(items, mask, packed);
-  if constexpr (sizeof(Word) == 4) return _mm512_mask_expand_epi32(items, mask, packed);
-  return _mm512_mask_expand_epi64(items, mask, packed);
+HWY_INLINE std::uint8_t* pack_few(const std::uint8_t* group, std::uint64_t flags,
+                                  std::uint8_t* packed) {
+  std::uint8_t* const end = packed + std::popcount(flags) * sizeof(Word);
+  for (int i = 0; i < kFew; ++i, flags &= flags - 1)
+    store_word(load_word<Word>(group, std::countr_zero(flags) % kGroup), packed, i);
+  return end;
 }
-
-#endif
 
 /// Moves the flagged items to their packed places, or back. Returns their number.
 template <class Word, bool Packs>
-std::size_t move_flagged(const std::byte* from, const std::uint64_t* flags, std::size_t count,
-                         std::byte* to) {
-  constexpr std::size_t kWidth = sizeof(Word);
-  std::size_t moved = 0;
-  std::size_t first = 0;
-#if HWY_TARGET == HWY_AVX3_DL
-  constexpr std::size_t kLanes = 64 / kWidth;
-  using Mask = hwy::UnsignedFromSize<kLanes / 8>;
-  for (; first < count / kGroup * kGroup; first += kLanes) {
-    const auto mask = load_word<Mask>(flags, first / kLanes);
-    const __m512i source = _mm512_loadu_si512(from + (Packs ? first : moved) * kWidth);
-    std::byte* target = to + (Packs ? moved : first) * kWidth;
-    _mm512_storeu_si512(target,
-                        Packs ? pack_vector<Word>(mask, source)
-                              : spread_vector<Word>(_mm512_loadu_si512(target), mask, source));
-    moved += std::popcount(mask);
-  }
-#endif
-  for (; first < count; first += kGroup) {
-    std::uint64_t word = flags[first / kGroup];
+std::size_t move_flagged(const std::byte* source, const std::uint64_t* flags, std::size_t count,
+                         std::byte* target) {
+  constexpr std::size_t kGroupSize = kGroup * sizeof(Word);
+  const auto* from = reinterpret_cast<const std::uint8_t*>(source);
+  auto* to = reinterpret_cast<std::uint8_t*>(target);
+  for (const std::uint64_t word : std::span(flags, count / kGroup)) {
     if (word == UINT64_MAX) {
-      std::memcpy(to + (Packs ? moved : first) * kWidth, from + (Packs ? first : moved) * kWidth,
-                  kGroup * kWidth);
-      moved += kGroup;
-      continue;
-    }
-    for (; word != 0; word &= word - 1, ++moved) {
-      const std::size_t i = first + std::countr_zero(word);
-      store_word(load_word<Word>(from, Packs ? i : moved), to, Packs ? moved : i);
+      std::memcpy(to, from, kGroupSize);
+      from += kGroupSize;
+      to += kGroupSize;
+    } else if constexpr (Packs) {
+      to = std::popcount(word) <= kFew ? pack_few<Word>(from, word, to)
+                                       : pack_group<Word>(from, word, to);
+      from += kGroupSize;
+    } else {
+      from = spread_group<Word>(from, word, to);
+      to += kGroupSize;
     }
   }
-  return moved;
+  std::size_t rest = 0;
+  for (std::uint64_t word = count % kGroup != 0 ? flags[count / kGroup] : 0; word != 0;
+       word &= word - 1, ++rest) {
+    const std::size_t i = std::countr_zero(word);
+    store_word(load_word<Word>(from, Packs ? i : rest), to, Packs ? rest : i);
+  }
+  const std::ptrdiff_t moved = Packs ? reinterpret_cast<std::byte*>(to) - target
+                                     : reinterpret_cast<const std::byte*>(from) - source;
+  return moved / sizeof(Word) + rest;
 }
 
 std::size_t pack_flagged(const std::byte* items, const std::uint64_t* flags, std::size_t count,

@@ -10,15 +10,13 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/tiers.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "kernels/cpu/packing-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensorcas::kernels::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using Byte = std::uint8_t;
-
-constexpr std::size_t kGroup = 64;
 
 /// The bit arrays of one tier.
 template <class B>
@@ -55,67 +53,6 @@ struct Codes {
   }
 };
 
-#if HWY_TARGET == HWY_AVX3_DL
-
-// Highway 1.0 does not offer these instructions for bytes.
-
-/// Appends the symbols of a group whose bits are set to `packed`, and returns its new end.
-HWY_INLINE Byte* pack_group(const Byte* group, std::uint64_t mask, Byte* packed) {
-  _mm512_storeu_si512(packed, _mm512_maskz_compress_epi8(mask, _mm512_loadu_si512(group)));
-  return packed + std::popcount(mask);
-}
-
-/// The reverse, into a group that has zeros in those places.
-HWY_INLINE const Byte* spread_group(const Byte* packed, std::uint64_t mask, Byte* group) {
-  _mm512_storeu_si512(
-      group, _mm512_mask_expand_epi8(_mm512_loadu_si512(group), mask, _mm512_loadu_si512(packed)));
-  return packed + std::popcount(mask);
-}
-
-#elif HWY_TARGET != HWY_SCALAR
-
-/// For each mask of eight lanes, the shuffle that packs its lanes together, or spreads them out.
-template <bool Pack>
-constexpr auto kShuffles = [] {
-  std::array<std::array<Byte, 8>, 256> shuffles{};
-  for (unsigned mask = 0; mask < 256; ++mask) {
-    shuffles[mask].fill(0x80);
-    for (Byte lane = 0, packed = 0; lane < 8; ++lane) {
-      if ((mask >> lane & 1) == 0) continue;
-      shuffles[mask][Pack ? packed : lane] = Pack ? lane : packed;
-      ++packed;
-    }
-  }
-  return shuffles;
-}();
-
-template <bool Pack>
-HWY_INLINE auto shuffle_eight(const Byte* from, Byte mask) {
-  const hn::Full64<Byte> eight;
-  return hn::TableLookupBytesOr0(hn::LoadU(eight, from),
-                                 hn::LoadU(eight, kShuffles<Pack>[mask].data()));
-}
-
-HWY_INLINE Byte* pack_group(const Byte* group, std::uint64_t mask, Byte* packed) {
-  for (std::size_t i = 0; i < kGroup; i += 8) {
-    const auto eight = static_cast<Byte>(mask >> i);
-    hn::StoreU(shuffle_eight<true>(group + i, eight), hn::Full64<Byte>(), packed);
-    packed += std::popcount(eight);
-  }
-  return packed;
-}
-
-HWY_INLINE const Byte* spread_group(const Byte* packed, std::uint64_t mask, Byte* group) {
-  const hn::Full64<Byte> d;
-  for (std::size_t i = 0; i < kGroup; i += 8) {
-    const auto eight = static_cast<Byte>(mask >> i);
-    hn::StoreU(hn::Or(hn::LoadU(d, group + i), shuffle_eight<false>(packed, eight)), d, group + i);
-    packed += std::popcount(eight);
-  }
-  return packed;
-}
-
-#endif
 #if HWY_TARGET != HWY_SCALAR
 
 template <std::size_t Bits>
@@ -124,38 +61,76 @@ Byte* encode_groups(const Tier tier, const Byte* symbols, std::size_t count, Cod
   constexpr Byte kEscape = (1 << Bits) - 1;
   const hn::CappedTag<Byte, kGroup> d;
   codes.bits = Bits;
+  hn::Vec<decltype(d)> table[kEscape];
+  for (Byte k = 0; k < kEscape; ++k) table[k] = hn::Set(d, tier.symbols[k]);
   for (std::size_t group = 0; group < count; group += kGroup) {
-    for (std::size_t i = group; i < group + kGroup; i += hn::Lanes(d)) {
-      const auto values = hn::LoadU(d, symbols + i);
+    std::array<std::uint64_t, Bits> words{};
+    HWY_UNROLL(4)
+    for (std::size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
+      const auto values = hn::LoadU(d, symbols + group + i);
       auto code = hn::Set(d, kEscape);
-      for (Byte k = kEscape; k-- > 0;) {
-        code = hn::IfThenElse(hn::Eq(values, hn::Set(d, tier.symbols[k])), hn::Set(d, k), code);
-      }
-      for (std::size_t bit = 0; bit < Bits; ++bit) {
-        hn::StoreMaskBits(d, hn::TestBit(code, hn::Set(d, Byte(1 << bit))), codes.at(bit, i));
-      }
+      for (Byte k = kEscape; k-- > 0;)
+        code = hn::IfThenElse(hn::Eq(values, table[k]), hn::Set(d, k), code);
+      for (std::size_t bit = 0; bit < Bits; ++bit)
+        words[bit] |= bits_of(d, hn::TestBit(code, hn::Set(d, Byte(1 << bit)))) << i;
     }
-    escaped = pack_group(symbols + group, codes.escapes_of_group(group), escaped);
+    std::uint64_t escapes = UINT64_MAX;
+    for (std::size_t bit = 0; bit < Bits; ++bit) {
+      store_word(words[bit], codes.at(bit, group));
+      escapes &= words[bit];
+    }
+    escaped = pack_group<Byte>(symbols + group, escapes, escaped);
   }
   return escaped;
+}
+
+/// Puts the next escaped symbols in the lanes that escape, whose bits `escapes` starts with.
+template <class D, class V, class Mask>
+HWY_INLINE V with_escaped(D d, V symbols, [[maybe_unused]] Mask escaping, std::uint64_t escapes,
+                          const Byte*& escaped) {
+  const Byte* const first = escaped;
+  escaped += std::popcount(escapes << (64 - hn::MaxLanes(d)));
+#if HWY_TARGET == HWY_AVX3_DL
+  return V{_mm512_mask_expand_epi8(symbols.raw, escapes, _mm512_loadu_si512(first))};
+#else
+  // A shuffle reaches 16 bytes. Within those, each lane counts the escapes up to it, negated.
+  V counts = hn::VecFromMask(d, escaping);
+  counts = hn::Add(counts, hn::ShiftLeftBytes<1>(d, counts));
+  counts = hn::Add(counts, hn::ShiftLeftBytes<2>(d, counts));
+  counts = hn::Add(counts, hn::ShiftLeftBytes<4>(d, counts));
+  counts = hn::Add(counts, hn::ShiftLeftBytes<8>(d, counts));
+  const hn::Full128<Byte> block;
+  V next;
+  if constexpr (hn::MaxLanes(D()) == 16) {
+    next = hn::LoadU(block, first);
+  } else {
+    next = hn::Combine(d, hn::LoadU(block, first + std::popcount(escapes & 0xFFFF)),
+                       hn::LoadU(block, first));
+  }
+  return hn::IfThenElse(escaping, hn::TableLookupBytesOr0(next, hn::Not(counts)), symbols);
+#endif
 }
 
 template <std::size_t Bits>
 const Byte* decode_groups(const Tier& tier, Codes<const Byte> codes, std::size_t count,
                           const Byte* escaped, Byte* symbols) {
-  const hn::CappedTag<Byte, kGroup> d;
+  const hn::CappedTag<Byte, HWY_TARGET == HWY_AVX3_DL ? 64 : 32> d;
   const auto table = hn::LoadDup128(d, tier.symbols.data());
   codes.bits = Bits;
   for (std::size_t group = 0; group < count; group += kGroup) {
-    for (std::size_t i = group; i < group + kGroup; i += hn::Lanes(d)) {
-      auto code = hn::Zero(d);
-      for (std::size_t bit = 0; bit < Bits; ++bit) {
-        const auto is_set = hn::LoadMaskBits(d, codes.at(bit, i));
+    const std::uint64_t escapes = codes.escapes_of_group(group);
+    HWY_UNROLL(4)
+    for (std::size_t i = 0; i < kGroup; i += hn::Lanes(d)) {
+      auto escaping = hn::LoadMaskBits(d, codes.at(0, group + i));
+      auto code = hn::IfThenElseZero(escaping, hn::Set(d, 1));
+      for (std::size_t bit = 1; bit < Bits; ++bit) {
+        const auto is_set = hn::LoadMaskBits(d, codes.at(bit, group + i));
         code = hn::Or(code, hn::IfThenElseZero(is_set, hn::Set(d, Byte(1 << bit))));
+        escaping = hn::And(escaping, is_set);
       }
-      hn::StoreU(hn::TableLookupBytes(table, code), d, symbols + i);
+      const auto coded = hn::TableLookupBytes(table, code);
+      hn::StoreU(with_escaped(d, coded, escaping, escapes >> i, escaped), d, symbols + group + i);
     }
-    escaped = spread_group(escaped, codes.escapes_of_group(group), symbols + group);
   }
   return escaped;
 }

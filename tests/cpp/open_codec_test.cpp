@@ -149,6 +149,19 @@ TEST_F(OpenCodecs, GapsOfAnyLengthAndTheLargestDifferencesComeBack) {
   }
 }
 
+TEST_F(OpenCodecs, ListsOfEveryDensityAgreeWithTheReference) {
+  const Elements bytes;
+  std::mt19937 generator(1);
+  for (double share = 0.24; share > 1e-5; share /= 2) {
+    SCOPED_TRACE(share);
+    ChunkPair pair(kChunkSize / (share > 1e-3 ? 4 : 1), bytes.layout(), Step::kNone);
+    std::geometric_distribution<std::size_t> gap(share);
+    for (std::size_t i = gap(generator); i < pair.chunk.size(); i += 1 + gap(generator))
+      pair.chunk[i] ^= std::byte{1};
+    expect_agreement(pair, bytes);
+  }
+}
+
 TEST_F(OpenCodecs, DamagedEncodingsAreRefusedOrDecodeAsTheReferenceDoes) {
   std::mt19937 generator(1);
   int refused = 0;
