@@ -63,7 +63,7 @@ void PackReader::decode(std::span<const StoredObject> objects,
     jobs.push_back({{slot.codec, bytes}, {into, slot.size}, checksum_seed(address), slot.checksum});
   }
   const auto base_of = [&](std::size_t i) {
-    const ByteSpan base = rebuild_base(objects[i].location);
+    const ByteSpan base = rebuild_base(objects[i].location, objects[i].into);
     return std::optional(ConstBuffer{base.data(), base.size()});
   };
   codec_->decode(jobs, base_of, [&](std::size_t i, DecodeResult result) {
@@ -141,7 +141,7 @@ PackReader::ChainMemory& PackReader::chain() {
   return *chain_;
 }
 
-ByteSpan PackReader::rebuild_base(const Location& location) {
+ByteSpan PackReader::rebuild_base(const Location& location, std::byte* into) {
   if (location.bases.empty()) return {};
   if (backend_.is_remote() && is_long(location)) {
     constexpr std::uint64_t kBlock = std::uint64_t{1} << 20;
@@ -151,14 +151,18 @@ ByteSpan PackReader::rebuild_base(const Location& location) {
     }
   }
   auto& [stored_memory, base_memory, decoder] = chain();
+  const auto is_larger = [&](const Copy& link) {
+    return std::max(link.slot.size, link.slot.stored_size) > location.copy.slot.size;
+  };
+  if (into == nullptr || location.any_of(is_larger)) into = base_memory.data();
   ByteSpan base;
   for (std::size_t i = location.bases.size(); i > 0; --i) {
     const Copy& link = location.at(i);
     const Slot& slot = link.slot;
-    const MutableByteSpan stored((slot.codec == Codec::kRaw ? base_memory : stored_memory).data(),
+    const MutableByteSpan stored(slot.codec == Codec::kRaw ? into : stored_memory.data(),
                                  slot.stored_size);
     read_into(link.pack, slot.offset, stored, /*with_neighbours=*/true);
-    base = decoder.decode({slot.codec, stored}, slot.size, base, base_memory.data());
+    base = decoder.decode({slot.codec, stored}, slot.size, base, into);
     if (!link.is_suspect) continue;
     const Address& address = *location.at(i - 1).slot.base();
     if (checksum(base, checksum_seed(address)) != slot.checksum)

@@ -78,8 +78,9 @@ class PackReader {
   void read_into(const PackId& pack, std::uint64_t offset, MutableByteSpan bytes,
                  bool with_neighbours);
   MutableByteSpan room(std::size_t size);
-  /// It checks no link that is not suspect, since damage shows in the checksum of the last.
-  ByteSpan rebuild_base(const Location& location);
+  /// It checks no link that is not suspect, since damage shows in the checksum of the last. With
+  /// `into`, where the object itself is to be decoded, it works there if it can.
+  ByteSpan rebuild_base(const Location& location, std::byte* into = nullptr);
   /// It checks each link, and mends what it can.
   ByteSpan rebuild_base_with_care(const Location& location);
   Fetched decode(const Address& address, const Copy& copy, ByteSpan stored, ByteSpan base);
