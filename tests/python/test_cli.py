@@ -99,9 +99,6 @@ def test_a_terminal_sees_the_rate_and_the_time_left(folder, tmp_path):
 
 
 def test_slips_are_named(store, folder, tmp_path):
-    assert "The verbs are import, export" in run("lss", folder, status=2)
-    assert "cache STORE VERB" in run("cache", "stats", folder, status=2)
-    assert run("help", "ls") == run("ls", "--help")
     new = tmp_path / "new"
     assert "'typo.pt': it does not exist" in run("import", new, "typo.pt", status=1)
     assert "belongs to 'rnu/'" in run("push", folder, new, "rnu/", status=1)

@@ -25,15 +25,19 @@ void print_standalone(const Verb& verb, const char* done, const std::string& nam
                     : fmt::print("{} {}\n", done, escape(name));
 }
 
-Verb& add_cache_verb(Verb& group, const std::string& name, const char* description) {
-  Verb& verb =
-      group.add_verb(name, description, "The store comes first: tensorcas cache STORE " + name);
+Verb& add_cache_verb(Verb& group, const std::string& name, const Help& help) {
+  Verb& verb = group.add_verb(name, help);
   verb.add_json_flag();
   return verb;
 }
 
 void add_cache_stats(Verb& group) {
-  Verb& verb = add_cache_verb(group, "stats", "Show entries, hits, misses and time saved");
+  Verb& verb = add_cache_verb(
+      group, "stats",
+      {"Show how well the cache works.",
+       "For each of PyTorch's caches, it counts the entries, the hits and the misses, and the time "
+       "that the hits have saved. The counts cover every process that has used the store.",
+       {"tensorcas cache my-cache stats"}});
   verb.action([&] {
     Json all = Json::object();
     Rows rows = {{"CACHE", "ENTRIES", "SIZE", "HITS", "REMOTE", "MISSES", "PUTS", "ERRORS", "READ",
@@ -58,8 +62,13 @@ void add_cache_stats(Verb& group) {
 }
 
 void add_cache_ls(Verb& group) {
-  Verb& verb = add_cache_verb(group, "ls", "List entries, least recently used first");
-  const auto& cache = verb.option("cache", "Only those of this cache, such as fx-graph");
+  Verb& verb = add_cache_verb(
+      group, "ls",
+      {"List the entries, least recently used first.",
+       "TOOK is the time that it took to make an entry. Standalone artifacts come last.",
+       {"tensorcas cache my-cache ls fx-graph"}});
+  const auto& cache = verb.option(
+      "CACHE", "List only the entries of this one of PyTorch's caches, such as fx-graph.");
   verb.action([&] {
     const Store store = verb.open_store();
     std::vector<Listed> entries = Cache(store).list(cache);
@@ -87,8 +96,14 @@ void add_cache_ls(Verb& group) {
 }
 
 void add_cache_why(Verb& group) {
-  Verb& verb = add_cache_verb(group, "why", "Say why a key had missed before its entry was made");
-  const auto& key = verb.option("key", "The start of a key; by default that of the last graph");
+  Verb& verb = add_cache_verb(
+      group, "why",
+      {"Explain why something had to be compiled again.",
+       "It shows how an entry differs from the most similar one that the cache held before.",
+       {"tensorcas cache my-cache why"}});
+  const auto& key = verb.option("KEY",
+                                "The start of the entry's key, as ls shows it. The default is the "
+                                "graph that was compiled last.");
   verb.action([&] {
     Cache cache(verb.open_store());
     std::vector<Listed> entries = cache.list(key.empty() ? "fx-graph" : "");
@@ -111,11 +126,14 @@ void add_cache_why(Verb& group) {
 }
 
 void add_cache_import(Verb& group) {
-  Verb& verb =
-      add_cache_verb(group, "import", "Store a bundle or a standalone artifact of PyTorch's");
-  const auto& path = verb.argument("path", "The file, or an unpacked artifact's folder");
+  Verb& verb = add_cache_verb(group, "import",
+                              {"Put a bundle or a standalone artifact into the cache.",
+                               "The store is created if it does not exist.",
+                               {"tensorcas cache my-cache import bundle.bin"}});
+  const auto& path = verb.argument("PATH", "The file, or the folder of an unpacked artifact.");
   const auto& given_name =
-      verb.option("--name", "For a standalone artifact; by default the last part of the path");
+      verb.option("--name ARTIFACT",
+                  "Give a standalone artifact this name. By default it is the last part of PATH.");
   verb.action([&] {
     const Store store = verb.open_store_to_import(path);
     const std::string name = name_for_import(given_name, path);
@@ -136,13 +154,21 @@ void add_cache_import(Verb& group) {
 }
 
 void add_cache_export(Verb& group) {
-  Verb& verb =
-      add_cache_verb(group, "export", "Write a bundle for PyTorch, or a standalone artifact");
-  const auto& path = verb.argument("path", "The file or folder to write");
-  const auto& name = verb.option("--name", "The standalone artifact");
-  const bool& unpacked = verb.flag("--unpacked", "Add its files to a folder");
-  const bool& everything = verb.flag("--all", "Every entry, for another tensorcas cache");
-  const bool& overwrite = verb.flag("--overwrite", "Replace a file");
+  Verb& verb = add_cache_verb(
+      group, "export",
+      {"Write a bundle or a standalone artifact.",
+       "Without options it writes a bundle, which torch.compiler.load_cache_artifacts can load on "
+       "a machine without tensorcas.",
+       {"tensorcas cache my-cache export bundle.bin",
+        "tensorcas cache my-cache export model/ --name model --unpacked"}});
+  const auto& path = verb.argument("PATH", "The file or the folder to write.");
+  const auto& name =
+      verb.option("--name ARTIFACT", "Write this standalone artifact instead of a bundle.");
+  const bool& unpacked =
+      verb.flag("--unpacked", "With --name, add the artifact's files to the folder PATH.");
+  const bool& everything = verb.flag(
+      "--all", "Put every entry into the bundle, for import into another tensorcas cache.");
+  const bool& overwrite = verb.flag("--overwrite", "Replace the file if it exists.");
   verb.parser().get_option("--unpacked")->needs("--name");
   verb.parser().get_option("--all")->excludes("--name");
   verb.action([&] {
@@ -162,10 +188,13 @@ void add_cache_export(Verb& group) {
 }
 
 void add_cache_evict(Verb& group) {
-  Verb& verb = add_cache_verb(group, "evict", "Remove the least recently used entries");
-  const auto& max_bytes =
-      verb.argument<std::uint64_t>("--max-size", "What may stay, such as 2G; 0 for nothing");
-  verb.parser().get_option("--max-size")->transform(CLI::AsSizeValue(false));
+  Verb& verb = add_cache_verb(group, "evict",
+                              {"Shrink the cache to a size.",
+                               "It removes the entries that have gone unused for longest.",
+                               {"tensorcas cache my-cache evict --max-size 2G"}});
+  const auto& max_bytes = verb.argument<std::uint64_t>(
+      "--max-size SIZE", "Keep at most this much, such as 500M or 2G. With 0, remove every entry.");
+  verb.expect("--max-size", CLI::AsSizeValue(false), "a size such as 500M or 2G");
   const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
     const auto [entries, bytes, freed_bytes] = Cache(verb.open_store()).evict(max_bytes, dry_run);
@@ -183,8 +212,11 @@ void add_cache_evict(Verb& group) {
 }
 
 void add_cache_rm(Verb& group) {
-  Verb& verb = add_cache_verb(group, "rm", "Forget a standalone artifact");
-  const auto& name = verb.argument("name", "The artifact");
+  Verb& verb = add_cache_verb(group, "rm",
+                              {"Remove a standalone artifact.",
+                               "Run gc afterwards to free the space.",
+                               {"tensorcas cache my-cache rm model"}});
+  const auto& name = verb.argument("ARTIFACT", "The artifact's name, as ls shows it.");
   const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
     const Store store = verb.open_store();
@@ -197,7 +229,13 @@ void add_cache_rm(Verb& group) {
 }  // namespace
 
 void add_cache_verbs(Verb& program) {
-  Verb& group = program.add_store_verb("cache", "Look after the compile cache", "STORE stats");
+  Verb& group = program.add_store_verb(
+      "cache", {"Look after the cache of torch.compile in a store.",
+                "A store can hold what torch.compile has compiled, so that later processes need "
+                "not compile it again. A bundle is a file of such entries, as "
+                "torch.compiler.save_cache_artifacts makes it. A standalone artifact is one "
+                "compiled graph, as torch._inductor.standalone_compile makes it.",
+                {"tensorcas cache my-cache stats", "tensorcas cache evict --help"}});
   group.parser().require_subcommand(1);
   for (const auto add : {add_cache_stats, add_cache_ls, add_cache_why, add_cache_import,
                          add_cache_export, add_cache_evict, add_cache_rm})

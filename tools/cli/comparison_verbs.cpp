@@ -111,21 +111,25 @@ void print_diff(const Diff& diff, bool by_module) {
              diff.removed.size(), diff.changed.size(), diff.unchanged);
 }
 
-const std::size_t& depth_option(Verb& verb, const char* help) {
-  const auto& depth = verb.option<std::size_t>("--depth", help);
-  verb.parser().get_option("--depth")->check(CLI::Range(std::int64_t{1}, INT64_MAX, "N"));
-  return depth;
-}
-
 void add_diff(Verb& program) {
-  Verb& verb = program.add_store_verb("diff", "Compare two snapshots, the greatest change first",
-                                      "checkpoints run1/step-100 run1/step-200 --modules");
-  const auto& before = verb.argument("before", "One snapshot");
-  const auto& after = verb.argument("after", "The other");
-  const bool& by_module = verb.flag("--modules", "Take the tensors of each module together");
+  Verb& verb = program.add_store_verb(
+      "diff",
+      {"Show what differs between two snapshots.",
+       "Tensors with new NaNs come first, and then those that changed most. RELATIVE is the norm "
+       "of a tensor's change divided by its norm before, and ELEMENTS is the share of its elements "
+       "that changed. Other values that differ, such as a learning rate, follow the tensors.",
+       {"tensorcas diff checkpoints run1/step-100 run1/step-200 --modules"}});
+  const auto& before = verb.argument("BEFORE", "The earlier snapshot.");
+  const auto& after = verb.argument("AFTER", "The later snapshot.");
+  const bool& by_module =
+      verb.flag("--modules", "Print a row for each module instead of each tensor.");
   const auto& depth =
-      depth_option(verb, "The same, with modules cut to the first N parts of a key");
-  const bool& is_quick = verb.flag("--quick", "Read no chunk that the two share, even for a norm");
+      verb.count_option("--depth N",
+                        "Print a row for each module, and take the first N parts of a key for its "
+                        "module. With 3, model/layers.7 is one module.");
+  const bool& is_quick = verb.flag("--quick",
+                                   "Read only the data that differs. A tensor that changed only in "
+                                   "part then shows no relative change.");
   verb.action([&] {
     const Diff result = diff(verb.open_store(), before, after, {}, {is_quick, depth});
     verb.wants_json() ? print_json(diff_to_json(result))
@@ -134,12 +138,19 @@ void add_diff(Verb& program) {
 }
 
 void add_report(Verb& program) {
-  Verb& verb = program.add_store_verb("report", "Write a web page about a run",
-                                      "checkpoints run1/ report.html");
-  const auto& prefix = verb.argument("run", "A run, such as run1; '' for every run");
-  const auto& path = verb.argument("path", "The page to write");
-  const auto& depth = depth_option(verb, "Give a row to the first N parts of each key");
-  const bool& overwrite = verb.flag("--overwrite", "Replace a file that is not an earlier report");
+  Verb& verb = program.add_store_verb(
+      "report",
+      {"Write a web page that shows how a run went.",
+       "The page charts each number in the snapshots' meta, and shows how much each module changed "
+       "from one checkpoint to the next. It is a single file without scripts. If a checkpoint "
+       "cannot be read, the page says why, and the exit status is 1.",
+       {"tensorcas report checkpoints run1/ report.html"}});
+  const auto& prefix = verb.argument("PREFIX", "The run, such as run1. Pass '' for every run.");
+  const auto& path = verb.argument("PAGE", "The HTML file to write.");
+  const auto& depth =
+      verb.count_option("--depth N", "Take the first N parts of a key for its module.");
+  const bool& overwrite =
+      verb.flag("--overwrite", "Replace the file even if it is not an earlier report.");
   verb.action([&] {
     const Store store = verb.open_store();
     const ReportResult result = [&] {

@@ -35,13 +35,25 @@ void print_import(const ImportResult& result) {
 
 void add_import(Verb& program) {
   Verb& verb = program.add_store_verb(
-      "import", "Store a file or a folder, creating the store if need be", "checkpoints runs/");
-  const auto& path = verb.argument("path", "The file or folder");
-  const auto& name =
-      verb.option("--name", "For the snapshot; by default the last part of the path");
+      "import",
+      {"Put a checkpoint file, or a folder of them, into a store.",
+       "It understands the files of torch.save, safetensors and NumPy, the folders of Hugging Face "
+       "models and of torch.distributed.checkpoint, and archives of those. It keeps any other file "
+       "as it is, and runs no code from any file. The store is created if it does not exist, and "
+       "the originals stay where they are.\n"
+       "In a folder, each checkpoint becomes a snapshot of its own, named NAME/relative/path. If "
+       "some files cannot be imported, the others still are, and the exit status is 1.",
+       {"tensorcas import checkpoints runs/",
+        "tensorcas import checkpoints tuned.safetensors --name tuned --parent base"}});
+  const auto& path = verb.argument("PATH", "The file or the folder to import.");
+  const auto& name = verb.option(
+      "--name NAME", "Give the snapshot this name. By default it is the last part of PATH.");
   const auto& parent = verb.option<std::optional<std::string>>(
-      "--parent", "A snapshot that it resembles, such as its base model");
-  const bool& overwrite = verb.flag("--overwrite", "Replace snapshots that hold other files");
+      "--parent NAME",
+      "Store the tensors as their differences from this snapshot, such as the base model, which "
+      "saves space.");
+  const bool& overwrite =
+      verb.flag("--overwrite", "Replace a snapshot of the same name even if it holds other files.");
   verb.action([&] {
     const Store store = verb.open_store_to_import(path);
     const ImportResult result = even_if_incomplete([&] {
@@ -54,19 +66,29 @@ void add_import(Verb& program) {
 }
 
 void add_export(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("export", "Write what was imported, or convert to .safetensors or .pt",
-                             "checkpoints run1/step-100 model.safetensors --key model");
-  const auto& name = verb.argument("name", "The snapshot, or a file or folder within an import");
-  const auto& path = verb.argument("path", "The file or folder to write");
-  const bool& overwrite = verb.flag(
-      "--overwrite", "Replace the files that the snapshot has too; a folder's other files stay");
-  const auto& key =
-      verb.option<std::optional<std::string>>("--key", "Convert only this part, such as model");
+  Verb& verb = program.add_store_verb(
+      "export", {"Write a snapshot to a file or a folder.",
+                 "What was imported comes back byte for byte. Any snapshot can also be converted, "
+                 "and the end of PATH chooses the format: .safetensors, or .pt, .pth, .bin or "
+                 ".ckpt for that of torch.save. If a part of an import is missing from the store, "
+                 "the rest is written, and the exit status is 1.",
+                 {"tensorcas export checkpoints runs restored/",
+                  "tensorcas export checkpoints run1/step-100 model.safetensors --key model",
+                  "tensorcas export checkpoints release model/ --max-shard-size 5GB"}});
+  const auto& name = verb.argument("NAME", "The snapshot, or a file or a folder within an import.");
+  const auto& path = verb.argument("PATH", "The file or the folder to write.");
+  const auto& key = verb.option<std::optional<std::string>>(
+      "--key KEY", "Convert only this part of the snapshot, such as model.");
   const auto& max_shard_size = verb.option<std::optional<std::string>>(
-      "--max-shard-size", "Write a folder of shards for from_pretrained, of at most such as 5GB");
-  const bool& untie =
-      verb.flag("--untie", "In safetensors, write a tied weight under each of its keys");
+      "--max-shard-size SIZE",
+      "Write a folder for from_pretrained, with safetensors files of at most this size, such as "
+      "5GB.");
+  const bool& untie = verb.flag("--untie",
+                                "In safetensors, write a tied weight under each of its keys, as "
+                                "load_state_dict needs it. By default it is written once.");
+  const bool& overwrite = verb.flag(
+      "--overwrite",
+      "Replace files that exist. In a folder, the files that the snapshot does not have stay.");
   verb.action([&] {
     const Store store = verb.open_store();
     const auto [files, bytes, missing] = even_if_incomplete([&] {
@@ -91,9 +113,10 @@ void add_export(Verb& program) {
 }
 
 void add_files(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("files", "List the files of an imported folder", "checkpoints gpt2");
-  const auto& name = verb.argument("name", "The import, or a folder within it");
+  Verb& verb = program.add_store_verb("files", {"List the files of an imported folder.",
+                                                "It prints the path of each file, as cat takes it.",
+                                                {"tensorcas files checkpoints gpt2"}});
+  const auto& name = verb.argument("NAME", "The name of the import, or of a folder within it.");
   verb.action([&] {
     const std::vector<std::string> paths = list_files(verb.open_store(), name);
     if (verb.wants_json()) return print_json(paths);
@@ -102,11 +125,12 @@ void add_files(Verb& program) {
 }
 
 void add_cat(Verb& program) {
-  Verb& verb = program.add_store_verb("cat", "Print one file of an imported folder, byte for byte",
-                                      "checkpoints gpt2 config.json");
+  Verb& verb = program.add_store_verb("cat", {"Print one file of an imported folder.",
+                                              "The file goes to the standard output byte for byte.",
+                                              {"tensorcas cat checkpoints gpt2 config.json"}});
   verb.parser().remove_option(verb.parser().get_option("--json"));
-  const auto& name = verb.argument("name", "The import");
-  const auto& path = verb.argument("path", "The file within it");
+  const auto& name = verb.argument("NAME", "The name of the import.");
+  const auto& path = verb.argument("FILE", "The file's path within the import.");
   verb.action([&] {
     read_file(verb.open_store(), name, path, [](ByteSpan bytes) {
       if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size())

@@ -49,9 +49,15 @@ void print_check(const CheckResult& result, bool deep) {
 }
 
 void add_check(Verb& program) {
-  Verb& verb = program.add_store_verb("check", "Look for damage, and name what it hurts",
-                                      "checkpoints --deep");
-  const bool& deep = verb.flag("--deep", "Read every byte, and recompute every address");
+  Verb& verb = program.add_store_verb(
+      "check",
+      {"Look for damage, and say which snapshots it hurts.",
+       "It names the damaged files, the snapshots and tensors that depend on them, and the command "
+       "to run next. Without --deep it reads only the store's metadata and the files in which "
+       "damage is known. The exit status is 1 if a snapshot is hurt or some damage is new.",
+       {"tensorcas check checkpoints --deep"}});
+  const bool& deep =
+      verb.flag("--deep", "Read every byte of the store, and check it against its hash.");
   verb.action([&] {
     const CheckResult result = verb.open_store().check({deep, ProgressLine().hooks()});
     verb.fail_if(!result.ok);
@@ -60,11 +66,17 @@ void add_check(Verb& program) {
 }
 
 void add_repair(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("repair", "Mend what can be mended, deleting no data", "checkpoints");
-  const bool& dry_run = verb.dry_run_flag();
+  Verb& verb = program.add_store_verb(
+      "repair",
+      {"Mend a damaged store.",
+       "It rebuilds damaged files from the parity and the spare copies that the store keeps. What "
+       "is beyond those can come from a backup. It deletes no data, it can run beside other work, "
+       "and it is safe to interrupt. The exit status is 1 if damage remains.",
+       {"tensorcas repair checkpoints", "tensorcas repair checkpoints --from s3://bucket/backup"}});
   const auto& from =
-      verb.option("--from", "Another store, such as a backup, to fetch what is lost from");
+      verb.option("--from OTHER",
+                  "Fetch what is lost from this other store, such as a backup that push has made.");
+  const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
     const auto other =
         from.empty() ? std::nullopt : std::optional(verb.open_store(from, /*create=*/false));

@@ -1,4 +1,4 @@
-// ls, show, repro and stats, none of which changes the store.
+// ls, show and stats, none of which changes the store.
 #include <map>
 #include <set>
 
@@ -89,19 +89,28 @@ void print_listing(std::span<const NameRecord> records, std::span<const std::str
 }
 
 void add_ls(Verb& program) {
-  Verb& verb = program.add_store_verb("ls", "List snapshots, oldest first",
-                                      "checkpoints run1/ --meta step,loss --sort loss");
-  const auto& prefix = verb.option("prefix", "Only this run or folder");
-  const auto& chosen =
-      verb.option<std::vector<std::string>>("--meta", "Show these keys of the meta as columns");
+  Verb& verb = program.add_store_verb(
+      "ls",
+      {"List the snapshots, oldest first.",
+       "SIZE is the size of a snapshot's tensors, and ADDED is how much the store grew when it was "
+       "saved. META holds the values that were saved with it as meta, such as its loss.",
+       {"tensorcas ls checkpoints",
+        "tensorcas ls checkpoints run1/ --meta step,loss --sort loss"}});
+  const auto& prefix = verb.option(
+      "PREFIX",
+      "List only this run or folder. The prefix run1 covers run1/step-5, but not run10/step-5.");
+  const auto& chosen = verb.option<std::vector<std::string>>(
+      "--meta KEYS", "Show these keys of the meta as columns. Put commas between them.");
   verb.parser().get_option("--meta")->delimiter(',')->allow_extra_args(false);
   const auto& order = verb.option<std::optional<std::string>>(
-      "--sort", "Sort by this key of the meta, lowest first");
-  const bool& is_reversed = verb.flag("-r,--reverse", "Highest or newest first");
+      "--sort KEY", "Sort by this key of the meta, lowest value first.");
+  const bool& is_reversed =
+      verb.flag("-r,--reverse", "Put the highest value, or the newest snapshot, first.");
   const auto& space = verb.traces_flag();
   verb.action([&] {
     const Store store = verb.open_store();
     std::vector<NameRecord> records = store.list(prefix, space);
+    if (records.empty()) note_no_match(store, prefix, space);
     std::vector<std::string> columns = chosen;
     if (order && std::ranges::count(columns, *order) == 0) columns.push_back(*order);
     check_meta_keys(records, columns);
@@ -178,10 +187,15 @@ void show_trace(const Verb& verb, const Store& store, const std::string& name, b
 
 void add_show(Verb& program) {
   Verb& verb = program.add_store_verb(
-      "show", "Show the tensors of a snapshot, or the ops of a trace", "checkpoints run1/step-100");
-  const auto& name = verb.argument("name", "The snapshot or trace");
-  const bool& as_dot = verb.flag("--dot", "Print a trace for Graphviz");
+      "show", {"Show the tensors of a snapshot, or the ops of a trace.",
+               "For each tensor it prints the key, the dtype, the shape, the device from which it "
+               "was saved, and the tensor with which it shares memory, if there is one.",
+               {"tensorcas show checkpoints run1/step-100",
+                "tensorcas show checkpoints bad-step --dot | dot -Tsvg > graph.svg"}});
+  const auto& name = verb.argument("NAME", "The snapshot or the trace.");
+  const bool& as_dot = verb.flag("--dot", "Print a trace as a graph for Graphviz.");
   const auto& space = verb.traces_flag();
+  verb.parser().get_option("--fingerprints")->group("");  // The help leaves it out.
   verb.action([&] {
     const Store store = verb.open_store();
     if (space == capture::kFingerprints)
@@ -192,34 +206,16 @@ void add_show(Verb& program) {
   });
 }
 
-void add_repro(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("repro", "Shrink a failing trace to a script", "checkpoints nan out/");
-  const auto& name = verb.argument("name", "The trace");
-  const auto& folder = verb.argument("out", "The folder for repro.py and its tensors");
-  const auto& failure = verb.option(
-      "--failure", "By default an exception if the trace raised one, or else non-finite");
-  verb.parser()
-      .get_option("--failure")
-      ->check(CLI::IsMember({"non-finite", "exception", "compiled", "device", "divergence"}));
-  const auto& against =
-      verb.option("--against", "The backend, device or trace to compare with: inductor, cuda");
-  const auto& allowed =
-      verb.option<std::vector<std::string>>("--allow", "Trust the ops of this namespace");
-  verb.action([&] {
-    verb.open_store().reader().resolve({capture::kTraces, name});
-    std::vector<std::string> arguments = {
-        verb.store_location(), name, folder, failure, against, verb.wants_json() ? "json" : "text"};
-    arguments.insert(arguments.end(), allowed.begin(), allowed.end());
-    verb.environment().exec_python("tensorcas.capture", std::move(arguments));  // It needs PyTorch.
-  });
-}
-
 void add_stats(Verb& program) {
-  Verb& verb = program.add_store_verb("stats", "Show how much the store holds and takes",
-                                      "checkpoints --per-snapshot");
-  const bool& per_snapshot =
-      verb.flag("--per-snapshot", "Also show what removing each snapshot would free");
+  Verb& verb = program.add_store_verb(
+      "stats",
+      {"Show how much the store holds, and how much space it takes.",
+       "The logical size is that of all the snapshots' tensors added up. The size after "
+       "deduplication counts equal data once. Packs are the files that hold that data, compressed, "
+       "in pieces called chunks. The size on disk includes every other file of the store too.",
+       {"tensorcas stats checkpoints --per-snapshot"}});
+  const bool& per_snapshot = verb.flag(
+      "--per-snapshot", "Also show how much the removal of each snapshot would free at least.");
   verb.action([&] {
     const Store store = verb.open_store();
     const StoreStats stats = store.stats();
@@ -261,7 +257,7 @@ void add_stats(Verb& program) {
 }  // namespace
 
 void add_inspection_verbs(Verb& program) {
-  for (const auto add : {add_ls, add_show, add_repro, add_stats}) add(program);
+  for (const auto add : {add_ls, add_show, add_stats}) add(program);
 }
 
 }  // namespace tensorcas::cli

@@ -58,14 +58,24 @@ void push_and_watch(Verb& verb, const std::string& location, const PushOptions& 
 }
 
 void add_push(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("push", "Copy snapshots to another store, sending only what it lacks",
-                             "/nvme/checkpoints s3://bucket/checkpoints run1/");
-  const auto& location = verb.argument("target", "The other store's folder or URL");
-  const auto& prefix = verb.option("prefix", "Only this run or folder");
-  const bool& overwrite = verb.flag("--overwrite", "Replace what it has under the same name");
-  const bool& verify = verb.flag("--verify", "Read what it has, and heal that if it is damaged");
-  const bool& watch = verb.flag("--watch", "Go on pushing each new snapshot, until a signal comes");
+  Verb& verb = program.add_store_verb(
+      "push", {"Copy snapshots to another store.",
+               "It sends only the data that the other store lacks, and creates that store if it "
+               "does not exist. It removes nothing there. If a push is interrupted, run it again "
+               "to go on. To fetch from a backup, push from the backup.",
+               {"tensorcas push checkpoints /mnt/backup",
+                "tensorcas push checkpoints s3://bucket/checkpoints run1/ --watch"}});
+  const auto& location = verb.argument("OTHER", "The folder or URL of the store to copy to.");
+  const auto& prefix =
+      verb.option("PREFIX", "Copy only this run or folder. It is a failure if nothing matches.");
+  const bool& overwrite = verb.flag(
+      "--overwrite", "Replace a different snapshot that the other store has under the same name.");
+  const bool& verify = verb.flag(
+      "--verify",
+      "Read the data that the other store has already, and send it again if it is damaged.");
+  const bool& watch = verb.flag("--watch",
+                                "Keep running, and copy each new snapshot. On Ctrl-C, SIGTERM or "
+                                "SIGHUP, copy what is left and exit.");
   const auto& space = verb.traces_flag();
   verb.action([&] {
     if (watch) return push_and_watch(verb, location, {prefix, overwrite, verify, space});
@@ -106,7 +116,8 @@ std::vector<std::string> names_to_remove(const Store& store, const std::vector<s
       throw NotFoundError(quote(name) + " is a trace; add --traces");
     const auto below = recursive ? store.list(name + '/', space) : std::vector<NameRecord>();
     for (const NameRecord& record : below) take(record.name.text);
-    for (const NameRecord& inner : recursive ? below : store.list(name + '/', space)) {
+    for (const NameRecord& inner :
+         recursive ? below : store.list(without_slash(name) + '/', space)) {
       const bool would_go = space == kSnapshots && place_of(inner.name.text).checkpoint == name;
       if (recursive || (!would_go && store.contains(name, space))) continue;
       throw InvalidArgumentError(quote(name) + " is a folder, so nothing was removed; add -r");
@@ -122,9 +133,14 @@ std::vector<std::string> names_to_remove(const Store& store, const std::vector<s
 }
 
 void add_rm(Verb& program) {
-  Verb& verb = program.add_store_verb("rm", "Forget snapshots", "checkpoints run1/step-100");
-  const auto& names = verb.argument<std::vector<std::string>>("names", "The snapshots");
-  const bool& recursive = verb.flag("-r,--recursive", "Also all the names under NAME/");
+  Verb& verb = program.add_store_verb(
+      "rm", {"Remove snapshots by name.",
+             "If one of the names does not exist or is pinned, nothing is removed. Run gc "
+             "afterwards to free the space.",
+             {"tensorcas rm checkpoints run1/step-100", "tensorcas rm checkpoints -r run1"}});
+  const auto& names = verb.argument<std::vector<std::string>>("NAME", "The snapshots to remove.");
+  const bool& recursive =
+      verb.flag("-r,--recursive", "Also remove every snapshot whose name starts with NAME/.");
   const bool& dry_run = verb.dry_run_flag();
   const auto& space = verb.traces_flag();
   verb.action([&] {
@@ -143,42 +159,41 @@ void add_rm(Verb& program) {
   });
 }
 
-void add_prune_rules(CLI::App& verb, PruneOptions& rules) {
-  const auto at_least_one = CLI::Range(std::int64_t{1}, INT64_MAX, "N");
-  CLI::App* group =
-      verb.add_option_group("Rules", "In each run, the newest stays, and whatever any rule keeps");
-  group->require_option();
-  group->add_option("--keep-last", rules.keep_last, "The N saved last")->check(at_least_one);
-  group->add_option("--keep-every", rules.keep_every, "Those whose step is a multiple of N")
-      ->check(at_least_one);
-  CLI::Option* best = group->add_option_function<std::string>(
-      "--keep-best",
-      [&rules](const std::string& key) {
-        rules.keep_best.key = key;
-        rules.keep_best.count = std::max<std::uint64_t>(rules.keep_best.count, 1);
-      },
-      "The one with the best value for this key of its meta, such as loss");
-  verb.add_option("--best-count", rules.keep_best.count, "Keep the N best, not one")
-      ->check(at_least_one)
-      ->needs(best);
-  const auto add_direction = [&](const char* flag, bool highest, const char* help) {
-    const auto choose = [&rules, highest] { rules.keep_best.highest = highest; };
-    return verb.add_flag_callback(flag, choose, help)->needs(best);
-  };
-  add_direction("--highest", true, "The highest value is best, whatever the key")
-      ->excludes(add_direction("--lowest", false, "The lowest value is best, whatever the key"));
-}
-
 void add_prune(Verb& program) {
-  Verb& verb = program.add_store_verb("prune", "Forget the snapshots that no rule keeps",
-                                      "checkpoints run1/ --keep-last 3 --keep-best loss");
-  const auto& prefix = verb.argument("prefix", "A run, such as run1; '' for every run");
-  auto& options = verb.variable<PruneOptions>();
-  add_prune_rules(verb.parser(), options);
+  Verb& verb = program.add_store_verb(
+      "prune", {"Remove the old checkpoints of a run.",
+                "Give at least one of the --keep options. A checkpoint stays if any of them keeps "
+                "it, if it is pinned, or if it is the newest of its run. They count within each "
+                "run that PREFIX covers. Run gc afterwards to free the space.",
+                {"tensorcas prune checkpoints run1/ --keep-last 3 --keep-best loss",
+                 "tensorcas prune checkpoints '' --keep-every 1000 --dry-run"}});
+  const auto& prefix = verb.argument("PREFIX", "The run, such as run1. Pass '' for every run.");
+  const auto& last =
+      verb.count_option("--keep-last N", "Keep the N checkpoints that were saved last.");
+  const auto& every = verb.count_option(
+      "--keep-every N",
+      "Keep the checkpoints whose step is a multiple of N, and those without a step.");
+  const auto& key = verb.option(
+      "--keep-best KEY",
+      "Keep the checkpoint with the best value for this key of its meta, such as loss.");
+  const auto& best_count =
+      verb.count_option("--best-count N", "With --keep-best, keep the N best instead of one.");
+  const auto& is_highest = verb.direction_flags();
+  for (const char* name : {"--best-count", "--highest", "--lowest"})
+    verb.parser().get_option(name)->needs("--keep-best");
   const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
+    const bool keeps_best = verb.parser().count("--keep-best") > 0;
+    if (last == 0 && every == 0 && !keeps_best)
+      throw CLI::ValidationError("say what to keep, with --keep-last, --keep-every or --keep-best");
+    PruneOptions options;
+    options.keep_last = last;
+    options.keep_every = every;
+    if (keeps_best) options.keep_best = {key, std::max<std::uint64_t>(best_count, 1), is_highest};
     options.dry_run = dry_run;
-    const auto [kept, removed] = verb.open_store().prune(prefix, options);
+    const Store store = verb.open_store();
+    const auto [kept, removed] = store.prune(prefix, options);
+    if (kept.empty() && removed.empty()) note_no_match(store, prefix, kSnapshots);
     if (verb.wants_json()) {
       return print_json({{"dry_run", dry_run}, {"kept", kept}, {"removed", removed}});
     }
@@ -190,15 +205,21 @@ void add_prune(Verb& program) {
 }
 
 void add_gc(Verb& program) {
-  Verb& verb = program.add_store_verb("gc", "Free the space that no snapshot needs", "checkpoints");
-  const CLI::AsNumberWithUnit in_seconds(
-      std::map<std::string, std::int64_t>{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}},
-      CLI::AsNumberWithUnit::CASE_SENSITIVE, "s|m|h|d");
-  auto& grace = verb.variable<std::int64_t>(kDefaultGrace.count());
-  verb.parser()
-      .add_option("--grace", grace,
-                  "Take saves that began this long ago for dead: 90s, 20m; by default 6h")
-      ->transform(in_seconds);
+  Verb& verb = program.add_store_verb(
+      "gc",
+      {"Free the space that no snapshot needs.",
+       "Snapshots share their data, so rm and prune only remove names, and this command deletes "
+       "what is left over. It can run beside saves and loads, and it is safe to interrupt.",
+       {"tensorcas gc checkpoints", "tensorcas gc checkpoints --grace 10m"}});
+  const auto& grace = verb.option<std::int64_t>(
+      "--grace TIME",
+      "Assume that a save on another machine has died if it began this long ago, such as 90s, 20m "
+      "or 1d. The default is 6h. Use it after a crash. No value can damage the store, but a save "
+      "that was only slow may fail.",
+      kDefaultGrace.count());
+  const std::map<std::string, std::int64_t> seconds{{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  verb.expect("--grace", CLI::AsNumberWithUnit(seconds, CLI::AsNumberWithUnit::CASE_SENSITIVE),
+              "a time such as 90s, 20m, 6h or 1d");
   const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
     const GcResult result = verb.open_store().gc({.dry_run = dry_run,

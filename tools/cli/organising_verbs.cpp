@@ -11,15 +11,19 @@ void print_names(const Verb& verb, const char* action, const std::vector<std::st
 }
 
 void add_cp(Verb& program) {
-  Verb& verb =
-      program.add_store_verb("cp", "Copy a snapshot, a part of one or a run within the store",
-                             "checkpoints run1/step-100 release --key model");
-  const auto& source = verb.argument("source", "A snapshot, a checkpoint's folder or a run");
-  const auto& target = verb.argument("target", "The new name");
+  Verb& verb = program.add_store_verb(
+      "cp", {"Copy a snapshot, a part of one or a run within the store.",
+             "The copy shares its data with the original, so it takes only a few kilobytes. To "
+             "copy to another store, use push.",
+             {"tensorcas cp checkpoints run1/step-100 release --key model"}});
+  const auto& source = verb.argument("SOURCE", "A snapshot, a folder of snapshots or a run.");
+  const auto& target = verb.argument("TARGET", "The name of the copy.");
   const auto& keys = verb.option<std::vector<std::string>>(
-      "--key", "Copy only this part, such as model or 'model/layers.3.*'; it may be repeated");
+      "--key KEY",
+      "Copy only this part of a snapshot, such as model or 'model/layers.3.*'. Repeat the option "
+      "for several parts.");
   verb.parser().get_option("--key")->allow_extra_args(false);
-  const bool& overwrite = verb.flag("--overwrite", "Replace what has the new name");
+  const bool& overwrite = verb.flag("--overwrite", "Replace TARGET if it exists.");
   verb.action([&] {
     const Store store = verb.open_store();
     std::vector<KeyPath> paths;
@@ -32,10 +36,12 @@ void add_cp(Verb& program) {
 
 void add_mv(Verb& program) {
   Verb& verb =
-      program.add_store_verb("mv", "Rename a snapshot or a run", "checkpoints run1/ baseline/");
-  const auto& source = verb.argument("source", "A snapshot, a checkpoint's folder or a run");
-  const auto& target = verb.argument("target", "The new name");
-  const bool& overwrite = verb.flag("--overwrite", "Replace what has the new name");
+      program.add_store_verb("mv", {"Rename a snapshot or a run.",
+                                    "No data is moved, and a pin goes along with its snapshot.",
+                                    {"tensorcas mv checkpoints run1/ baseline/"}});
+  const auto& source = verb.argument("SOURCE", "A snapshot, a folder of snapshots or a run.");
+  const auto& target = verb.argument("TARGET", "The new name.");
+  const bool& overwrite = verb.flag("--overwrite", "Replace TARGET if it exists.");
   verb.action(
       [&] { print_names(verb, "now", verb.open_store().rename(source, target, {overwrite})); });
 }
@@ -63,11 +69,16 @@ std::string meta_from(const std::vector<std::string>& assignments) {
 }
 
 void add_meta(Verb& program) {
-  Verb& verb = program.add_store_verb("meta", "Set values in the meta of a checkpoint",
-                                      "checkpoints run1/step-100 bleu=31.2 note=baseline");
-  const auto& name = verb.argument("name", "A snapshot, or a checkpoint's folder");
+  Verb& verb = program.add_store_verb(
+      "meta",
+      {"Add values, such as a score, to a checkpoint's meta.",
+       "The meta is a small set of values that is kept with a snapshot. ls shows it, and best and "
+       "prune can rank checkpoints by it. The keys that you do not name stay as they are.",
+       {"tensorcas meta checkpoints run1/step-100 bleu=31.2 note=baseline"}});
+  const auto& name = verb.argument("NAME", "A snapshot, or the folder of one checkpoint.");
   const auto& assignments = verb.argument<std::vector<std::string>>(
-      "values", "Each is KEY=VALUE, with a number, JSON or text");
+      "VALUE",
+      "Write each as KEY=VALUE. A value that is neither a number nor JSON is taken as text.");
   verb.action([&] {
     verb.open_store().update_meta(name, meta_from(assignments));
     print_names(verb, "updated", {name});
@@ -75,16 +86,17 @@ void add_meta(Verb& program) {
 }
 
 void add_best(Verb& program) {
-  Verb& verb = program.add_store_verb(
-      "best", "Print the checkpoint with the best value in its meta", "checkpoints run1/ loss");
-  const auto& prefix = verb.argument("prefix", "A run, such as run1; '' for every run");
-  const auto& key = verb.argument("key", "A key of the meta, such as loss");
-  const bool& highest = verb.flag("--highest", "The highest value is best, whatever the key");
-  const bool& lowest = verb.flag("--lowest", "The lowest value is best, whatever the key");
-  verb.parser().get_option("--highest")->excludes("--lowest");
+  Verb& verb =
+      program.add_store_verb("best", {"Print the name of the checkpoint with the best score.",
+                                      "It passes over checkpoints that have no number for KEY in "
+                                      "their meta. If none has one, the exit status is 1.",
+                                      {"tensorcas best checkpoints run1/ loss",
+                                       "tensorcas best checkpoints run1/ bleu --highest"}});
+  const auto& prefix = verb.argument("PREFIX", "The run, such as run1. Pass '' for every run.");
+  const auto& key = verb.argument("KEY", "The key of the meta that holds the score, such as loss.");
+  const auto& is_highest = verb.direction_flags();
   verb.action([&] {
-    const std::optional<std::string> best = verb.open_store().best(
-        prefix, key, highest || lowest ? std::optional(highest) : std::nullopt);
+    const std::optional<std::string> best = verb.open_store().best(prefix, key, is_highest);
     if (!best) {
       throw NotFoundError(
           fmt::format("no checkpoint of {} has a number for {}; ls shows their meta", quote(prefix),
@@ -95,15 +107,20 @@ void add_best(Verb& program) {
 }
 
 void add_pin(Verb& program) {
-  Verb& verb = program.add_store_verb(
-      "pin", "Keep a snapshot from being pruned, removed or replaced", "checkpoints run1/step-100");
-  const auto& name = verb.argument("name", "A snapshot, a checkpoint's folder or a run");
+  Verb& verb =
+      program.add_store_verb("pin", {"Protect a snapshot from being pruned, removed or replaced.",
+                                     "A pin on a folder or a run covers the snapshots that it has "
+                                     "now. Pins belong to one store, so push does not copy them.",
+                                     {"tensorcas pin checkpoints run1/step-100"}});
+  const auto& name = verb.argument("NAME", "A snapshot, a folder of snapshots or a run.");
   verb.action([&] { print_names(verb, "pinned", verb.open_store().pin(name)); });
 }
 
 void add_unpin(Verb& program) {
-  Verb& verb = program.add_store_verb("unpin", "Take a pin away", "checkpoints run1/step-100");
-  const auto& name = verb.argument("name", "A snapshot, a checkpoint's folder or a run");
+  Verb& verb = program.add_store_verb("unpin", {"End the protection that pin has given.",
+                                                "ls shows which snapshots are pinned.",
+                                                {"tensorcas unpin checkpoints run1/step-100"}});
+  const auto& name = verb.argument("NAME", "A snapshot, a folder of snapshots or a run.");
   verb.action([&] { print_names(verb, "unpinned", verb.open_store().unpin(name)); });
 }
 

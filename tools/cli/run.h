@@ -23,6 +23,6 @@ struct Environment {
 
 /// Runs one command, prints any error, and returns the exit status. `arguments` leave out the
 /// program's name.
-int run(std::vector<std::string> arguments, const Environment& environment);
+int run(const std::vector<std::string>& arguments, const Environment& environment);
 
 }  // namespace tensorcas::cli
