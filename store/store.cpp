@@ -4,6 +4,7 @@
 #include "tensorcas/store.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "store/async/async_save.h"
 #include "store/follow/keep_pushing.h"
@@ -23,6 +24,14 @@ std::shared_ptr<Backend> folder_backend(const std::string& folder) {
   if (is_url(folder)) {
     throw InvalidArgumentError(quote(folder.substr(0, folder.find('/')) + "//...") +
                                " is a URL; open it from Python, or through object_backend()");
+  }
+  // A class for paths makes "s3:/bucket" of a URL, and the saves would stay on this machine.
+  const std::string first = folder.substr(0, folder.find('/'));
+  if (std::error_code error; first.ends_with(':') && !std::filesystem::exists(first, error)) {
+    throw InvalidArgumentError(quote(first + "/...") +
+                               " looks like a URL that has lost a slash, as happens in a "
+                               "pathlib.Path; pass it as a string that starts with " +
+                               quote(first + "//"));
   }
   return local_backend(folder);
 }

@@ -45,7 +45,7 @@ Imported must_be_imported(const Store& store, const std::string& name) {
   if (std::optional<Imported> imported = open_imported(store, name)) return std::move(*imported);
   store.open(name);  // It says what is near, if there is no such name.
   throw InvalidArgumentError(quote(name) +
-                             " was not imported, so it has no files; load it instead");
+                             " was not imported, so it has no files; load or export it instead");
 }
 
 std::vector<std::string> paths_in(const Store& store, const std::string& name,
@@ -97,8 +97,9 @@ void tensorcas::read_file(const Store& store, const std::string& name, const std
     const std::vector<std::string> paths = paths_in(store, folder, whole.recipe);
     if (whole.recipe.is_folder || paths.front() != normal) {
       const std::string hint = suggest(normal, paths);
-      throw NotFoundError(quote(name) + " has no file " + quote(path) +
-                          (hint.empty() ? "; files() and the verb files list those it has" : hint));
+      throw NotFoundError(
+          quote(name) + " has no file " + quote(path) +
+          (hint.empty() ? "; 'tensorcas files' and files() list those it has" : hint));
     }
     file.emplace(std::move(whole));
   }

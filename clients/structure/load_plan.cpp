@@ -170,7 +170,16 @@ std::string advice_for_other_keys(std::span<const Key> wanted, Ref saved) {
              ", which key= can select";
     }
   }
-  return "compare the keys with info(), and look for a prefix such as 'module.'";
+  constexpr std::size_t kDeepest = 8;  // A structure may hold itself.
+  KeyPath example;
+  for (auto parts = parts_of(saved); !parts.empty() && example.size() < kDeepest;
+       parts = parts_of(parts.front().value)) {
+    example.push_back(parts.front().key);
+  }
+  if (example.empty()) return "info() lists the keys that it has";
+  return "it has keys such as " + quote(to_string(example)) +
+         ", so check that this is the model that was saved, or rename the keys (key_mapping= in "
+         "Python)";
 }
 
 }  // namespace tensorcas::structure

@@ -19,8 +19,11 @@ __all__ += ["Follower", "OpenSnapshot", "TensorSlice", "Update"]
 __all__ += _results.__all__
 __all__ += errors.__all__
 
+_STORE_METHODS = ("load", "load_into", "save", "save_async")
+
 
 def __getattr__(name: str) -> _ModuleType:
     if name in ("accelerate", "dcp", "lightning", "transformers"):  # They take seconds to import.
         return _import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    advice = f"; use tensorcas.Store(folder).{name}()" if name in _STORE_METHODS else ""
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")

@@ -101,10 +101,12 @@ def refusal(names: Iterable[str]) -> str | None:
     if not refused:
         return None
     more = f" and {len(refused) - 5} more" if refused[5:] else ""
+    is_whole = any(name.startswith(("torch.nn.modules.", "torch.optim.")) for name in refused)
+    advice = "save the state_dict() of a module or an optimizer instead, or " if is_whole else ""
     return (
         f"holds {', '.join(map(repr, refused[:5]))}{more}, which a load refuses by default because "
-        "that could run code; if you trust the snapshot, load it with weights_only=False, or allow "
-        "these with torch.serialization.add_safe_globals"
+        f"that could run code; {advice}if you trust the snapshot, load it with weights_only=False, "
+        "or allow these with torch.serialization.add_safe_globals"
     )
 
 

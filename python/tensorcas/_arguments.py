@@ -38,13 +38,23 @@ def seconds(what: str, value: float) -> float:
 
 def text(what: str, value: str) -> str:
     if not isinstance(value, str):
-        advice = "; latest() gives None when nothing matches" if value is None else ""
+        advice = _advice_for_text(what, value)
         raise TypeError(f"{what} must be a str, not {type(value).__name__}{advice}")
     try:
         value.encode()
     except UnicodeEncodeError:
         raise InvalidArgumentError(f"{what} {value!r} is not valid Unicode; rename it") from None
     return value
+
+
+def _advice_for_text(what: str, value: object) -> str:
+    if value is None:
+        return "; latest() gives None when nothing matches"
+    if what not in ("name", "prefix"):
+        return ""
+    if isinstance(value, os.PathLike | numbers.Number):
+        return "; pass a text such as 'run/step-100'"
+    return f"; the {what} comes before the object, unlike in torch.save"
 
 
 def size(what: str, value: int | str) -> int:
@@ -72,7 +82,8 @@ def meta_json(meta: Mapping[str, Any] | None) -> str:
         return json.dumps(_json_value(meta or {}), separators=(",", ":"))
     except (TypeError, RecursionError) as error:
         raise InvalidArgumentError(
-            f"meta must hold JSON values: {error}; put other values in the saved object"
+            f"meta must hold JSON values: {error}; call item() on a tensor of one element, and put "
+            "other values in the saved object"
         ) from None
 
 

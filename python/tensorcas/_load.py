@@ -142,7 +142,7 @@ def _build(pid: Any, storage: torch.UntypedStorage, layout: Layout) -> object:
             strides = [stride * layout.itemsize for stride in layout.strides]
             data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
             return np.ndarray(layout.shape, dtype, data.data, 0, strides)
-    raise FormatError("the snapshot holds a kind of value that is new; upgrade tensorcas")
+    raise FormatError("the snapshot holds a value that only a newer tensorcas knows; upgrade it")
 
 
 @contextlib.contextmanager

@@ -307,7 +307,7 @@ class Job:
         saved = set(map(str, part.saved.children()))
         if isinstance(wanted, Mapping) and wanted and saved.isdisjoint(map(str, wanted)):
             kind = type(part.target).__name__
-            problem = f"was not saved as the state of a {kind}; {_advice(wanted, part)}"
+            problem = f"was not saved as the state of this {kind}; {_advice(wanted, part)}"
             self._plan.add_problem(part.path, problem)
 
     def _are_alike(self, part: _Part, value: torch.Tensor | None) -> bool:
@@ -355,7 +355,9 @@ class Job:
             raise
         except Exception as error:
             advice = "load it into the kind of object that saved it"
-            if isinstance(part.target, torch.nn.Module):
+            if isinstance(part.target, torch.optim.Optimizer):
+                advice = "it needs the class and the groups of parameters that the saved one had"
+            elif isinstance(part.target, torch.nn.Module):
                 if any(map(is_sharded, part.target.parameters())):
                     advice = "tensorcas.dcp.Reader loads whole tensors into shards"
                 elif part.current.keys().isdisjoint(part.saved.children()):

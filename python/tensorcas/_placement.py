@@ -22,6 +22,11 @@ _CPU = torch.device("cpu")
 class Placement:
     def __init__(self, map_location: MapLocation, option: str = "map_location") -> None:
         """`option` is what the user calls it."""
+        if _is_a_target(map_location):
+            raise TypeError(
+                f"{option} must name devices, and this {type(map_location).__name__} is something "
+                "to load into; use store.load_into(name, target)"
+            )
         if not (
             isinstance(map_location, str | torch.device | Mapping | None) or callable(map_location)
         ):
@@ -61,6 +66,13 @@ class Placement:
         return self._targets[saved_on]
 
 
+def _is_a_target(map_location: object) -> bool:
+    """A module would pass for a function, and a state dict for a dict of devices."""
+    values = map_location.values() if isinstance(map_location, Mapping) else [map_location]
+    kinds = torch.nn.Module | torch.optim.Optimizer | torch.Tensor | Mapping
+    return any(isinstance(value, kinds) for value in values)
+
+
 def _available(wanted: str | torch.device, saved_on: str, option: str) -> torch.device:
     try:
         device = torch.device(wanted)
@@ -71,9 +83,11 @@ def _available(wanted: str | torch.device, saved_on: str, option: str) -> torch.
         if (device.index or 0) < count:
             return device
         problem = f"this machine has {count or 'no'} {device.type} device{'s' * (count > 1)}"
-    except RuntimeError as error:
+    except RuntimeError:
         if str(wanted) != saved_on:
-            raise InvalidArgumentError(f"{option} {wanted!r} is no device: {error}") from None
+            raise InvalidArgumentError(
+                f"{option} {wanted!r} is not a device; use one such as 'cpu' or 'cuda:0'"
+            ) from None
         problem = "this PyTorch does not know that device"
     goal = "" if str(wanted) == saved_on else f" and are to go to {str(wanted)!r}"
     raise DeviceError(

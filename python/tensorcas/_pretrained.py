@@ -76,7 +76,7 @@ def from_pretrained(
         return _with_adapter(cls, store, name, files, base, options)
     if base is not None or hasattr(cls, "_target_peft_class"):
         raise InvalidArgumentError(
-            f"{name!r} has no {_ADAPTER}, so it is no adapter; load it with a class of "
+            f"{name!r} has no {_ADAPTER}, so it is not an adapter; load it with a class of "
             "transformers, and without base="
         )
     return _model(cls, store, name, files, key, options)
@@ -137,8 +137,8 @@ def _model(
     # transformers would only warn, and hand out a model of random weights.
     if dict(model.named_parameters()).keys() <= set(info["missing_keys"]):
         raise InvalidArgumentError(
-            f"{name!r} has none of the weights of a {type(model).__name__}, but such as "
-            f"{next(iter(state))!r}; choose the state dict with key=, or another class"
+            f"{name!r} has none of the weights of a {type(model).__name__}, and its first key is "
+            f"{next(iter(state))!r}; choose the state dict with key=, or use another class"
         )
     model.name_or_path = model.config.name_or_path = _IN_STORE + name
     if generation is not None and model.can_generate():

@@ -50,7 +50,9 @@ def _check(accelerator: Any) -> None:
     settings = getattr(accelerator, "project_configuration", None)
     has_hooks = all(hasattr(accelerator, name) for name in _METHODS)
     if not has_hooks or not all(hasattr(settings, name) for name in _SETTINGS):
-        raise InvalidArgumentError(f"this Accelerate saves in a way that we do not know; {advice}")
+        raise InvalidArgumentError(
+            f"tensorcas does not support this version of Accelerate; {advice}"
+        )
     if (kind := accelerator.distributed_type.value) in _OWN_FORMATS:
         raise InvalidArgumentError(f"{kind} writes checkpoints in its own way; {advice}")
     if accelerator.project_configuration.save_on_each_node and accelerator.num_processes > 1:

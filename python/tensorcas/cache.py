@@ -94,8 +94,8 @@ class Cache:
             hasattr(remote, "get") and hasattr(remote, "put")
         ):
             raise TypeError(
-                "remote must be a URL, a store, or have get() and put(), "
-                f"unlike a {type(remote).__name__}"
+                "remote must be a URL, a store or an object with get() and put(), "
+                f"not {type(remote).__name__}"
             )
         self.remote = remote
         self._settings = (

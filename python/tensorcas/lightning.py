@@ -4,8 +4,12 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-from lightning.fabric import plugins
-from lightning.pytorch import Trainer, callbacks, strategies
+try:
+    from lightning.fabric import plugins
+    from lightning.pytorch import Trainer, callbacks, strategies
+except ModuleNotFoundError as missing:
+    missing.add_note("Run: pip install lightning. The package pytorch-lightning is not enough.")
+    raise
 
 from ._arguments import positive
 from ._store import StoreLike, as_store

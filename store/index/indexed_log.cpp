@@ -18,6 +18,25 @@
 namespace tensorcas {
 namespace {
 
+/// Guesses what was meant by a name that does not exist. The newest of `known` comes first.
+std::string advice_for_unknown(const Name& name, const std::vector<std::string>& known) {
+  if (known.empty() && name.space == kSnapshots) return "; it has no snapshots, so check its path";
+  if (known.empty()) return "; it has no " + escape(name.space);
+  const std::string folder = name.text + (name.text.ends_with('/') ? "" : "/");
+  for (const std::string& each : known) {
+    if (each.starts_with(folder))
+      return "; that is a folder, so name something in it, such as " + quote(each);
+  }
+  if (std::string hint = suggest(name.text, known); !hint.empty()) return hint;
+  for (const char* suffix : {".pt", ".pth", ".bin", ".ckpt", ".safetensors"}) {
+    if (name.text.ends_with(suffix)) return "; if that is a file on disk, import it first";
+  }
+  return "; the latest is " + quote(known.front());
+}
+
+}  // namespace
+namespace {
+
 /// Bounds the memory of catching up, and how long it holds the lock at a time.
 constexpr std::size_t kEntriesPerTransaction = 200'000;
 constexpr int kMaxRebuilds = 3;
@@ -99,12 +118,8 @@ NameRecord IndexedLog::resolve(const Name& name) {
 
   std::vector<std::string> known;
   for (NameRecord& record : names(name.space)) known.push_back(std::move(record.name.text));
-  std::string hint = suggest(name.text, known);
-  if (hint.empty()) {
-    hint = known.empty() ? "; nothing is saved there" : "; the latest is " + quote(known.front());
-  }
   throw NotFoundError(fmt::format("there is no {} in the store {}{}", quote(name.text),
-                                  quote(backend_.location()), hint));
+                                  quote(backend_.location()), advice_for_unknown(name, known)));
 }
 
 std::vector<NameRecord> IndexedLog::names(const std::string& space, const std::string& prefix) {

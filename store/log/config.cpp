@@ -77,7 +77,7 @@ bool has_log(Backend& backend) {
          read_summary_after(backend, 0);
 }
 
-std::vector<std::string> contents(Backend& backend, const std::string& where) {
+std::vector<std::string> contents(Backend& backend, const std::string& where, const char* advice) {
   try {
     std::vector<std::string> names = backend.list("");
     std::erase(names, "lost+found");
@@ -86,7 +86,7 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
     return names;
   } catch (const IoError& error) {
     if (error.code() != ENOTDIR) throw;
-    throw FormatError(where + " is a file, and a store is a folder; choose a new or empty folder");
+    throw FormatError(where + " is a file, and a store is a folder; " + advice);
   }
 }
 
@@ -94,10 +94,13 @@ std::vector<std::string> contents(Backend& backend, const std::string& where) {
 
 Config open_or_create(Backend& backend, bool create) {
   const std::string where = quote(backend.location());
+  const char* advice =
+      create ? "choose a new or empty folder, and import existing checkpoints into that"
+             : "check the path, or import existing checkpoints into a store first";
   auto file = backend.open(kConfigFile);
   std::vector<std::string> names;
   if (!file) {
-    names = contents(backend, where);
+    names = contents(backend, where, advice);
     if (names.empty()) {
       if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
       write_canaries(backend);
@@ -115,10 +118,8 @@ Config open_or_create(Backend& backend, bool create) {
   Json config = file ? read_config(*file) : Json();
   const std::optional<std::string> problem =
       file ? config_problem(config, where)
-           : fmt::format(
-                 "{} is not a tensorcas store: it holds {} but no file 'config'; choose a "
-                 "new or empty folder",
-                 where, names.empty() ? "something" : quote(std::ranges::min(names)));
+           : fmt::format("{} is not a tensorcas store: it holds {} but no file 'config'; {}", where,
+                         names.empty() ? "something" : quote(std::ranges::min(names)), advice);
   if (problem && !has_log(backend)) throw FormatError(*problem);
   if (problem) return {};
   return {config["version"].get<int>(), backend.is_remote() ? config["id"].dump() : ""};

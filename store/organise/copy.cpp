@@ -24,6 +24,11 @@ class Naming {
       throw InvalidArgumentError(quote(target) + " is a folder, and " + quote(root) +
                                  " is one snapshot; give the whole new name");
     }
+    if (is_url(target)) {
+      throw InvalidArgumentError(
+          "the new name is a URL, but a copy or a rename stays within one store; use push to copy "
+          "to another store");
+    }
     check_name({kSnapshots, target_});
     for (NameRecord& record : sources) {
       const Name source = record.name;

@@ -86,7 +86,7 @@ void GpuResults::refuse_wrong_result(const StagedChunk& chunk) const {
   distrust_codec(device_of(chunk));
   throw ConflictError(device_of(chunk).str() +
                       " encoded a chunk wrongly, so nothing was saved; save it again, which leaves "
-                      "encoding to the host, and run tools/gpu-check on this GPU");
+                      "encoding to the host, and test this GPU with 'tensorcas doctor'");
 }
 
 }  // namespace tensorcas

@@ -98,7 +98,7 @@ def test_meta_gives_shapes(store, state):
 
 
 def test_bad_map_locations_are_refused(store, state):
-    with pytest.raises(tensorcas.InvalidArgumentError, match="'gpu' is no device"):
+    with pytest.raises(tensorcas.InvalidArgumentError, match="'gpu' is not a device"):
         store.load("a", "gpu")
     with pytest.raises(TypeError, match="map_location"):
         store.load("a", ["model"])

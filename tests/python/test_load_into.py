@@ -118,7 +118,7 @@ def test_what_cannot_be_filled_is_refused(store):
         store.load_into("a", (torch.zeros(1), 0))
     with pytest.raises(TypeError, match=r"use load\(\)"):
         store.load_into("a", 5)
-    with pytest.raises(tensorcas.InvalidArgumentError, match="not saved as the state of a SGD"):
+    with pytest.raises(tensorcas.InvalidArgumentError, match="not saved as the state of this SGD"):
         store.load_into("a", torch.optim.SGD([torch.zeros(1)]))
 
 
@@ -155,7 +155,7 @@ def test_what_has_a_load_state_dict_is_given_its_state(store, steps):
 def test_a_scheduler_is_not_given_a_whole_checkpoint(store):
     scheduler, _ = make_training(1, 1)["more"]
     store.save("a", {"scheduler": scheduler.state_dict(), "optimizer": {}})
-    with pytest.raises(ValueError, match=r"state of a StepLR.*under 'scheduler'"):
+    with pytest.raises(ValueError, match=r"state of this StepLR.*under 'scheduler'"):
         store.load_into("a", scheduler)
 
 
@@ -183,7 +183,7 @@ def test_a_part_is_loaded_strictly(store):
     for strict in (True, False):
         with pytest.raises(ValueError, match=r"none of the target's tensors.*under 'model'"):
             store.load_into("a", model, strict=strict)
-    with pytest.raises(ValueError, match=r"none of the target's tensors.*'module\.'"):
+    with pytest.raises(ValueError, match=r"none of the target's tensors.*'model/0\.weight'"):
         store.load_into("a", {"model": nn.ModuleDict({"m": model}), "step": 0}, strict=False)
     with pytest.raises(KeyError, match="did you mean 'model'"):
         store.load_into("a", model, key="modle")

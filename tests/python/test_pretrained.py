@@ -106,7 +106,7 @@ def test_a_saved_state_dict_needs_its_config_and_its_key(store, model):
         ({"config": None}, "pass config="),
         ({"key": None}, "with key="),
         ({"key": "other"}, "none of the weights"),
-        ({"base": "a"}, "no adapter"),
+        ({"base": "a"}, "not an adapter"),
     ):
         with pytest.raises(tensorcas.InvalidArgumentError, match=message):
             from_pretrained(AutoModelForCausalLM, store, "a", **options | change)

@@ -63,7 +63,7 @@ def test_info_describes_without_loading(store):
 
 
 def test_a_missing_name_suggests_near_ones(store):
-    with pytest.raises(tensorcas.NotFoundError, match="nothing is saved"):
+    with pytest.raises(tensorcas.NotFoundError, match="it has no snapshots"):
         store.load("a")
     store.save("run1/step-100", 1)
     for method in (store.load, store.info, store.remove):

@@ -43,7 +43,7 @@ def main(
     if _is_about_divergence(trace, kind, against):
         found = diverge(store, name, against or None, allow=allow)
         if not isinstance(found, OpDivergence):
-            raise InvalidArgumentError(f"{against!r} is no trace; ls --traces lists them")
+            raise InvalidArgumentError(f"{against!r} is not a trace; ls --traces lists them")
         _write_the_diverging_op(found, out, against, style)
         return
     failures: dict[str, Failure] = {

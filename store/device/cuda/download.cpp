@@ -57,7 +57,7 @@ std::vector<StagedChunk> receive(Device device, const Batch& batch, PinnedBatch&
   if (kernels::blake3(staged.back().bytes) != staged.back().address) {
     throw DeviceError(device.str() +
                       " computed a wrong hash, so nothing was saved; save CPU copies of the "
-                      "tensors, and run tools/gpu-check on this GPU");
+                      "tensors, and test this GPU with 'tensorcas doctor'");
   }
   return staged;
 }

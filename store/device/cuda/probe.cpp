@@ -91,8 +91,8 @@ std::string find_obstacle(Device device, Stream stream, const Hooks& hooks) {
            "); update the driver, or rebuild tensorcas with this GPU in CMAKE_CUDA_ARCHITECTURES";
   }
   if (gives_known_answers(device, stream, hooks)) return {};
-  return "the kernels gave a wrong answer in their self-test; check the GPU for faults, and run "
-         "tools/gpu-check on it";
+  return "the kernels gave a wrong answer in their self-test; check the GPU for faults, as with "
+         "'nvidia-smi -q'";
 }
 
 }  // namespace
