@@ -35,7 +35,6 @@ void copy_tops(const std::byte* HWY_RESTRICT elements, std::size_t count,
 void find_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
                   std::size_t classes, ClassMasks& masks) {
   HWY_ALIGN std::uint16_t tops[kClassBlock];
-  HWY_ALIGN std::uint8_t above[kClassBlock];
   const std::size_t groups = flag_words(count);
   const auto* from = reinterpret_cast<const std::uint16_t*>(base);
   if (model.layout.width != 2 || count % kGroup != 0 ||
@@ -45,29 +44,39 @@ void find_classes(const ChangeModel& model, const std::byte* base, std::size_t c
     from = tops;
   }
 
-  const hn::CappedTag<std::uint16_t, kGroup> d;
-  const hn::RebindToSigned<decltype(d)> signed_d;
-  const hn::Rebind<std::uint8_t, decltype(d)> narrow;
+  const hn::CappedTag<std::uint16_t, kGroup / 2> d;
   const auto unsigned_part = hn::Set(d, 0x7FFF);
   const auto pivot = hn::Set(d, model.pivot);
+  const auto last = hn::Set(d, classes - 1);
   const int shift = 15 - model.layout.exponent_bits;
-  for (std::size_t i = 0; i < groups * kGroup; i += hn::Lanes(d)) {
+  const auto classes_at = [&](std::size_t i) HWY_ATTR {
     const auto exponent = hn::ShiftRightSame(hn::And(hn::LoadU(d, from + i), unsigned_part), shift);
-    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(signed_d, hn::SaturatedSub(exponent, pivot))),
-               narrow, above + i);
+    return hn::Min(hn::SaturatedSub(exponent, pivot), last);
+  };
+  // The three bits of each element's class.
+  static_assert(kMostClasses <= 8);
+  std::uint64_t bits[3][kClassGroups] = {};
+#if HWY_TARGET == HWY_SCALAR
+  for (std::size_t i = 0; i < groups * kGroup; ++i) {
+    for (int bit = 0; bit < 3; ++bit)
+      bits[bit][i / kGroup] |= std::uint64_t{hn::GetLane(classes_at(i)) >> bit & 1U} << i % kGroup;
   }
-
-  const hn::CappedTag<std::uint8_t, kGroup> bytes;
-  const auto last = hn::Set(bytes, classes - 1);
-  for (std::size_t group = 0; group < groups; ++group) {
-    std::array<std::uint64_t, kMostClasses> words{};
-    for (std::size_t i = 0; i < kGroup; i += hn::Lanes(bytes)) {
-      const auto lanes = hn::Min(hn::Load(bytes, above + group * kGroup + i), last);
-      for (std::uint8_t each = 0; each < kMostClasses; ++each) {
-        words[each] |= bits_of(bytes, hn::Eq(lanes, hn::Set(bytes, each))) << i;
-      }
+#else
+  const hn::Repartition<std::uint8_t, decltype(d)> bytes;
+  for (std::size_t i = 0; i < groups * kGroup; i += hn::Lanes(bytes)) {
+    const auto lanes = hn::ConcatEven(bytes, hn::BitCast(bytes, classes_at(i + hn::Lanes(d))),
+                                      hn::BitCast(bytes, classes_at(i)));
+    for (int bit = 0; bit < 3; ++bit) {
+      hn::StoreMaskBits(bytes, hn::TestBit(lanes, hn::Set(bytes, 1 << bit)),
+                        reinterpret_cast<std::uint8_t*>(bits[bit]) + i / 8);
     }
-    for (std::size_t each = 0; each < kMostClasses; ++each) masks[each][group] = words[each];
+  }
+#endif
+  for (std::size_t each = 0; each < kMostClasses; ++each) {
+    for (std::size_t group = 0; group < kClassGroups; ++group) {
+      const auto agrees = [&](int bit) { return bits[bit][group] ^ ((each >> bit & 1) - 1); };
+      masks[each][group] = agrees(0) & agrees(1) & agrees(2);
+    }
   }
   // The zeros after the last element fell into the first class.
   if (count % kGroup != 0) masks[0][groups - 1] &= (std::uint64_t{1} << count % kGroup) - 1;
@@ -128,7 +137,15 @@ using LaneFor = std::conditional_t<sizeof(Word) == 1, std::uint16_t, Word>;
 template <class From, class To>
 HWY_INLINE void convert(const void* HWY_RESTRICT from, std::size_t count, void* HWY_RESTRICT to) {
   if constexpr (std::is_same_v<From, To>) {
-    std::memmove(to, from, count * sizeof(To));
+    // The compiler would copy with a string instruction, which is slow to start.
+    const hn::CappedTag<std::uint8_t, kGroup> d;
+    const auto* source = static_cast<const std::uint8_t*>(from);
+    auto* target = static_cast<std::uint8_t*>(to);
+    const std::size_t size = count * sizeof(To);
+    const std::size_t rest = size % hn::Lanes(d);
+    for (std::size_t i = 0; i < size - rest; i += hn::Lanes(d))
+      hn::StoreU(hn::LoadU(d, source + i), d, target + i);
+    if (rest > 0) std::memcpy(target + size - rest, source + size - rest, rest);
   } else {
     for (std::size_t i = 0; i < count; ++i)
       store_word(static_cast<To>(load_word<From>(from, i)), to, i);
@@ -150,6 +167,68 @@ HWY_INLINE V expected_bits_of(D d, V base, const ChangeModel model) {
                              hn::Set(d, (1U << model.layout.exponent_bits) - 1));
   const V pivot = hn::Set(d, model.pivot);
   return hn::Min(hn::Sub(pivot, hn::Min(pivot, exponent)), hn::Set(d, mantissa_bits + 1));
+}
+
+/// So many ones in each lane, and at most `Bits`. The lengths are below 128.
+template <int Bits, class D, class V>
+HWY_INLINE V ones_of_length(D d, V length) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+  // These targets cannot shift such lanes by different amounts.
+  if constexpr (Bits == 16) {
+    alignas(16) static constexpr std::uint8_t kOnes[16] = {0, 1, 3, 7, 15, 31, 63, 127, 255};
+    const hn::Repartition<std::uint8_t, D> bytes;
+    const auto in_each_byte =
+        hn::SaturatedSub(hn::BitCast(bytes, hn::Or(length, hn::ShiftLeft<8>(length))),
+                         hn::BitCast(bytes, hn::Set(d, 8 << 8)));
+    return hn::BitCast(d, hn::TableLookupBytes(hn::LoadDup128(bytes, kOnes),
+                                               hn::Min(in_each_byte, hn::Set(bytes, 8))));
+  }
+#endif
+  const auto unused = hn::Sub(hn::Set(d, Bits), hn::Min(length, hn::Set(d, Bits)));
+  return hn::IfThenZeroElse(
+      hn::Eq(length, hn::Zero(d)),
+      hn::Shr(hn::Set(d, UINT64_MAX >> (64 - Bits)), hn::And(unused, hn::Set(d, Bits - 1))));
+}
+
+// The fields of narrow lanes are short, so those of two words mostly fit into one.
+
+template <class Lane>
+HWY_INLINE void put_fields(const Lane* fields, const Lane* masks, std::size_t count,
+                           BitWriter& writer) {
+  for (std::size_t i = 0; i < (count * sizeof(Lane) + 7) / 8; i += 2) {
+    const auto first_mask = load_word<std::uint64_t>(masks, i);
+    const auto second_mask = load_word<std::uint64_t>(masks, i + 1);
+    const std::uint64_t first = extract_bits(load_word<std::uint64_t>(fields, i), first_mask);
+    const std::uint64_t second = extract_bits(load_word<std::uint64_t>(fields, i + 1), second_mask);
+    const unsigned first_bits = std::popcount(first_mask);
+    const unsigned bits = first_bits + std::popcount(second_mask);
+    if (sizeof(Lane) == 2 && HWY_LIKELY(bits <= 56)) {
+      writer.put(first | second << first_bits, bits);
+    } else {
+      writer.put(first, first_bits);
+      writer.put(second, bits - first_bits);
+    }
+  }
+}
+
+template <class Lane>
+HWY_INLINE void take_fields(const std::byte* string, std::size_t& at, const Lane* masks,
+                            std::size_t count, Lane* fields) {
+  for (std::size_t i = 0; i < (count * sizeof(Lane) + 7) / 8; i += 2) {
+    const auto first_mask = load_word<std::uint64_t>(masks, i);
+    const auto second_mask = load_word<std::uint64_t>(masks, i + 1);
+    const unsigned first_bits = std::popcount(first_mask);
+    const unsigned bits = first_bits + std::popcount(second_mask);
+    if (sizeof(Lane) == 2 && HWY_LIKELY(bits <= 56)) {
+      const std::uint64_t both = load_word<std::uint64_t>(string + at / 8) >> at % 8;
+      store_word(deposit_bits(both, first_mask), fields, i);
+      store_word(deposit_bits(both >> first_bits, second_mask), fields, i + 1);
+      at += bits;
+    } else {
+      store_word(take_masked(string, at, first_mask), fields, i);
+      store_word(take_masked(string, at, second_mask), fields, i + 1);
+    }
+  }
 }
 
 template <class Word>
@@ -190,9 +269,7 @@ std::size_t encode_words(const ChangeModel model, const std::byte* now, const st
       hn::Store(mask, d, bases + i);
     }
     convert<Lane, std::uint8_t>(wide_symbols, size, symbols + first);
-    for (std::size_t i = 0; i < (size * sizeof(Lane) + 7) / 8; ++i) {
-      writer.put_masked(load_word<std::uint64_t>(values, i), load_word<std::uint64_t>(bases, i));
-    }
+    put_fields(values, bases, size, writer);
   }
   return writer.size();
 }
@@ -239,7 +316,6 @@ bool apply_words(const ChangeModel model, const std::byte* symbols,
   using Lane = LaneFor<Word>;
   constexpr int kBits = 8 * sizeof(Word);
   const hn::CappedTag<Lane, kGroup> d;
-  const auto all_bits = hn::Set(d, std::numeric_limits<Word>::max());
   HWY_ALIGN Lane values[kFieldBlock];
   HWY_ALIGN Lane masks[kFieldBlock];
   HWY_ALIGN Lane fields[kFieldBlock] = {};
@@ -261,17 +337,12 @@ bool apply_words(const ChangeModel model, const std::byte* symbols,
       const auto base = hn::Load(d, values + i);
       const auto length =
           hn::And(hn::Add(symbol, expected_bits_of(d, base, model)), hn::Set(d, kFlipped - 1));
-      const auto unused = hn::Sub(hn::Set(d, kBits), hn::Min(length, hn::Set(d, kBits)));
-      hn::Store(hn::IfThenZeroElse(hn::Eq(length, hn::Zero(d)),
-                                   hn::Shr(all_bits, hn::And(unused, hn::Set(d, kBits - 1)))),
-                d, masks + i);
+      hn::Store(ones_of_length<kBits>(d, length), d, masks + i);
       hn::Store(hn::Xor(base, hn::ShiftLeft<kBits - 8>(hn::And(symbol, hn::Set(d, kFlipped)))), d,
                 values + i);
     }
     std::fill(masks + size, masks + padded, 0);
-    for (std::size_t i = 0; i < (size * sizeof(Lane) + 7) / 8; ++i) {
-      store_word(take_masked(string.data(), at, load_word<std::uint64_t>(masks, i)), fields, i);
-    }
+    take_fields(string.data(), at, masks, size, fields);
     if (at > 8 * string.size()) return false;
     for (std::size_t i = 0; i < padded; i += hn::Lanes(d)) {
       const auto mask = hn::Load(d, masks + i);
