@@ -69,7 +69,7 @@ class Placement:
 def _is_a_target(map_location: object) -> bool:
     """A module would pass for a function, and a state dict for a dict of devices."""
     values = map_location.values() if isinstance(map_location, Mapping) else [map_location]
-    kinds = torch.nn.Module | torch.optim.Optimizer | torch.Tensor | Mapping
+    kinds = (torch.nn.Module, torch.optim.Optimizer, torch.Tensor, Mapping)
     return any(isinstance(value, kinds) for value in values)
 
 
