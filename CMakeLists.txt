@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorcas VERSION 0.1.0 LANGUAGES NONE)
+
+# The version is set in pyproject.toml alone.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" release "${version_line}")
+project(tensorcas VERSION ${release} LANGUAGES NONE)
 
 include(CheckLanguage)
 include(cmake/compiler.cmake)

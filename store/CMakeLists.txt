@@ -65,5 +65,7 @@ target_include_directories(
   tensorcas_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(tensorcas_core PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(tensorcas_core PROPERTIES OUTPUT_NAME tensorcas EXPORT_NAME core
-                                                VERSION ${PROJECT_VERSION} SOVERSION 0)
+# Each minor release may change the ABI.
+set_target_properties(
+  tensorcas_core PROPERTIES OUTPUT_NAME tensorcas EXPORT_NAME core VERSION ${PROJECT_VERSION}
+                            SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
