@@ -78,6 +78,10 @@ chart: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) matplotlib
 	$(PYTHON) bench/chart.py
 
+.PHONY: docs
+docs: build
+	$(PYTHON) -m mkdocs build
+
 wheel: setup
 	tools/wheel $(PYTHON)
 
