@@ -1,12 +1,11 @@
 #include "store/follow/keep_pushing.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 
 #include "store/follow/log_watcher.h"
 #include "store/maintenance/maintenance.h"
-#include "store/runs/history.h"
+#include "store/maintenance/push.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -42,60 +41,48 @@ class Pusher {
  private:
   void push_what_is_new() {
     watcher_.mark(std::nullopt);
-    LogPosition position;
-    const std::vector<NameRecord> records = source_->open_log().query([&](Index& index) {
-      position = index.head().position;
-      return covered(index.names());
-    });
+    expect_in_place(*target_);
+    // This comes before the listing, so that the next poll notices any commit in between.
+    const LogPosition position =
+        source_->open_log().query([](Index& index) { return index.head().position; });
 
     std::map<std::string, Version> versions;
-    PushOptions additions = options_;
-    additions.names.clear();
-    PushOptions replacements = additions;
-    replacements.overwrite = true;
+    std::vector<NameRecord> additions;
+    std::vector<NameRecord> replacements;
     IndexedLog target_log = target_->open_log();
-    for (const NameRecord& ours : records) {
+    for (const NameRecord& ours : records_to_push(source_, options_)) {
       const std::string& name = ours.name.text;
       versions[name] = version_of(ours);
       const auto known = dealt_with_.find(name);
       if (known != dealt_with_.end() && known->second == version_of(ours)) continue;
       const std::optional<NameRecord> theirs = target_log.find(ours.name);
-      std::set<Address>& own = own_[name];
-      std::erase_if(own, [&](const Address& each) { return !theirs || each != theirs->address; });
-      own.insert(ours.address);
       if (!theirs || (theirs->address == ours.address && !options_.overwrite)) {
-        additions.names.push_back(name);
-      } else if (options_.overwrite || own.contains(theirs->address)) {
-        replacements.names.push_back(name);
+        additions.push_back(ours);
+      } else if (options_.overwrite || came_from_source(*theirs)) {
+        replacements.push_back(ours);
       } else {
-        refuse(name);
+        refuse("the target has another " + quote(name) +
+               "; remove it there, or push with overwrite");
+        continue;
       }
+      own_[name] = {ours.address};
+      if (theirs) own_[name].insert(theirs->address);
     }
     has_begun_ = true;
-    push(additions);
-    push(replacements);
+    push(additions, options_.overwrite);
+    push(replacements, /*overwrite=*/true);
     dealt_with_ = std::move(versions);
     watcher_.mark(position);
   }
 
-  std::vector<NameRecord> covered(NameIndex names) const {
-    const std::string& prefix = options_.prefix;
-    std::vector<NameRecord> records = names_under(names, {options_.space, prefix});
-    if (prefix.ends_with('/')) {  // A push takes this one too, if an import made it.
-      if (auto folder = names.find({options_.space, prefix.substr(0, prefix.size() - 1)}))
-        records.push_back(std::move(*folder));
-    }
-    const std::vector<std::string>& only = options_.names;
-    std::erase_if(records, [&](const NameRecord& record) {
-      return !only.empty() && std::ranges::count(only, record.name.text) == 0;
-    });
-    return records;
+  /// What an earlier process pushed, the source still has until its next gc.
+  bool came_from_source(const NameRecord& theirs) {
+    if (has_begun_) return own_[theirs.name.text].contains(theirs.address);
+    return !source_->open_log().locate({&theirs.address, 1}).front().empty();
   }
 
   /// At the start somebody is there to see an error. Later, the other snapshots matter more.
-  void refuse(const std::string& name) {
-    const std::string problem =
-        "the target has another " + quote(name) + "; remove it there, or push with overwrite";
+  void refuse(const std::string& problem) {
     if (!has_begun_) throw InvalidArgumentError(problem);
     leave_out(problem);
   }
@@ -105,20 +92,42 @@ class Pusher {
     watcher_.warn(problem);
   }
 
-  void push(const PushOptions& options) {
-    if (options.names.empty()) return;
+  void push(std::span<const NameRecord> records, bool overwrite) {
+    if (records.empty()) return;
+    PushOptions options = options_;
+    options.overwrite = overwrite;
+    options.names.clear();
+    for (const NameRecord& record : records) options.names.push_back(record.name.text);
     try {
-      const PushResult result = push_names(source_, target_, options);
-      // The source may have been saved again since it was listed.
-      IndexedLog target_log = target_->open_log();
-      for (const std::string& name : result.names) {
-        if (const auto sent = target_log.find({options.space, name}))
-          own_[name].insert(sent->address);
-      }
-      if (pushed_ && !result.names.empty()) pushed_(result);
+      report(push_names(source_, target_, options));
     } catch (const CorruptError& error) {
       leave_out(error.what());
+    } catch (const InvalidArgumentError& error) {
+      push_one_by_one(records, overwrite, error);
+    } catch (const NotFoundError& error) {
+      push_one_by_one(records, overwrite, error);
     }
+  }
+
+  /// A name that cannot be pushed, such as one that the target has pinned, must not hold up the
+  /// others. If the source has changed that name meanwhile, the next poll deals with it.
+  void push_one_by_one(std::span<const NameRecord> records, bool overwrite, const Error& error) {
+    if (records.size() > 1) {
+      for (const NameRecord& record : records) push({&record, 1}, overwrite);
+      return;
+    }
+    const std::optional<NameRecord> now = source_->open_log().find(records.front().name);
+    if (now && version_of(*now) == version_of(records.front())) leave_out(error.what());
+  }
+
+  void report(const PushResult& result) {
+    // The source may have been saved again since it was listed.
+    IndexedLog target_log = target_->open_log();
+    for (const std::string& name : result.names) {
+      if (const auto sent = target_log.find({options_.space, name}))
+        own_[name].insert(sent->address);
+    }
+    if (pushed_ && !result.names.empty()) pushed_(result);
   }
 
   const std::shared_ptr<const StoreContext>& source_;

@@ -4,7 +4,9 @@
 #include <cerrno>
 #include <thread>
 
+#include "store/backend/file_names.h"
 #include "store/log/log_tail.h"
+#include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
@@ -19,6 +21,12 @@ bool is_outage(const IoError& error) {
 }
 
 }  // namespace
+
+void expect_in_place(const StoreContext& store) {
+  if (store.backend->is_remote() || store.backend->open(kConfigFile)) return;
+  throw IoError(ESTALE, "the store " + quote(store.backend->location()) +
+                            " is gone; put it back, or open it in its new place");
+}
 
 LogWatcher::LogWatcher(const StoreContext& store, WatchOptions options)
     : store_(store), options_(std::move(options)) {
@@ -56,6 +64,7 @@ void LogWatcher::mark(const std::optional<LogPosition>& position) {
 }
 
 bool LogWatcher::has_news(Backend& files, bool must_be_sure) {
+  expect_in_place(store_);
   if (!mark_) return true;
   if (!files.is_remote()) {
     const LogPosition now =

@@ -7,6 +7,10 @@
 
 namespace tensorcas {
 
+/// Throws an IoError that counts as an outage if the store's folder has been moved, deleted or
+/// unmounted. Using the store would make a new folder in its place.
+void expect_in_place(const StoreContext& store);
+
 class LogWatcher {
  public:
   using Clock = std::chrono::steady_clock;

@@ -1,3 +1,5 @@
+#include "store/maintenance/push.h"
+
 #include <map>
 #include <ranges>
 #include <unordered_set>
@@ -30,22 +32,6 @@ void refuse_to_replace(const std::optional<NameRecord>& theirs, const NameRecord
   if (!theirs || is_same(theirs, ours)) return;
   throw InvalidArgumentError("the target has another " + quote(ours.name.text) +
                              "; remove it there, or push with overwrite");
-}
-
-/// Oldest first.
-std::vector<NameRecord> records_to_push(const std::shared_ptr<const StoreContext>& store,
-                                        const PushOptions& options) {
-  const std::string& prefix = options.prefix;
-  IndexedLog log = store->open_log();
-  std::vector<NameRecord> records = log.query([&](Index& index) {
-    return names_under(index.names(), {options.space, prefix});
-  });
-  std::ranges::reverse(records);
-  if (options.space != kSnapshots || !prefix.ends_with('/')) return records;
-  const auto folder = log.find({kSnapshots, prefix.substr(0, prefix.size() - 1)});
-  // Only an import has attachments.
-  if (folder && !Snapshot({store, {}}, *folder).attachments().empty()) records.push_back(*folder);
-  return records;
 }
 
 /// The order in which the source's snapshots were saved, which the target is to have too.
@@ -291,6 +277,26 @@ class SnapshotCopier {
 
 }  // namespace
 
+std::vector<NameRecord> records_to_push(const std::shared_ptr<const StoreContext>& store,
+                                        const PushOptions& options) {
+  const std::string& prefix = options.prefix;
+  IndexedLog log = store->open_log();
+  std::vector<NameRecord> records = log.query([&](Index& index) {
+    return names_under(index.names(), {options.space, prefix});
+  });
+  std::ranges::reverse(records);
+  if (options.space == kSnapshots && prefix.ends_with('/')) {
+    // An import of a folder keeps its other files in a snapshot under the folder's own name.
+    const auto folder = log.find({kSnapshots, prefix.substr(0, prefix.size() - 1)});
+    if (folder && !Snapshot({store, {}}, *folder).attachments().empty()) records.push_back(*folder);
+  }
+  const std::unordered_set<std::string> only(options.names.begin(), options.names.end());
+  std::erase_if(records, [&](const NameRecord& record) {
+    return !only.empty() && !only.contains(record.name.text);
+  });
+  return records;
+}
+
 PushResult push_names(const std::shared_ptr<const StoreContext>& source,
                       const std::shared_ptr<const StoreContext>& target,
                       const PushOptions& options) {
@@ -302,9 +308,7 @@ PushResult push_names(const std::shared_ptr<const StoreContext>& source,
 
   Progress progress(options.hooks);
   std::vector<std::pair<Name, bool>> names;  // With whether it is only sent again for that reason.
-  const std::unordered_set<std::string> only(options.names.begin(), options.names.end());
   for (const NameRecord& record : records_to_push(source, options)) {
-    if (!only.empty() && !only.contains(record.name.text)) continue;
     const std::optional<NameRecord> theirs = target_log.find(record.name);
     if (!options.overwrite) refuse_to_replace(theirs, record);
     const bool is_there = is_same(theirs, record) && !options.verify &&

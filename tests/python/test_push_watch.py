@@ -5,6 +5,8 @@ import subprocess
 import pytest
 import tensorcas
 import torch
+from drifting import Trainer, new_model
+from s3_server import BUCKET, S3Server
 from test_cli import PROGRAM
 
 
@@ -15,10 +17,10 @@ def target(tmp_path):
 
 @pytest.fixture
 def watch(folder, target):
-    command = [PROGRAM, "push", folder, target.path, "run/", "--watch", "--json"]
     started = []
 
-    def start():
+    def start(location=target.path):
+        command = [PROGRAM, "push", folder, location, "run/", "--watch", "--json"]
         pipe = subprocess.PIPE
         started.append(subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True))
         return started[-1]
@@ -81,3 +83,84 @@ def test_a_name_that_it_has_pushed_is_not_its_own_for_good(watch, store, target)
     store.save("run/last", 2)
     assert "the target has another 'run/last'" in process.stderr.readline()
     assert target.load("run/last") == "theirs"
+
+
+def test_after_a_kill_it_goes_on_replacing_the_name_that_it_pushed(watch, store, target):
+    store.save("run/last", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/last"]
+    process.kill()
+    process.wait()
+    store.save("run/last", 2)
+    assert pushed_by(watch()) == ["run/last"] and target.load("run/last") == 2
+
+
+def test_a_name_that_the_target_has_pinned_does_not_hold_up_the_others(watch, store, target):
+    store.save("run/best", 1)
+    store.save("run/last", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/best", "run/last"]
+    target.pin("run/best")
+    process.send_signal(signal.SIGSTOP)
+    store.save("run/best", 2)
+    store.save("run/last", 2)
+    process.send_signal(signal.SIGCONT)
+    assert "'run/best' is pinned" in process.stderr.readline()
+    assert pushed_by(process) == ["run/last"]
+    process.terminate()
+    assert process.wait() == 1 and (target.load("run/best"), target.load("run/last")) == (1, 2)
+
+
+def test_it_waits_for_a_target_that_has_been_unmounted(watch, store, target, tmp_path):
+    store.save("run/1", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/1"]
+    away = (tmp_path / "target").rename(tmp_path / "away")
+    store.save("run/2", 2)
+    assert "is gone; put it back" in process.stderr.readline()
+    away.rename(tmp_path / "target")
+    assert pushed_by(process) == ["run/2"] and target.load("run/2") == 2
+
+
+def test_it_feeds_a_follower_of_a_bucket_through_an_outage_and_a_kill(
+    watch, store, tmp_path_factory, monkeypatch
+):
+    url, trainer, model = f"s3://{BUCKET}/store", Trainer(store), new_model(seed=1)
+
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        bucket = tensorcas.Store(url, storage_options=server.options)
+        follower = bucket.follow("run/", model, key="model", poll_seconds=0.05)
+
+        def catch_up():
+            while (update := follower.fetch(timeout=120)).name != f"run/{trainer.step}":
+                update.apply()
+            update.apply()
+            assert trainer.is_in(model)
+            return update
+
+        process = watch(url)
+        trainer.save()
+        catch_up()
+        trainer.save()
+        assert catch_up().read_bytes < trainer.size / 20
+
+        server.kill()
+        trainer.save()
+        trainer.save()
+        server.start()
+        catch_up()
+        assert process.poll() is None
+
+        trainer.save()
+        process.kill()
+        process.wait()
+        trainer.save()
+        process = watch(url)
+        catch_up()
+        trainer.save()
+        process.terminate()
+        assert process.wait() == 0
+        catch_up()
+        assert bucket.names() == store.names() and bucket.check(deep=True).ok
