@@ -24,19 +24,6 @@ std::shared_ptr<HostChunk> host_copy(ByteSpan bytes) {
   return chunk;
 }
 
-/// Nothing if so many words differ that the whole chunk is quicker to write.
-std::optional<std::vector<kernels::WordEdit>> changes_between(
-    ByteSpan before, ByteSpan after, std::vector<kernels::WordEdit>& room) {
-  constexpr std::size_t kWord = sizeof(kernels::WordEdit::value);
-  if (before.size() % kWord != 0) return std::nullopt;
-  const std::size_t words = before.size() / kWord;
-  room.resize(kChunkSize / kWord / 4);
-  const auto count = kernels::find_word_edits(before.data(), after.data(), words,
-                                              std::span(room).first(words / 4));
-  if (!count) return std::nullopt;
-  return std::vector(room.data(), room.data() + *count);
-}
-
 /// The checksum of a delta's result also vouches for its base. But arrays of integers that differ
 /// only in their order can have the same checksum, so such a base has to be hashed.
 bool checks_its_start(const Route& route) {
@@ -227,7 +214,6 @@ std::vector<std::uint8_t> Patcher::patch_host(std::span<const MutableBuffer> pla
   std::vector<std::uint8_t> has_worked(places.size());
   std::vector<std::vector<kernels::WordEdit>> changes(places.size());
   std::vector<std::shared_ptr<const HostChunk>> wholes(places.size());
-  std::vector<std::vector<kernels::WordEdit>> rooms(decoders_.count());
   const auto patch_one = [&](std::size_t i, int worker) {
     // The caller's memory gets nothing that has not been checked.
     const MutableByteSpan held(static_cast<std::byte*>(places[i].data), places[i].size);
@@ -237,7 +223,7 @@ std::vector<std::uint8_t> Patcher::patch_host(std::span<const MutableBuffer> pla
     has_worked[i] = 1;
     if (writes_at_once_) {
       std::memcpy(held.data(), copy.data(), held.size());
-    } else if (auto few = changes_between(held, copy, rooms[worker])) {
+    } else if (auto few = edits_along(routes[i], held, copy)) {
       changes[i] = std::move(*few);
     } else {
       wholes[i] = host_copy(copy);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/cpu/word_edits.h"
 #include "store/format/pack.h"
 #include "support/aligned_buffer.h"
 
@@ -26,6 +27,11 @@ struct Route {
 
   std::uint64_t stored_size() const;
 };
+
+/// The writes that turn `before` into `after`, to which the route has led from there. Gives nothing
+/// if they are so many that the whole chunk is quicker to write.
+std::optional<std::vector<kernels::WordEdit>> edits_along(const Route& route, ByteSpan before,
+                                                          ByteSpan after);
 
 /// A decoder and room for one chunk for each worker thread, made when that thread first needs them.
 class RouteDecoders {
