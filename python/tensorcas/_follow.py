@@ -22,12 +22,14 @@ from ._results import LoadIntoResult
 from ._targets import is_sharded, items_of
 from .errors import ConflictError, InvalidArgumentError
 
+_Path = tuple[object, ...]
+
 
 @dataclass
 class _Fetched:
     snapshot: _core.Snapshot
     job: Job | MirrorJob
-    places: list[object]
+    places: dict[_Path, object]
 
     def give_up(self) -> None:
         self.job.give_up()
@@ -181,7 +183,7 @@ class Follower:
 
     def _write(self, update: Update, check: bool) -> None:
         self._target = self._current_target()
-        _gpus.await_current_streams(_tensors_in(self._target))
+        _gpus.await_current_streams(tensor for _, tensor in _tensors_in(self._target))
         assert self._fetched is not None
         has_moved = self._fetched.places != _places_in(self._target)
         if (has_moved or (check and not self._fetched.job.fits())) and not self._fetch(update, 0):
@@ -209,17 +211,17 @@ class Follower:
             fetched.give_up()
 
 
-def _tensors_in(target: object) -> Iterator[torch.Tensor]:
+def _tensors_in(target: object, path: _Path = ()) -> Iterator[tuple[_Path, torch.Tensor]]:
     if isinstance(target, torch.Tensor):
-        yield target.to_local() if is_sharded(target) else target  # type: ignore[attr-defined]
+        yield path, target.to_local() if is_sharded(target) else target  # type: ignore[attr-defined]
         return
     items = (
         _modules.own_tensors(target) if isinstance(target, torch.nn.Module) else items_of(target)
     )
-    for item in (items or {}).values():
-        yield from _tensors_in(item)
+    for key, item in (items or {}).items():
+        yield from _tensors_in(item, (*path, key))
 
 
-def _places_in(target: object) -> list[object]:
+def _places_in(target: object) -> dict[_Path, object]:
     """These change when a tensor gets other memory, as with `to()` or `parameter.data = ...`."""
-    return list(map(_modules.view_of, _tensors_in(target)))
+    return {path: _modules.view_of(tensor) for path, tensor in _tensors_in(target)}

@@ -118,6 +118,7 @@ class Job:
             self._filling.run()
             for part in self._replaced:
                 part.parent[part.key] = part.value
+        torch.clear_autocast_cache()  # Within `autocast`, it has casts of the old weights.
         meta_tensors, self._meta_tensors = self._meta_tensors, MetaTensors()
         meta_tensors.take_back({*self.keys.missing_keys, *self.keys.mismatched_keys})
         if left := meta_tensors.keys_left():

@@ -1,5 +1,6 @@
 """Decides whether a module can be overwritten in place, and loads the others as PyTorch does."""
 
+import contextlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -95,13 +96,20 @@ def load_through(module: nn.Module, state: Any, strict: bool) -> LoadIntoResult:
         state = _with_tied_keys(module, state)
     waiting = {key for key, tensor in own_tensors(module).items() if tensor.is_meta}
     waiting = {key for key in waiting if key in state and not getattr(state[key], "is_meta", True)}
-    keys = module.load_state_dict(state) if strict else module.load_state_dict(state, strict=False)
+    # A module that was built in inference mode can be written only in that mode.
+    needs_mode = any(map(_is_inference, own_tensors(module).values()))
+    with torch.inference_mode() if needs_mode else contextlib.nullcontext():
+        keys = module.load_state_dict(state, **({} if strict else {"strict": False}))
     for key, tensor in own_tensors(module).items():
         if key in waiting and tensor.is_meta:
             raise ValueError(f"{key!r} has no memory yet: materialise it first, or use load()")
     return LoadIntoResult(
         list(getattr(keys, "missing_keys", ())), list(getattr(keys, "unexpected_keys", ()))
     )
+
+
+def _is_inference(tensor: torch.Tensor) -> bool:
+    return not nn.parameter.is_lazy(tensor) and tensor.is_inference()
 
 
 def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[str, object]:

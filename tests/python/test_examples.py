@@ -17,6 +17,20 @@ def test_the_demo_runs_on_a_real_model(monkeypatch):
     assert demo.returncode == 0 and "match bit for bit" in demo.stdout, demo.stderr
 
 
+def test_a_generating_process_follows_a_trainer(monkeypatch, tmp_path):
+    import transformers
+
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    tokenizer.save_pretrained(tmp_path)
+    config = transformers.GPT2Config(n_positions=64, n_embd=16, n_layer=1, n_head=2)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    example, options = ROOT / "examples/follow.py", [f"--model={tmp_path}", "--steps=21"]
+    result = fork_server.run(example, *options, preload=["transformers.models.gpt2.modeling_gpt2"])
+    assert result.returncode == 0, result.stderr
+    assert "run/21: read" in result.stdout and "bit for bit" in result.stdout
+
+
 @pytest.mark.gpu
 def test_the_demo_picks_a_gpu_and_its_frozen_base_leaves_it_once():
     command = [sys.executable, DEMO, "--model=tiny", "--checkpoints=3"]

@@ -1,13 +1,14 @@
 import collections
 import contextlib
 import errno
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorcas
 import torch
-from drifting import CHUNK, Trainer, digests, new_model
+from drifting import CHUNK, Trainer, digests, drift, new_model
 from pack_files import packs_in, ruin
 from tensorcas._urls import Storage
 
@@ -275,6 +276,96 @@ def test_a_target_of_any_kind_reads_only_the_deltas(store, trainer, kind):
         update.apply()
         assert trainer.is_in({key: each.bfloat16() for key, each in model.state_dict().items()})
         assert update.read_bytes <= stored and update.changed.keys() == trainer.state.keys()
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float16", "float32", "float64", "int64"])
+def test_sparse_and_dense_changes_of_any_width_arrive_exactly(store, dtype):
+    dtype, generator = getattr(torch, dtype), torch.Generator().manual_seed(0)
+    saved = torch.randn((CHUNK + 4000) // dtype.itemsize, generator=generator).mul(99).to(dtype)
+    target, elements = torch.zeros_like(saved), saved.view(torch.uint8).view(len(saved), -1)
+    follower = store.follow("run/", target)
+    for step, share in enumerate([0, 0.001, 0.002, 0.001, 0.002, 0.05, 0.6]):
+        chosen = torch.rand(len(saved), generator=generator) < share
+        chosen[[0, -1]] = True
+        elements[chosen, 0] ^= 1
+        elements[chosen, -1] ^= 0x80
+        store.save(f"run/{step}", saved)
+        if step != 3:  # The next update then has two deltas.
+            read_bytes = next(follower).read_bytes
+            assert torch.equal(target.view(torch.uint8), saved.view(torch.uint8))
+            assert not 0 < share < 0.01 or read_bytes < CHUNK / 20
+
+
+@pytest.mark.parametrize("kind", ["compiled", "ddp", "inference", "inference with a hook"])
+def test_it_follows_into_a_module_as_servers_prepare_it(store, trainer, kind, request):
+    with torch.inference_mode(kind.startswith("inference")):
+        served = model = new_model(seed=1)
+    if kind == "compiled":
+        served = torch.compile(model, backend="eager")
+    elif kind == "ddp":
+        request.getfixturevalue("mesh")
+        served = torch.nn.parallel.DistributedDataParallel(model.requires_grad_(), init_sync=False)
+    elif kind == "inference with a hook":
+        model.register_load_state_dict_post_hook(lambda *_: None)
+    follower, inputs, stored = store.follow("run/", served, key="model"), torch.ones(512), CHUNK**2
+    for _ in range(3):
+        assert next(follower).read_bytes <= stored and trainer.is_in(model)
+        with torch.inference_mode():
+            assert torch.equal(served(inputs.bfloat16()), trainer.model(inputs.bfloat16()))
+        stored = trainer.save()
+
+
+def test_a_loop_within_autocast_computes_with_the_new_weights(store, trainer):
+    model, inputs = new_model(seed=1).float().requires_grad_(), torch.ones(512).bfloat16()
+    follower = store.follow("run/", model, key="model", cast=True)
+    with torch.autocast("cpu"):
+        for _ in range(2):
+            next(follower)
+            assert torch.equal(model(inputs), trainer.model(inputs))
+            trainer.save()
+
+
+def test_tied_weights_stay_tied_when_the_trainer_saves_them_apart(store):
+    model = torch.nn.Sequential(torch.nn.Embedding(900, 512), torch.nn.Linear(512, 900, False))
+    model[1].weight = model[0].weight
+    follower, weight = store.follow("run/", model.bfloat16()), torch.randn(900, 512).bfloat16()
+    for step in range(3):
+        drift([weight], step)
+        saved = store.save(f"run/{step}", {"0.weight": weight, "1.weight": weight.clone()})
+        assert next(follower).read_bytes <= saved.stored_bytes
+        assert model[1].weight is model[0].weight and torch.equal(model[0].weight, weight)
+
+
+def test_tensors_that_trade_names_after_the_fetch_come_out_right(store):
+    saved, first, second = {"a": torch.ones(4), "b": torch.zeros(4)}, torch.rand(4), torch.rand(4)
+    store.save("run/1", saved)
+    target = {"a": first, "b": second}
+    update = store.follow("run/", target).fetch()
+    target.clear()
+    target.update(b=first, a=second)
+    update.apply()
+    torch.testing.assert_close(target, saved)
+
+
+def test_it_says_that_its_store_is_gone_and_goes_on_when_one_is_back(store, trainer, folder):
+    model = new_model(seed=1)
+    follower = store.follow("run/", model, key="model")
+    next(follower)
+    trainer.save()
+    moved = folder.rename(folder.with_name("moved"))
+    with (
+        pytest.warns(RuntimeWarning, match="is gone; put it back"),
+        pytest.raises(tensorcas.IoError, match="is gone"),
+    ):
+        follower.fetch(timeout=0.5)
+    assert not folder.exists()
+    moved.rename(folder)
+    assert next(follower).read_bytes < CHUNK and trainer.is_in(model)
+
+    shutil.rmtree(folder)
+    trainer = Trainer(tensorcas.Store(folder))
+    trainer.save()
+    assert next(follower).name == "run/1" and trainer.is_in(model)
 
 
 def test_what_is_beyond_the_host_budget_is_read_again(folder, trainer):
