@@ -3,8 +3,10 @@
 import os
 import statistics
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from unittest import mock
 
@@ -12,8 +14,9 @@ import safetensors.torch
 import tensorcas
 import torch
 import zstandard
-from harness import State, compare, medians, row, seconds, size_of
+from harness import State, compare, files_under, medians, row, seconds, size_of
 from series import pretrained, train
+from tensorcas import _memory
 from tensorcas._urls import Storage
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
@@ -22,6 +25,8 @@ from s3_server import BUCKET, S3Server
 STEPS = 33
 """Enough for most chains of deltas to end with a whole copy."""
 POLLS = 100
+ROUNDS = 15
+WARM = "safetensors, warm"
 
 
 def size_row(work: str, ours: float, peer: str, theirs: float) -> None:
@@ -48,10 +53,16 @@ def save_run(store: tensorcas.Store) -> None:
     changed, xor = map(statistics.mean, zip(*peers, strict=True))
     stored = [store.info(name).stored_bytes for name in store.names()[1:]]
     row("elements that a step changes", f"{2 * changed / size_of(before):.2%}")
-    for work, ours in (("median", statistics.median(stored)), ("mean", statistics.mean(stored))):
-        size_row(f"stored by a step, {work}", ours, "raw", size_of(before))
-        size_row(f"stored by a step, {work}", ours, "XOR and zstd -1, mean", xor)
-        size_row(f"stored by a step, {work}", ours, "32-bit indices and values, mean", 6 * changed)
+    median, mean = statistics.median(stored), statistics.mean(stored)
+    for work, ours in (("stored by a step, median", median), ("stored by a step, mean", mean)):
+        size_row(work, ours, "raw", size_of(before))
+        size_row(work, ours, "XOR and zstd -1, mean", xor)
+        size_row(work, ours, "32-bit indices and values, mean", 6 * changed)
+    whole = sum(
+        len(zstandard.compress(t.view(torch.int16).numpy().data, 1)) for t in before.values()
+    )
+    with_copy = xor + (whole - xor) / len(stored)
+    size_row(work, mean, f"XOR and zstd -1 with one whole copy in {len(stored)}, mean", with_copy)
 
 
 def report_reads(where: str, reads: list[int], stored: list[int]) -> None:
@@ -68,52 +79,105 @@ def assert_holds(model: torch.nn.Module, store: tensorcas.Store, name: str) -> N
     assert all(torch.equal(held[key], saved[key]) for key in saved)
 
 
-def from_a_folder(store: tensorcas.Store, model: torch.nn.Module, file: Path) -> None:
-    """A copy under a new name stands for the trainer's save. The three kinds take turns."""
-    other = pretrained().bfloat16()
+def evict(*paths: Path) -> None:
+    for file in chain.from_iterable(map(files_under, paths)):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def load_file(is_cold: bool) -> float:
-        if is_cold:
-            with file.open("rb") as opened:
-                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        load = safetensors.torch.load_file
-        return seconds(lambda: other.load_state_dict(load(file), strict=False))
 
-    follower, names = store.follow("live/", model), store.names("run/")
-    times: dict[object, list[float]] = {kind: [] for kind in ("all", True, False, "warm", "cold")}
-    reads = []
-    for step, name in enumerate(names):
-        store.copy(name, f"live/{step}")
-        if step % 3 == 0:
-            updates = []
-            times["all"].append(seconds(lambda: updates.append(next(follower))))  # noqa: B023
-            (update,) = updates
-            times["cold"].append(load_file(is_cold=True))
-            times["warm"].append(load_file(is_cold=False))
-        else:
-            update, check = follower.fetch(), step % 3 == 1
-            times[check].append(seconds(partial(update.apply, check=check)))
-        reads.append(update.read_bytes)
+def rested(work: Callable[[], object]) -> float:
+    """PyTorch's threads spin for a while after their last job, and would take a core."""
+    time.sleep(0.03)
+    return seconds(work)
+
+
+def load_file(file: Path, model: torch.nn.Module) -> float:
+    return rested(lambda: model.load_state_dict(safetensors.torch.load_file(file), strict=False))
+
+
+def steps_of(
+    store: tensorcas.Store, model: torch.nn.Module, prefix: str
+) -> Iterator[tensorcas.Follower]:
+    """Yield a follower each time that it is one step behind. A copy stands for the save."""
+    first, *names = store.names("run/")
+    follower = store.follow(prefix, model)
+    store.copy(first, f"{prefix}0")
+    next(follower)
+    for step, name in enumerate(names, 1):
+        store.copy(name, f"{prefix}{step}")
+        yield follower
     assert_holds(model, store, names[-1])
-    report_reads("a folder", reads[1:], [store.info(name).stored_bytes for name in names[1:]])
 
-    median = {kind: statistics.median(each) for kind, each in times.items()}
-    warm, cold = ({f"safetensors, {cache}": median[cache]} for cache in ("warm", "cold"))
-    compare("update from a folder", {"ours": median["all"], **warm, **cold})
-    compare("the pause to apply it", {"ours": median[True], **warm})
-    compare("the same with `check=False`", {"ours": median[False], **warm})
+
+def from_a_folder(store: tensorcas.Store, model: torch.nn.Module, file: Path) -> None:
+    """Each kind of update goes through the whole run, and takes turns with its peer."""
+    other = pretrained().bfloat16()
+    for cache in ("warm", "cold"):
+        ours, theirs = [], []
+        for follower in steps_of(store, model, f"{cache}/"):
+            if cache == "cold":
+                evict(file, Path(store.path, "packs"), Path(store.path, "log"))
+            ours.append(rested(partial(next, follower)))
+            theirs.append(load_file(file, other))
+        for name, of in (("median", statistics.median), ("mean", statistics.mean)):
+            times = {"ours": of(ours), f"safetensors, {cache}": of(theirs)}
+            compare(f"update from a folder, {cache}, {name}", times)
+
+    for check in (True, False):
+        ours, theirs, reads = [], [], []
+        for follower in steps_of(store, model, f"pause-{check}/"):
+            update = follower.fetch()
+            ours.append(rested(partial(update.apply, check=check)))
+            theirs.append(load_file(file, other))
+            reads.append(update.read_bytes)
+        times = {"ours": statistics.median(ours), WARM: statistics.median(theirs)}
+        compare(f"the pause for `apply({'' if check else 'check=False'})`, median", times)
+    report_reads("a folder", reads, [store.info(n).stored_bytes for n in store.names("run/")[1:]])
+
+
+def floors(model: torch.nn.Module, file: Path) -> None:
+    """An update that would notice any change to the model has to read all of it."""
+    words = torch.cat([each.detach().view(-1) for each in model.parameters()]).view(torch.int64)
+    trials = {
+        "floor: one pass over the model's memory": partial(rested, words.sum),
+        "floor: one BLAKE3 hash of it": partial(rested, partial(tensorcas.digest, words)),
+    }
+    times = medians({**trials, WARM: partial(load_file, file, model)}, ROUNDS)
+    for work in trials:
+        compare(work, {"ours": times[work], WARM: times[WARM]})
+
+
+def loads_into(store: tensorcas.Store, model: torch.nn.Module, file: Path) -> None:
+    before, name = store.names("run/")[:2]
+    weights = dict(model.named_parameters())
+
+    def scramble() -> None:
+        for each in weights.values():
+            each.data.neg_()
 
     def load_into(prepare: Callable[[], object]) -> float:
         prepare()
-        return seconds(lambda: store.load_into(names[1], model))
+        return rested(lambda: store.load_into(name, model))
+
+    def read_blindly() -> None:
+        """The core reads every chunk into the model, without a look at what that holds."""
+        with store.open(name) as opened:
+            snapshot, index = opened._snapshot, opened._index
+            buffers = [_memory.extent_of(weights[key]) for key in opened.keys()]  # noqa: SIM118
+            snapshot.read_extents(snapshot.tensors(index.entries()), buffers)
 
     trials = {
-        "the same": partial(load_into, lambda: store.load_into(names[1], model)),
-        "the step before": partial(load_into, lambda: store.load_into(names[0], model)),
-        "something else": partial(load_into, lambda: [p.data.zero_() for p in model.parameters()]),
+        "the same": partial(load_into, lambda: store.load_into(name, model)),
+        "the step before": partial(load_into, lambda: store.load_into(before, model)),
+        "something else": partial(load_into, scramble),
     }
-    for held, elapsed in medians(trials).items():
-        compare(f"`load_into` a model that holds {held}", {"ours": elapsed, **warm})
+    blind = "reading every chunk into it"
+    peers = {WARM: partial(load_file, file, model), blind: partial(rested, read_blindly)}
+    times = medians(trials | peers, ROUNDS)
+    assert_holds(model, store, name)
+    for held in trials:
+        ours = {"ours": times[held], blind: times[blind], WARM: times[WARM]}
+        compare(f"`load_into` a model that holds {held}", ours)
 
 
 def from_a_bucket(
@@ -168,6 +232,8 @@ def run(folder: Path) -> None:
     os.sync()
     model = pretrained().bfloat16()
     from_a_folder(store, model, file)
+    floors(model, file)
+    loads_into(store, model, file)
     (folder / "s3").mkdir()
     with S3Server(folder / "s3") as server:
         from_a_bucket(store, model, file, server)
