@@ -227,12 +227,9 @@ class Collector {
   /// round could get further.
   bool write_round(std::uint64_t bytes, const std::function<void(PackWriter&)>& fill) {
     if (bytes == 0) return false;
-    bool has_plan = true;
     const auto fill_and_release = [&](PackWriter& packs) {
       fill(packs);
-      if (packs.size() == 0) return;
-      has_plan = false;
-      sweeper_.release_memory();
+      if (packs.size() > 0) sweeper_.release_memory();
     };
     try {
       const std::vector<PackRef> packs = add_copies(sweeper_.log(), store_, fill_and_release);
@@ -247,7 +244,7 @@ class Collector {
       sweeper_.remove(sweeper_.find_leftovers());
     } catch (const CorruptError&) {
       sweeper_.log().catch_up_on_missing_packs();
-      if (!has_plan || !plan().is_stale()) throw;
+      if (!sweeper_.has_stale_plan()) throw;
     }
     sweeper_.select();
     sweeper_.sweep();

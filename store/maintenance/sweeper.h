@@ -20,6 +20,8 @@ class Sweeper {
   void spare(PackSet packs) { spared_ = std::move(packs); }
   /// Follows select().
   const GcPlan& plan() const { return *plan_; }
+  /// Whether another gc has dropped something that is selected.
+  bool has_stale_plan() const { return plan_ && plan_->is_stale(); }
 
   /// Selects anew, which prefers the newest copies.
   void select();

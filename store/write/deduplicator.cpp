@@ -45,29 +45,25 @@ void Deduplicator::reuse_base(const ParentChunk& base) {
 
 bool Deduplicator::is_due(const ParentChunk& base) {
   const std::lock_guard lock(mutex_);
-  return reuse_ == Reuse::kVerified || scrub_.is_due(base.location.whole()) ||
-         base.location.any_of([&](const Copy& copy) { return damage_.contains(copy.pack); });
+  return must_be_read(base.location, base.location.whole());
 }
 
-std::optional<ByteSpan> Deduplicator::read_base(const ParentChunk& base, int worker) {
+bool Deduplicator::must_be_read(const Location& location, const Copy& scrubbed) const {
+  return verifies() || scrub_.is_due(scrubbed) ||
+         location.any_of([&](const Copy& copy) { return damage_.contains(copy.pack); });
+}
+
+std::optional<ByteSpan> Deduplicator::read(const Address& address, const Location& location,
+                                           int worker) {
   return unless_unreadable([&] {
     try {
-      return readers_[worker].fetch(base.address, base.location);
-    } catch (const CorruptError&) {
+      return readers_[worker].fetch(address, location);
+    } catch (const CorruptError&) {  // Any other failure says nothing about the pack.
       const std::lock_guard lock(mutex_);
       damage_.add(readers_[worker].damaged_pack());
       throw;
     }
   });
-}
-
-bool Deduplicator::is_sound(const Address& address, const Location& location, int worker) {
-  const auto bytes = unless_unreadable(
-      [&] { return unless_damaged([&] { return readers_[worker].fetch(address, location); }); });
-  if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
-  const std::lock_guard lock(mutex_);
-  damage_.add(readers_[worker].damaged_pack());
-  return false;
 }
 
 std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> addresses,
@@ -85,10 +81,7 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   for (std::size_t i = 0; i < unknown.size(); ++i) {
     const std::optional<Location>& location = found[i];
     missing[i] = location ? 0 : 1;
-    if (!location ||
-        !(reuse_ == Reuse::kVerified || scrub_.is_due(location->copy) ||
-          location->any_of([&](const Copy& copy) { return damage_.contains(copy.pack); })))
-      continue;
+    if (!location || !must_be_read(*location, location->copy)) continue;
     lock.unlock();
     missing[i] = is_sound(unknown[i], *location, worker) ? 0 : 1;
     lock.lock();

@@ -57,9 +57,13 @@ class Deduplicator {
   /// Whether a base has to be read even if its bytes are known, to see that it is undamaged.
   bool is_due(const ParentChunk& base);
   /// Nothing if it cannot be read. If that is for damage, the commit reports it.
-  std::optional<ByteSpan> read_base(const ParentChunk& base, int worker);
+  std::optional<ByteSpan> read_base(const ParentChunk& base, int worker) {
+    return read(base.address, base.location, worker);
+  }
   /// Reads a stored object to see whether it is undamaged.
-  bool is_sound(const Address& address, const Location& location, int worker);
+  bool is_sound(const Address& address, const Location& location, int worker) {
+    return read(address, location, worker).has_value();
+  }
 
   // The rest are for one thread alone, as a commit is.
   void set_scrub(const Scrub& scrub) { scrub_ = scrub; }
@@ -71,6 +75,9 @@ class Deduplicator {
   }
 
  private:
+  /// `scrubbed` is the copy in the chain whose turn counts. The caller holds the lock.
+  bool must_be_read(const Location& location, const Copy& scrubbed) const;
+  std::optional<ByteSpan> read(const Address& address, const Location& location, int worker);
   std::vector<std::uint8_t> look_up(std::span<const Address> addresses, bool claim_missing,
                                     int worker);
 
