@@ -19,7 +19,7 @@ from harness import GB, ROUNDS, remove, row, touch_memory, weights
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from format_reader import body_size
 
-PARITY = re.compile(r"libisal|add_to_raid6|GroupParity|ParityEncoder")
+PARITY = re.compile(r"libisal|add_to_raid6|add_and_fold|GroupParity|ParityEncoder")
 
 
 def samples_in_parity(work: Callable[[], object], data: Path) -> Counter[bool]:

@@ -10,7 +10,7 @@
 #include <functional>
 #include <utility>
 
-#include "kernels/cpu/raid6.h"
+#include "kernels/cpu/raid6_crc.h"
 #include "store/backend/file_names.h"
 
 namespace tensorcas {
@@ -105,13 +105,25 @@ void GroupParity::add(ByteSpan shards, std::size_t first) {
   lock.unlock();
   if (is_new) std::memset(sums, 0, kGroupParitySize);
   const std::size_t count = shards.size() / kShardSize;
-  for (std::size_t start = 0; start < std::min(kStripes, count); ++start) {
-    std::byte* p = &sums[(first + start) % kStripes * 2 * kShardSize];
-    kernels::add_to_raid6({&shards[start * kShardSize], (count - start + kStripes - 1) / kStripes,
-                           kStripes * kShardSize, kShardSize},
-                          products_for(first + start), p, p + kShardSize);
-    for (std::size_t i = start; i < count; i += kStripes)
-      checksums_[first + i] = shard_checksum(&shards[i * kShardSize]);
+  const kernels::AddAndFold add_and_fold = may_fuse_ ? kernels::add_and_fold_kernel() : nullptr;
+  const std::size_t most = add_and_fold != nullptr ? kernels::kMostFoldedShards : count;
+  std::array<kernels::FoldedShard, kernels::kMostFoldedShards> folded{};
+  for (std::size_t stripe = 0; stripe < kStripes; ++stripe) {
+    std::byte* p = &sums[(first + stripe) % kStripes * 2 * kShardSize];
+    for (std::size_t start = stripe; start < count; start += most * kStripes) {
+      const kernels::Shards some{&shards[start * kShardSize],
+                                 std::min(most, (count - start + kStripes - 1) / kStripes),
+                                 kStripes * kShardSize, kShardSize};
+      const kernels::ProductTable& weight = products_for(first + start);
+      add_and_fold != nullptr ? add_and_fold(some, weight, p, p + kShardSize, folded.data())
+                              : kernels::add_to_raid6(some, weight, p, p + kShardSize);
+      for (std::size_t i = 0; i < some.count; ++i) {
+        checksums_[first + start + i * kStripes] =
+            add_and_fold != nullptr
+                ? crc32_gzip_refl(UINT32_MAX, folded[i].data(), folded[i].size())
+                : shard_checksum(some.first + i * some.stride);
+      }
+    }
   }
 }
 

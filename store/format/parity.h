@@ -34,13 +34,17 @@ std::optional<std::uint64_t> size_without_parity(std::uint64_t file_size);
 /// are still in a core's cache, so each thread adds the shards that it has just written.
 class GroupParity {
  public:
-  /// Takes whole shards that begin with number `first`. Many
-  /// threads may call it at once, and in any order, but with each shard only once.
+  /// With `may_fuse`, it computes parity and checksums in one pass, if the CPU can.
+  explicit GroupParity(bool may_fuse = true) : may_fuse_(may_fuse) {}
+
+  /// Takes whole shards that begin with number `first`. Many threads may call it at once, and in
+  /// any order, but with each shard only once.
   void add(ByteSpan shards, std::size_t first);
 
  private:
   friend class ParityEncoder;
 
+  bool may_fuse_;
   std::mutex mutex_;
   std::map<std::thread::id, AlignedBuffer>
       sums_;  // P and Q of each stripe, over one thread's shards.

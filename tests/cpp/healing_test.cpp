@@ -35,8 +35,8 @@ TEST_F(Healing, ParityIsTheSameHoweverThreadsDivideAGroup) {
   ParityEncoder at_once;
   at_once.add(group);
   const Bytes expected = at_once.finish();
-  for_each_simd_target([&] {
-    GroupParity begun;
+  const auto expect_the_same = [&](bool may_fuse) {
+    GroupParity begun(may_fuse);
     constexpr std::size_t kPiece = 100;
     parallel_for(shards / kPiece, 3, [&](std::size_t piece, int /*worker*/) {
       const std::size_t count = 1 + piece * 11;  // What lies between is left to the encoder.
@@ -46,7 +46,9 @@ TEST_F(Healing, ParityIsTheSameHoweverThreadsDivideAGroup) {
     ParityEncoder encoder;
     encoder.add(group, begun);
     EXPECT_TRUE(encoder.finish() == expected);
-  });
+  };
+  expect_the_same(/*may_fuse=*/true);
+  for_each_simd_target([&] { expect_the_same(/*may_fuse=*/false); });
 
   // Mending computes both rows with ISA-L, here for two shards of each stripe.
   const AlignedBuffer buffer(group.size());
