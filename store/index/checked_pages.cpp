@@ -224,6 +224,14 @@ void PageCursor::rewind(unsigned height) {
   while (height-- > 0) enter(height).at = 0;
 }
 
+std::optional<std::string_view> PageCursor::end_of_leaf() const {
+  for (unsigned height = 1; height < depth_; ++height) {
+    const auto& [page, at] = path_[height];
+    if (at + 1 < page.count()) return page.key(at + 1);
+  }
+  return std::nullopt;
+}
+
 PageCursor::Place& PageCursor::enter(unsigned height) {
   const unsigned above = height + 1;
   path_[height].page = pages_.page(above == depth_ ? pages_.meta().entries.root

@@ -85,6 +85,8 @@ class PageCursor {
   /// Goes to the first entry below the current page at a height.
   void rewind(unsigned height);
 
+  /// The lowest key that belongs in a later leaf, or nothing if this is the last.
+  std::optional<std::string_view> end_of_leaf() const;
   const lmdb::Page& leaf() const { return path_[0].page; }
   std::string_view key() const { return leaf().key(path_[0].at); }
   ByteSpan value() const { return pages_.value(leaf(), path_[0].at); }

@@ -10,6 +10,15 @@ namespace {
 
 constexpr std::size_t kMaxCopies = 1024;
 
+/// The key of an object's copies. Unlike a string it needs no allocation.
+struct ObjectKey {
+  explicit ObjectKey(const Address& of) : address(of) {}
+  std::string_view text() const { return text_of(stored_form(*this)); }
+
+  char prefix = Table::kUnlinkedPrefix;
+  Address address;
+};
+
 std::vector<Copy> parse_copies(ByteSpan value) {
   std::vector<Copy> copies;
   WireReader in(value, kTheIndex);
@@ -36,17 +45,21 @@ Index::Index(Table& table) : table_(table) {
 
 std::vector<Copy> Index::copies(const Address& address) {
   std::vector<Copy> found =
-      parse_copies(table_.get(key_of(Table::kUnlinkedPrefix, address)).value_or(ByteSpan()));
+      parse_copies(table_.get(ObjectKey(address).text()).value_or(ByteSpan()));
   for (Copy& copy : found) copy.is_suspect = is_suspect(copy.pack);
   return found;
 }
 
 std::vector<Location> Index::locations(const Address& address) {
+  const std::vector<Copy> own = copies(address);
+  if (own.empty()) return {};
+  if (own.size() == 1 && own.front().slot.depth == 0) return {{own.front()}};
   const auto doubt_about = [&](const Copy& copy) {
     const bool is_live = find_pack(copy.pack).value_or(PackStatus()).is_live();
     return (copy.is_suspect ? kMostDepth : 0) + (is_live ? 0 : 1);
   };
-  return find_chains(address, {[&](const Address& each) { return copies(each); }, doubt_about});
+  const auto copies_of = [&](const Address& each) { return each == address ? own : copies(each); };
+  return find_chains(address, {copies_of, doubt_about});
 }
 
 bool Index::may_be_a_base(const Address& address) {
@@ -119,7 +132,10 @@ bool Index::is_unread(const PackStatus& pack) {
 }
 
 void Index::catch_up(const LogTail& tail, std::uint64_t known_last) {
-  if (head_.position.record == 0) head_.begun_at = known_last;
+  if (head_.position.record == 0) {
+    head_.begun_at = known_last;
+    head_.identity = random_word();
+  }
   apply(tail, head_.position);
 }
 
@@ -154,15 +170,13 @@ void Index::drop_objects_of(const PackStatus& pack) {
   dropped_.insert(pack.ref.id);
 }
 
-bool Index::mark_as_read(const PackStatus& pack) {
+void Index::mark_as_read(const PackStatus& pack) {
   for (const bool is_bulk : {false, true}) {
     std::uint64_t& count = is_bulk ? head_.unread_bulk_tables : head_.unread_tables;
     if (count == 0 || !table_.get(unread_key(is_bulk, pack))) continue;
     table_.erase(unread_key(is_bulk, pack));
     --count;
-    return true;
   }
-  return false;
 }
 
 void Index::set_name(const NameRecord& record, bool keeps_place) {
@@ -202,26 +216,25 @@ void Index::note_lost_records(std::uint64_t record) {
   if (record > head_.begun_at) throw IndexDamaged("it may hold what the log has lost");
 }
 
-void Index::add_table(const PackId& pack, std::span<const PackEntry> entries) {
-  const std::optional<PackStatus> status = find_pack(pack);
-  if (!status || !mark_as_read(*status)) return;
-  for (const PackEntry& entry : entries) {
-    const auto& [address, slot] = entry;
+void Index::add_copy(const PackId& pack, const PackEntry& entry) {
+  const auto& [address, slot] = entry;
+  const ObjectKey key(address);
+  WireWriter only_copy;
+  put_slot(only_copy.put(pack), slot);
+  if (!table_.insert(key.text(), only_copy.bytes())) {
     std::vector<Copy> known = copies(address);
-    if (known.empty() && slot.form == Form::kChunk) {
-      ++head_.chunks;
-      head_.chunk_bytes += slot.size;
-    }
     // One pack can hold an object twice: as a delta, and whole as the base of others.
-    const auto is_revived = [&](const Copy& copy) {
+    const auto is_known = [&](const Copy& copy) {
       return copy.pack == pack && copy.slot.offset == entry.slot.offset;
     };
-    if (std::any_of(known.begin(), known.end(), is_revived)) continue;
+    if (std::ranges::any_of(known, is_known)) return;
     known.insert(known.begin(), Copy{pack, slot});
-    put_copies(key_of(Table::kUnlinkedPrefix, address), known);
-    set_base_missing(address, false);
-    if (slot.base() != nullptr && !has_copy(*slot.base())) set_base_missing(*slot.base(), true);
+    put_copies(key.text(), known);
+  } else if (slot.form == Form::kChunk) {
+    ++head_.chunks;
+    head_.chunk_bytes += slot.size;
   }
+  if (head_.missing_bases > 0) set_base_missing(address, false);
 }
 
 /// A dropped pack's table may be gone already, so this has to look at every address.
@@ -255,7 +268,7 @@ void Index::put_copies(std::string_view key, const std::vector<Copy>& copies) {
 }
 
 bool Index::has_copy(const Address& address) {
-  return table_.get(key_of(Table::kUnlinkedPrefix, address)).has_value();
+  return table_.get(ObjectKey(address).text()).has_value();
 }
 
 void Index::set_base_missing(const Address& base, bool is_missing) {

@@ -28,6 +28,7 @@ class Index final : public LogState {
     std::uint64_t suspect_packs = 0;
     std::uint64_t missing_bases = 0;
     std::uint64_t begun_at = 0;  ///< The last record of the log when this index was empty.
+    std::uint64_t identity = 0;  ///< Random, and another after each rebuild.
     std::uint64_t unread_tables = 0;
     std::uint64_t unread_bulk_tables = 0;
   };
@@ -46,6 +47,7 @@ class Index final : public LogState {
 
   /// What a Locator answers. Damage to the index can hide a location, but never invent one.
   std::vector<Location> locations(const Address& address);
+  bool has_copy(const Address& address);
   /// Whether the object has or had a copy that a delta could depend on.
   bool may_be_a_base(const Address& address);
   /// What the index remembers of a pack's table. It looks at every address.
@@ -60,8 +62,11 @@ class Index final : public LogState {
   /// Applies what follows head(). `known_last` is the log's last record, as listed before the first
   /// of all was read.
   void catch_up(const LogTail& tail, std::uint64_t known_last);
-  /// It has no effect unless the table is unread.
-  void add_table(const PackId& pack, std::span<const PackEntry> entries);
+  /// Adds one row of an unread table, unless it has that already. TableImport adds them all.
+  void add_copy(const PackId& pack, const PackEntry& entry);
+  /// Says that a delta needs this object, which the index remembers if it has no copy of it.
+  void note_base(const Address& base) { set_base_missing(base, !has_copy(base)); }
+  void mark_as_read(const PackStatus& pack);
   /// Packs with this tag will not count as bulk here.
   void expect_packs_of(WriterTag writer) { table_.put(key_of('t', writer), {}); }
   void finish();
@@ -76,13 +81,10 @@ class Index final : public LogState {
   void note_lost_records(std::uint64_t record) override;
   void after_summary(const Summary& summary) override;
 
-  /// Returns whether it was unread.
-  bool mark_as_read(const PackStatus& pack);
   /// Newest first.
   std::vector<Copy> copies(const Address& address);
   void put_copies(std::string_view key, const std::vector<Copy>& copies);
   void forget_dropped_copies();
-  bool has_copy(const Address& address);
   bool is_suspect(const PackId& id);
   void set_base_missing(const Address& base, bool is_missing);
 

@@ -23,7 +23,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Raise this when the meaning of any entry changes: older indexes are then rebuilt.
-constexpr std::uint64_t kLayoutVersion = 5;
+constexpr std::uint64_t kLayoutVersion = 6;
 constexpr const char* kDataFile = "data.mdb";
 constexpr const char* kSealFile = "seal";
 constexpr const char* kTurnFile = "turn";
@@ -146,6 +146,8 @@ FileDescriptor IndexFile::wait_for_turn(std::chrono::milliseconds longest) {
 }
 
 IndexFile::Lock IndexFile::lock(int mode) {
+  // If the folder has been deleted, the reader's connect() fails, and it comes back here.
+  if (mode == LOCK_SH && folder_fd_) return {folder_fd_.get(), mode};
   struct stat status {};
   if (!folder_fd_ || fstat(folder_fd_.get(), &status) != 0 || status.st_nlink == 0) {
     folder_fd_ = open_folder(folder_);

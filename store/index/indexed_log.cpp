@@ -8,6 +8,7 @@
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
 #include "store/index/pins.h"
+#include "store/index/table_import.h"
 #include "store/log/compaction.h"
 #include "store/log/log_files.h"
 #include "store/log/pack_files.h"
@@ -34,11 +35,8 @@ std::string advice_for_unknown(const Name& name, const std::vector<std::string>&
   return "; the latest is " + quote(known.front());
 }
 
-}  // namespace
-namespace {
-
-/// Bounds the memory of catching up, and how long it holds the lock at a time.
-constexpr std::size_t kEntriesPerTransaction = 200'000;
+/// Bounds the memory of catching up.
+constexpr std::size_t kTableBytesAtOnce = std::size_t{64} << 20;
 constexpr int kMaxRebuilds = 3;
 constexpr std::size_t kFewPacks = 32;
 constexpr std::chrono::milliseconds kTimeForATable{20};
@@ -85,23 +83,27 @@ void IndexedLog::read_tables() {
 }
 
 void IndexedLog::read_tables(std::span<const PackRef> packs) {
-  std::vector<std::vector<PackEntry>> tables(packs.size());
-  for (std::size_t first = 0, end = 0; first < packs.size(); first = end) {
-    for (std::size_t entries = 0; end < packs.size() && entries < kEntriesPerTransaction;) {
-      const std::size_t count =
-          std::min<std::size_t>(packs.size() - end, request_concurrency(backend_));
+  while (!packs.empty()) {
+    PackTables tables;
+    for (std::size_t bytes = 0; !packs.empty() && bytes < kTableBytesAtOnce;) {
+      const std::size_t count = std::min<std::size_t>(packs.size(), request_concurrency(backend_));
+      tables.resize(tables.size() + count);
+      const auto added = std::span(tables).last(count);
       parallel_requests(backend_, count, [&](std::size_t i) {
         // The objects of a lost table count as absent: loads report them, and saves write them
         // again.
-        unless_damaged(
-            [&] { return &(tables[end + i] = read_pack_table(backend_, packs[end + i])); });
+        const std::vector<PackEntry> entries = unless_damaged([&] {
+                                                 return read_pack_table(backend_, packs[i]);
+                                               }).value_or(std::vector<PackEntry>());
+        added[i] = {packs[i], encode_pack_table(packs[i].id, entries)};
       });
-      for (const std::size_t stop = end + count; end < stop; ++end) entries += tables[end].size();
+      for (const auto& [pack, table] : added) bytes += table.size();
+      packs = packs.subspan(count);
     }
-    update([&](Index& index) {
-      for (std::size_t i = first; i < end; ++i) index.add_table(packs[i].id, tables[i]);
-    });
-    for (std::size_t i = first; i < end; ++i) tables[i] = std::vector<PackEntry>();
+    TableImport rows(tables);
+    do {
+      update([&](Index& index) { rows.step(index); });
+    } while (rows.advance());
   }
 }
 
@@ -153,22 +155,14 @@ void IndexedLog::after_commit(LogRecord record, const PackTables& tables) {
   const std::uint64_t number = record.number;
   const LogTail own{.records = {std::move(record)}};
   Index::Head head;
-  auto next = tables.begin();
+  TableImport rows(tables, number);
   do {
-    auto end = next;
     update([&](Index& index) {
       index.catch_up(own, 0);
-      end = next;
-      for (std::size_t count = 0; end != tables.end() && count < kEntriesPerTransaction; ++end) {
-        const std::vector<PackEntry> entries = parse_pack_table(end->first, end->second);
-        const PackId& id = end->first.id;
-        index.add_table(id.is_inline() ? id.in_record(number) : id, entries);
-        count += entries.size();
-      }
+      rows.step(index);
       head = index.head();
     });
-    next = end;
-  } while (next != tables.end());
+  } while (rows.advance());
   position_ = number;
 
   constexpr std::uint64_t kEntriesWorthARequest = 2000;

@@ -18,6 +18,7 @@
 
 #include "store/index/errors.h"
 #include "support/wire.h"
+#include "tensorcas/address.h"
 
 namespace tensorcas {
 
@@ -31,6 +32,11 @@ ByteSpan stored_form(const T& value) {
 template <Packed T>
 std::string key_of(char prefix, const T& value) {
   return prefix + std::string(text_of(stored_form(value)));
+}
+
+/// Numbers that sort as the keys of these addresses do, unless they are equal.
+inline std::uint64_t order_of(const Address& address) {
+  return __builtin_bswap64(address.first_word());
 }
 
 inline ByteSpan required(std::optional<ByteSpan> value) {

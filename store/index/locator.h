@@ -28,16 +28,10 @@ class Locator {
   /// already.
   virtual bool widen() = 0;
 
-  /// For any number of addresses. `take` gets the position of each and its first location, or null.
+  /// For any number of addresses. `take` gets the position of each in turn, and its first location
+  /// or null.
   void locate_each(std::span<const Address> addresses,
-                   const std::function<void(std::size_t, const Location*)>& take) {
-    for (std::size_t next = 0; next < addresses.size();) {
-      const std::size_t count = std::min(addresses.size() - next, kLookupBatch);
-      for (const std::vector<Location>& found : locate(addresses.subspan(next, count))) {
-        take(next++, found.empty() ? nullptr : &found.front());
-      }
-    }
-  }
+                   const std::function<void(std::size_t, const Location*)>& take);
 };
 
 }  // namespace tensorcas

@@ -49,11 +49,15 @@ std::optional<ByteSpan> Table::get(std::string_view key) {
 }
 
 void Table::put(std::string_view key, ByteSpan value) {
-  if (!is_linked(key)) return write(key, {}, value);
+  if (!is_linked(key)) return void(write(key, {}, value));
   const Entry before = predecessor(key, true);
   const std::string next(before.next);
   if (before.key != key) write(std::string(before.key), key, before.value);
   write(key, next, value);
+}
+
+bool Table::insert(std::string_view key, ByteSpan value) {
+  return write(key, {}, value, MDB_NOOVERWRITE);
 }
 
 void Table::erase(std::string_view key) {
@@ -137,7 +141,7 @@ Table::Entry Table::predecessor(std::string_view key, bool inclusive) {
   return *entry;
 }
 
-void Table::write(std::string_view key, std::string_view next, ByteSpan value) {
+bool Table::write(std::string_view key, std::string_view next, ByteSpan value, unsigned flags) {
   WireWriter out;
   Bytes entry = out.put(std::uint64_t{0}).text(next).raw(value).take();
   const std::uint64_t sum = entry_checksum(key, ByteSpan(entry).subspan(sizeof sum));
@@ -145,7 +149,9 @@ void Table::write(std::string_view key, std::string_view next, ByteSpan value) {
   MDB_val lmdb_key = to_lmdb(bytes_of(key));
   MDB_val data = to_lmdb(entry);
   guard().before_access(key);
-  check_write(mdb_cursor_put(cursor_, &lmdb_key, &data, 0));
+  const int status = mdb_cursor_put(cursor_, &lmdb_key, &data, flags);
+  if (status != MDB_KEYEXIST) check_write(status);
+  return status != MDB_KEYEXIST;
 }
 
 }  // namespace tensorcas

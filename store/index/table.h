@@ -46,6 +46,8 @@ class Table {
 
   std::optional<ByteSpan> get(std::string_view key);
   void put(std::string_view key, ByteSpan value);
+  /// For an unlinked key. If it has an entry already, this returns false and changes nothing.
+  bool insert(std::string_view key, ByteSpan value);
   void erase(std::string_view key);
 
   /// Visits the entries with a prefix, in order, until `visit` returns false. It must not use the
@@ -72,7 +74,8 @@ class Table {
   WriteGuard& guard();
   /// The last entry before `key`, or at it if `inclusive`.
   Entry predecessor(std::string_view key, bool inclusive);
-  void write(std::string_view key, std::string_view next, ByteSpan value);
+  /// `flags` are for mdb_cursor_put(). Returns false if they made it leave an entry as it was.
+  bool write(std::string_view key, std::string_view next, ByteSpan value, unsigned flags = 0);
 
   // Either the first two are set, or the last.
   MDB_cursor* cursor_ = nullptr;

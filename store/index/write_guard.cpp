@@ -25,6 +25,7 @@ void WriteGuard::before_erase(std::string_view key, std::uint64_t branch_pages) 
 }
 
 void WriteGuard::check_around(std::string_view key, std::uint64_t radius, unsigned heights) {
+  if (radius == 0 && leaf_begin_ && key >= *leaf_begin_ && (!leaf_end_ || key < *leaf_end_)) return;
   visits_ += (2 * radius + 1) * heights;
   if (visits_ > 2 * pages_.meta().entries.leaf_pages) check_all();
   if (is_all_checked_) return;
@@ -32,6 +33,8 @@ void WriteGuard::check_around(std::string_view key, std::uint64_t radius, unsign
   PageCursor centre(pages_);
   centre.find(key);
   check_values(centre.leaf());
+  leaf_begin_ = centre.leaf().key(0);
+  leaf_end_ = centre.end_of_leaf();
   for (unsigned height = 0; height < heights && radius > 0; ++height) {
     centre.rewind(height);
     for (const auto direction : {PageCursor::Direction::kBack, PageCursor::Direction::kForward}) {

@@ -48,6 +48,9 @@ class WriteGuard {
   std::uint64_t erases_ = 0;
   std::uint64_t visits_ = 0;
   bool is_all_checked_;
+  // The keys of the leaf that was checked last. Writes that come in order seldom leave it.
+  std::optional<std::string_view> leaf_begin_;
+  std::optional<std::string_view> leaf_end_;
 };
 
 }  // namespace tensorcas

@@ -8,6 +8,7 @@
 
 #include "store/index/errors.h"
 #include "store/index/index_file.h"
+#include "store/index/table_import.h"
 #include "store/log/log_files.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -168,7 +169,102 @@ TEST_F(Indexes, AStoppedProcessThatHoldsTheLockBlocksNobodyForGood) {
   expect_sound();
 }
 
+/// Three packs of 1,000 objects, of which the last ten are in each. The first is of deltas whose
+/// bases are in the second, except that of its first delta.
+class TableImports : public FolderTest {
+ protected:
+  static constexpr std::size_t kStep = 700;
+
+  TableImports() {
+    for (std::uint32_t pack = 0; pack < 3; ++pack) {
+      std::vector<PackEntry> entries;
+      for (std::uint32_t i = 0; i < 1000; ++i) {
+        Slot& slot = entries.emplace_back(PackEntry{address(i < 990 ? pack : 3, i), {}}).slot;
+        slot = {.offset = i, .stored_size = 1, .size = 1};
+        if (pack > 0 || i >= 990) continue;
+        slot.codec = Codec::kChanges;
+        slot.lineage = {.base = address(i > 0 ? 1 : 4, i)};
+        slot.depth = 1;
+      }
+      const PackRef ref{new_pack_id(1), 70'000};
+      tables_.emplace_back(ref, encode_pack_table(ref.id, entries));
+      log_.records.push_back({pack + 1, 0, {AddPack{ref}}});
+    }
+  }
+
+  static Address address(std::uint32_t pack, std::uint32_t i) {
+    return address_of(Form::kChunk, WireWriter().put(pack).put(i).bytes());
+  }
+
+  void update(const std::function<void(Index&)>& body) {
+    file_.write([&](Table& table) {
+      Index index(table);
+      index.catch_up(log_, 0);
+      body(index);
+      index.finish();
+    });
+  }
+
+  bool take_step(TableImport& rows) {
+    update([&](Index& index) { rows.step(index); });
+    return rows.advance();
+  }
+
+  void expect_unread() {
+    update([](Index& index) { EXPECT_EQ(index.head().unread_tables, 3); });
+  }
+
+  void import_all_and_check() {
+    for (TableImport rows(tables_, {}, kStep); take_step(rows);) expect_unread();
+    update([&](Index& index) {
+      EXPECT_EQ(index.head().unread_tables, 0);
+      EXPECT_EQ(index.head().chunks, 3 * 990 + 10);
+      EXPECT_EQ(index.head().missing_bases, 1);
+      EXPECT_TRUE(index.may_be_a_base(address(4, 0)));
+      for (std::uint32_t i = 1; i < 990; ++i) {
+        EXPECT_EQ(index.locations(address(0, i)).at(0).whole().pack, tables_[1].first.id);
+        EXPECT_EQ(index.locations(address(2, i)).at(0).copy.slot.offset, i);
+      }
+      for (std::uint32_t i = 990; i < 1000; ++i) {
+        std::vector<PackId> packs;
+        for (const Location& each : index.locations(address(3, i))) packs.push_back(each.copy.pack);
+        EXPECT_THAT(packs,
+                    ElementsAre(tables_[2].first.id, tables_[1].first.id, tables_[0].first.id));
+      }
+    });
+  }
+
+  IndexFile file_{root_ / "index"};
+  PackTables tables_;
+  LogTail log_;
+};
+
+TEST_F(TableImports, AddEveryCopyWithTheNewestFirst) { import_all_and_check(); }
+
+TEST_F(TableImports, OneThatStoppedHalfwayIsFinishedByTheNext) {
+  TableImport stopped(tables_, {}, kStep);
+  ASSERT_TRUE(take_step(stopped) && take_step(stopped));
+  import_all_and_check();
+}
+
+TEST_F(TableImports, TablesStayUnreadIfTheIndexIsReplacedHalfway) {
+  TableImport rows(tables_, {}, kStep);
+  ASSERT_TRUE(take_step(rows));
+  file_.discard();
+  while (take_step(rows)) continue;
+  expect_unread();
+  import_all_and_check();
+}
+
 using Tables = FolderTest;
+
+TEST_F(Tables, AConnectionOutlivesItsFolder) {
+  IndexFile file(root_ / "index");
+  file.write([](Table& table) { table.put("old", {}); });
+  fs::remove_all(root_ / "index");
+  IndexFile(root_ / "index").write([](Table& table) { table.put("new", {}); });
+  file.read([](Table& table) { EXPECT_TRUE(table.get("new") && !table.get("old")); });
+}
 
 TEST_F(Tables, BehaveLikeAnOrderedMap) {
   std::mt19937 generator(1);
