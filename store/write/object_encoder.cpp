@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 
+#include "store/write/sign_sample.h"
 #include "support/checksum.h"
 
 namespace tensorcas {
@@ -28,22 +29,6 @@ EncodedObject described(const PlainObject& object, const EncodeResult& result,
 bool may_be_a_delta(const PlainObject& object) {
   return object.base && (object.elements.is_document() ||
                          object.base->location.copy.slot.size == object.bytes.size());
-}
-
-/// Floats that have nothing to do with their base differ from it in half of their signs. A sample
-/// shows that in far less time than encoding the delta would.
-bool is_unrelated(const PlainObject& object, const ConstBuffer& base) {
-  constexpr std::size_t kSamples = 512;
-  const kernels::ElementLayout layout = object.elements.layout();
-  const std::size_t count = object.bytes.size() / layout.width;
-  if (layout.exponent_bits == 0 || count < 2 * kSamples || !base.device.is_cpu()) return false;
-  // An odd step, so that the samples do not all fall in one column of a matrix.
-  const std::size_t step = ((count / kSamples - 1) | 1) * layout.width;
-  const auto* base_bytes = static_cast<const std::byte*>(base.data);
-  std::size_t flips = 0;
-  for (std::size_t at = layout.width - 1; at < kSamples * step; at += step)
-    flips += std::to_integer<std::size_t>((object.bytes[at] ^ base_bytes[at]) >> 7);
-  return flips > kSamples * 9 / 20 && flips < kSamples * 11 / 20;
 }
 
 /// The mean length in bits of the elements' differences from another chunk's, in a sample.

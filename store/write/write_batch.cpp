@@ -9,6 +9,7 @@
 #include "store/runs/history.h"
 #include "store/write/chunk_hasher.h"
 #include "store/write/save_time.h"
+#include "store/write/sign_sample.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -36,6 +37,7 @@ WriteBatch::WriteBatch(std::shared_ptr<const StoreContext> store, Hooks hooks, R
       hooks_(std::move(hooks)),
       progress_(hooks_),
       session_(open_session(*store_, kind)),
+      peeks_at_bases_(kind == Kind::kQuick && !store_->backend->is_remote()),
       marker_(marker ? std::move(marker)
                      : std::make_shared<Marker>(
                            *store_->backend, log_.position(),
@@ -145,6 +147,9 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
       }
       object.bytes = gpu_results.decode(chunks[i], decoded, worker);
       decoded += original.size();
+    } else if (peeks_at_bases_ && object.base &&
+               is_unrelated_to_stored(object, object.base->location.copy, readers_[worker])) {
+      object.parent = object.base = std::nullopt;
     }
     if (parent != nullptr) tries.emplace_back(objects.size(), &hints[buffer]);
     objects.push_back(std::move(object));

@@ -114,6 +114,7 @@ class WriteBatch {
   std::shared_ptr<ReadSession> session_;
   IndexedLog& log_ = session_->log;
   PackReaders& readers_ = session_->readers;
+  bool peeks_at_bases_;  // A small save has too few chunks for DeltaHints to learn from.
   std::shared_ptr<Marker> marker_;
   Deduplicator deduplicator_;
   std::vector<ObjectEncoder> encoders_;

@@ -35,6 +35,27 @@ TEST_F(Deltas, ALongRunRenewsItsBase) {
   EXPECT_LT(total / kSaves, 0.25);
 }
 
+TEST_F(Deltas, ASmallSaveTellsByTheSignsAloneWhetherItsParentIsRelated) {
+  backend_->allow_inline_packs();
+  const auto floats = [](std::uint64_t seed) {
+    return State{{"floats", random_weights(kChunkSize / 4, 4, seed)}};
+  };
+  const auto save_floats = [&](const std::string& name, const State& state) {
+    std::vector<TensorToSave> tensors = tensors_of(state);
+    tensors.at(0).tensor.layout = Layout::contiguous({"float32", 4}, {kChunkSize / 4});
+    const std::uint64_t stored = store_.save(name, tensors).stored_bytes;
+    const std::uint64_t read = backend_->take_bytes_read();
+    EXPECT_EQ(load(store_, name), state);
+    backend_->take_bytes_read();
+    return std::pair(stored, read);
+  };
+  save_floats("1", floats(1));
+  State next = floats(2);
+  EXPECT_LT(save_floats("2", next).second, kChunkSize / 2);
+  next.at("floats").at(4000) ^= std::byte{1};
+  EXPECT_LT(save_floats("3", next).first, kChunkSize / 20);
+}
+
 TEST_F(Deltas, UnrelatedValuesStayWholeAndCostFewReads) {
   constexpr std::size_t kCount = 32 * kChunkSize / 2;
   const Store store(backend_, {.threads = 1});
