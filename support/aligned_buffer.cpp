@@ -23,8 +23,8 @@ Shelf shelf_for([[maybe_unused]] std::size_t& size) {
   constexpr std::size_t kSmallest = std::size_t{32} << 10;
   constexpr std::size_t kUsual = std::size_t{320} << 10;
   constexpr std::size_t kLargest = std::size_t{1280} << 10;
-  static std::array<std::atomic<std::byte*>, 32> usual;
-  static std::array<std::atomic<std::byte*>, 2> large;
+  static std::array<std::atomic<std::byte*>, 48> usual;
+  static std::array<std::atomic<std::byte*>, 4> large;
   if (size < kSmallest || size > kLargest) return {};
   size = size <= kUsual ? kUsual : kLargest;
   return size == kUsual ? Shelf(usual) : large;

@@ -97,8 +97,8 @@ def trusted_by_user() -> dict[str, object]:
 
 def refusal(names: Iterable[str]) -> str | None:
     """Say which of these names are not allowed, if any, in words that follow a snapshot's name."""
-    refused = sorted(set(names).difference(_defaults(), _TORCH_NAMES, trusted_by_user()))
-    if not refused:
+    unusual = [name for name in names if name not in _defaults() and name not in _TORCH_NAMES]
+    if not unusual or not (refused := sorted(set(unusual).difference(trusted_by_user()))):
         return None
     more = f" and {len(refused) - 5} more" if refused[5:] else ""
     is_whole = any(name.startswith(("torch.nn.modules.", "torch.optim.")) for name in refused)

@@ -49,7 +49,9 @@ class LocalWriter final : public FileWriter {
     return writer;
   }
 
-  ~LocalWriter() override { unlink(temporary_.c_str()); }
+  ~LocalWriter() override {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
+  }
 
   // Large aligned writes bypass the page cache. That takes a tenth of the CPU time, and does not
   // evict the training data.
@@ -82,6 +84,7 @@ class LocalWriter final : public FileWriter {
   void publish_unsynced() {
     close();
     if (rename(temporary_.c_str(), path_.c_str()) != 0) throw_errno("create", path_);
+    temporary_.clear();
   }
 
   /// Nothing if the file system has no way to do that.
@@ -99,7 +102,7 @@ class LocalWriter final : public FileWriter {
     // gc removes the unfinished form of a record once another writer has taken its number.
     if (result != 0 && (errno == EEXIST || errno == ENOENT)) return false;
     if (result != 0) throw_errno("atomically create", path_);
-    unlink(temporary_.c_str());
+    if (unlink(temporary_.c_str()) == 0) temporary_.clear();
     sync_folder(path_.parent_path());
     return true;
   }

@@ -88,12 +88,13 @@ void mark_upgrade(Backend& backend) {
 }
 
 Marker::Marker(Backend& backend, std::uint64_t position, When when)
-    : backend_(backend), info_{position, now_s(), this_host(), getpid(), random_word()} {
+    : backend_(backend), info_{position, now_s(), /*host=*/0, getpid(), random_word()} {
   if (when == When::kNow) need();
 }
 
 void Marker::need() {
   if (has_file_) return;
+  info_.host = this_host();
   set_running(info_.tag, true);
   try {
     backend_.touch(info_.file());
