@@ -2,11 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <limits>
 
 namespace tensorcas {
 
 WireWriter& WireWriter::raw(ByteSpan bytes) {
+  constexpr std::size_t kUsualSize = 64;  // Growing to that would take four allocations.
+  if (bytes_.capacity() == 0) bytes_.reserve(std::max(bytes.size(), kUsualSize));
   bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
   return *this;
 }

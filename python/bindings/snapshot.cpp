@@ -183,14 +183,56 @@ std::vector<Conversion> plan_conversions(const OpenSnapshot& snapshot, Structure
                                      to.dtype);
 }
 
-/// A buffer is new memory for its region, or empty to leave that unread.
-void read_regions(OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
-                  const std::vector<ConstBuffer>& buffers) {
-  std::vector<StorageRead> reads;
+/// Small regions that each hold one tensor and nothing else, all with one layout and device.
+struct Lookalikes {
+  std::string device;
+  Layout layout;
+  std::vector<std::size_t> regions{};  ///< Their positions.
+  Entries entries{};
+};
+
+std::vector<Lookalikes> find_lookalikes(const OpenSnapshot& snapshot,
+                                        const std::vector<const Region*>& regions) {
+  constexpr std::uint64_t kSmall = 64 << 10;
+  using Sizes = std::vector<std::int64_t>;
+  std::map<std::tuple<std::string, std::string, std::uint32_t, Sizes, Sizes>, Lookalikes,
+           std::less<>>
+      groups;
   for (std::size_t i = 0; i < regions.size(); ++i) {
-    if (buffers.at(i).size == 0) continue;
-    reads.push_back({regions[i]->storage, regions[i]->offset, writable(buffers[i]), true});
-    snapshot.count_read(buffers[i].size);
+    const Region& region = *regions[i];
+    const auto& [entry, layout] = region.members.front();
+    if (region.members.size() > 1 || region.size == 0 || region.size > kSmall ||
+        layout.offset != 0 || layout.conjugated || layout.negated)
+      continue;
+    const std::string& device = snapshot.get().entries().at(entry).device;
+    const auto key =
+        std::tie(device, layout.dtype.name, layout.dtype.size, layout.shape, layout.strides);
+    auto group = groups.find(key);
+    if (group == groups.end()) group = groups.emplace(key, Lookalikes{device, layout}).first;
+    group->second.regions.push_back(i);
+    group->second.entries.push_back(entry);
+  }
+  std::vector<Lookalikes> found;
+  for (auto& [key, group] : groups) {
+    if (group.regions.size() > 1) found.push_back(std::move(group));
+  }
+  return found;
+}
+
+/// A buffer is new memory for its region, or empty to leave that unread. For host memory, its
+/// address is enough.
+void read_regions(OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
+                  const std::vector<std::variant<std::uintptr_t, ConstBuffer>>& buffers) {
+  std::vector<StorageRead> reads;
+  reads.reserve(regions.size());
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    const auto* address = std::get_if<std::uintptr_t>(&buffers.at(i));
+    const MutableBuffer into =
+        address != nullptr ? MutableBuffer{reinterpret_cast<void*>(*address), regions[i]->size}
+                           : writable(std::get<ConstBuffer>(buffers[i]));
+    if (into.size == 0) continue;
+    reads.push_back({regions[i]->storage, regions[i]->offset, into, true});
+    snapshot.count_read(into.size);
   }
   snapshot.get().reader().read(reads);
 }
@@ -234,6 +276,11 @@ void bind_contents(nb::module_& module) {
   nb::class_<Region>(module, "Region")
       .def_ro("size", &Region::size)
       .def_ro("members", &Region::members, kCopy);
+  nb::class_<Lookalikes>(module, "Lookalikes")
+      .def_ro("device", &Lookalikes::device)
+      .def_ro("layout", &Lookalikes::layout, kCopy)
+      .def_ro("regions", &Lookalikes::regions)
+      .def_ro("entries", &Lookalikes::entries);
   nb::class_<Conversion>(module, "Conversion")
       .def_ro("source", &Conversion::source, kCopy)
       .def_ro("region", &Conversion::region, kCopy);
@@ -279,6 +326,7 @@ void bind_snapshot(nb::module_& module) {
       .def(
           "plan", [](Self self, const Entries& of) { return self.get().plan(of); }, NoGil())
       .def("plan_apart", plan_apart, NoGil())
+      .def("find_lookalikes", find_lookalikes, NoGil())
       .def("plan_conversions", plan_conversions, NoGil())
       .def(
           "tensor_index",

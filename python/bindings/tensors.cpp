@@ -8,8 +8,18 @@
 namespace tensorcas::python {
 namespace {
 
+using Sizes = std::vector<std::int64_t>;
+
+/// The pointer and the size are those of its storage.
+TensorToSave host_tensor_to_save(std::string dtype, std::uint32_t itemsize, Sizes shape,
+                                 Sizes strides, std::uint64_t first_element, std::uintptr_t pointer,
+                                 std::uint64_t size) {
+  Layout layout{
+      {std::move(dtype), itemsize}, std::move(shape), std::move(strides), first_element * itemsize};
+  return {{}, {std::move(layout), {reinterpret_cast<const void*>(pointer), size}}, "cpu"};
+}
+
 void bind_layout(nb::module_& module) {
-  using Sizes = std::vector<std::int64_t>;
   const auto make = [](Layout* self, std::string dtype, std::uint32_t itemsize, Sizes shape,
                        Sizes strides, std::uint64_t offset, bool conjugated, bool negated) {
     new (self) Layout{{std::move(dtype), itemsize},
@@ -67,11 +77,14 @@ void bind_tensors(nb::module_& module) {
             new (self) TensorToSave{{}, {layout, storage}, device};
           },
           "layout"_a, "storage"_a, "device"_a)
+      .def_rw("key", &TensorToSave::key)
       .def_rw("device", &TensorToSave::device)
       .def("set_storage", [](TensorToSave& self, ConstBuffer to) { self.tensor.storage = to; })
       .def("with_key", [](const TensorToSave& self, KeyPath key) {
         return TensorToSave{std::move(key), self.tensor, self.device};
       });
+  module.def("host_tensor_to_save", host_tensor_to_save, "dtype"_a, "itemsize"_a, "shape"_a,
+             "strides"_a, "first_element"_a, "pointer"_a, "size"_a);
   nb::class_<CudaBuild>(module, "CudaBuild")
       .def_ro("runtime_version", &CudaBuild::runtime_version)
       .def_ro("driver_version", &CudaBuild::driver_version)

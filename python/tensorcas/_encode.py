@@ -66,14 +66,13 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
     pickler.clear_hidden_gaps()
 
     tensors = pickler.sources
-    named = set()
+    has_key = [False] * len(tensors)
     for key, index in _paths(root, pickler.entry_of):
-        if index in named:
+        if has_key[index]:
             tensors.append(tensors[index].with_key(key))
         else:
-            tensors[index] = tensors[index].with_key(key)
-            named.add(index)
-    return Encoded(stream.getvalue(), tensors, pickler.owners, pickler.on_gpus)
+            tensors[index].key, has_key[index] = key, True
+    return Encoded(stream.getvalue(), tensors, [pickler.owners, pickler.storages], pickler.on_gpus)
 
 
 class _Pickler(pickle.Pickler):
@@ -85,14 +84,18 @@ class _Pickler(pickle.Pickler):
         self.owners: list[object] = []
         self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
         self.on_gpus: list[torch.UntypedStorage] = []
-        self._ids: dict[int, object] = {}
+        self._ids: dict[int, object] = {}  # Those that are more than the number of an entry.
         self._host_copies: dict[int, torch.UntypedStorage] = {}
         self._hidden: dict[int, tuple[torch.UntypedStorage, list[list[Layout]]]] = {}
-        self._users: dict[int, list[int]] = {}  # The positions in `sources` of each storage.
+        self.storages: list[torch.UntypedStorage | None] = []  # That of each of `sources`.
 
     def clear_hidden_gaps(self) -> None:
+        users_of: dict[int, list[int]] = {key: [] for key in self._hidden}
+        for position, each in enumerate(self.storages if self._hidden else ()):
+            if each is not None and each._cdata in users_of:
+                users_of[each._cdata].append(position)
         for key, (storage, views) in self._hidden.items():
-            users = self._users.get(key, [])
+            users = users_of[key]
             if len(users) != len(views):
                 continue  # The whole storage is saved in its own right.
             reachable = self._host_copies.get(key, storage)
@@ -104,29 +107,38 @@ class _Pickler(pickle.Pickler):
                 self.sources[position].set_storage(_memory.buffer_of(clean))
 
     def persistent_id(self, value: Any) -> object:
-        if type(value) in _ATOMS:
+        if (cls := type(value)) in _ATOMS:
             return None
-        if (known := self._ids.get(id(value))) is not None:
-            return known
+        if (known := self.entry_of.get(identity := id(value))) is not None:
+            return self._ids.get(identity, self._first_entry + known)
 
-        index = self._first_entry + len(self.sources)
-        if isinstance(value, torch.Tensor):
+        position = len(self.sources)
+        index = self._first_entry + position
+        found: object
+        if cls is torch.Tensor and _memory.is_plain_on_host(value):
+            found = index
+            storage = value.untyped_storage()
+            self.sources.append(_memory.plain_tensor_to_save(value, storage))
+            self.storages.append(storage)
+            self.on_host.append(value)
+        elif isinstance(value, torch.Tensor):
             found = self._tensor_id(value, index)
         elif isinstance(value, torch.UntypedStorage | torch.TypedStorage):
             found = self._storage_id(value, index)
-        elif type(value) is np.ndarray:
+        elif cls is np.ndarray:
             found = self._array_id(value, index)
-        elif type(value) is torch.memory_format:
+        elif cls is torch.memory_format:
             # Left alone, pickle finds it through whichever module happens to import torch.
             return "global", "torch", str(value).removeprefix("torch.")
-        elif type(value) is Stored:
+        elif cls is Stored:
             return value.entry
         else:
             return None
         if found is not None:
             self.owners.append(value)  # An id() is only unique while its object lives.
-            self._ids[id(value)] = found
-            self.entry_of[id(value)] = index - self._first_entry
+            self.entry_of[identity] = position
+            if found is not index:
+                self._ids[identity] = found
         return found
 
     def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:
@@ -194,6 +206,7 @@ class _Pickler(pickle.Pickler):
         strides = [max(stride // size, 0) for stride in array.strides]
         layout = Layout(name, size, array.shape, strides)
         self.sources.append(TensorToSave(layout, Buffer(array.ctypes.data, array.nbytes), "cpu"))
+        self.storages.append(None)
         return "array", index, dtype
 
     def _add(
@@ -202,8 +215,7 @@ class _Pickler(pickle.Pickler):
         storage: torch.UntypedStorage,
         value: torch.Tensor | torch.UntypedStorage,
     ) -> None:
-        self.owners.append(storage)
-        self._users.setdefault(storage._cdata, []).append(len(self.sources))
+        self.storages.append(storage)
         device = storage.device
         if device.type == "cpu":
             self.on_host.append(value)
@@ -223,8 +235,8 @@ def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath,
     pending: list[tuple[KeyPath, object]] = [((), root)] if entry_of else []
     while pending:
         path, value = pending.pop()
-        if id(value) in entry_of:
-            yield path, entry_of[id(value)]
+        if (entry := entry_of.get(id(value))) is not None:
+            yield path, entry
             if not getattr(value, "__dict__", None) or not isinstance(value, torch.Tensor):
                 continue  # Otherwise its attributes may be tensors too.
         if id(value) not in visited:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,10 +16,12 @@ from .errors import FormatError, UnsafeError
 
 
 class Located(NamedTuple):
-    """An entry that has been read."""
-
     storage: torch.UntypedStorage
     layout: Layout
+
+
+Read: TypeAlias = Located | torch.Tensor
+"""An entry that has been read. One that shares no memory may be a plain tensor already."""
 
 
 class Loader:
@@ -42,7 +44,10 @@ class Loader:
 
     def tensors(self, entries: Sequence[int]) -> dict[int, torch.Tensor]:
         located = self.read(self.snapshot.plan(entries), self._placement)
-        return {entry: _memory.view_or_bytes(*place) for entry, place in located.items()}
+        return {
+            entry: _memory.view_or_bytes(*each) if isinstance(each, Located) else each
+            for entry, each in located.items()
+        }
 
     def load(self, excerpt: _core.Excerpt, conversions: Sequence[_core.Conversion] = ()) -> Any:
         """Nothing is read, imported or run until the names in the pickle have been checked."""
@@ -58,20 +63,33 @@ class Loader:
         with _as_in_torch_load(excerpt.globals, self._placement.map_location):
             return unpickle(excerpt.pickle, values.resolve, self._weights_only)
 
-    def read(self, regions: list[_core.Region], placement: Placement) -> dict[int, Located]:
-        saved_on = list(map(self.snapshot.device_of, regions))
-        stops = [placement.first_stop(device) for device in saved_on]
+    def read(self, regions: list[_core.Region], placement: Placement) -> dict[int, Read]:
+        # Small tensors take longer to make than to read, so those of one layout are made together.
+        read: dict[int, Read] = {}
+        buffers: list[_core.Buffer | int] = [0] * len(regions)
+        for group in self.snapshot.find_lookalikes(regions):
+            positions = group.regions
+            if placement.keeps_on_host(group.device) and (
+                tensors := _memory.new_host_tensors(group.layout, len(positions))
+            ):
+                read.update(zip(group.entries, tensors, strict=True))
+                for position, tensor in zip(positions, tensors, strict=True):
+                    buffers[position] = tensor.data_ptr()
 
-        storages, buffers = [], []
-        for region, stop in zip(regions, stops, strict=True):
-            storages.append(storage := torch.UntypedStorage(region.size, device=stop))
-            buffers.append(
-                _core.Buffer(0, 0) if stop.type == "meta" else _memory.buffer_of(storage)
+        others, storages, saved_on = [], [], []
+        for position in [i for i, buffer in enumerate(buffers) if not buffer]:
+            others.append(region := regions[position])
+            saved_on.append(self.snapshot.device_of(region))
+            stop = placement.first_stop(saved_on[-1])
+            storages.append(torch.UntypedStorage(region.size, device=stop))
+            buffers[position] = (
+                _core.Buffer(0, 0) if stop.type == "meta" else _memory.buffer_of(storages[-1])
             )
         self.snapshot.read_regions(regions, buffers)
-        return _delivered(regions, storages, saved_on, placement)
+        read.update(_delivered(others, storages, saved_on, placement))
+        return read
 
-    def _convert(self, conversions: Sequence[_core.Conversion]) -> dict[int, Located]:
+    def _convert(self, conversions: Sequence[_core.Conversion]) -> dict[int, Read]:
         """The saved bytes pass through a little scratch memory, and are never there in full."""
         regions = [each.region for each in conversions]
         saved_on = list(map(self.snapshot.device_of, regions))
@@ -95,9 +113,9 @@ def _delivered(
     storages: list[torch.UntypedStorage],
     saved_on: list[str],
     placement: Placement,
-) -> dict[int, Located]:
+) -> dict[int, Read]:
     """Empties `storages`, so that each is freed once it has moved to another device."""
-    located = {}
+    located: dict[int, Read] = {}
     for region in reversed(regions):
         storage = placement.deliver(storages.pop(), saved_on.pop())
         for member in region.members:
@@ -108,14 +126,20 @@ def _delivered(
 class _Values:
     """Builds the value of each persistent id, once."""
 
-    def __init__(self, located: dict[int, Located]) -> None:
+    def __init__(self, located: dict[int, Read]) -> None:
         self._located = located
         self._built: dict[int, object] = {}
 
     def resolve(self, pid: Any) -> object:
         entry = pid if type(pid) is int else pid[1]
         if entry not in self._built:
-            self._built[entry] = _build(pid, *self._located[entry])
+            read = self._located[entry]
+            if isinstance(read, Located):
+                self._built[entry] = _build(pid, *read)
+            elif entry is pid:
+                self._built[entry] = read
+            else:
+                self._built[entry] = _build(pid, read.untyped_storage(), _memory.layout_of(read))
         return self._built[entry]
 
 

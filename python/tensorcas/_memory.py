@@ -3,7 +3,7 @@
 import torch
 
 from . import _core, _gpus
-from ._core import Buffer, Layout
+from ._core import Buffer, Layout, TensorToSave
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
 DTYPE_NAMES = {
@@ -12,6 +12,8 @@ DTYPE_NAMES = {
     if isinstance(dtype, torch.dtype)
 }
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
+_QUANTIZED = ("qint", "quint")
+_HOST = torch.device("cpu")
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -43,6 +45,30 @@ def layout_of(tensor: torch.Tensor) -> Layout:
         int(tensor.storage_offset()) * size,
         tensor.is_conj(),
         tensor.is_neg(),
+    )
+
+
+def is_plain_on_host(tensor: torch.Tensor) -> bool:
+    """For an exact torch.Tensor: whether it is dense, on the CPU, and has nothing but values."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+        and not (tensor.is_conj() or tensor.is_neg() or tensor.__dict__)
+    )
+
+
+def plain_tensor_to_save(tensor: torch.Tensor, storage: torch.UntypedStorage) -> TensorToSave:
+    """Describe such a tensor in a third of the time that layout_of() and buffer_of() take."""
+    dtype = tensor.dtype
+    return _core.host_tensor_to_save(
+        DTYPE_NAMES[dtype],
+        dtype.itemsize,
+        tensor.shape,
+        tensor.stride(),
+        int(tensor.storage_offset()),
+        storage.data_ptr(),
+        storage.nbytes(),
     )
 
 
@@ -100,7 +126,7 @@ def extent_of(tensor: torch.Tensor) -> Buffer:
 
 def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
     name, size, offset = layout.dtype, layout.itemsize, layout.offset
-    if name.startswith(("qint", "quint")):
+    if name.startswith(_QUANTIZED):
         raise CorruptError(f"the snapshot is damaged: it has a {name} tensor without a scale")
     if offset % size:
         storage, offset = storage[offset:], 0
@@ -111,6 +137,15 @@ def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
     if layout.negated:
         torch._C._set_neg(tensor, True)
     return tensor
+
+
+def new_host_tensors(layout: Layout, count: int) -> list[torch.Tensor] | None:
+    """Return tensors that each fill a storage of their own, or None if only view() can make one."""
+    dtype = _DTYPES.get(layout.dtype)
+    if dtype is None or dtype.itemsize != layout.itemsize or layout.dtype.startswith(_QUANTIZED):
+        return None
+    shape, strides = tuple(layout.shape), tuple(layout.strides)
+    return [torch.empty_strided(shape, strides, dtype=dtype, device=_HOST) for _ in range(count)]
 
 
 def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:

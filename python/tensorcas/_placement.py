@@ -45,6 +45,10 @@ class Placement:
         target = self.device_for(saved_on)
         return target if target.type == "meta" or _memory.is_reachable(target) else _CPU
 
+    def keeps_on_host(self, saved_on: str) -> bool:
+        """Whether such a storage goes to the CPU, and deliver() has nothing to do."""
+        return not callable(self.map_location) and self.device_for(saved_on) == _CPU
+
     def deliver(self, storage: torch.UntypedStorage, saved_on: str) -> torch.UntypedStorage:
         """Move a storage that was read into its first stop to its destination."""
         if callable(self.map_location) and (

@@ -219,15 +219,19 @@ class Reader::Impl {
 
   template <class Read>
   Storages storages_of(std::span<const Read> reads) {
-    Storages storages;
+    Storages storages(reads.size());
     std::vector<Address> addresses;
+    std::vector<Storage*> places;
     for (const Read& read : reads) {
-      if (storages.try_emplace(read.storage).second) addresses.push_back(read.storage);
+      const auto [place, is_new] = storages.try_emplace(read.storage);
+      if (!is_new) continue;
+      addresses.push_back(read.storage);
+      places.push_back(&place->second);
     }
-    auto address = addresses.begin();
+    auto place = places.begin();
     for (Node& node : nodes(addresses)) {
-      storages[*address++] = node.kind == kShardedKind ? Storage(parse_sharded(node))
-                                                       : Storage(parse_storage(std::move(node)));
+      **place++ = node.kind == kShardedKind ? Storage(parse_sharded(node))
+                                            : Storage(parse_storage(std::move(node)));
     }
     return storages;
   }

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "store/device/copy_path.h"
@@ -47,23 +46,27 @@ DisjointSets sharing_among(std::span<const TensorToSave> tensors) {
   };
   DisjointSets sets(tensors.size());
   std::vector<Span> spans;
-  std::map<std::pair<Device, std::uintptr_t>, std::size_t> storages;
+  std::vector<Span> storages;  // The first byte of each, which is enough to tell them apart.
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const ConstTensor& tensor = tensors[i].tensor;
     check_bounds(tensors[i].key, tensor.layout, tensor.storage.size);
     if (const std::uint64_t extent = tensor.layout.extent(); extent > 0) {
       const std::uintptr_t begin = base_of(tensor) + tensor.layout.offset;
       spans.push_back({tensor.storage.device, begin, begin + extent, i});
-      sets.join(i, storages.try_emplace({tensor.storage.device, base_of(tensor)}, i).first->second);
+      storages.push_back({tensor.storage.device, base_of(tensor), base_of(tensor) + 1, i});
     }
   }
-  std::sort(spans.begin(), spans.end());
-  for (std::size_t i = 1; i < spans.size(); ++i) {
-    if (spans[i].device == spans[i - 1].device && spans[i].begin < spans[i - 1].end) {
-      sets.join(spans[i].tensor, spans[i - 1].tensor);
-      spans[i].end = std::max(spans[i].end, spans[i - 1].end);
+  const auto join_overlapping = [&](std::vector<Span>& all) {
+    std::sort(all.begin(), all.end());
+    for (std::size_t i = 1; i < all.size(); ++i) {
+      if (all[i].device == all[i - 1].device && all[i].begin < all[i - 1].end) {
+        sets.join(all[i].tensor, all[i - 1].tensor);
+        all[i].end = std::max(all[i].end, all[i - 1].end);
+      }
     }
-  }
+  };
+  join_overlapping(storages);
+  join_overlapping(spans);
   return sets;
 }
 
@@ -132,6 +135,8 @@ void merge(std::span<const TensorToSave> tensors, std::span<const std::size_t> m
 AliasGroups find_alias_groups(std::span<const TensorToSave> tensors, const Hooks& hooks) {
   DisjointSets sets = sharing_among(tensors);
   AliasGroups groups;
+  groups.layouts.reserve(tensors.size());
+  groups.storages.reserve(tensors.size());
   std::vector<std::vector<std::size_t>> members;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::size_t first = sets.find(i);

@@ -68,10 +68,12 @@ std::optional<ByteSpan> Deduplicator::read(const Address& address, const Locatio
 
 std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> addresses,
                                                 bool claim_missing, int worker) {
+  constexpr std::size_t kLookahead = 16;
   std::unique_lock lock(mutex_);
   std::vector<Address> unknown;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (i + kLookahead < addresses.size()) held_.prefetch(addresses[i + kLookahead]);
     if (held_.contains(addresses[i])) continue;
     unknown.push_back(addresses[i]);
     positions.push_back(i);
@@ -89,7 +91,7 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   }
   std::vector<std::uint8_t> flags(addresses.size());
   for (std::size_t i = 0; i < unknown.size(); ++i) {
-    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]).second;
+    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]);
     flags[positions[i]] = is_first ? missing[i] : 0;
   }
   return flags;

@@ -11,6 +11,7 @@
 #include "store/device/chunk_map.h"
 #include "store/index/damage_report.h"
 #include "store/read/read_session.h"
+#include "store/write/address_table.h"
 #include "store/write/object_encoder.h"
 #include "store/write/reuse_set.h"
 #include "store/write/scrub.h"
@@ -67,7 +68,9 @@ class Deduplicator {
 
   // The rest are for one thread alone, as a commit is.
   void set_scrub(const Scrub& scrub) { scrub_ = scrub; }
-  void hold(std::span<const Address> objects) { held_.insert(objects.begin(), objects.end()); }
+  void hold(std::span<const Address> objects) {
+    for (const Address& each : objects) held_.insert(each);
+  }
   ReuseSet& reused() { return reused_; }
   DamageReport& damage() {
     damage_.add(readers_.take_mended());
@@ -88,7 +91,7 @@ class Deduplicator {
   std::mutex mutex_;  // Guards the log and all that follows.
   ReuseSet reused_;
   DamageReport damage_;
-  AddressSet held_;
+  AddressTable held_;
 };
 
 }  // namespace tensorcas

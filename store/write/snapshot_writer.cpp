@@ -55,6 +55,8 @@ SaveResult SnapshotWriter::write_after(WriteBatch& batch, std::vector<Entry> ent
   result.downloaded_bytes += batch.downloaded_bytes();
 
   const auto first_group = static_cast<std::uint32_t>(entries.size());
+  entries.reserve(entries.size() + entries_.size());
+  tensors.reserve(tensors.size() + entries_.size());
   for (std::size_t i = 0; i < entries_.size(); ++i) {
     entries.emplace_back(entries_[i]).alias_group += first_group;
     tensors.push_back({groups_.layouts[i], storages[entries_[i].alias_group]});

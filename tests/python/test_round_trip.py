@@ -250,3 +250,35 @@ def assert_only_elements_are_set(tensors):
             place = (*tensor.shape, size), strides, tensor.storage_offset() * size
             bytes_behind(tensor).as_strided(*place).zero_()
     assert not any(bytes_behind(tensor).any() for tensor in tensors)
+
+
+def test_small_tensors_of_one_layout_each_keep_their_own_kind_and_memory(store):
+    def make():
+        shared = torch.arange(6.0).view(2, 3)
+        kinds = {
+            "plain": lambda: torch.ones(2, 3),
+            "transposed": lambda: torch.arange(6.0).view(3, 2).t(),
+            "with_gaps": lambda: torch.arange(12.0).view(2, 6)[:, ::2],
+            "expanded": lambda: torch.ones(3).expand(2, 3),
+            "with_gradient": lambda: torch.ones(2, 3, requires_grad=True),
+            "parameter": lambda: nn.Parameter(torch.ones(2, 3)),
+            "conjugated": lambda: torch.full((2, 3), 1j).conj(),
+            "storage": lambda: torch.arange(6.0).untyped_storage(),
+            "quantized": lambda: torch.quantize_per_tensor(torch.ones(2, 3), 0.5, 0, torch.qint8),
+            "shared": lambda: shared.view(2, 3),
+        }
+        return {name: [each(), each()] for name, each in kinds.items()}
+
+    loaded = round_trip(store, make())
+    assert same(make(), loaded) is None
+    loaded["plain"][0].zero_()
+    loaded["shared"][0].zero_()
+    assert loaded["plain"][1].all() and not loaded["shared"][1].any()
+    assert all(each.is_meta for each in store.load("x", "meta", keys=["plain"])["plain"])
+
+
+def test_tens_of_thousands_of_tensors_come_back_in_their_places(store):
+    # With so many, a load looks them up in the order of their addresses.
+    values = [i % 17_000 for i in range(18_000)]
+    loaded = round_trip(store, [torch.tensor([each]) for each in values])
+    assert torch.cat(loaded).tolist() == values
