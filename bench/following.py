@@ -22,8 +22,8 @@ from tensorcas._urls import Storage
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 from s3_server import BUCKET, S3Server
 
-STEPS = 33
-"""Enough for most chains of deltas to end with a whole copy."""
+STEPS = 34
+"""Enough for each chain of deltas to end with a whole copy, once."""
 POLLS = 100
 ROUNDS = 15
 WARM = "safetensors, warm"

@@ -140,7 +140,7 @@ class Follower:
         """FSDP's state_dict() lets go of gathered weights, so it must not run during a fetch."""
         given = self._given
         if isinstance(given, torch.nn.Module) and (
-            hasattr(given, "reshard") or any(map(is_sharded, given.parameters()))
+            hasattr(given, "reshard") or any(map(is_sharded, _modules.own_tensors(given).values()))
         ):
             return given.state_dict()
         return self._mirror if given is None else given

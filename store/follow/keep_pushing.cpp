@@ -32,6 +32,9 @@ class Pusher {
         if (watcher_.has_news(*source_->backend, is_last)) push_what_is_new();
       } catch (const ConflictError&) {  // The target's gc was quicker. The next poll tries again.
         if (is_last) throw;
+      } catch (const IoError& error) {
+        if (!is_last) throw;
+        leave_out(std::string("the last snapshots were not pushed: ") + error.what());
       }
       return false;
     });

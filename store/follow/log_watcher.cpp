@@ -45,7 +45,8 @@ bool LogWatcher::poll(Clock::time_point deadline, const Hooks& hooks,
       if (has_found || is_last) return has_found;
     } catch (const IoError& error) {
       if (is_last || !is_outage(error)) throw;
-      if (!std::exchange(is_out_, true)) warn(std::string(error.what()) + "; it keeps trying");
+      if (!std::exchange(is_out_, true) && !should_stop())
+        warn(std::string(error.what()) + "; it keeps trying");
     }
   }
 }

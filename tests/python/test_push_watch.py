@@ -5,8 +5,6 @@ import subprocess
 import pytest
 import tensorcas
 import torch
-from drifting import Trainer, new_model
-from s3_server import BUCKET, S3Server
 from test_cli import PROGRAM
 
 
@@ -17,10 +15,10 @@ def target(tmp_path):
 
 @pytest.fixture
 def watch(folder, target):
+    command = [PROGRAM, "push", folder, target.path, "run/", "--watch", "--json"]
     started = []
 
-    def start(location=target.path):
-        command = [PROGRAM, "push", folder, location, "run/", "--watch", "--json"]
+    def start():
         pipe = subprocess.PIPE
         started.append(subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True))
         return started[-1]
@@ -121,46 +119,7 @@ def test_it_waits_for_a_target_that_has_been_unmounted(watch, store, target, tmp
     away.rename(tmp_path / "target")
     assert pushed_by(process) == ["run/2"] and target.load("run/2") == 2
 
-
-def test_it_feeds_a_follower_of_a_bucket_through_an_outage_and_a_kill(
-    watch, store, tmp_path_factory, monkeypatch
-):
-    url, trainer, model = f"s3://{BUCKET}/store", Trainer(store), new_model(seed=1)
-
-    with S3Server(tmp_path_factory.mktemp("s3")) as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
-        bucket = tensorcas.Store(url, storage_options=server.options)
-        follower = bucket.follow("run/", model, key="model", poll_seconds=0.05)
-
-        def catch_up():
-            while (update := follower.fetch(timeout=120)).name != f"run/{trainer.step}":
-                update.apply()
-            update.apply()
-            assert trainer.is_in(model)
-            return update
-
-        process = watch(url)
-        trainer.save()
-        catch_up()
-        trainer.save()
-        assert catch_up().read_bytes < trainer.size / 20
-
-        server.kill()
-        trainer.save()
-        trainer.save()
-        server.start()
-        catch_up()
-        assert process.poll() is None
-
-        trainer.save()
-        process.kill()
-        process.wait()
-        trainer.save()
-        process = watch(url)
-        catch_up()
-        trainer.save()
-        process.terminate()
-        assert process.wait() == 0
-        catch_up()
-        assert bucket.names() == store.names() and bucket.check(deep=True).ok
+    (tmp_path / "target").rename(away)
+    store.save("run/3", 3)
+    process.terminate()
+    assert process.wait() == 1 and "last snapshots were not pushed" in process.stderr.read()

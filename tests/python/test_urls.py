@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import multiprocessing
@@ -18,10 +19,12 @@ import fsspec
 import pytest
 import tensorcas
 import torch
+from drifting import Trainer, new_model
 from follow_job import steps_seen_by
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFile
 from kills import THOROUGH
+from relay import Relay
 from s3_server import BUCKET, WEED, S3Server
 from tensorcas._urls import Storage
 from tensorcas.cache import Cache
@@ -337,3 +340,49 @@ def test_two_followers_keep_up_with_a_trainer_through_kills_and_gc(remote, serve
     assert len(steps_seen_by("model", tmp_path)) >= steps // 2
     assert steps in steps_seen_by("names", tmp_path)
     assert len(remote.names()) < steps // 2 and remote.check(deep=True).ok
+
+
+def test_push_watch_feeds_a_follower_through_an_outage_and_a_kill(remote, server, url, store):
+    trainer, model = Trainer(store), new_model(seed=1)
+    follower = remote.follow("run/", model, key="model", poll_seconds=0.05)
+
+    def catch_up():
+        while (update := follower.fetch(timeout=120)).name != f"run/{trainer.step}":
+            update.apply()
+        update.apply()
+        assert trainer.is_in(model)
+        return update.read_bytes
+
+    def watch():
+        program = Path(sys.executable).with_name("tensorcas")
+        endpoints = dict.fromkeys(["AWS_ENDPOINT_URL", "FSSPEC_S3_ENDPOINT_URL"], network.endpoint)
+        command = [program, "push", store.path, url, "run/", "--watch"]
+        process = stack.enter_context(subprocess.Popen(command, env=os.environ | endpoints))
+        stack.callback(process.kill)
+        return process
+
+    with Relay(server.ports["s3"]) as network, contextlib.ExitStack() as stack:
+        process = watch()
+        trainer.save()
+        catch_up()
+        stored = trainer.save()
+        assert catch_up() <= 1.2 * stored
+
+        network.is_cut = True
+        trainer.save()
+        trainer.save()
+        assert all(network.drops.acquire(timeout=120) for _ in range(3))
+        assert follower.fetch(timeout=0) is None
+        network.is_cut = False
+        catch_up()
+
+        trainer.save()
+        process.kill()
+        trainer.save()
+        process = watch()
+        catch_up()
+        trainer.save()
+        process.terminate()
+        assert process.wait() == 0
+        catch_up()
+    assert remote.names() == store.names() and remote.check(deep=True).ok
