@@ -16,8 +16,16 @@ PYTHON := .venv/bin/python
 # It stays out of .venv, since Accelerate imports it wherever it is installed.
 DEEPSPEED := deepspeed einops hjson msgpack ninja py-cpuinfo
 
-.PHONY: demo test test-cpp test-cuda test-python test-sanitizers soak fuzz build lint format bench \
-        chart wheel install-check gpu-bundle setup clean
+# test-quick leaves out the C++ tests that take seconds each, and those of other programs.
+SLOW_CPP_TESTS := Faults|AnyDamage|Soak|NoInterleaving|NeverCrashes|AtAnyMoment|OnMarkers
+SLOW_CPP_TESTS := $(SLOW_CPP_TESTS)|AFailureOfAny|Large|FourGiB|AStoppedProcess|FoldTwice|MatchAModel
+OTHER_CPP_TESTS := ^(hardware|gpu_tests|Install|Libtorch)
+# Makes the targets that follow, two at a time, once `build` is done.
+SIDE_BY_SIDE := --no-print-directory --jobs=2 --output-sync --old-file=setup --old-file=build
+
+.PHONY: demo test test-cpp test-cuda test-libtorch test-python test-quick test-quick-cpp \
+        test-quick-python test-sanitizers soak fuzz build lint format bench bench-quick chart wheel \
+        install-check gpu-bundle setup clean
 
 demo: build
 	$(PYTHON) examples/finetune.py
@@ -27,15 +35,32 @@ build: setup
 	    --reinstall-package tensorcas --editable . -C cmake.define.TENSORCAS_WERROR=$(or $(CI),OFF)
 	$(PYTHON) -m nanobind.stubgen --quiet --module tensorcas._core --output-file python/tensorcas/_core.pyi
 
-# pytest keeps one core busy, so the stand-in runs beside it, and then the targets in ALSO.
-test: test-cpp build
-	$(MAKE) --no-print-directory --jobs=2 --output-sync test-python test-cuda $(ALSO)
+# pytest takes longest and keeps one core busy. So it starts as soon as the package is built, and
+# the rest runs beside it, with the library's objects from ccache. The targets in ALSO come last.
+test: build
+	$(MAKE) $(SIDE_BY_SIDE) test-python test-cpp test-libtorch test-cuda $(ALSO)
 
 test-cpp: setup
 	cmake --workflow --preset release
 
 test-python: build
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest --ignore=tests/python/test_libtorch.py
+
+# Python and the C++ client load each other's checkpoints.
+test-libtorch: build test-cpp
+	$(PYTHON) -m pytest -p no:cacheprovider tests/python/test_libtorch.py
+
+# Something of every part but libtorch, without the sweeps of faults and the jobs of several ranks.
+test-quick: build
+	$(MAKE) $(SIDE_BY_SIDE) test-quick-python test-quick-cpp
+
+test-quick-python: build
+	$(PYTHON) -m pytest --quiet @tests/quick.txt
+
+test-quick-cpp: setup
+	cmake --preset release
+	cmake --build --preset release --target emulated_tests
+	ctest --preset release --exclude-regex '$(SLOW_CPP_TESTS)|$(OTHER_CPP_TESTS)'
 
 # Every test that needs PyTorch on a GPU, with tests/emulation in the place of CUDA.
 test-cuda: build
@@ -73,6 +98,9 @@ bench: build
 	@tools/setup restic borgbackup zstd
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --no-deps zipnn lmzip pcodec runai-model-streamer humanize
 	$(PYTHON) bench/run.py
+
+bench-quick: build
+	$(PYTHON) bench/run.py --quick
 
 chart: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) matplotlib

@@ -2,6 +2,7 @@
 tensorcas_allow_includes(kernels)
 tensorcas_allow_includes(kernels/cuda kernels)
 tensorcas_layer(kernels/reference INCLUDES kernels)
+set_target_properties(tensorcas_kernels_reference PROPERTIES EXCLUDE_FROM_ALL ON) # For the tests.
 tensorcas_layer(kernels/cpu ABOVE support INCLUDES kernels USES deps::highway)
 # The kernels keep vectors in arrays, which needs their size at compile time.
 set(disabled "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3")

@@ -3,6 +3,9 @@ import subprocess
 import sys
 import textwrap
 
+# By default PyTorch's idle threads spin, which starves a test while other work has the cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import fork_server
 import pytest
 import tensorcas
