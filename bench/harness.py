@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import math
 import mmap
 import os
 import shutil
@@ -17,6 +18,9 @@ import torch
 State = dict[str, torch.Tensor]
 GB = 10**9
 ROUNDS = 5
+
+seconds_per_comparison = math.inf
+"""Once a comparison has taken this long, it starts no further round. `run.py --quick` sets it."""
 
 
 def weights(nbytes: int, dtype: torch.dtype, device: str = "cpu") -> State:
@@ -74,7 +78,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 def medians(trials: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
     """Interleave the trials, so that a noisy minute hurts them all."""
-    results = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    deadline = time.monotonic() + seconds_per_comparison
+    results: list[dict[str, float]] = []
+    while not results or (len(results) < rounds and time.monotonic() < deadline):
+        results.append({name: trial() for name, trial in trials.items()})
     return {name: statistics.median(result[name] for result in results) for name in trials}
 
 

@@ -7,6 +7,7 @@ import re
 import tempfile
 from pathlib import Path
 
+import harness
 import torch
 from harness import row
 
@@ -43,12 +44,19 @@ SUITES = [
     "gpu_stall",
     "gpu_transfers",
 ]
+QUICK_SUITES = ["hashing", "saving", "small_saves", "loading", "stall"]
+QUICK_SECONDS_PER_COMPARISON = 5
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
     parser.add_argument("--folder", default="/var/tmp", help="a folder on the disk to measure")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help=f"time slow work only once, and by default run only {', '.join(QUICK_SUITES)}",
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()!r}")
@@ -58,9 +66,12 @@ def main() -> None:
         f"{cpu[0]} ({torch.backends.cpu.get_cpu_capability()}), "
         f"{len(os.sched_getaffinity(0))} cores, PyTorch {torch.__version__}\n"
     )
+    if arguments.quick:
+        harness.seconds_per_comparison = QUICK_SECONDS_PER_COMPARISON
+        print("This is a quick run. Most times are of a single round, so they are rough.\n")
     row("work", "tensorcas", "peer", "its figure", "ratio")
     row(*["---"] * 5)
-    for name in arguments.suites or SUITES:
+    for name in arguments.suites or (QUICK_SUITES if arguments.quick else SUITES):
         if name.startswith("gpu"):
             if not torch.cuda.is_available():
                 row(name, "not run: there is no GPU")
