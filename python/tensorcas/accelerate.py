@@ -12,7 +12,7 @@ from ._trainers import folders, ranks
 from ._trainers.folder_loader import Unpacked
 from ._trainers.folder_saver import FolderSaver, Save
 from ._trainers.patches import replaced
-from ._trainers.worker import warn
+from ._trainers.warn import warn
 from .errors import Error, InvalidArgumentError
 
 _METHODS = ("save_state", "load_state", "end_training")

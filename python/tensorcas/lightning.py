@@ -17,7 +17,7 @@ from ._trainers import shard_folders, stubs
 from ._trainers.callers import calling
 from ._trainers.ranks import world_size
 from ._trainers.stub_files import StubFiles
-from ._trainers.worker import warn
+from ._trainers.warn import warn
 from .errors import Error, InvalidArgumentError
 
 _Path: TypeAlias = str | os.PathLike[str]

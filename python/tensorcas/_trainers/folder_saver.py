@@ -1,7 +1,7 @@
 """Saves the checkpoint folders of the Trainer and of Accelerate.
 
 1. The folder gets a stub without an address, which says that it is not whole yet.
-2. The library saves as usual, while a Capture sends its tensors to `save_async`.
+2. The library saves as usual, while an Interceptor sends its tensors to `save_async`.
 3. The small files that it has written are copied into memory, and training goes on. Only now
    does the work on the tensors begin, since it would have slowed the rest of the pause.
 4. When the tensors have committed, one more commit adds the small files and sets the checkpoint's
@@ -23,10 +23,12 @@ from .._arguments import meta_json, text
 from .._store import Store
 from ..errors import Error, InvalidArgumentError
 from . import folders, stubs
-from .capture import Capture
+from .collector import Collector
+from .interceptor import Interceptor
 from .ranks import Ranks
 from .stubs import Stub
-from .worker import Collector, Worker, warn
+from .warn import warn
+from .worker import Worker
 
 _MOST_IN_MEMORY = 64 << 20
 _MILLISECONDS_TO_POSTPONE = 2000
@@ -105,42 +107,44 @@ class FolderSaver:
         folder, name = save.folder, self.prefix + name
         self.wait()
         if not self.ranks.is_main:
-            before, capture = (
+            before, interceptor = (
                 folders.listing(folder, self.store),
-                Capture(self.store, name, folder, {}),
+                Interceptor(self.store, name, folder, {}),
             )
             try:
-                with capture.of_shards() if sharded else nullcontext():
+                with interceptor.of_shards() if sharded else nullcontext():
                     yield
                 self.ranks.report(folder.name, list(self._written(folder, before)))
             finally:
-                if capture.staged:
-                    self._last = self._worker.submit(lambda: self._send_shards(capture))
+                if interceptor.staged:
+                    self._last = self._worker.submit(lambda: self._send_shards(interceptor))
             return
 
         save.as_files = save.as_files or self._is_store_failing
         before = folders.listing(folder, self.store)
         stub = self._begin(folder, name)
         meta = {**meta, stubs.TAG_KEY: stub.tag}
-        capture = Capture(self.store, stub.name, folder, meta)
+        interceptor = Interceptor(self.store, stub.name, folder, meta)
         postponement = _core.Postponement(_MILLISECONDS_TO_POSTPONE)
         may_stage = not (save.must_wait or save.as_files)
         try:
             with (
-                capture.of_shards(may_stage) if sharded else nullcontext(),
-                nullcontext() if save.as_files else capture.of_files(),
+                interceptor.of_shards(may_stage) if sharded else nullcontext(),
+                nullcontext() if save.as_files else interceptor.of_files(),
             ):
                 yield
-            parts = self._collect_parts(save, capture, before)
+            parts = self._collect_parts(save, interceptor, before)
         except BaseException:
             postponement.end()
-            self._take_back(stub, capture)
+            self._take_back(stub, interceptor)
             self.ranks.set_pending(stub.tag, False)
             raise
         # The store may hold about twice as many checkpoints as are kept, before gc frees them.
         enough = max(save.limit or 0, 2)
         may_collect = self._collector.removed + 1 >= enough
-        self._last = self._worker.submit(lambda: self._publish(save, stub, capture, parts, meta))
+        self._last = self._worker.submit(
+            lambda: self._publish(save, stub, interceptor, parts, meta)
+        )
         if may_collect:
             self._worker.submit(lambda: self._collector.collect(enough))
         postponement.end()
@@ -175,14 +179,14 @@ class FolderSaver:
         self._worker.wait()
         self._collector.collect()
 
-    def _send_shards(self, capture: Capture) -> None:
+    def _send_shards(self, interceptor: Interceptor) -> None:
         try:
             with contextlib.suppress(RuntimeError):  # The main rank has gone, with the connection.
-                for shards in capture.staged:
+                for shards in interceptor.staged:
                     shards.send(self.ranks)
-                self.ranks.wait_for(str(capture.staged[0].tag))
+                self.ranks.wait_for(str(interceptor.staged[0].tag))
         finally:
-            capture.staged.clear()
+            interceptor.staged.clear()
 
     def _begin(self, folder: Path, name: str) -> Stub:
         old, previous = folders.stub_of(folder), None
@@ -214,22 +218,28 @@ class FolderSaver:
         now = folders.listing(folder, self.store)
         return {path: version for path, version in now.items() if before.get(path) != version}
 
-    def _collect_parts(self, save: Save, capture: Capture, before: folders.Listing) -> _Parts:
+    def _collect_parts(
+        self, save: Save, interceptor: Interceptor, before: folders.Listing
+    ) -> _Parts:
         folder = save.folder
         of_others = self.ranks.gather(folder.name, save.seconds_for_ranks)
         save.had_all_ranks = of_others is not None
         unchanged = {path: before[path] for path in before.keys() - set(of_others or ())}
-        parts = _Parts(dict(capture.distributed), {}, dict(save.extra_files), folder.stat().st_mode)
+        parts = _Parts(
+            dict(interceptor.distributed), {}, dict(save.extra_files), folder.stat().st_mode
+        )
         for path, version in self._written(folder, unchanged).items():
             member = stubs.read_if_sound(folder / path)
             if member is None and of_others is None and folders.is_of_another_rank(path):
                 continue  # It may be half written. A load takes it from the folder.
             if member is None:
                 parts.on_disk[path] = version
-            elif member.path == str(folder / path) and member.name in capture.saves:
+            elif member.path == str(folder / path) and member.name in interceptor.saves:
                 parts.members[path] = member.name
                 (folder / path).unlink()
-            elif member.name in capture.saves:  # It was renamed, so its snapshot's name is wrong.
+            elif (
+                member.name in interceptor.saves
+            ):  # It was renamed, so its snapshot's name is wrong.
                 is_safetensors = member.path.endswith(".safetensors")
                 draft = folder / f".tensorcas-renamed{'.safetensors' if is_safetensors else '.pt'}"
                 self.store.export(member.name, draft, overwrite=True)
@@ -243,17 +253,22 @@ class FolderSaver:
         return parts
 
     def _publish(
-        self, save: Save, stub: Stub, capture: Capture, parts: _Parts, meta: Mapping[str, Any]
+        self,
+        save: Save,
+        stub: Stub,
+        interceptor: Interceptor,
+        parts: _Parts,
+        meta: Mapping[str, Any],
     ) -> None:
         try:
             try:
-                self._commit(stub, capture, parts, meta)
+                self._commit(stub, interceptor, parts, meta)
             except Error as error:
                 self._is_store_failing = True
                 if parts.members or save.extra_files:
                     self.failure = error
                     warn(f"{stub.path!r} was not saved, so the next is written as files: {error}")
-                    self._take_back(stub, capture)
+                    self._take_back(stub, interceptor)
                     return
                 warn(f"{stub.path!r} stays on disk, since the store failed: {error}")
                 (save.folder / folders.STUB).unlink(missing_ok=True)
@@ -266,18 +281,26 @@ class FolderSaver:
         finally:
             self.ranks.set_pending(stub.tag, False)
 
-    def _commit(self, stub: Stub, capture: Capture, parts: _Parts, meta: Mapping[str, Any]) -> None:
+    def _commit(
+        self, stub: Stub, interceptor: Interceptor, parts: _Parts, meta: Mapping[str, Any]
+    ) -> None:
         folder = Path(stub.path)
-        while capture.staged:
-            capture.staged.pop(0).commit(self.ranks)
-        failures = [saving.exception() for saving in capture.saves.values()]
+        while interceptor.staged:
+            interceptor.staged.pop(0).commit(self.ranks)
+        failures = [saving.exception() for saving in interceptor.saves.values()]
         for failure in filter(None, failures):
             raise failure
-        for unused in capture.saves.keys() - parts.members.values():
+        for unused in interceptor.saves.keys() - parts.members.values():
             self.store.remove(unused)
         files = {path: str(folder / path) for path in parts.on_disk}
         files |= {path: copy.path for path, copy in parts.in_memory.items()}
-        contents = parts.access, files, parts.members, list(capture.distributed), meta_json(meta)
+        contents = (
+            parts.access,
+            files,
+            parts.members,
+            list(interceptor.distributed),
+            meta_json(meta),
+        )
         address = _core.assemble_folder(self.store._core, stub.name, stub.path, *contents)
         if stub.previous and stub.previous.name == stub.name:
             self._collector.removed += 1
@@ -297,9 +320,9 @@ class FolderSaver:
         now = folders.listing(folder, self.store) if large else {}
         return [path for path in large if now.get(path) == files[path]]
 
-    def _take_back(self, stub: Stub, capture: Capture) -> None:
-        capture.staged.clear()
-        for saving in capture.saves.values():
+    def _take_back(self, stub: Stub, interceptor: Interceptor) -> None:
+        interceptor.staged.clear()
+        for saving in interceptor.saves.values():
             saving.exception()
         folder = Path(stub.path)
         with contextlib.suppress(Error, OSError):  # The next start does it then.

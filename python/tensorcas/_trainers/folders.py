@@ -13,7 +13,7 @@ from .. import _core
 from .._store import Store
 from . import stubs
 from .stubs import Stub
-from .worker import warn
+from .warn import warn
 
 STUB = "tensorcas-stub.json"
 LARGE_FILE = 1 << 20

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from .capture import is_plain_tensor
+from .interceptor import is_plain_tensor
 from .patches import replaced
 
 _PICK = "get_peft_model_state_dict"

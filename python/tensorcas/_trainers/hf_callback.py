@@ -18,7 +18,7 @@ from ..errors import Error, IncompleteError
 from . import folders, hf_routes, hf_state, ranks
 from .callers import calling
 from .patches import replaced
-from .worker import warn
+from .warn import warn
 
 
 class StoreCheckpoints(TrainerCallback):
@@ -104,7 +104,7 @@ class StoreCheckpoints(TrainerCallback):
 
     def _names(self, prefix: str) -> list[str]:
         """Oldest save first."""
-        pattern = re.escape(prefix) + r"checkpoint-\d+"
+        pattern = re.escape(prefix) + hf_state.FOLDER_PATTERN
         return [name for name in self.store.names(prefix) if re.fullmatch(pattern, name)]
 
     def _take(
@@ -169,8 +169,8 @@ class StoreCheckpoints(TrainerCallback):
             return True
         name, step = self._prefix + folder.name, hf_state.step_of(folder)
         if name not in names:
-            return step > _step_in(names[-1])
-        return step >= _step_in(names[-1]) and _time_of(folder) > latest.saved_at_ns
+            return step > hf_state.step_of(names[-1])
+        return step >= hf_state.step_of(names[-1]) and _time_of(folder) > latest.saved_at_ns
 
     def _bring_back(self, name: str, output_dir: Path) -> Path:
         folder = output_dir / name.removeprefix(self._prefix)
@@ -191,11 +191,10 @@ class StoreCheckpoints(TrainerCallback):
 
     def _rotate_disk(self, newest: Path, limit: int | None, state: TrainerState) -> None:
         """Apply the limit, in the Trainer's stead, to the folders that are left."""
-        if not limit or limit < 0 or not newest.is_dir():
+        if not newest.is_dir():
             return
         on_disk = sorted(hf_state.checkpoints_in(newest.parent), key=_time_of)
-        others = [each for each in on_disk if each != newest and not _is_best(each, state)]
-        for folder in others[: max(len(on_disk) - limit, 0)]:
+        for folder in hf_state.beyond_limit(on_disk, limit, newest, state.best_model_checkpoint):
             if not self._is_in_use(folder, state):
                 with contextlib.suppress(OSError):  # As the Trainer does.
                     folders.delete(folder)
@@ -206,7 +205,9 @@ class StoreCheckpoints(TrainerCallback):
 
     def _enforce_limit(self, prefix: str, limit: int | None, state: TrainerState) -> None:
         """A run that has started over must not evict the steps that it has yet to reach."""
-        names = [name for name in self._names(prefix) if _step_in(name) <= state.global_step]
+        names = [
+            name for name in self._names(prefix) if hf_state.step_of(name) <= state.global_step
+        ]
         best = prefix + Path(state.best_model_checkpoint or "").name
         doomed = [name for name in names[: -limit if limit else 0] if name != best]
         doomed = [name for name in doomed if not self.store.pinned(name)]
@@ -240,10 +241,6 @@ def _save_without_rotation(
 
 def _is_best(folder: Path, state: TrainerState) -> bool:
     return folder.name == Path(state.best_model_checkpoint or "").name
-
-
-def _step_in(name: str) -> int:
-    return int(name.rpartition("-")[2])
 
 
 def _is_whole(folder: Path) -> bool:

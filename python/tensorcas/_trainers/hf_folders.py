@@ -12,7 +12,7 @@ def bring_back(saver: FolderSaver, output_dir: Path) -> list[Path]:
     """Give an output folder that has no checkpoints a stub for each of the store's."""
     if hf_state.checkpoints_in(output_dir):
         return []  # Then the user has deleted those that are missing.
-    pattern = re.compile(re.escape(saver.prefix) + r"(checkpoint-\d+)(@\d+)?")
+    pattern = re.compile(re.escape(saver.prefix) + rf"({hf_state.FOLDER_PATTERN})(@\d+)?")
     matches = filter(None, map(pattern.fullmatch, saver.store.names(saver.prefix)))
     stored = [(output_dir / match[1], match[0]) for match in matches]
     if not stored:
@@ -38,13 +38,12 @@ def withdraw(brought_back: list[Path], step: int) -> list[Path]:
 def rotate(
     saver: FolderSaver, prefix: str, newest: Path, limit: int | None, best: str | None
 ) -> None:
-    """As the Trainer does: the oldest go first, and the newest and the best always stay."""
-    if not limit or limit < 0:
+    """Apply save_total_limit to the folders, and to what the store has for them."""
+    if not limit:
         return
     imported = _imported_before(saver, prefix, newest)
     everything = sorted({*hf_state.checkpoints_in(newest.parent), *imported}, key=_age)
-    others = [each for each in everything if each.name not in (newest.name, Path(best or "").name)]
-    for folder in others[: max(len(everything) - limit, 0)]:
+    for folder in hf_state.beyond_limit(everything, limit, newest, best):
         if folder in imported:
             saver.forget(imported[folder])
         saver.remove(folder)
@@ -56,7 +55,7 @@ def _imported_before(saver: FolderSaver, prefix: str, newest: Path) -> dict[Path
     for name in saver.store.names(prefix):
         folder = newest.parent / name.removeprefix(prefix)
         if (
-            re.fullmatch(r"checkpoint-\d+", name.removeprefix(prefix))
+            re.fullmatch(hf_state.FOLDER_PATTERN, name.removeprefix(prefix))
             and hf_state.step_of(folder) < hf_state.step_of(newest)
             and stubs.TAG_KEY not in folders.meta_of(saver.store, name)
         ):

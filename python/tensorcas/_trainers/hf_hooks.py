@@ -18,7 +18,7 @@ from .hf_callback import StoreCheckpoints
 from .hf_reuse import ReusedFiles
 from .patches import replaced
 from .stubs import Stub
-from .worker import warn
+from .warn import warn
 
 _SECONDS_FOR_RANKS_ON_SIGTERM = 10
 

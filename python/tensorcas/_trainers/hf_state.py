@@ -8,20 +8,33 @@ from typing import Any
 
 from . import folders
 
+FOLDER_PATTERN = r"checkpoint-\d+"
 STATE_FILE = "trainer_state.json"
 _MOST_METRICS = 500
 
 
-def step_of(folder: Path) -> int:
-    return int(folder.name.removeprefix("checkpoint-"))
+def step_of(checkpoint: Path | str) -> int:
+    """It may be a folder, or a name in the store."""
+    return int(str(checkpoint).rpartition("-")[2])
 
 
 def checkpoints_in(run_dir: Path) -> list[Path]:
     """Lowest step first."""
     found = (
-        each for each in folders.subfolders(run_dir) if re.fullmatch(r"checkpoint-\d+", each.name)
+        each for each in folders.subfolders(run_dir) if re.fullmatch(FOLDER_PATTERN, each.name)
     )
     return sorted(found, key=step_of)
+
+
+def beyond_limit(
+    oldest_first: list[Path], limit: int | None, newest: Path, best: str | None
+) -> list[Path]:
+    """Return those that the Trainer's save_total_limit removes. The newest and the best stay."""
+    if not limit or limit < 0:
+        return []
+    kept = newest.name, Path(best or "").name
+    others = [each for each in oldest_first if each.name not in kept]
+    return others[: max(len(oldest_first) - limit, 0)]
 
 
 def state_in(folder: Path) -> dict[str, Any] | None:

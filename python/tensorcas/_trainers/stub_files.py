@@ -16,8 +16,10 @@ from .._results import SaveResult
 from .._store import Store
 from ..errors import Error
 from . import folders, stubs
+from .collector import Collector
 from .stubs import Stub
-from .worker import Collector, Worker, warn
+from .warn import warn
+from .worker import Worker
 
 _HIDDEN = ".tensorcas-"
 _SECONDS_UNTIL_ABANDONED = 6 * 3600

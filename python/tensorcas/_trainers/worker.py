@@ -2,16 +2,8 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
-
-from .._store import Store
-from ..errors import Error
-
-
-def warn(message: str) -> None:
-    warnings.warn(f"tensorcas: {message}", RuntimeWarning, stacklevel=2)
 
 
 class Worker:
@@ -48,20 +40,3 @@ class Worker:
         """Failures are left to whoever holds the job's future."""
         if last := self._last.get(os.getpid()):
             last.exception()
-
-
-class Collector:
-    """Counts removed checkpoints, so that gc does not rewrite the others after each one."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.removed = 0
-
-    def collect(self, at_least: int = 1) -> None:
-        if self.removed < at_least:
-            return
-        self.removed = 0
-        try:
-            self._store.gc()
-        except Error as error:
-            warn(f"the space of removed checkpoints was not freed: {error}")

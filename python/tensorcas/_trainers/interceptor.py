@@ -21,7 +21,7 @@ from .._store import Store
 from ..errors import Error
 from . import stubs
 from .patches import dcp_module, replaced, safetensors_replaced
-from .worker import warn
+from .warn import warn
 
 if TYPE_CHECKING:
     from .staged_shards import StagedShards
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _CONSTANTS = frozenset({str, int, float, bool, type(None), torch.dtype})
 
 
-class Capture:
+class Interceptor:
     """Each file that is taken becomes a member of the checkpoint: a snapshot below its name.
 
     Attributes:
