@@ -121,6 +121,18 @@ def test_a_missing_library_is_named(library, in_new_process):
     assert library != "lightning" or "pip install lightning" in printed
 
 
+def test_a_bucket_without_s3fs(in_new_process):
+    printed = in_new_process("""
+        sys.modules["s3fs"] = None
+        options = {"endpoint_url": "http://127.0.0.1:9", "key": "dummy", "secret": "dummy"}
+        try:
+            tensorcas.Store("s3://bucket/store", storage_options=options)
+        except tensorcas.InvalidArgumentError as error:
+            print(error)
+    """)
+    assert "Install s3fs" in printed
+
+
 def test_a_folder_that_cannot_be_written(in_new_process):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o555)
@@ -149,6 +161,7 @@ def test_a_folder_that_cannot_be_written(in_new_process):
         ("import runs store", "it is a store; give the store first"),
         ("rm store run/", "'run/' is a folder, so nothing was removed; add -r"),
         (f"cp store {NAME} s3://bucket/a", "use push"),
+        (f"export store out.pt {NAME}", "give the name before the path"),
         (f"export store {NAME} model.onnx", "end the path in .safetensors or .pt"),
         (f"export store {NAME} model.safetensors", "only a part with --key"),
     ],

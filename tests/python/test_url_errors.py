@@ -119,3 +119,9 @@ def test_no_token_or_signature_is_shown():
         with pytest.raises(tensorcas.IoError, match="check the credentials") as denied:
             tensorcas.Store(url)
     assert "HUSH" not in str(denied.value)
+
+
+def test_a_mistyped_option_is_no_outage():
+    options = s3_options(f"http://127.0.0.1:{free_port()}") | {"region": "dummy"}
+    with pytest.raises(tensorcas.IoError, match=r"'region'; check the URL and storage_options"):
+        tensorcas.Store("s3://bucket/store", storage_options=options, retry_seconds=1)

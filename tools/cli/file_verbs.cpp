@@ -96,8 +96,15 @@ void add_export(Verb& program) {
       ProgressLine line;
       const auto shard_size =
           max_shard_size ? std::optional(size_from(*max_shard_size)) : std::nullopt;
-      return export_path(store, name, path,
-                         {overwrite, DeferredStop::checking(line.hooks()), key, shard_size, untie});
+      try {
+        return export_path(
+            store, name, path,
+            {overwrite, DeferredStop::checking(line.hooks()), key, shard_size, untie});
+      } catch (const NotFoundError&) {
+        if (store.contains(name) || !store.contains(path)) throw;
+        throw NotFoundError(quote(name) + " is not a snapshot, but " + quote(path) +
+                            " is; give the name before the path");
+      }
     });
     verb.fail_if(!missing.empty());
     if (verb.wants_json())

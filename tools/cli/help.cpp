@@ -145,7 +145,7 @@ std::string describe_mistake(const CLI::App& program, const CLI::App& verb,
   }
   if (!extras.empty()) return quote(extras.back()) + " is one argument too many";
 
-  const std::string message = error.what();
+  std::string message = error.what();
   if (dynamic_cast<const CLI::ArgumentMismatch*>(&error) == nullptr) return message;
   return message.substr(0, message.find(':')) + " takes exactly one value";
 }

@@ -17,7 +17,7 @@ PASSING = errno.EAGAIN
 NO_SUCH_HOST = errno.EHOSTUNREACH
 
 ADVICE = {
-    DENIED: "; check the credentials and what they may do",
+    DENIED: "; check the credentials and their permissions",
     ABSENT: "; create the bucket, or check its name",
     NO_SUCH_HOST: "; check the host's name",
     errno.EINVAL: "; check the URL and storage_options",
@@ -125,6 +125,8 @@ def _own_code(error: BaseException) -> int | None:
         return error.errno
     if isinstance(error, MemoryError):
         return errno.ENOMEM
+    if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+        return errno.EINVAL  # s3fs looks at its options only when it makes a request.
     return errno.EINVAL if type(error).__name__ == "ParamValidationError" else None
 
 

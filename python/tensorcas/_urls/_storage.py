@@ -95,7 +95,7 @@ class Storage:
             if code == NO_SUCH_HOST and self._has_answered:  # Then the name is not misspelt.
                 code = PASSING
             where = f"{self.location}/{name}"
-            problem = self._secrets.hidden_in(f"{type(error).__name__}: {error}")
+            problem = self._secrets.hidden_in(f"{type(error).__name__}: {error}").rstrip(".")
             message = f"cannot {action} {where!r}: {problem}{ADVICE.get(code, '')}"
             raise IoError(code, message) from None
         self._has_answered = True
