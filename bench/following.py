@@ -160,7 +160,7 @@ def loads_into(store: tensorcas.Store, model: torch.nn.Module, file: Path) -> No
         return rested(lambda: store.load_into(name, model))
 
     def read_blindly() -> None:
-        """The core reads every chunk into the model, without a look at what that holds."""
+        """The core takes the model for new memory, so it neither hashes nor protects it."""
         with store.open(name) as opened:
             snapshot, index = opened._snapshot, opened._index
             buffers = [_memory.extent_of(weights[key]) for key in opened.keys()]  # noqa: SIM118
@@ -171,7 +171,7 @@ def loads_into(store: tensorcas.Store, model: torch.nn.Module, file: Path) -> No
         "the step before": partial(load_into, lambda: store.load_into(before, model)),
         "something else": partial(load_into, scramble),
     }
-    blind = "reading every chunk into it"
+    blind = "a plain read into its memory"
     peers = {WARM: partial(load_file, file, model), blind: partial(rested, read_blindly)}
     times = medians(trials | peers, ROUNDS)
     assert_holds(model, store, name)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/cpu/stream_copy.h"
 #include "store/codec/gpu_decoder.h"
 #include "store/device/copy_path.h"
 
@@ -95,6 +96,7 @@ void Delivery::fetch(const Pieces& pieces, IndexRange range,
     prefault(pieces.destinations[i]);
     return pieces.destinations[i].size() == size ? target_of(i) : nullptr;
   };
+  const bool is_large = runs.size() >= kernels::kFewestChunksToStream;
   const auto take = [&](std::size_t run, ByteSpan chunk, int worker) {
     std::uint64_t bytes = 0;
     for (std::size_t i = runs[run].begin; i < runs[run].end; ++i) {
@@ -103,8 +105,11 @@ void Delivery::fetch(const Pieces& pieces, IndexRange range,
         throw CorruptError("a storage is damaged: the chunk " + piece.chunk.hex() +
                            " has the wrong length for it");
       }
-      if (target_of(i) != chunk.data()) {
-        std::memcpy(target_of(i), chunk.data() + piece.skip, pieces.destinations[i].size());
+      const ByteSpan part = chunk.subspan(piece.skip, pieces.destinations[i].size());
+      if (is_large && !piece.untouched) {
+        kernels::stream_copy(part, target_of(i));
+      } else if (target_of(i) != chunk.data()) {
+        std::memcpy(target_of(i), part.data(), part.size());
       }
       bytes += pieces.destinations[i].size();
     }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "kernels/cpu/stream_copy.h"
 #include "store/device/copy_path.h"
 #include "support/checksum.h"
 #include "tensorcas/hash.h"
@@ -58,10 +59,16 @@ void Patch::Edits::apply() {
       continue;
     }
     const Overwrites& list = overwrites;
+    const bool is_large = list.sources.size() >= kernels::kFewestChunksToStream;
     parallel_ranges(list.sources.size(), kEditsPerTask, threads_, [&](IndexRange range, int) {
-      for (std::size_t i = range.begin; i < range.end; ++i)
-        std::memcpy(list.destinations[i].data(), list.sources[i].get(),
-                    list.destinations[i].size());
+      for (std::size_t i = range.begin; i < range.end; ++i) {
+        const ByteSpan bytes(list.sources[i].get(), list.destinations[i].size());
+        if (is_large) {
+          kernels::stream_copy(bytes, list.destinations[i].data());
+        } else {
+          std::ranges::copy(bytes, list.destinations[i].data());
+        }
+      }
     });
   }
   parallel_ranges(changes_.size(), kEditsPerTask, threads_, [&](IndexRange range, int) {

@@ -55,6 +55,16 @@ def test_a_rollback_with_a_frozen_base_reads_only_the_adapters(store):
     assert 0.8 < read_bytes / sum(each.nbytes for each in adapters) < 1.1
 
 
+@pytest.mark.parametrize("how", ["load_into", "follow"])
+def test_a_large_target_at_an_odd_address_is_filled_exactly(store, how):
+    saved = torch.randint(256, (70 * CHUNK + 5,), dtype=torch.uint8)
+    store.save("run/1", saved)
+    memory = torch.zeros(len(saved) + 6, dtype=torch.uint8)
+    target = memory[3:-3]
+    store.load_into("run/1", target) if how == "load_into" else next(store.follow("run/", target))
+    assert torch.equal(memory, torch.nn.functional.pad(saved, (3, 3)))
+
+
 def test_integers_in_another_order_do_not_pass_for_the_saved_ones(store):
     store.save("a", torch.arange(100_000))
     target = torch.arange(100_000)
