@@ -3,6 +3,8 @@ training state in fp32."""
 
 import importlib.util
 import os
+import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -24,6 +26,17 @@ def training_state(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> 
     return state
 
 
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    """The time on the clock, and the CPU time of all threads."""
+    before = time.process_time()
+    return seconds(work), time.process_time() - before
+
+
+def compare_both(work: str, times: Mapping[str, tuple[float, float]], nbytes: int) -> None:
+    compare(work, {kind: elapsed for kind, (elapsed, _) in times.items()}, nbytes)
+    compare(f"{work}, by CPU time", {kind: cpu for kind, (_, cpu) in times.items()}, nbytes)
+
+
 def share_row(work: str, ours: float, peer: str, theirs: float) -> None:
     row(work, f"{ours:.3f} of raw", peer, f"{theirs:.3f} of raw", f"{ours / theirs:.3f}")
 
@@ -32,19 +45,20 @@ def beside_lmz(label: str, source: Path, folder: Path) -> None:
     """Both go from a folder of files in the page cache to synced files, and back."""
     import lmz
 
+    lmz.backends()  # Its first call compiles its kernels.
     raw, archive, restored = disk_usage(source), folder / "archive.lmz", folder / "restored"
     store = tensorcas.Store(folder / "imported")
     writing = {
-        "ours": seconds(lambda: store.import_path(source, "run")),
-        "lmz": seconds(lambda: (lmz.compress(str(source), str(archive)), sync(archive))),
+        "ours": timed(lambda: store.import_path(source, "run")),
+        "lmz": timed(lambda: (lmz.compress(str(source), str(archive)), sync(archive))),
     }
     shares = (disk_usage(folder / "imported") / raw, disk_usage(archive) / raw)
     share_row(f"six checkpoints, {label}", shares[0], "lmz", shares[1])
-    compare("importing those", writing, raw)
-    reading = {"ours": seconds(lambda: (store.export("run", restored), sync(restored)))}
+    compare_both("importing those", writing, raw)
+    reading = {"ours": timed(lambda: (store.export("run", restored), sync(restored)))}
     remove(restored)
-    reading["lmz"] = seconds(lambda: (lmz.decompress(str(archive), str(restored)), sync(restored)))
-    compare("exporting those", reading, raw)
+    reading["lmz"] = timed(lambda: (lmz.decompress(str(archive), str(restored)), sync(restored)))
+    compare_both("exporting those", reading, raw)
     for path in (folder / "imported", archive, restored):
         remove(path)
 
@@ -61,18 +75,18 @@ def beside_pcodec(label: str, state: State, folder: Path) -> None:
     compress = partial(standalone.simple_compress, config=ChunkConfig())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         writing = {
-            "ours": seconds(lambda: store.save("a", state)),
-            "pcodec": seconds(lambda: frames.extend(pool.map(compress, pieces))),
+            "ours": timed(lambda: store.save("a", state)),
+            "pcodec": timed(lambda: frames.extend(pool.map(compress, pieces))),
         }
         store.load("a")  # A save leaves nothing in the page cache.
         reading = {
-            "ours": seconds(lambda: store.load("a")),
-            "pcodec": seconds(lambda: list(pool.map(standalone.simple_decompress, frames))),
+            "ours": timed(lambda: store.load("a")),
+            "pcodec": timed(lambda: list(pool.map(standalone.simple_decompress, frames))),
         }
     ours, theirs = disk_usage(folder / "alone") / raw, sum(map(len, frames)) / raw
     share_row(f"the last one alone, {label}", ours, "pcodec", theirs)
-    compare("saving that", writing, raw)
-    compare("loading that", reading, raw)
+    compare_both("saving that", writing, raw)
+    compare_both("loading that", reading, raw)
     remove(folder / "alone")
 
 

@@ -1,6 +1,7 @@
 """What a series of checkpoints of a real model takes on disk, before and after gc."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -134,13 +135,14 @@ def after_gc(series: Path, folder: Path, **rules: int) -> None:
 def run(folder: Path) -> None:
     lora(folder)
     model, series = pretrained(), folder / "series"
-    store, raw, times = tensorcas.Store(series), 0, {"delta": 0.0, "`torch.save` + fsync": 0.0}
+    store, raw, times = tensorcas.Store(series), 0, defaultdict(float)
     for index, _ in enumerate(train(model, 2e-5, 20, 10), 1):
         state = {key: each.detach().bfloat16() for key, each in model.named_parameters()}
         raw += size_of(state)
         remove(folder / TORCH)
         times["delta"] += seconds(partial(store.save, f"step-{10 * index}", state))
         times["`torch.save` + fsync"] += seconds(partial(save, TORCH, state, folder / TORCH))
+        times["only hashing them"] += seconds(partial(list, map(tensorcas.digest, state.values())))
     size_row("20 checkpoints of a full fine-tune, bf16", disk_usage(series), "raw", raw)
     compare("saving those", times, raw)
     compare_slowest_load("full fine-tune", store, folder)
