@@ -133,11 +133,11 @@ class CauseFinder {
 std::string op_verdict(const OpDivergence& found) {
   switch (found.cause) {
     case Cause::kArithmetic:
-      return "The arithmetic went first: this op's inputs agree, and its results do not.";
+      return "The arithmetic differed first: this op's inputs agree, and its results do not.";
     case Cause::kRandom:
-      return "The random state went first: this op drew from a generator in another state.";
+      return "The random state differed first: this op drew from a generator in another state.";
     case Cause::kSetting:
-      return "A setting went first: this op got the same values, and another number or shape.";
+      return "A setting differed first: this op got the same values, and another number or shape.";
     case Cause::kInput:
       return "The input " + quote(found.input.value_or("")) + " differs from the start.";
     case Cause::kOtherOps:

@@ -1,4 +1,4 @@
-// Compares two runs' fingerprints step by step, and judges what went first where they differ.
+// Compares two runs' fingerprints step by step, and judges what differed first.
 
 #include <fmt/format.h>
 
@@ -95,21 +95,22 @@ std::pair<Cause, const char*> judge_step(const StepFindings& step, bool follows_
   const auto differs = [&](Role role) { return step.differing.contains(role); };
   // A batch may be drawn from the generator, but one of another shape also draws other amounts.
   if (differs(Role::kRandom) && !(differs(Role::kData) && step.data_shapes_differ))
-    return {Cause::kRandom, "The random state went first."};
-  if (differs(Role::kData)) return {Cause::kData, "The data went first."};
-  if (differs(Role::kSetting)) return {Cause::kSetting, "A setting went first."};
+    return {Cause::kRandom, "The random state differed first."};
+  if (differs(Role::kData)) return {Cause::kData, "The data differed first."};
+  if (differs(Role::kSetting)) return {Cause::kSetting, "A setting differed first."};
   if (!follows_agreement && (differs(Role::kWeight) || differs(Role::kOptimizer))) {
-    return {Cause::kStart,
-            "Either the runs began with different states, or the arithmetic went first. To tell "
-            "which, take a fingerprint before the first step."};
+    return {
+        Cause::kStart,
+        "Either the runs began with different states, or the arithmetic differed first. To tell "
+        "which, take a fingerprint before the first step."};
   }
   if (!step.compared.contains(Role::kData)) {
     return {Cause::kUnknown,
-            "Either the data or the arithmetic went first. To tell which, add the batch to the "
+            "Either the data or the arithmetic differed first. To tell which, add the batch to the "
             "fingerprints, under the key 'batch'."};
   }
   return {Cause::kArithmetic,
-          "The arithmetic went first. To find the op, record this step in both runs with "
+          "The arithmetic differed first. To find the op, record this step in both runs with "
           "digests=True, and compare the two traces."};
 }
 

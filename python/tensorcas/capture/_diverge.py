@@ -210,7 +210,9 @@ def _against_a_replay(trace: Trace, device: torch.device | str | None) -> OpDive
         result.cause = "random"
         lines.append("It draws random numbers, which are not the same on another device.")
     else:
-        lines.append("The arithmetic went first: this op's inputs agree, and its results do not.")
+        lines.append(
+            "The arithmetic differed first: this op's inputs agree, and its results do not."
+        )
         recorded, now = (each.threads() for each in sides)
         if recorded != now:
             lines.append(f"The thread count was {recorded}, and is {now} here.")
