@@ -81,6 +81,7 @@ soak: build test-sanitizers
 	cmake --build --preset release --target emulated_tests
 	TENSORCAS_THOROUGH=1 ctest --test-dir build/release --verbose -R 'Faults|AnyDamage|Soak|Hosts'
 	TENSORCAS_THOROUGH=1 $(PYTHON) -m pytest $(addprefix tests/python/test_,accelerate.py lightning.py trainer.py)
+	TENSORCAS_THOROUGH=1 $(PYTHON) -m pytest tests/python/test_urls.py -k two_followers
 	.venv/bin/uv pip install --quiet --python $(PYTHON) --target build/deepspeed --no-deps $(DEEPSPEED)
 	TENSORCAS_THOROUGH=1 PYTHONPATH=$(CURDIR)/build/deepspeed $(PYTHON) -m pytest -k zero \
 	    $(addprefix tests/python/test_,lightning.py trainer.py)

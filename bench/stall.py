@@ -70,7 +70,7 @@ def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
     times = medians(trials | {"alone": partial(seconds, steps), TORCH: blocking})
     alone = times["alone"]
     ours, dcp = (
-        f"+{(times[kind] - alone) * 1000:.0f} ms ({times[kind] / alone - 1:+.0%})"
+        f"{(times[kind] - alone) * 1000:+.0f} ms ({times[kind] / alone - 1:+.0%})"
         for kind in trials
     )
     work = f"the {count} steps after it, which take {alone:.1f} s alone"
