@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 #include <map>
+#include <memory_resource>
 
 #include "clients/pickle/bounds.h"
 #include "clients/pickle/opcodes.h"
@@ -168,7 +169,11 @@ class Unpickler {
     stack_.resize(stack_.size() - count);
     return popped;
   }
-  Ref pop() { return pop(1).front(); }
+  Ref pop() {
+    const Ref popped = top();
+    stack_.pop_back();
+    return popped;
+  }
 
   std::vector<Ref> pop_to_mark() {
     expect(!marks_.empty(), "an opcode lacks its mark");
@@ -194,7 +199,7 @@ class Unpickler {
     document_.altered.insert(arguments.empty() ? nullptr : arguments.front());
   }
 
-  void remember(std::uint64_t slot) { memo_[slot] = top(); }
+  void remember(std::uint64_t slot) { memo_.insert_or_assign(memo_.end(), slot, top()); }
 
   void recall(std::uint64_t slot) {
     const auto found = memo_.find(slot);
@@ -300,7 +305,8 @@ class Unpickler {
   Document document_;
   std::vector<Object*> stack_;
   std::vector<std::size_t> marks_;
-  std::map<std::uint64_t, Object*> memo_;
+  std::pmr::monotonic_buffer_resource memo_memory_;
+  std::pmr::map<std::uint64_t, Object*> memo_{&memo_memory_};
 };
 
 }  // namespace

@@ -58,7 +58,8 @@ void note_needs(Ref object, Excerpt& excerpt) {
   if (const auto* global = as<pickle::Global>(object)) {
     excerpt.globals.insert(to_utf8(global->module + "." + global->name));
   } else if (const auto reference = reference_in(object)) {
-    (reference->kind == "array" ? excerpt.arrays : excerpt.tensors).insert(reference->entry);
+    std::set<std::size_t>& entries = reference->kind == "array" ? excerpt.arrays : excerpt.tensors;
+    entries.insert(entries.begin(), reference->entry);  // A document has its newest object first.
   } else if (const auto* persistent = as<pickle::PersistentId>(object)) {
     const std::vector<Ref>& id = elements_of(persistent->id);
     excerpt.globals.insert(

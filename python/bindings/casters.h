@@ -14,6 +14,9 @@
 
 #include "tensorcas/store.h"
 
+// As a list, each would need an object of Python's, and then a copy.
+NB_MAKE_OPAQUE(std::vector<tensorcas::TensorToSave>)
+
 namespace tensorcas::python {
 
 namespace nb = nanobind;

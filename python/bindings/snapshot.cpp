@@ -11,6 +11,7 @@
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
 #include "python/bindings/open_snapshot.h"
+#include "support/large_vector.h"
 #include "support/posix.h"
 #include "tensorcas/display.h"
 
@@ -27,6 +28,13 @@ using structure::Target;
 using structure::TensorIndex;
 using Entries = std::vector<std::size_t>;
 using Keys = std::vector<Key>;
+
+Entries in_order(const std::set<std::size_t>& entries) { return {entries.begin(), entries.end()}; }
+
+/// As a list, each would need an object of Python's.
+struct Regions {
+  std::vector<Region> all;
+};
 
 /// An object in a structure, which it keeps alive.
 struct Node {
@@ -72,8 +80,8 @@ void bind_structure(nb::module_& module) {
   nb::class_<Excerpt>(module, "Excerpt")
       .def_ro("pickle", &Excerpt::pickle)
       .def_ro("globals", &Excerpt::globals)
-      .def_ro("tensors", &Excerpt::tensors)
-      .def_ro("arrays", &Excerpt::arrays);
+      .def_prop_ro("tensors", [](const Excerpt& self) { return in_order(self.tensors); })
+      .def_prop_ro("arrays", [](const Excerpt& self) { return in_order(self.arrays); });
   nb::class_<Structure>(module, "Structure")
       .def("at",
            [](const std::shared_ptr<Structure>& self, const KeyPath& key) {
@@ -163,13 +171,13 @@ void bind_load_plan(nb::module_& module) {
 }
 
 /// One region for each entry, whatever they shared.
-std::vector<Region> plan_apart(const OpenSnapshot& snapshot, const Entries& entries) {
+Regions plan_apart(const OpenSnapshot& snapshot, const Entries& entries) {
   std::vector<Region> regions;
   for (auto& [layout, storage] : snapshot.get().tensors(entries)) {
     const std::uint64_t offset = std::exchange(layout.offset, 0);
     regions.push_back({storage, offset, layout.extent(), {{entries[regions.size()], layout}}});
   }
-  return regions;
+  return {std::move(regions)};
 }
 
 /// What lies within another tensor, such as the scales of a quantized one, keeps its dtype.
@@ -179,11 +187,10 @@ std::vector<Conversion> plan_conversions(const OpenSnapshot& snapshot, Structure
   for (const auto& [key, entry] : structure::tensors_in(whole.at({}))) {
     if (excerpt.tensors.contains(entry)) entries.insert(entry);
   }
-  return structure::plan_conversions(snapshot.get(), Entries(entries.begin(), entries.end()),
-                                     to.dtype);
+  return structure::plan_conversions(snapshot.get(), in_order(entries), to.dtype);
 }
 
-/// Small regions that each hold one tensor and nothing else, all with one layout and device.
+/// Small regions that each hold one dense tensor and nothing else, all with one layout and device.
 struct Lookalikes {
   std::string device;
   Layout layout;
@@ -191,18 +198,17 @@ struct Lookalikes {
   Entries entries{};
 };
 
-std::vector<Lookalikes> find_lookalikes(const OpenSnapshot& snapshot,
-                                        const std::vector<const Region*>& regions) {
+std::vector<Lookalikes> find_lookalikes(const OpenSnapshot& snapshot, const Regions& regions) {
   constexpr std::uint64_t kSmall = 64 << 10;
   using Sizes = std::vector<std::int64_t>;
   std::map<std::tuple<std::string, std::string, std::uint32_t, Sizes, Sizes>, Lookalikes,
            std::less<>>
       groups;
-  for (std::size_t i = 0; i < regions.size(); ++i) {
-    const Region& region = *regions[i];
+  for (std::size_t i = 0; i < regions.all.size(); ++i) {
+    const Region& region = regions.all[i];
     const auto& [entry, layout] = region.members.front();
     if (region.members.size() > 1 || region.size == 0 || region.size > kSmall ||
-        layout.offset != 0 || layout.conjugated || layout.negated)
+        layout.offset != 0 || layout.conjugated || layout.negated || !layout.is_dense())
       continue;
     const std::string& device = snapshot.get().entries().at(entry).device;
     const auto key =
@@ -221,17 +227,17 @@ std::vector<Lookalikes> find_lookalikes(const OpenSnapshot& snapshot,
 
 /// A buffer is new memory for its region, or empty to leave that unread. For host memory, its
 /// address is enough.
-void read_regions(OpenSnapshot& snapshot, const std::vector<const Region*>& regions,
+void read_regions(OpenSnapshot& snapshot, const Regions& regions,
                   const std::vector<std::variant<std::uintptr_t, ConstBuffer>>& buffers) {
   std::vector<StorageRead> reads;
-  reads.reserve(regions.size());
-  for (std::size_t i = 0; i < regions.size(); ++i) {
+  reserve_large(reads, regions.all.size());
+  for (std::size_t i = 0; i < regions.all.size(); ++i) {
     const auto* address = std::get_if<std::uintptr_t>(&buffers.at(i));
     const MutableBuffer into =
-        address != nullptr ? MutableBuffer{reinterpret_cast<void*>(*address), regions[i]->size}
+        address != nullptr ? MutableBuffer{reinterpret_cast<void*>(*address), regions.all[i].size}
                            : writable(std::get<ConstBuffer>(buffers[i]));
     if (into.size == 0) continue;
-    reads.push_back({regions[i]->storage, regions[i]->offset, into, true});
+    reads.push_back({regions.all[i].storage, regions.all[i].offset, into, true});
     snapshot.count_read(into.size);
   }
   snapshot.get().reader().read(reads);
@@ -276,6 +282,9 @@ void bind_contents(nb::module_& module) {
   nb::class_<Region>(module, "Region")
       .def_ro("size", &Region::size)
       .def_ro("members", &Region::members, kCopy);
+  nb::class_<Regions>(module, "Regions")
+      .def("__len__", [](const Regions& self) { return self.all.size(); })
+      .def("__getitem__", [](const Regions& self, std::size_t i) { return self.all.at(i); });
   nb::class_<Lookalikes>(module, "Lookalikes")
       .def_ro("device", &Lookalikes::device)
       .def_ro("layout", &Lookalikes::layout, kCopy)
@@ -324,7 +333,8 @@ void bind_snapshot(nb::module_& module) {
       .def(
           "tensors", [](Self self, const Entries& of) { return self.get().tensors(of); }, NoGil())
       .def(
-          "plan", [](Self self, const Entries& of) { return self.get().plan(of); }, NoGil())
+          "plan", [](Self self, const Entries& of) { return Regions{self.get().plan(of)}; },
+          NoGil())
       .def("plan_apart", plan_apart, NoGil())
       .def("find_lookalikes", find_lookalikes, NoGil())
       .def("plan_conversions", plan_conversions, NoGil())

@@ -2,6 +2,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
+#include "support/large_vector.h"
 #include "tensorcas/gpu.h"
 #include "tensorcas/hash.h"
 
@@ -9,14 +10,39 @@ namespace tensorcas::python {
 namespace {
 
 using Sizes = std::vector<std::int64_t>;
+using TensorsToSave = std::vector<TensorToSave>;
 
 /// The pointer and the size are those of its storage.
-TensorToSave host_tensor_to_save(std::string dtype, std::uint32_t itemsize, Sizes shape,
-                                 Sizes strides, std::uint64_t first_element, std::uintptr_t pointer,
-                                 std::uint64_t size) {
+void add_on_host(TensorsToSave& tensors, std::string dtype, std::uint32_t itemsize, Sizes shape,
+                 Sizes strides, std::uint64_t first_element, std::uintptr_t pointer,
+                 std::uint64_t size) {
   Layout layout{
       {std::move(dtype), itemsize}, std::move(shape), std::move(strides), first_element * itemsize};
-  return {{}, {std::move(layout), {reinterpret_cast<const void*>(pointer), size}}, "cpu"};
+  if (tensors.size() == tensors.capacity()) reserve_large(tensors, 4 * tensors.size());
+  tensors.push_back(
+      {{}, {std::move(layout), {reinterpret_cast<const void*>(pointer), size}}, "cpu"});
+}
+
+void bind_tensors_to_save(nb::module_& module) {
+  using Self = TensorsToSave&;
+  nb::class_<TensorsToSave>(module, "TensorsToSave", "Each has no key until set_key().")
+      .def(nb::init<>())
+      .def("__len__", [](Self self) { return self.size(); })
+      .def(
+          "add",
+          [](Self self, const Layout& layout, ConstBuffer storage, const std::string& device) {
+            self.push_back({{}, {layout, storage}, device});
+          },
+          "layout"_a, "storage"_a, "device"_a)
+      .def("add_on_host", add_on_host)
+      .def("add_alias",
+           [](Self self, std::size_t of, KeyPath key) {
+             self.push_back({std::move(key), self.at(of).tensor, self.at(of).device});
+           })
+      .def("set_key",
+           [](Self self, std::size_t i, KeyPath key) { self.at(i).key = std::move(key); })
+      .def("set_storage",
+           [](Self self, std::size_t i, ConstBuffer to) { self.at(i).tensor.storage = to; });
 }
 
 void bind_layout(nb::module_& module) {
@@ -69,22 +95,7 @@ void bind_buffer(nb::module_& module) {
 void bind_tensors(nb::module_& module) {
   bind_layout(module);
   bind_buffer(module);
-  nb::class_<TensorToSave>(module, "TensorToSave")
-      .def(
-          "__init__",
-          [](TensorToSave* self, const Layout& layout, ConstBuffer storage,
-             const std::string& device) {
-            new (self) TensorToSave{{}, {layout, storage}, device};
-          },
-          "layout"_a, "storage"_a, "device"_a)
-      .def_rw("key", &TensorToSave::key)
-      .def_rw("device", &TensorToSave::device)
-      .def("set_storage", [](TensorToSave& self, ConstBuffer to) { self.tensor.storage = to; })
-      .def("with_key", [](const TensorToSave& self, KeyPath key) {
-        return TensorToSave{std::move(key), self.tensor, self.device};
-      });
-  module.def("host_tensor_to_save", host_tensor_to_save, "dtype"_a, "itemsize"_a, "shape"_a,
-             "strides"_a, "first_element"_a, "pointer"_a, "size"_a);
+  bind_tensors_to_save(module);
   nb::class_<CudaBuild>(module, "CudaBuild")
       .def_ro("runtime_version", &CudaBuild::runtime_version)
       .def_ro("driver_version", &CudaBuild::driver_version)

@@ -76,10 +76,12 @@ def path_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def meta_json(meta: Mapping[str, Any] | None) -> str:
-    if not isinstance(meta, Mapping | None):
+    if meta is None:
+        return "{}"
+    if not isinstance(meta, Mapping):
         raise TypeError(f"meta must be a dict, not {type(meta).__name__}")
     try:
-        return json.dumps(_json_value(meta or {}), separators=(",", ":"))
+        return json.dumps(_json_value(meta), separators=(",", ":"))
     except (TypeError, RecursionError) as error:
         raise InvalidArgumentError(
             f"meta must hold JSON values: {error}; call item() on a tensor of one element, and put "

@@ -17,12 +17,14 @@ import torch
 
 from . import _allowed, _core, _gaps, _gpus, _memory
 from ._bulk import collector_paused
-from ._core import Buffer, Layout, TensorToSave
+from ._core import Buffer, Layout, TensorsToSave
 from ._keys import KeyPath, entry_step
 from .errors import InvalidArgumentError, UnsafeWarning
 
 _PROTOCOL = 4
 _SMALLEST_ARRAY_ENTRY = 4096
+# An id() is an aligned address, and its low zeros would crowd a dict's keys into few of its slots.
+_ID_SHIFT = 4
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3)
 
@@ -30,7 +32,7 @@ _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tens
 @dataclass
 class Encoded:
     structure: bytes
-    tensors: list[TensorToSave]
+    tensors: TensorsToSave
     owners: list[object]
     """Keeps alive the memory that `tensors` point at."""
     on_gpus: list[torch.UntypedStorage]
@@ -69,9 +71,10 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
     has_key = [False] * len(tensors)
     for key, index in _paths(root, pickler.entry_of):
         if has_key[index]:
-            tensors.append(tensors[index].with_key(key))
+            tensors.add_alias(index, key)
         else:
-            tensors[index].key, has_key[index] = key, True
+            tensors.set_key(index, key)
+            has_key[index] = True
     return Encoded(stream.getvalue(), tensors, [pickler.owners, pickler.storages], pickler.on_gpus)
 
 
@@ -79,12 +82,13 @@ class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, first_entry: int) -> None:
         super().__init__(stream, _PROTOCOL)
         self._first_entry = first_entry
-        self.sources: list[TensorToSave] = []
+        self.sources = TensorsToSave()
         self.entry_of: dict[int, int] = {}
         self.owners: list[object] = []
         self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
         self.on_gpus: list[torch.UntypedStorage] = []
         self._ids: dict[int, object] = {}  # Those that are more than the number of an entry.
+        self._seen_views: set[int] = set()
         self._host_copies: dict[int, torch.UntypedStorage] = {}
         self._hidden: dict[int, tuple[torch.UntypedStorage, list[list[Layout]]]] = {}
         self.storages: list[torch.UntypedStorage | None] = []  # That of each of `sources`.
@@ -104,21 +108,21 @@ class _Pickler(pickle.Pickler):
             if clean.device.type != "cpu":
                 self.on_gpus.append(clean)
             for position in users:
-                self.sources[position].set_storage(_memory.buffer_of(clean))
+                self.sources.set_storage(position, _memory.buffer_of(clean))
 
     def persistent_id(self, value: Any) -> object:
         if (cls := type(value)) in _ATOMS:
             return None
-        if (known := self.entry_of.get(identity := id(value))) is not None:
+        if (known := self.entry_of.get(identity := id(value) >> _ID_SHIFT)) is not None:
             return self._ids.get(identity, self._first_entry + known)
 
-        position = len(self.sources)
+        position = len(self.storages)
         index = self._first_entry + position
         found: object
         if cls is torch.Tensor and _memory.is_plain_on_host(value):
             found = index
             storage = value.untyped_storage()
-            self.sources.append(_memory.plain_tensor_to_save(value, storage))
+            _memory.add_plain(self.sources, value, storage)
             self.storages.append(storage)
             self.on_host.append(value)
         elif isinstance(value, torch.Tensor):
@@ -174,9 +178,12 @@ class _Pickler(pickle.Pickler):
         return found
 
     def _note_hidden_view(self, tensor: torch.Tensor) -> None:
-        if id(tensor) not in self._ids and (layouts := _gaps.hidden_layouts(tensor)) is not None:
+        if (
+            id(tensor) not in self._seen_views
+            and (layouts := _gaps.hidden_layouts(tensor)) is not None
+        ):
             self.owners.append(tensor)
-            self._ids[id(tensor)] = None  # Pickle asks again for each key, but reduces it once.
+            self._seen_views.add(id(tensor))  # Pickle asks again for each key, but reduces it once.
             storage = tensor.untyped_storage()
             self._hidden.setdefault(storage._cdata, (storage, []))[1].append(layouts)
 
@@ -205,7 +212,7 @@ class _Pickler(pickle.Pickler):
         name = dtype.name if dtype.kind in "biufc" and dtype.isnative else f"void{8 * size}"
         strides = [max(stride // size, 0) for stride in array.strides]
         layout = Layout(name, size, array.shape, strides)
-        self.sources.append(TensorToSave(layout, Buffer(array.ctypes.data, array.nbytes), "cpu"))
+        self.sources.add(layout, Buffer(array.ctypes.data, array.nbytes), "cpu")
         self.storages.append(None)
         return "array", index, dtype
 
@@ -226,7 +233,7 @@ class _Pickler(pickle.Pickler):
                 self._host_copies[storage._cdata] = storage.cpu()
             storage = self._host_copies[storage._cdata]
             self.owners.append(storage)
-        self.sources.append(TensorToSave(layout, _memory.buffer_of(storage), str(device)))
+        self.sources.add(layout, _memory.buffer_of(storage), str(device))
 
 
 def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath, int]]:
@@ -235,7 +242,7 @@ def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath,
     pending: list[tuple[KeyPath, object]] = [((), root)] if entry_of else []
     while pending:
         path, value = pending.pop()
-        if (entry := entry_of.get(id(value))) is not None:
+        if (entry := entry_of.get(id(value) >> _ID_SHIFT)) is not None:
             yield path, entry
             if not getattr(value, "__dict__", None) or not isinstance(value, torch.Tensor):
                 continue  # Otherwise its attributes may be tensors too.

@@ -53,17 +53,18 @@ class Loader:
         """Nothing is read, imported or run until the names in the pickle have been checked."""
         if self._weights_only and (refusal := _allowed.refusal(excerpt.globals)):
             raise UnsafeError(f"{self.name!r} {refusal}")
-        located = self._convert(conversions) if conversions else {}
-        as_they_are = sorted(excerpt.tensors - located.keys())
-        located |= self.read(self.snapshot.plan(as_they_are), self._placement)
+        converted = self._convert(conversions) if conversions else {}
+        as_they_are = [entry for entry in excerpt.tensors if entry not in converted]
+        located = self.read(self.snapshot.plan(as_they_are), self._placement)
+        located |= converted
         # An array shares memory with nothing, and never leaves the CPU.
-        located |= self.read(self.snapshot.plan_apart(sorted(excerpt.arrays)), Placement("cpu"))
+        located |= self.read(self.snapshot.plan_apart(excerpt.arrays), Placement("cpu"))
 
         values = _Values(located)
         with _as_in_torch_load(excerpt.globals, self._placement.map_location):
             return unpickle(excerpt.pickle, values.resolve, self._weights_only)
 
-    def read(self, regions: list[_core.Region], placement: Placement) -> dict[int, Read]:
+    def read(self, regions: _core.Regions, placement: Placement) -> dict[int, Read]:
         # Small tensors take longer to make than to read, so those of one layout are made together.
         read: dict[int, Read] = {}
         buffers: list[_core.Buffer | int] = [0] * len(regions)
@@ -132,14 +133,13 @@ class _Values:
 
     def resolve(self, pid: Any) -> object:
         entry = pid if type(pid) is int else pid[1]
+        read = self._located[entry]
+        if entry is pid and not isinstance(read, Located):
+            return read
         if entry not in self._built:
-            read = self._located[entry]
-            if isinstance(read, Located):
-                self._built[entry] = _build(pid, *read)
-            elif entry is pid:
-                self._built[entry] = read
-            else:
-                self._built[entry] = _build(pid, read.untyped_storage(), _memory.layout_of(read))
+            if not isinstance(read, Located):
+                read = Located(read.untyped_storage(), _memory.layout_of(read))
+            self._built[entry] = _build(pid, *read)
         return self._built[entry]
 
 

@@ -3,7 +3,7 @@
 import torch
 
 from . import _core, _gpus
-from ._core import Buffer, Layout, TensorToSave
+from ._core import Buffer, Layout, TensorsToSave
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
 DTYPE_NAMES = {
@@ -58,10 +58,10 @@ def is_plain_on_host(tensor: torch.Tensor) -> bool:
     )
 
 
-def plain_tensor_to_save(tensor: torch.Tensor, storage: torch.UntypedStorage) -> TensorToSave:
-    """Describe such a tensor in a third of the time that layout_of() and buffer_of() take."""
+def add_plain(tensors: TensorsToSave, tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
+    """Add such a tensor, without the objects that layout_of() and buffer_of() would make."""
     dtype = tensor.dtype
-    return _core.host_tensor_to_save(
+    tensors.add_on_host(
         DTYPE_NAMES[dtype],
         dtype.itemsize,
         tensor.shape,
@@ -140,12 +140,12 @@ def view(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:
 
 
 def new_host_tensors(layout: Layout, count: int) -> list[torch.Tensor] | None:
-    """Return tensors that each fill a storage of their own, or None if only view() can make one."""
+    """Return dense tensors with a storage each, or None if only view() can make one."""
     dtype = _DTYPES.get(layout.dtype)
     if dtype is None or dtype.itemsize != layout.itemsize or layout.dtype.startswith(_QUANTIZED):
         return None
-    shape, strides = tuple(layout.shape), tuple(layout.strides)
-    return [torch.empty_strided(shape, strides, dtype=dtype, device=_HOST) for _ in range(count)]
+    first = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=_HOST)
+    return [first, *map(torch.empty_like, [first] * (count - 1))]
 
 
 def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:

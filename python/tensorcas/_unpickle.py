@@ -39,11 +39,22 @@ class _Restricted(_Resolving, pickle._Unpickler):
     """The pure-Python unpickler, because only it lets single opcodes be checked."""
 
     stack: list[Any]
+    metastack: list[list[Any]]
     memo: dict[int, Any]
 
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
+        self.read, self.readinto, self.readline = stream.read, stream.readinto, stream.readline
+        self.stack, self.metastack = [], []
+        self.append = self.stack.append
         self._trusted = _allowed.trusted_by_user()
+
+    def load(self) -> Any:
+        """Read straight through the frames, as the core's parser has. They cost half the time."""
+        read, dispatch = self.read, self.dispatch
+        while (opcode := read(1)) != pickle.STOP:
+            dispatch[opcode[0]](self)
+        return self.stack.pop()
 
     def find_class(self, module: str, name: str) -> Any:
         found = _allowed.find(f"{module}.{name}", self._trusted)
@@ -73,6 +84,9 @@ class _Restricted(_Resolving, pickle._Unpickler):
         else:
             raise _refusal(f"sets the state of a {type(target).__name__}")
 
+    def _skip_frame_header(self) -> None:
+        self.read(8)
+
     def _new_with_keywords(self) -> None:
         # Keywords reach constructors, such as Tensor(cdata=...), that take raw pointers.
         if not self._is_trusted(self.stack[-3]):
@@ -81,6 +95,7 @@ class _Restricted(_Resolving, pickle._Unpickler):
 
     dispatch: ClassVar[dict[int, Callable[[Any], None]]] = {
         **_OPCODES,
+        pickle.FRAME[0]: _skip_frame_header,
         pickle.BUILD[0]: _build,
         pickle.NEWOBJ_EX[0]: _new_with_keywords,
     }

@@ -4,6 +4,7 @@
 
 #include "store/format/limits.h"
 #include "support/boxes.h"
+#include "support/large_vector.h"
 #include "support/text.h"
 #include "support/wire.h"
 
@@ -69,7 +70,7 @@ Node storage_node(std::uint64_t size, std::span<const Address> chunks) {
 std::vector<Node> storage_nodes(std::span<const ConstBuffer> buffers,
                                 std::span<const Address> chunks) {
   std::vector<Node> nodes;
-  nodes.reserve(buffers.size());
+  reserve_large(nodes, buffers.size());
   for (const ConstBuffer& buffer : buffers) {
     nodes.push_back(storage_node(buffer.size, chunks.first(chunk_count(buffer.size))));
     chunks = chunks.subspan(chunk_count(buffer.size));
@@ -185,6 +186,7 @@ StoredSnapshot parse_snapshot(const Node& node) {
   WireReader in = payload_of(node, kSnapshotKind, "a snapshot");
   in.expect(!node.children.empty(), "it has no structure");
   StoredSnapshot snapshot{node.children.front()};
+  reserve_large(snapshot.entries, std::min<std::size_t>(node.children.size() - 1, kMaxTensors));
   auto child = node.children.begin() + 1;
   while (!in.at_end()) {
     in.expect(child != node.children.end(), "an entry has no tensor");

@@ -51,15 +51,19 @@ std::vector<Copy> Index::copies(const Address& address) {
 }
 
 std::vector<Location> Index::locations(const Address& address) {
-  const std::vector<Copy> own = copies(address);
-  if (own.empty()) return {};
-  if (own.size() == 1 && own.front().slot.depth == 0) return {{own.front()}};
+  const std::optional<ByteSpan> value = table_.get(ObjectKey(address).text());
+  if (!value) return {};
+  WireReader in(*value, kTheIndex);
+  Copy first{in.get<PackId>(), get_slot(in)};
+  if (in.at_end() && first.slot.depth == 0) {  // Most objects have one copy, and that is whole.
+    first.is_suspect = is_suspect(first.pack);
+    return {{first}};
+  }
   const auto doubt_about = [&](const Copy& copy) {
     const bool is_live = find_pack(copy.pack).value_or(PackStatus()).is_live();
     return (copy.is_suspect ? kMostDepth : 0) + (is_live ? 0 : 1);
   };
-  const auto copies_of = [&](const Address& each) { return each == address ? own : copies(each); };
-  return find_chains(address, {copies_of, doubt_about});
+  return find_chains(address, {[&](const Address& each) { return copies(each); }, doubt_about});
 }
 
 bool Index::may_be_a_base(const Address& address) {

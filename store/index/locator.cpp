@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/index/keys.h"
+#include "support/large_vector.h"
 
 namespace tensorcas {
 namespace {
@@ -37,7 +38,7 @@ void Locator::locate_each(std::span<const Address> addresses, const TakeLocation
   }
 
   std::vector<std::optional<Location>> found;
-  found.reserve(sorted.size());
+  reserve_large(found, sorted.size());
   locate_in_turn(*this, sorted, [&](std::size_t /*rank*/, const Location* location) {
     found.push_back(location != nullptr ? std::optional(*location) : std::nullopt);
   });

@@ -1,4 +1,5 @@
 #include "store/index/table_import.h"
+#include "support/large_vector.h"
 
 #include <algorithm>
 
@@ -9,7 +10,7 @@ TableImport::TableImport(const PackTables& tables, std::optional<std::uint64_t> 
     : rows_in_a_step_(rows_in_a_step) {
   std::size_t bytes = 0;
   for (const auto& [pack, table] : tables) bytes += table.size();
-  rows_.reserve(bytes / size_in_pack(Slot()));
+  reserve_large(rows_, bytes / size_in_pack(Slot()));
   for (const auto& [pack, table] : tables) {
     WireReader in(ByteSpan(table).first(table.size() - kPackTrailerSize), "a pack's table");
     for (std::uint32_t offset = 0; !in.at_end();) {

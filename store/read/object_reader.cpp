@@ -7,6 +7,7 @@
 
 #include "store/backend/command_hint.h"
 #include "store/backend/latency.h"
+#include "support/large_vector.h"
 #include "support/text.h"
 
 namespace tensorcas {
@@ -40,7 +41,7 @@ std::uint64_t ObjectReader::locate(std::span<const Address> addresses, Form form
                                    std::vector<ReadJob>& jobs, std::vector<std::size_t>& unknown) {
   if (form == Form::kNode) finder().expect_nodes(addresses);
   std::uint64_t bytes = 0;
-  jobs.reserve(addresses.size());
+  reserve_large(jobs, addresses.size());
   do {
     bytes = 0;
     jobs.clear();

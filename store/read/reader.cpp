@@ -4,6 +4,7 @@
 #include "store/format/node_format.h"
 #include "store/read/patcher.h"
 #include "support/boxes.h"
+#include "support/large_vector.h"
 #include "support/layouts.h"
 #include "support/text.h"
 #include "tensorcas/objects.h"
@@ -198,7 +199,9 @@ class Reader::Impl {
   }
 
   std::vector<Node> stored_nodes(std::span<const Address> addresses, std::uint64_t& allowance) {
-    std::vector<Node> nodes(addresses.size());
+    std::vector<Node> nodes;
+    reserve_large(nodes, addresses.size());
+    nodes.resize(addresses.size());
     const auto parse = [&](std::size_t i, ByteSpan bytes, int worker) {
       nodes[i] = parse_node(bytes);
       progress_.advance(0, worker);

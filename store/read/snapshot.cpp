@@ -1,9 +1,11 @@
 #include "tensorcas/snapshot.h"
 
+#include <memory_resource>
 #include <numeric>
 #include <unordered_map>
 
 #include "store/format/node_kinds.h"
+#include "support/large_vector.h"
 #include "support/layouts.h"
 
 namespace tensorcas {
@@ -54,7 +56,7 @@ std::vector<StoredTensor> Snapshot::tensors(std::span<const std::size_t> entries
     addresses.push_back(entries_[entry].tensor);
   }
   std::vector<StoredTensor> tensors;
-  tensors.reserve(addresses.size());
+  reserve_large(tensors, addresses.size());
   for (const Node& node : reader_.nodes(addresses)) tensors.push_back(parse_tensor(node));
   return tensors;
 }
@@ -62,7 +64,9 @@ std::vector<StoredTensor> Snapshot::tensors(std::span<const std::size_t> entries
 std::vector<Region> Snapshot::plan(std::span<const std::size_t> entries) {
   std::vector<StoredTensor> stored = tensors(entries);
   std::vector<Region> regions;
-  std::unordered_map<std::uint32_t, std::size_t> region_of_group;
+  reserve_large(regions, entries.size());
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<std::uint32_t, std::size_t> region_of_group(entries.size(), &memory);
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const auto [found, is_new] =
         region_of_group.try_emplace(entries_[entries[i]].alias_group, regions.size());
@@ -74,8 +78,9 @@ std::vector<Region> Snapshot::plan(std::span<const std::size_t> entries) {
     }
     region.members.push_back({entries[i], std::move(stored[i].layout)});
   }
+  std::vector<Layout*> layouts;
   for (Region& region : regions) {
-    std::vector<Layout*> layouts;
+    layouts.clear();
     for (Region::Member& member : region.members) layouts.push_back(&member.layout);
     const ByteRange range = trim(layouts);
     region.offset = range.offset;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "store/device/copy_path.h"
+#include "support/large_vector.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas {
@@ -47,6 +48,8 @@ DisjointSets sharing_among(std::span<const TensorToSave> tensors) {
   DisjointSets sets(tensors.size());
   std::vector<Span> spans;
   std::vector<Span> storages;  // The first byte of each, which is enough to tell them apart.
+  reserve_large(spans, tensors.size());
+  reserve_large(storages, tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const ConstTensor& tensor = tensors[i].tensor;
     check_bounds(tensors[i].key, tensor.layout, tensor.storage.size);
@@ -135,8 +138,8 @@ void merge(std::span<const TensorToSave> tensors, std::span<const std::size_t> m
 AliasGroups find_alias_groups(std::span<const TensorToSave> tensors, const Hooks& hooks) {
   DisjointSets sets = sharing_among(tensors);
   AliasGroups groups;
-  groups.layouts.reserve(tensors.size());
-  groups.storages.reserve(tensors.size());
+  reserve_large(groups.layouts, tensors.size());
+  reserve_large(groups.storages, tensors.size());
   std::vector<std::vector<std::size_t>> members;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::size_t first = sets.find(i);

@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace tensorcas {
+namespace {
+
+/// For a loop over the addresses, whose later turns it prepares.
+bool holds(const AddressTable& held, std::span<const Address> addresses, std::size_t i) {
+  constexpr std::size_t kLookahead = 16;
+  if (i + kLookahead < addresses.size()) held.prefetch(addresses[i + kLookahead]);
+  return held.contains(addresses[i]);
+}
+
+}  // namespace
 
 std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunks, int threads,
                                           const FindMissing& find_missing, AddressSet& chosen) {
@@ -19,8 +29,10 @@ std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunk
 
 bool Deduplicator::holds_all(std::span<const Address> addresses) {
   const std::lock_guard lock(mutex_);
-  return std::all_of(addresses.begin(), addresses.end(),
-                     [&](const Address& address) { return held_.contains(address); });
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (!holds(held_, addresses, i)) return false;
+  }
+  return true;
 }
 
 std::optional<Location> Deduplicator::find(const Address& address) {
@@ -68,13 +80,11 @@ std::optional<ByteSpan> Deduplicator::read(const Address& address, const Locatio
 
 std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> addresses,
                                                 bool claim_missing, int worker) {
-  constexpr std::size_t kLookahead = 16;
   std::unique_lock lock(mutex_);
   std::vector<Address> unknown;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (i + kLookahead < addresses.size()) held_.prefetch(addresses[i + kLookahead]);
-    if (held_.contains(addresses[i])) continue;
+    if (holds(held_, addresses, i)) continue;
     unknown.push_back(addresses[i]);
     positions.push_back(i);
   }

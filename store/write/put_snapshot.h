@@ -4,6 +4,7 @@
 // and the root that holds their keys and the structure around them.
 
 #include "store/format/node_kinds.h"
+#include "support/large_vector.h"
 
 namespace tensorcas {
 
@@ -15,7 +16,7 @@ Address put_snapshot_nodes(Objects& objects, ByteSpan structure, std::span<Entry
                            std::span<const Address> attachments) {
   check_snapshot_size(entries.size(), structure.size());
   std::vector<Node> nodes;
-  nodes.reserve(tensors.size());
+  reserve_large(nodes, tensors.size());
   for (const StoredTensor& tensor : tensors) nodes.push_back(tensor_node(tensor));
   const std::vector<Address> addresses = objects.put_nodes(nodes);
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i].tensor = addresses[i];

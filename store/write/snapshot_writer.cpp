@@ -6,6 +6,7 @@
 #include "store/format/meta.h"
 #include "store/write/parent.h"
 #include "store/write/put_snapshot.h"
+#include "support/large_vector.h"
 
 namespace tensorcas {
 
@@ -22,7 +23,9 @@ SnapshotWriter::SnapshotWriter(std::shared_ptr<const StoreContext> store, const 
   structure_.assign(options.structure.begin(), options.structure.end());
   groups_ = find_alias_groups(tensors, options.hooks);
   for (const StorageSource& source : groups_.storages) record_.logical_bytes += source.buffer.size;
-  entries_.reserve(tensors.size());
+  reserve_large(entries_, tensors.size());
+  reserve_large(tensors_, tensors.size());
+  for (Layout& layout : std::exchange(groups_.layouts, {})) tensors_.push_back({std::move(layout)});
   for (const auto& [key, tensor, device] : tensors) {
     entries_.push_back({key,
                         {},
@@ -54,17 +57,20 @@ SaveResult SnapshotWriter::write_after(WriteBatch& batch, std::vector<Entry> ent
   result.new_bytes += batch.new_bytes();
   result.downloaded_bytes += batch.downloaded_bytes();
 
+  for (std::size_t i = 0; i < entries_.size(); ++i)
+    tensors_[i].storage = storages[entries_[i].alias_group];
   const auto first_group = static_cast<std::uint32_t>(entries.size());
-  entries.reserve(entries.size() + entries_.size());
-  tensors.reserve(tensors.size() + entries_.size());
-  for (std::size_t i = 0; i < entries_.size(); ++i) {
-    entries.emplace_back(entries_[i]).alias_group += first_group;
-    tensors.push_back({groups_.layouts[i], storages[entries_[i].alias_group]});
+  const bool follows_others = first_group > 0;
+  if (follows_others) {
+    for (const Entry& entry : entries_) entries.emplace_back(entry).alias_group += first_group;
+    tensors.insert(tensors.end(), tensors_.begin(), tensors_.end());
   }
+  const std::span<Entry> all_entries = follows_others ? entries : entries_;
   NameRecord record = record_;
-  result.address = record.address = put_snapshot_nodes(batch, structure_, entries, tensors, {});
+  result.address = record.address =
+      put_snapshot_nodes(batch, structure_, all_entries, follows_others ? tensors : tensors_, {});
   result.logical_bytes = record.logical_bytes += result.logical_bytes;
-  result.stored_bytes = batch.commit(std::move(record), entries).stored_bytes;
+  result.stored_bytes = batch.commit(std::move(record), all_entries).stored_bytes;
   return result;
 }
 
@@ -77,7 +83,7 @@ void SnapshotWriter::link_to_parent(WriteBatch& batch) {
   }
   with_parent(batch, record_.name, parent_, std::move(keys), [&](auto pairs, Reader& /*reader*/) {
     for (const auto& [entry, before] : pairs) {
-      if (before.layout.dtype != groups_.layouts[entry].dtype) continue;
+      if (before.layout.dtype != tensors_[entry].layout.dtype) continue;
       groups_.storages[entries_[entry].alias_group].parent = before.storage;
     }
   });

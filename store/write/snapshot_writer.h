@@ -36,8 +36,10 @@ class SnapshotWriter {
   std::optional<std::string> parent_;
   Reuse reuse_;
   Bytes structure_;
-  AliasGroups groups_;
+  AliasGroups groups_;  // Its layouts have moved to tensors_.
+  // Each attempt fills in their addresses.
   std::vector<Entry> entries_;
+  std::vector<StoredTensor> tensors_;
 };
 
 }  // namespace tensorcas

@@ -163,8 +163,10 @@ bool WriteBatch::put_chunks(std::span<const StagedChunk> chunks,
 void WriteBatch::put_nodes(std::span<const Node> nodes, std::span<Address> results, int worker) {
   std::vector<Address> addresses;
   std::vector<Bytes> stored;
+  for (const Node& node : nodes)
+    addresses.insert(addresses.end(), node.children.begin(), node.children.end());
+  require_held(std::exchange(addresses, {}), "a node's child");
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    require_held(nodes[i].children, "a node's child");
     results[i] = fold(nodes[i], [&](const Address& address, Bytes bytes) {
       addresses.push_back(address);
       stored.push_back(std::move(bytes));

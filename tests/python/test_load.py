@@ -7,7 +7,7 @@ import pytest
 import tensorcas
 import torch
 from sameness import same
-from tensorcas import _encode
+from tensorcas import _core, _encode, _memory
 from torch import nn
 
 
@@ -63,10 +63,11 @@ def test_keys_read_nothing_else(store, folder):
 
 def save_as_if_from(store, device, value):
     """Records another device for tensors that are on the CPU, as a save on that device would."""
-    encoded = _encode.encode(value)
-    for tensor in encoded.tensors:
-        tensor.device = device
-    store._core.save("a", encoded.tensors, encoded.structure, "{}", None, False)
+    encoded, tensors = _encode.encode(value), _core.TensorsToSave()
+    for i, (key, tensor) in enumerate(value.items()):
+        tensors.add(_memory.layout_of(tensor), _memory.buffer_of(tensor.untyped_storage()), device)
+        tensors.set_key(i, (key,))
+    store._core.save("a", tensors, encoded.structure, "{}", None, False)
 
 
 @pytest.mark.parametrize("saved_on", ["cuda:63", "xpu:63", "later:0"])
@@ -109,5 +110,7 @@ def test_tensors_saved_without_a_pickle_nest_by_key(store):
     encoded = _encode.encode(value)
     store._core.save("a", encoded.tensors, b"", "{}", None, False)
     assert same(value, store.load("a")) is None
-    store._core.save("a", [encoded.tensors[1]] * 2, b"", "{}", None, False)
+    twice = _encode.encode({"steps": value["steps"]})
+    twice.tensors.add_alias(0, ("steps", 0))
+    store._core.save("a", twice.tensors, b"", "{}", None, False)
     assert store.load("a") == [3, 3]

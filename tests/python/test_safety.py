@@ -83,7 +83,7 @@ def test_paths_from_other_systems_and_pythons_load(store, name, expected):
 
 
 def load_pickle(store, structure):
-    store._core.save("a", [], structure, "{}", None, False)
+    store._core.save("a", tensorcas._core.TensorsToSave(), structure, "{}", None, False)
     return store.load("a")
 
 
