@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,10 +16,12 @@ from .errors import FormatError, UnsafeError
 
 
 class Located(NamedTuple):
-    """An entry that has been read."""
-
     storage: torch.UntypedStorage
     layout: Layout
+
+
+Read: TypeAlias = Located | torch.Tensor
+"""An entry that has been read. One that shares no memory may be a plain tensor already."""
 
 
 class Loader:
@@ -42,36 +44,53 @@ class Loader:
 
     def tensors(self, entries: Sequence[int]) -> dict[int, torch.Tensor]:
         located = self.read(self.snapshot.plan(entries), self._placement)
-        return {entry: _memory.view_or_bytes(*place) for entry, place in located.items()}
+        return {
+            entry: _memory.view_or_bytes(*each) if isinstance(each, Located) else each
+            for entry, each in located.items()
+        }
 
     def load(self, excerpt: _core.Excerpt, conversions: Sequence[_core.Conversion] = ()) -> Any:
         """Nothing is read, imported or run until the names in the pickle have been checked."""
         if self._weights_only and (refusal := _allowed.refusal(excerpt.globals)):
             raise UnsafeError(f"{self.name!r} {refusal}")
-        located = self._convert(conversions) if conversions else {}
-        as_they_are = sorted(excerpt.tensors - located.keys())
-        located |= self.read(self.snapshot.plan(as_they_are), self._placement)
+        converted = self._convert(conversions) if conversions else {}
+        as_they_are = [entry for entry in excerpt.tensors if entry not in converted]
+        located = self.read(self.snapshot.plan(as_they_are), self._placement)
+        located |= converted
         # An array shares memory with nothing, and never leaves the CPU.
-        located |= self.read(self.snapshot.plan_apart(sorted(excerpt.arrays)), Placement("cpu"))
+        located |= self.read(self.snapshot.plan_apart(excerpt.arrays), Placement("cpu"))
 
         values = _Values(located)
         with _as_in_torch_load(excerpt.globals, self._placement.map_location):
             return unpickle(excerpt.pickle, values.resolve, self._weights_only)
 
-    def read(self, regions: list[_core.Region], placement: Placement) -> dict[int, Located]:
-        saved_on = list(map(self.snapshot.device_of, regions))
-        stops = [placement.first_stop(device) for device in saved_on]
+    def read(self, regions: _core.Regions, placement: Placement) -> dict[int, Read]:
+        # Small tensors take longer to make than to read, so those of one layout are made together.
+        read: dict[int, Read] = {}
+        buffers: list[_core.Buffer | int] = [0] * len(regions)
+        for group in self.snapshot.find_lookalikes(regions):
+            positions = group.regions
+            if placement.keeps_on_host(group.device) and (
+                tensors := _memory.new_host_tensors(group.layout, len(positions))
+            ):
+                read.update(zip(group.entries, tensors, strict=True))
+                for position, tensor in zip(positions, tensors, strict=True):
+                    buffers[position] = tensor.data_ptr()
 
-        storages, buffers = [], []
-        for region, stop in zip(regions, stops, strict=True):
-            storages.append(storage := torch.UntypedStorage(region.size, device=stop))
-            buffers.append(
-                _core.Buffer(0, 0) if stop.type == "meta" else _memory.buffer_of(storage)
+        others, storages, saved_on = [], [], []
+        for position in [i for i, buffer in enumerate(buffers) if not buffer]:
+            others.append(region := regions[position])
+            saved_on.append(self.snapshot.device_of(region))
+            stop = placement.first_stop(saved_on[-1])
+            storages.append(torch.UntypedStorage(region.size, device=stop))
+            buffers[position] = (
+                _core.Buffer(0, 0) if stop.type == "meta" else _memory.buffer_of(storages[-1])
             )
         self.snapshot.read_regions(regions, buffers)
-        return _delivered(regions, storages, saved_on, placement)
+        read.update(_delivered(others, storages, saved_on, placement))
+        return read
 
-    def _convert(self, conversions: Sequence[_core.Conversion]) -> dict[int, Located]:
+    def _convert(self, conversions: Sequence[_core.Conversion]) -> dict[int, Read]:
         """The saved bytes pass through a little scratch memory, and are never there in full."""
         regions = [each.region for each in conversions]
         saved_on = list(map(self.snapshot.device_of, regions))
@@ -95,9 +114,9 @@ def _delivered(
     storages: list[torch.UntypedStorage],
     saved_on: list[str],
     placement: Placement,
-) -> dict[int, Located]:
+) -> dict[int, Read]:
     """Empties `storages`, so that each is freed once it has moved to another device."""
-    located = {}
+    located: dict[int, Read] = {}
     for region in reversed(regions):
         storage = placement.deliver(storages.pop(), saved_on.pop())
         for member in region.members:
@@ -108,14 +127,19 @@ def _delivered(
 class _Values:
     """Builds the value of each persistent id, once."""
 
-    def __init__(self, located: dict[int, Located]) -> None:
+    def __init__(self, located: dict[int, Read]) -> None:
         self._located = located
         self._built: dict[int, object] = {}
 
     def resolve(self, pid: Any) -> object:
         entry = pid if type(pid) is int else pid[1]
+        read = self._located[entry]
+        if entry is pid and not isinstance(read, Located):
+            return read
         if entry not in self._built:
-            self._built[entry] = _build(pid, *self._located[entry])
+            if not isinstance(read, Located):
+                read = Located(read.untyped_storage(), _memory.layout_of(read))
+            self._built[entry] = _build(pid, *read)
         return self._built[entry]
 
 
@@ -142,7 +166,7 @@ def _build(pid: Any, storage: torch.UntypedStorage, layout: Layout) -> object:
             strides = [stride * layout.itemsize for stride in layout.strides]
             data = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
             return np.ndarray(layout.shape, dtype, data.data, 0, strides)
-    raise FormatError("the snapshot holds a kind of value that is new; upgrade tensorcas")
+    raise FormatError("the snapshot holds a value that only a newer tensorcas knows; upgrade it")
 
 
 @contextlib.contextmanager

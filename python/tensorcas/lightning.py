@@ -4,8 +4,12 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-from lightning.fabric import plugins
-from lightning.pytorch import Trainer, callbacks, strategies
+try:
+    from lightning.fabric import plugins
+    from lightning.pytorch import Trainer, callbacks, strategies
+except ModuleNotFoundError as missing:
+    missing.add_note("Run: pip install lightning. The package pytorch-lightning is not enough.")
+    raise
 
 from ._arguments import positive
 from ._store import StoreLike, as_store
@@ -13,7 +17,7 @@ from ._trainers import shard_folders, stubs
 from ._trainers.callers import calling
 from ._trainers.ranks import world_size
 from ._trainers.stub_files import StubFiles
-from ._trainers.worker import warn
+from ._trainers.warn import warn
 from .errors import Error, InvalidArgumentError
 
 _Path: TypeAlias = str | os.PathLike[str]

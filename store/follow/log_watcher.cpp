@@ -4,7 +4,9 @@
 #include <cerrno>
 #include <thread>
 
+#include "store/backend/file_names.h"
 #include "store/log/log_tail.h"
+#include "tensorcas/display.h"
 
 namespace tensorcas {
 namespace {
@@ -19,6 +21,12 @@ bool is_outage(const IoError& error) {
 }
 
 }  // namespace
+
+void expect_in_place(const StoreContext& store) {
+  if (store.backend->is_remote() || store.backend->open(kConfigFile)) return;
+  throw IoError(ESTALE, "the store " + quote(store.backend->location()) +
+                            " is gone; put it back, or open it in its new place");
+}
 
 LogWatcher::LogWatcher(const StoreContext& store, WatchOptions options)
     : store_(store), options_(std::move(options)) {
@@ -37,7 +45,8 @@ bool LogWatcher::poll(Clock::time_point deadline, const Hooks& hooks,
       if (has_found || is_last) return has_found;
     } catch (const IoError& error) {
       if (is_last || !is_outage(error)) throw;
-      if (!std::exchange(is_out_, true)) warn(std::string(error.what()) + "; it keeps trying");
+      if (!std::exchange(is_out_, true) && !should_stop())
+        warn(std::string(error.what()) + "; it keeps trying");
     }
   }
 }
@@ -56,6 +65,7 @@ void LogWatcher::mark(const std::optional<LogPosition>& position) {
 }
 
 bool LogWatcher::has_news(Backend& files, bool must_be_sure) {
+  expect_in_place(store_);
   if (!mark_) return true;
   if (!files.is_remote()) {
     const LogPosition now =

@@ -4,6 +4,7 @@
 #include "store/format/node_format.h"
 #include "store/read/patcher.h"
 #include "support/boxes.h"
+#include "support/large_vector.h"
 #include "support/layouts.h"
 #include "support/text.h"
 #include "tensorcas/objects.h"
@@ -198,7 +199,9 @@ class Reader::Impl {
   }
 
   std::vector<Node> stored_nodes(std::span<const Address> addresses, std::uint64_t& allowance) {
-    std::vector<Node> nodes(addresses.size());
+    std::vector<Node> nodes;
+    reserve_large(nodes, addresses.size());
+    nodes.resize(addresses.size());
     const auto parse = [&](std::size_t i, ByteSpan bytes, int worker) {
       nodes[i] = parse_node(bytes);
       progress_.advance(0, worker);
@@ -219,15 +222,19 @@ class Reader::Impl {
 
   template <class Read>
   Storages storages_of(std::span<const Read> reads) {
-    Storages storages;
+    Storages storages(reads.size());
     std::vector<Address> addresses;
+    std::vector<Storage*> places;
     for (const Read& read : reads) {
-      if (storages.try_emplace(read.storage).second) addresses.push_back(read.storage);
+      const auto [place, is_new] = storages.try_emplace(read.storage);
+      if (!is_new) continue;
+      addresses.push_back(read.storage);
+      places.push_back(&place->second);
     }
-    auto address = addresses.begin();
+    auto place = places.begin();
     for (Node& node : nodes(addresses)) {
-      storages[*address++] = node.kind == kShardedKind ? Storage(parse_sharded(node))
-                                                       : Storage(parse_storage(std::move(node)));
+      **place++ = node.kind == kShardedKind ? Storage(parse_sharded(node))
+                                            : Storage(parse_storage(std::move(node)));
     }
     return storages;
   }

@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace tensorcas {
+namespace {
+
+/// For a loop over the addresses, whose later turns it prepares.
+bool holds(const AddressTable& held, std::span<const Address> addresses, std::size_t i) {
+  constexpr std::size_t kLookahead = 16;
+  if (i + kLookahead < addresses.size()) held.prefetch(addresses[i + kLookahead]);
+  return held.contains(addresses[i]);
+}
+
+}  // namespace
 
 std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunks, int threads,
                                           const FindMissing& find_missing, AddressSet& chosen) {
@@ -19,8 +29,10 @@ std::vector<std::uint8_t> flag_new_chunks(std::span<const ChunkMap::Chunk> chunk
 
 bool Deduplicator::holds_all(std::span<const Address> addresses) {
   const std::lock_guard lock(mutex_);
-  return std::all_of(addresses.begin(), addresses.end(),
-                     [&](const Address& address) { return held_.contains(address); });
+  for (std::size_t i = 0; i < addresses.size(); ++i) {
+    if (!holds(held_, addresses, i)) return false;
+  }
+  return true;
 }
 
 std::optional<Location> Deduplicator::find(const Address& address) {
@@ -45,29 +57,25 @@ void Deduplicator::reuse_base(const ParentChunk& base) {
 
 bool Deduplicator::is_due(const ParentChunk& base) {
   const std::lock_guard lock(mutex_);
-  return reuse_ == Reuse::kVerified || scrub_.is_due(base.location.whole()) ||
-         base.location.any_of([&](const Copy& copy) { return damage_.contains(copy.pack); });
+  return must_be_read(base.location, base.location.whole());
 }
 
-std::optional<ByteSpan> Deduplicator::read_base(const ParentChunk& base, int worker) {
+bool Deduplicator::must_be_read(const Location& location, const Copy& scrubbed) const {
+  return verifies() || scrub_.is_due(scrubbed) ||
+         location.any_of([&](const Copy& copy) { return damage_.contains(copy.pack); });
+}
+
+std::optional<ByteSpan> Deduplicator::read(const Address& address, const Location& location,
+                                           int worker) {
   return unless_unreadable([&] {
     try {
-      return readers_[worker].fetch(base.address, base.location);
-    } catch (const CorruptError&) {
+      return readers_[worker].fetch(address, location);
+    } catch (const CorruptError&) {  // Any other failure says nothing about the pack.
       const std::lock_guard lock(mutex_);
       damage_.add(readers_[worker].damaged_pack());
       throw;
     }
   });
-}
-
-bool Deduplicator::is_sound(const Address& address, const Location& location, int worker) {
-  const auto bytes = unless_unreadable(
-      [&] { return unless_damaged([&] { return readers_[worker].fetch(address, location); }); });
-  if (!bytes || *bytes) return bytes.has_value();  // A refusal says nothing about the pack.
-  const std::lock_guard lock(mutex_);
-  damage_.add(readers_[worker].damaged_pack());
-  return false;
 }
 
 std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> addresses,
@@ -76,7 +84,7 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   std::vector<Address> unknown;
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
-    if (held_.contains(addresses[i])) continue;
+    if (holds(held_, addresses, i)) continue;
     unknown.push_back(addresses[i]);
     positions.push_back(i);
   }
@@ -85,10 +93,7 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   for (std::size_t i = 0; i < unknown.size(); ++i) {
     const std::optional<Location>& location = found[i];
     missing[i] = location ? 0 : 1;
-    if (!location ||
-        !(reuse_ == Reuse::kVerified || scrub_.is_due(location->copy) ||
-          location->any_of([&](const Copy& copy) { return damage_.contains(copy.pack); })))
-      continue;
+    if (!location || !must_be_read(*location, location->copy)) continue;
     lock.unlock();
     missing[i] = is_sound(unknown[i], *location, worker) ? 0 : 1;
     lock.lock();
@@ -96,7 +101,7 @@ std::vector<std::uint8_t> Deduplicator::look_up(std::span<const Address> address
   }
   std::vector<std::uint8_t> flags(addresses.size());
   for (std::size_t i = 0; i < unknown.size(); ++i) {
-    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]).second;
+    const bool is_first = (missing[i] != 0 && !claim_missing) || held_.insert(unknown[i]);
     flags[positions[i]] = is_first ? missing[i] : 0;
   }
   return flags;

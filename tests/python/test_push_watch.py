@@ -81,3 +81,45 @@ def test_a_name_that_it_has_pushed_is_not_its_own_for_good(watch, store, target)
     store.save("run/last", 2)
     assert "the target has another 'run/last'" in process.stderr.readline()
     assert target.load("run/last") == "theirs"
+
+
+def test_after_a_kill_it_goes_on_replacing_the_name_that_it_pushed(watch, store, target):
+    store.save("run/last", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/last"]
+    process.kill()
+    process.wait()
+    store.save("run/last", 2)
+    assert pushed_by(watch()) == ["run/last"] and target.load("run/last") == 2
+
+
+def test_a_name_that_the_target_has_pinned_does_not_hold_up_the_others(watch, store, target):
+    store.save("run/best", 1)
+    store.save("run/last", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/best", "run/last"]
+    target.pin("run/best")
+    process.send_signal(signal.SIGSTOP)
+    store.save("run/best", 2)
+    store.save("run/last", 2)
+    process.send_signal(signal.SIGCONT)
+    assert "'run/best' is pinned" in process.stderr.readline()
+    assert pushed_by(process) == ["run/last"]
+    process.terminate()
+    assert process.wait() == 1 and (target.load("run/best"), target.load("run/last")) == (1, 2)
+
+
+def test_it_waits_for_a_target_that_has_been_unmounted(watch, store, target, tmp_path):
+    store.save("run/1", 1)
+    process = watch()
+    assert pushed_by(process) == ["run/1"]
+    away = (tmp_path / "target").rename(tmp_path / "away")
+    store.save("run/2", 2)
+    assert "is gone; put it back" in process.stderr.readline()
+    away.rename(tmp_path / "target")
+    assert pushed_by(process) == ["run/2"] and target.load("run/2") == 2
+
+    (tmp_path / "target").rename(away)
+    store.save("run/3", 3)
+    process.terminate()
+    assert process.wait() == 1 and "last snapshots were not pushed" in process.stderr.read()
