@@ -5,7 +5,7 @@
 // Between two saves the library owns none of that memory. It lies in the cache of the caller's
 // allocator, among the side stream's blocks, where other streams do not look. So it usually comes
 // back unchanged, and yet the allocator frees it as soon as training would run out. Nothing that
-// these classes remember is more than a hint: a base counts only if its checksum still holds.
+// these classes remember is more than a hint: a base counts only once it has been hashed again.
 
 #include <list>
 #include <optional>
@@ -42,7 +42,6 @@ class Slabs {
 /// What is known of one place in a tensor, and of the base that is kept for it.
 struct KeptChunk {
   std::optional<Address> address{};  ///< If the base is in its slab.
-  std::uint64_t checksum = 0;        ///< Of the base, as in a pack.
   std::uint32_t whole_size = 0;      ///< What the last chunk took that was encoded whole.
   /// If the base is that chunk: how many have been made of it, itself included, and their size.
   std::uint32_t run_length = 0;

@@ -1,6 +1,6 @@
 // A save takes its new chunks through the GPU's scratch memory in rounds. A round gathers them,
-// hashes those copies, checks their bases, encodes them, and decodes the results again. The host
-// waits for the sizes, and then has the results packed end to end and sent.
+// hashes those copies and their bases, encodes them, and decodes the results again. The host waits
+// for the sizes, and then has the results packed end to end and sent.
 
 #include <algorithm>
 #include <utility>
@@ -136,7 +136,7 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     for (const IndexRange round : rounds_) most = std::max(most, round.end - round.begin);
     tables_.allocate(work_, 2 * most);
     device_addresses_ = work_.allocate<Address>(2 * most);
-    device_checksums_ = work_.allocate<std::uint64_t>(2 * most);
+    device_checksums_ = work_.allocate<std::uint64_t>(most);
     device_sizes_ = work_.allocate<std::uint32_t>(most);
     return true;
   }
@@ -198,35 +198,30 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
       extents.push_back({job.copy, job.size});
       all.push_back(&job);
     }
-    // Both lists have the copies first, and then the bases.
-    addresses_.resize(jobs.size());
     for (const Job& job : jobs) {
-      if (job.base == nullptr) continue;
-      extents.push_back({job.base, job.size});
-      addresses_.push_back(*bases_->kept(job.index).address);
+      if (job.base != nullptr) extents.push_back({job.base, job.size});
     }
-    checksums_.resize(extents.size());
+    addresses_.resize(extents.size());
+    checksums_.resize(jobs.size());
     tables_.copy(gathered);
     const kernels::Extent* on_device = tables_.upload(std::move(extents));
-    work_.to_device(device_addresses_ + jobs.size(), addresses_.data() + jobs.size(),
-                    addresses_.size() - jobs.size());
-    kernels::hash_chunks(on_device, jobs.size(), device_addresses_, work_.stream());
-    kernels::checksum_chunks(on_device, device_addresses_, checksums_.size(), device_checksums_,
+    kernels::hash_chunks(on_device, addresses_.size(), device_addresses_, work_.stream());
+    kernels::checksum_chunks(on_device, device_addresses_, jobs.size(), device_checksums_,
                              work_.stream());
     launch_encoder(all);
-    work_.to_host(addresses_.data(), device_addresses_, jobs.size());
+    work_.to_host(addresses_.data(), device_addresses_, addresses_.size());
     work_.to_host(checksums_.data(), device_checksums_, checksums_.size());
     collect_sizes(all);
 
     std::vector<Job*> rejected;
-    auto base_checksum = checksums_.begin() + std::ssize(jobs);
+    auto base_address = addresses_.begin() + std::ssize(jobs);
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       Job& job = jobs[i];
       job.result.address = addresses_[i];
       job.result.encoding.checksum = checksums_[i];
       if (job.base == nullptr) continue;
       KeptChunk& kept = bases_->kept(job.index);
-      if (*base_checksum++ != kept.checksum) kept.address.reset();  // The allocator has reused it.
+      if (*base_address++ != kept.address) kept.address.reset();  // The allocator has reused it.
       if (kept.address && delta_pays(job.result.size, kept.whole_size)) {
         if (!ends_chain(job.result.size, job.size) || extends_run(job.result.size, kept)) continue;
         job.result.encoding.starts_run = true;
@@ -272,7 +267,6 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
     kernels::decode_chunks(tables_.upload(tasks), tasks.size(), work_.stream());
     kernels::checksum_chunks(tables_.upload(std::move(extents)), device_addresses_, jobs.size(),
                              device_checksums_, work_.stream());
-    checksums_.resize(jobs.size());
     work_.to_host(checksums_.data(), device_checksums_, checksums_.size());
     tables_.wait();
     return std::ranges::equal(checksums_, jobs, {}, {},
@@ -327,7 +321,6 @@ class CudaEncoder : public std::enable_shared_from_this<CudaEncoder> {
       if (place == nullptr || keeps_base) continue;
       if (job.base == nullptr) pieces.push_back({place, job.copy, job.size, 0});
       kept.address = address;
-      kept.checksum = encoding.checksum;
     }
     tables_.copy(pieces);
   }
