@@ -25,7 +25,7 @@ SIDE_BY_SIDE := --no-print-directory --jobs=2 --output-sync --old-file=setup --o
 
 .PHONY: demo test test-cpp test-cuda test-libtorch test-python test-quick test-quick-cpp \
         test-quick-python test-sanitizers soak fuzz build lint format bench bench-quick chart wheel \
-        install-check gpu-bundle setup clean
+        docs install-check gpu-bundle setup clean
 
 demo: build
 	$(PYTHON) examples/finetune.py
@@ -107,7 +107,6 @@ chart: setup
 	.venv/bin/uv pip install --quiet --python $(PYTHON) matplotlib
 	$(PYTHON) bench/chart.py
 
-.PHONY: docs
 docs: build
 	$(PYTHON) -m mkdocs build
 

@@ -58,14 +58,14 @@ class Update:
         self.result: LoadIntoResult | None = None
 
     def apply(self, *, check: bool = True) -> None:
-        """Write it into the target, which nothing else may use meanwhile.
+        """Write the checkpoint into the target. Nothing else may use the target meanwhile.
 
-        That needs no store, unless the target has been changed since the fetch. Then it fetches
-        again first, and this object describes the checkpoint that is the newest by then.
+        This does not read from the store, unless the target has been changed since the fetch. In
+        that case it fetches again, and this object then describes the newest checkpoint.
 
         Args:
-            check: Read all of the target to see whether it has been changed. Without that, such a
-                change stays until the next update.
+            check: First read the whole target, to see whether it has been changed. With False, such
+                a change stays until the next update.
         """
         self._follower._apply(self, check)
 
@@ -74,7 +74,11 @@ class Update:
 
 
 class Follower:
-    """Made by `Store.follow`. Iterating over it fetches and applies each update."""
+    """Keeps a model up to date with a run. `Store.follow` returns it.
+
+    Iterating over it waits for each new checkpoint, writes that into the target, and yields an
+    Update. `fetch` and `Update.apply` do the same in two steps.
+    """
 
     def __init__(
         self,
@@ -99,8 +103,8 @@ class Follower:
     def fetch(self, timeout: float | None = None) -> Update | None:
         """Wait for a newer checkpoint, and read all that the target needs for it.
 
-        It only reads the target, so it may run on another thread while the model is in use. An
-        earlier update that has not been applied becomes void.
+        This does not write to the target, so it may run on another thread while the model is in
+        use. It discards an earlier update that has not been applied.
 
         Returns None if there is nothing newer after `timeout` seconds, or the follower is closed.
         """
@@ -110,7 +114,7 @@ class Follower:
             return update if self._fetch(update, limit) else None
 
     def close(self) -> None:
-        """Make `fetch` return None and iteration end, on any thread."""
+        """Make `fetch` return None, and end any iteration. Any thread may call this."""
         self._is_closed = True
         self._core.stop()
         if self._lock.acquire(blocking=False):  # Whoever has it cleans up.

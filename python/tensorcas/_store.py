@@ -307,16 +307,18 @@ class Store:
         weights_only: bool = True,
         poll_seconds: float | None = None,
     ) -> Follower:
-        """Keep the target up to date with a run, reading only what has changed.
+        """Keep a model up to date with a run that is still training, reading only what changes.
 
-        Iterating over the result yields an Update each time the target has been brought to the
-        newest checkpoint. `fetch()` and `Update.apply()` are the same in two steps. The other
-        keywords are those of `load_into`.
+        Iterating over the result waits for each new checkpoint, writes it into the target, and
+        yields an Update. The keywords that are not listed here are those of `load_into`.
 
         Args:
-            target: As for `load_into`, and each DTensor reads only its own block. Without one, the
-                follower keeps the tensors itself, on the CPU, and `Update.changed` has them.
-            poll_seconds: By default 0.02 on a local disk, and 0.25 elsewhere.
+            prefix: The run, such as "run1/".
+            target: A model, or anything else that `load_into` takes. A DTensor gets only its own
+                block. Without a target, the follower keeps the tensors itself, and you find them in
+                `Update.changed`.
+            poll_seconds: How often to look for a new checkpoint. The default is 0.02 on a local
+                disk, and 0.25 elsewhere.
         """
         if target is None and (cast or key_mapping is not None):
             raise InvalidArgumentError("cast and key_mapping need a target; pass one, or omit them")
