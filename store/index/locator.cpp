@@ -30,10 +30,11 @@ void Locator::locate_each(std::span<const Address> addresses, const TakeLocation
   std::vector<std::pair<std::uint64_t, std::size_t>> order(addresses.size());
   for (std::size_t i = 0; i < order.size(); ++i) order[i] = {order_of(addresses[i]), i};
   std::sort(order.begin(), order.end());
-  std::vector<Address> sorted(order.size());
+  std::vector<Address> sorted;
+  reserve_large(sorted, order.size());
   std::vector<std::size_t> ranks(order.size());
   for (std::size_t rank = 0; rank < order.size(); ++rank) {
-    sorted[rank] = addresses[order[rank].second];
+    sorted.push_back(addresses[order[rank].second]);
     ranks[order[rank].second] = rank;
   }
 

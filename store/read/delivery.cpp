@@ -82,6 +82,7 @@ std::vector<IndexRange> Delivery::runs_of(const Pieces& pieces, IndexRange range
 
 std::vector<Address> Delivery::chunks_of(const Pieces& pieces, std::span<const IndexRange> runs) {
   std::vector<Address> chunks;
+  chunks.reserve(runs.size());
   for (const IndexRange run : runs) chunks.push_back(pieces.sources[run.begin].chunk);
   return chunks;
 }

@@ -36,7 +36,7 @@ std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::ui
 }
 
 bool lies_before(const Copy& a, const Copy& b) {
-  return std::tie(a.pack, a.slot.offset) < std::tie(b.pack, b.slot.offset);
+  return a.pack == b.pack ? a.slot.offset < b.slot.offset : a.pack < b.pack;
 }
 
 void sort_by_place(std::span<ReadJob> jobs) {

@@ -1,3 +1,4 @@
+#include <memory_resource>
 #include <unordered_map>
 
 #include "store/format/limits.h"
@@ -67,7 +68,13 @@ void check_box_read(const BoxRead& read) {
 
 class Reader::Impl {
   using Storage = std::variant<StoredStorage, ShardedStorage>;
-  using Storages = std::unordered_map<Address, Storage>;
+  /// Those that some reads name, each once.
+  struct Storages {
+    const Storage& of_read(std::size_t i) const { return distinct[positions[i]]; }
+
+    std::vector<Storage> distinct;
+    std::vector<std::size_t> positions;
+  };
 
  public:
   Impl(std::shared_ptr<const StoreContext> store, Hooks hooks,
@@ -142,8 +149,9 @@ class Reader::Impl {
         advise_huge_pages({static_cast<std::byte*>(read.into.data), read.into.size});
       }
     }
-    for (const StorageRead& read : reads) {
-      const Storage& storage = storages.at(read.storage);
+    for (std::size_t i = 0; i < reads.size(); ++i) {
+      const StorageRead& read = reads[i];
+      const Storage& storage = storages.of_read(i);
       if (const auto* plain = std::get_if<StoredStorage>(&storage)) {
         add(read, *plain);
       } else {
@@ -168,9 +176,10 @@ class Reader::Impl {
             : others.push_back(read);
     }
     const Storages storages = storages_of<BoxRead>(others);
-    for (const auto& [storage, layout, box, into, may_be_held] : others) {
+    for (std::size_t i = 0; i < others.size(); ++i) {
+      const auto& [storage, layout, box, into, may_be_held] = others[i];
       const Box to = in_bytes(box, layout.dtype.size);
-      const auto* sharded = std::get_if<ShardedStorage>(&storages.at(storage));
+      const auto* sharded = std::get_if<ShardedStorage>(&storages.of_read(i));
       if (sharded == nullptr) {
         const Box from = in_bytes(Box::whole(layout.shape), layout.dtype.size);
         transfers.push_back({storage, layout.offset, from, to, into, may_be_held});
@@ -186,8 +195,9 @@ class Reader::Impl {
 
   void resolve_transfers(std::span<const Transfer> transfers, const Add& add) {
     const Storages storages = storages_of(transfers);
-    for (const Transfer& each : transfers) {
-      const auto* storage = std::get_if<StoredStorage>(&storages.at(each.storage));
+    for (std::size_t i = 0; i < transfers.size(); ++i) {
+      const Transfer& each = transfers[i];
+      const auto* storage = std::get_if<StoredStorage>(&storages.of_read(i));
       if (storage == nullptr) throw CorruptError("a shard is damaged: it has shards of its own");
       for_each_run(each.from, each.to,
                    [&](std::uint64_t from, std::uint64_t to, std::uint64_t size) {
@@ -222,19 +232,22 @@ class Reader::Impl {
 
   template <class Read>
   Storages storages_of(std::span<const Read> reads) {
-    Storages storages(reads.size());
+    std::pmr::monotonic_buffer_resource memory;
+    std::pmr::unordered_map<Address, std::size_t> known(reads.size(), &memory);
     std::vector<Address> addresses;
-    std::vector<Storage*> places;
+    reserve_large(addresses, reads.size());
+    Storages storages;
+    storages.positions.reserve(reads.size());
     for (const Read& read : reads) {
-      const auto [place, is_new] = storages.try_emplace(read.storage);
-      if (!is_new) continue;
-      addresses.push_back(read.storage);
-      places.push_back(&place->second);
+      const auto [found, is_new] = known.try_emplace(read.storage, addresses.size());
+      if (is_new) addresses.push_back(read.storage);
+      storages.positions.push_back(found->second);
     }
-    auto place = places.begin();
+    reserve_large(storages.distinct, addresses.size());
     for (Node& node : nodes(addresses)) {
-      **place++ = node.kind == kShardedKind ? Storage(parse_sharded(node))
-                                            : Storage(parse_storage(std::move(node)));
+      storages.distinct.push_back(node.kind == kShardedKind
+                                      ? Storage(parse_sharded(node))
+                                      : Storage(parse_storage(std::move(node))));
     }
     return storages;
   }

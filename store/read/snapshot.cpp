@@ -49,6 +49,7 @@ Bytes Snapshot::structure() {
 
 std::vector<StoredTensor> Snapshot::tensors(std::span<const std::size_t> entries) {
   std::vector<Address> addresses;
+  reserve_large(addresses, entries.size());
   for (const std::size_t entry : entries) {
     if (entry >= entries_.size()) {
       throw InvalidArgumentError("the snapshot has no entry " + std::to_string(entry));
