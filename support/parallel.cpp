@@ -1,5 +1,6 @@
 #include "support/parallel.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -10,6 +11,22 @@
 #include <vector>
 
 namespace tensorcas {
+namespace {
+
+/// Linux may queue a new thread behind its maker although another core is idle, and leave it there
+/// for a millisecond or more. This moves it off, and then lets it run anywhere again.
+void move_to_another_core(std::jthread& thread) {
+  cpu_set_t allowed;
+  const int own = sched_getcpu();
+  if (own < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(own, &others);
+  // If the thread has ended, glibc may apply these to the caller, whose mask the second restores.
+  if (pthread_setaffinity_np(thread.native_handle(), sizeof others, &others) == 0)
+    pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
+}
+
+}  // namespace
 
 int thread_count(int requested) {
   if (requested > 0) return requested;
@@ -38,7 +55,10 @@ void parallel_for(std::size_t tasks, int threads,
     const auto workers = static_cast<int>(std::min<std::size_t>(tasks, thread_count(threads)));
     std::vector<std::jthread> helpers;
     try {
-      for (int worker = 1; worker < workers; ++worker) helpers.emplace_back(work, worker);
+      for (int worker = 1; worker < workers; ++worker) {
+        helpers.emplace_back(work, worker);
+        if (worker == 1) move_to_another_core(helpers.back());
+      }
     } catch (const std::system_error&) {
       // Out of threads: those that started do all the work.
     }

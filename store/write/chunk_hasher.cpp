@@ -96,7 +96,7 @@ void ChunkHasher::hash_on_host(const ChunkMap::Group& group) {
   };
   std::vector<Worker> workers(store_.options.threads);
   const auto runs = cache_sized_runs(chunks);
-  const auto runs_per_task = std::clamp<std::size_t>(runs.size() / workers.size(), 1, 4);
+  const auto runs_per_task = std::clamp<std::size_t>(runs.size() / (2 * workers.size()), 1, 4);
   parallel_ranges(
       runs.size(), runs_per_task, store_.options.threads, [&](IndexRange task, int index) {
         Worker& worker = workers[index];

@@ -1,5 +1,7 @@
+#include <sched.h>
 #include <thread>
 
+#include "support/parallel.h"
 #include "tensorcas/hash.h"
 #include "tests/cpp/support/fixtures.h"
 
@@ -66,6 +68,17 @@ TEST_F(Concurrency, MemoryThatChangesDuringASaveNeverPoisonsTheStore) {
     save(store, "name", state);
     const State loaded = load(store, "name");
     ASSERT_EQ(store.info("name").entries.at(0).tensor, digest(tensors_of(loaded).at(0).tensor));
+  }
+}
+
+TEST(Parallel, TheCallerKeepsItsCoresHoweverSoonItsHelperEnds) {
+  cpu_set_t before;
+  cpu_set_t after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  for (int round = 0; round < 300 / kSweepStep; ++round) {
+    parallel_for(2, 2, [](std::size_t /*task*/, int /*worker*/) {});
+    ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+    ASSERT_TRUE(CPU_EQUAL(&before, &after));
   }
 }
 
