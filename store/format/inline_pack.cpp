@@ -9,12 +9,14 @@ std::uint64_t InlinePack::file_size(std::size_t record_size) const {
   return pack_size_for(objects.size() + record_size + sizeof(std::uint32_t) + table.size());
 }
 
-AlignedBuffer InlinePack::encode(ByteSpan record) const {
+ByteSpan InlinePack::encode(ByteSpan record, std::optional<AlignedBuffer>& memory) const {
   const PackRef pack{id.in_record(1), file_size(record.size())};
   const Bytes end = WireWriter().raw(record).count(record.size()).raw(table).take();
-  AlignedBuffer file(pack.size);
+  const bool fits = pack.size <= room.size();
+  if (!fits) std::copy(objects.begin(), objects.end(), memory.emplace(pack.size).data());
+  const MutableByteSpan file(fits ? room.data() : memory->data(), pack.size);
   const MutableByteSpan body(file.data(), body_size(pack));
-  const auto padding = std::copy(objects.begin(), objects.end(), body.begin());
+  const auto padding = body.subspan(objects.size()).begin();
   std::fill(padding, std::ranges::copy_backward(end, body.end()).out, std::byte{0});
   ParityEncoder parity;
   if (!has_twin(pack)) parity.add(body);

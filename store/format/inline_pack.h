@@ -17,10 +17,13 @@ struct InlinePack {
   PackId id;
   ByteSpan objects;
   ByteSpan table;  ///< From encode_pack_table().
+  MutableByteSpan
+      room{};  ///< If it is not empty, it begins with the objects, and the rest is free.
 
   std::uint64_t file_size(std::size_t record_size) const;
-  /// The result has that size.
-  AlignedBuffer encode(ByteSpan record) const;
+  /// Returns the file. It lies in `room` if it fits, which spares a copy, and otherwise in
+  /// `memory`.
+  ByteSpan encode(ByteSpan record, std::optional<AlignedBuffer>& memory) const;
 };
 
 }  // namespace tensorcas

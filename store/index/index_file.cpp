@@ -102,7 +102,7 @@ class IndexFile::Lock {
 
 IndexFile::~IndexFile() {
   const auto delay = delay_fork();
-  pages_.reset();
+  disconnect();
 }
 
 void IndexFile::read(const std::function<void(Table&)>& body) {
@@ -129,6 +129,13 @@ void IndexFile::write(const std::function<void(Table&)>& body) {
       headroom_ *= 2;
     }
   }
+}
+
+void IndexFile::prepare_to_write() {
+  const Lock held = lock(LOCK_SH);
+  if (!connect() || prepared_) return;
+  pages_->check_again();
+  prepared_ = open_environment();
 }
 
 void IndexFile::discard() {
@@ -170,7 +177,7 @@ bool IndexFile::connect() {
   const std::optional<Stamp> current = stamp();
   if (pages_ && current == connected_) return true;
 
-  pages_.reset();
+  disconnect();
   SealHeader header{};
   static_assert(sizeof header == PageSums::kHeaderSize);
   seal_fd_ = FileDescriptor(folder_fd_.get(), kSealFile, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
@@ -182,6 +189,11 @@ bool IndexFile::connect() {
   open_data_file(0);
   pages_.emplace(data_fd_.get(), connected_.size, seal_fd_.get(), header.checksum);
   return true;
+}
+
+void IndexFile::disconnect() {
+  prepared_.reset();
+  pages_.reset();
 }
 
 void IndexFile::open_data_file(int flags) {
@@ -211,7 +223,7 @@ IndexFile::Environment IndexFile::open_environment() const {
 }
 
 void IndexFile::replace() {
-  pages_.reset();
+  disconnect();
   for (const char* name : {kSealFile, kDataFile}) {
     check_call(unlinkat(folder_fd_.get(), name, 0) == 0 || errno == ENOENT);
   }
@@ -224,7 +236,7 @@ void IndexFile::replace() {
 
 void IndexFile::commit(const std::function<void(Table&)>& body) {
   WriteGuard guard(*pages_);
-  const Environment environment = open_environment();
+  const Environment environment = prepared_ ? std::move(prepared_) : open_environment();
   LmdbTransaction transaction = begin_writing(environment.get());
   {
     Table table(transaction.get(), guard);

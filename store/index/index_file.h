@@ -14,7 +14,7 @@
 // Nothing is ever synced. To those checksums, what a power cut leaves is either the whole of an
 // earlier state, from which the log is replayed, or damage like any other.
 //
-// Opening LMDB takes longer than most queries, so only a write does, and only while it lasts.
+// Opening LMDB takes longer than most queries, so only a write does, and it closes LMDB again.
 
 #include <sys/stat.h>
 
@@ -41,6 +41,9 @@ class IndexFile {
   /// `body` may run more than once; only its last run takes effect.
   void write(const std::function<void(Table&)>& body);
 
+  /// Opens LMDB for the next write(), for a caller that has time to spare before that.
+  void prepare_to_write();
+
   /// Replaces the file that this connection last used with an empty one.
   void discard();
   /// Waits, for `longest` at most, until no other user of the index holds the result of this call.
@@ -63,6 +66,7 @@ class IndexFile {
   std::optional<Stamp> stamp() const;
   /// Opens the file if it matches its seal. The caller holds the lock.
   bool connect();
+  void disconnect();
   void open_data_file(int flags);
   Environment open_environment() const;
   void replace();
@@ -74,10 +78,11 @@ class IndexFile {
   FileDescriptor data_fd_;
   FileDescriptor seal_fd_;
   std::optional<CheckedPages> pages_;
-  Stamp connected_{};  // Of the file that was last opened.
+  Environment prepared_{nullptr, nullptr};  // Only while the file is as it was then.
+  Stamp connected_{};                       // Of the file that was last opened.
   std::uint64_t headroom_ = std::uint64_t{256} << 20;
   // A child would inherit the mapping. The next transaction opens the file again.
-  AtFork disconnect_{AtFork::When::kBefore, [this] { pages_.reset(); }};
+  AtFork before_fork_{AtFork::When::kBefore, [this] { disconnect(); }};
 };
 
 }  // namespace tensorcas

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <thread>
 
 #include "store/backend/latency.h"
 #include "store/index/errors.h"
@@ -40,6 +41,22 @@ constexpr std::size_t kTableBytesAtOnce = std::size_t{64} << 20;
 constexpr int kMaxRebuilds = 3;
 constexpr std::size_t kFewPacks = 32;
 constexpr std::chrono::milliseconds kTimeForATable{20};
+
+/// Opens LMDB while a small save waits for its sync.
+std::jthread start_preparing(IndexFile& file) {
+  const auto prepare = [&file] {
+    try {
+      file.prepare_to_write();
+    } catch (const std::exception&) {
+      // The write meets the same failure, and deals with it.
+    }
+  };
+  try {
+    return std::jthread(prepare);
+  } catch (const std::system_error&) {
+    return {};
+  }
+}
 
 }  // namespace
 
@@ -134,7 +151,9 @@ std::uint64_t IndexedLog::position() {
 
 void IndexedLog::commit(const PrepareChanges& prepare, const InlinePack* pack,
                         const PackTables& tables) {
+  std::jthread opener;  // While it runs, this thread must leave the index alone.
   const auto caught_up = [&] {
+    opener = {};
     may_use_recent_summary_ = false;
     const auto known = [&] { return query([](Index& index) { return index.head().position; }); };
     const bool may_guess = std::exchange(guesses_next_record_, false) && position_ > 0U;
@@ -142,8 +161,13 @@ void IndexedLog::commit(const PrepareChanges& prepare, const InlinePack* pack,
       refresh();
     return CaughtUp{known(), lacks_a_fence_};
   };
-  const auto checked = [&] { return respecting_pins(prepare(), *this); };
+  const auto checked = [&] {
+    std::vector<Change> changes = respecting_pins(prepare(), *this);
+    if (pack != nullptr) opener = start_preparing(*file_);
+    return changes;
+  };
   std::optional<LogRecord> record = commit_record(backend_, caught_up, checked, {pack});
+  opener = {};
   try {
     if (record) after_commit(std::move(*record), tables);
   } catch (const std::exception&) {

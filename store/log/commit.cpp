@@ -66,7 +66,7 @@ class Attempt {
         }
       }
       bytes_ = encode_record(record_.number, nonce, record_.changes);
-      file_ = {pack_.emplace(pack->encode(bytes_)).data(), placed.size};
+      file_ = pack->encode(bytes_, memory_);
       has_twin_ = has_twin(placed);
     }
     record_.checksum =
@@ -98,7 +98,7 @@ class Attempt {
   bool uses_reserve_;
   std::optional<Fence> fence_;
   Bytes bytes_;
-  std::optional<AlignedBuffer> pack_;
+  std::optional<AlignedBuffer> memory_;
   ByteSpan file_;  // Empty, unless there is a pack around the record.
   bool has_twin_ = false;
 };

@@ -173,8 +173,10 @@ std::vector<PackRef> PackWriter::finish(bool may_inline) {
       open_.size + table_size_ <= kLargestInlinePack) {
     auto& [pack, table] =
         tables_.emplace_back(PackRef{open_.id.in_record(1)}, encode_pack_table(open_.id, entries_));
-    pack.size = inline_.emplace(InlinePack{open_.id, group_ ? group_->bytes() : ByteSpan(), table})
-                    .file_size(0);
+    const MutableByteSpan room =
+        group_ ? MutableByteSpan(group_->block.get(), kGroupSize) : MutableByteSpan();
+    pack.size =
+        inline_.emplace(InlinePack{open_.id, room.first(open_.size), table, room}).file_size(0);
     entries_.clear();
   }
   if (!entries_.empty()) close_pack();

@@ -266,6 +266,33 @@ TEST_F(Tables, AConnectionOutlivesItsFolder) {
   file.read([](Table& table) { EXPECT_TRUE(table.get("new") && !table.get("old")); });
 }
 
+TEST_F(Tables, APreparedWriteSeesWhatHappensBeforeIt) {
+  const auto keys = [&] {
+    std::string found;
+    IndexFile(root_ / "index").read([&](Table& table) {
+      table.scan("k", [&](std::string_view key, ByteSpan /*value*/) {
+        found += key;
+        return true;
+      });
+    });
+    return found;
+  };
+  IndexFile file(root_ / "index");
+  const auto put_after = [&](const char* key, const std::function<void()>& meanwhile) {
+    file.prepare_to_write();
+    meanwhile();
+    file.write([&](Table& table) { table.put(key, {}); });
+    return keys();
+  };
+  EXPECT_EQ(put_after("k1", [] {}), "k1");
+  EXPECT_EQ(put_after("k2", [] {}), "k1k2");
+  const auto another_writes = [&] {
+    IndexFile(root_ / "index").write([](Table& table) { table.put("k3", Bytes(100'000)); });
+  };
+  EXPECT_EQ(put_after("k4", another_writes), "k1k2k3k4");
+  EXPECT_EQ(put_after("k5", [&] { fs::remove_all(root_ / "index"); }), "k5");
+}
+
 TEST_F(Tables, BehaveLikeAnOrderedMap) {
   std::mt19937 generator(1);
   std::map<std::string, std::string> model;

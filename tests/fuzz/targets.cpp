@@ -198,7 +198,8 @@ void mending(ByteSpan input) {
   const ByteSpan objects = ByteSpan(noise).first(in.get<std::uint16_t>() * kUnit);
   const Bytes table = encode_pack_table(id, {});
   const InlinePack pack{id, objects, table};
-  const Bytes written = copy_of({pack.encode({}).data(), pack.file_size(0)});
+  std::optional<AlignedBuffer> memory;
+  const Bytes written = copy_of(pack.encode({}, memory));
   const PackRef ref{id, written.size()};
 
   Bytes damaged = written;
