@@ -16,6 +16,14 @@ constexpr std::int64_t power_of_x(int exponent) {
   return std::int64_t{power} << 1;
 }
 
+/// The loop below doubles with one instruction less by adding the polynomial to the bytes that do
+/// not overflow, and not to those that do. This is what that adds to Q over so many shards.
+constexpr std::uint8_t excess_in_q(std::size_t shards) {
+  std::uint8_t excess = 0;
+  while (--shards > 0) excess = static_cast<std::uint8_t>(excess << 1 ^ (excess < 0x80 ? 0x1d : 0));
+  return excess;
+}
+
 [[gnu::target("avx2")]] __m256i load(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i_u*>(from));
 }
@@ -35,26 +43,33 @@ template <std::size_t kCount>
   const __m256i polynomial = _mm256_set1_epi8(0x1d);
   const __m256i nibble = _mm256_set1_epi8(15);
   const __m256i products = load(weight.data());
-  const __m256i low_products = _mm256_permute2x128_si256(products, products, 0x00);
+  constexpr std::uint8_t kExcess = excess_in_q(kCount);
+  const auto weighted_excess = static_cast<char>(weight[kExcess % 16] ^ weight[16 + kExcess / 16]);
+  const __m256i low_products =
+      _mm256_permute2x128_si256(products, products, 0x00) ^ _mm256_set1_epi8(weighted_excess);
   const __m256i high_products = _mm256_permute2x128_si256(products, products, 0x11);
   const auto [first, count, stride, size] = shards;
 
   __m256i carries[kCount];  // What all earlier bytes of each shard add to its next vector.
   for (__m256i& carry : carries) carry = _mm256_setr_epi32(-1, 0, 0, 0, 0, 0, 0, 0);
   for (std::size_t at = 0; at < size; at += sizeof(__m256i)) {
+    // Each row is a page of its own, at whose start the hardware has yet to see the pattern.
+    constexpr std::size_t kAhead = 512;
+    __builtin_prefetch(p_row + at + kAhead, 1);
+    __builtin_prefetch(q_row + at + kAhead, 1);
     __m256i p = _mm256_setzero_si256();
     __m256i q = p;
 #pragma GCC unroll 6
     for (std::size_t done = 0; done < kCount; ++done) {
       const std::size_t i = kCount - 1 - done;
       const __m256i shard = load(first + i * stride + at);
+      __builtin_prefetch(first + i * stride + at + kAhead);
       const __m256i sum = carries[i] ^ shard;
       carries[i] = at + sizeof(__m256i) == size ? sum
                                                 : _mm256_clmulepi64_epi128(sum, factors, 0x00) ^
                                                       _mm256_clmulepi64_epi128(sum, factors, 0x11);
-      const __m256i overflows = _mm256_cmpgt_epi8(_mm256_setzero_si256(), q);
       p ^= shard;
-      q = done == 0 ? shard : _mm256_add_epi8(q, q) ^ (overflows & polynomial) ^ shard;
+      q = done == 0 ? shard : _mm256_add_epi8(q, q) ^ _mm256_shuffle_epi8(polynomial, q) ^ shard;
     }
     const __m256i weighted = _mm256_shuffle_epi8(low_products, q & nibble) ^
                              _mm256_shuffle_epi8(high_products, _mm256_srli_epi16(q, 4) & nibble);

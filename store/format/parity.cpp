@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <functional>
 #include <utility>
 
 #include "kernels/cpu/raid6_crc.h"
@@ -22,6 +21,11 @@ constexpr std::size_t kLongestStripe = kGroupSize / kShardSize / kStripes + 1;
 
 std::uint32_t shard_checksum(const std::byte* shard) {
   return crc32_gzip_refl(0, reinterpret_cast<const unsigned char*>(shard), kShardSize);
+}
+
+/// The compiler uses vectors only because the two cannot overlap.
+void add_shard(std::byte* __restrict sum, const std::byte* __restrict shard) {
+  for (std::size_t i = 0; i < kShardSize; ++i) sum[i] ^= shard[i];
 }
 
 /// The parity goes on with the order of stripes where the data ends, so that a hole across that
@@ -149,7 +153,7 @@ void ParityEncoder::add(ByteSpan group, GroupParity& begun) {
   for (const auto& [thread, sums] : begun.sums_) {
     for (std::size_t i = 0; i < kParityShards; ++i) {
       std::byte* row = &parity[parity_shard(count, i / 2, i % 2) * kShardSize];
-      std::transform(row, row + kShardSize, sums.data() + i * kShardSize, row, std::bit_xor());
+      add_shard(row, sums.data() + i * kShardSize);
     }
   }
   for (std::size_t i = 0; i < kParityShards; ++i)
