@@ -90,7 +90,7 @@ int command_line(const std::vector<nb::bytes>& words, const nb::bytes& python,
     return call_python([&] { return nb::cast<Store>(open(to_bytes(url), options.create)); });
   };
   const cli::Environment environment{open_url, from_bytes(python)};
-  return without_gil([&] { return run(std::move(arguments), environment); });
+  return without_gil([&] { return run(arguments, environment); });
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ class Pusher {
       const std::optional<NameRecord> theirs = target_log.find(ours.name);
       if (!theirs || (theirs->address == ours.address && !options_.overwrite)) {
         additions.push_back(ours);
-      } else if (options_.overwrite || came_from_source(*theirs)) {
+      } else if (options_.overwrite || own_[name].contains(theirs->address)) {
         replacements.push_back(ours);
       } else {
         refuse("the target has another " + quote(name) +
@@ -73,15 +73,10 @@ class Pusher {
     }
     has_begun_ = true;
     push(additions, options_.overwrite);
-    push(replacements, /*overwrite=*/true);
+    // The target may have pinned any of these, so each gets a push and a report of its own.
+    for (const NameRecord& record : replacements) push({&record, 1}, /*overwrite=*/true);
     dealt_with_ = std::move(versions);
     watcher_.mark(position);
-  }
-
-  /// What an earlier process pushed, the source still has until its next gc.
-  bool came_from_source(const NameRecord& theirs) {
-    if (has_begun_) return own_[theirs.name.text].contains(theirs.address);
-    return !source_->open_log().locate({&theirs.address, 1}).front().empty();
   }
 
   /// At the start somebody is there to see an error. Later, the other snapshots matter more.
@@ -140,7 +135,8 @@ class Pusher {
   LogWatcher watcher_;
   /// These are not sent again, even if somebody prunes them from the target.
   std::map<std::string, Version> dealt_with_;
-  /// For each name, the snapshots that came from the source. Only those may be replaced.
+  /// For each name, the snapshots that the source has had under it while this process watched. Only
+  /// those may be replaced. Others may be somebody else's, even if the source has a copy of them.
   std::map<std::string, std::set<Address>> own_;
   bool has_begun_ = false;
   bool is_complete_ = true;

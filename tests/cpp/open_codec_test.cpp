@@ -152,7 +152,8 @@ TEST_F(OpenCodecs, GapsOfAnyLengthAndTheLargestDifferencesComeBack) {
 TEST_F(OpenCodecs, ListsOfEveryDensityAgreeWithTheReference) {
   const Elements bytes;
   std::mt19937 generator(1);
-  for (double share = 0.24; share > 1e-5; share /= 2) {
+  for (int halvings = 0; halvings < 15; ++halvings) {
+    const double share = 0.24 / (1 << halvings);
     SCOPED_TRACE(share);
     ChunkPair pair(kChunkSize / (share > 1e-3 ? 4 : 1), bytes.layout(), Step::kNone);
     std::geometric_distribution<std::size_t> gap(share);

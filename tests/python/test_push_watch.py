@@ -18,9 +18,9 @@ def watch(folder, target):
     command = [PROGRAM, "push", folder, target.path, "run/", "--watch", "--json"]
     started = []
 
-    def start():
+    def start(*flags):
         pipe = subprocess.PIPE
-        started.append(subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True))
+        started.append(subprocess.Popen([*command, *flags], stdout=pipe, stderr=pipe, text=True))
         return started[-1]
 
     yield start
@@ -83,14 +83,15 @@ def test_a_name_that_it_has_pushed_is_not_its_own_for_good(watch, store, target)
     assert target.load("run/last") == "theirs"
 
 
-def test_after_a_kill_it_goes_on_replacing_the_name_that_it_pushed(watch, store, target):
-    store.save("run/last", 1)
-    process = watch()
-    assert pushed_by(process) == ["run/last"]
-    process.kill()
-    process.wait()
-    store.save("run/last", 2)
-    assert pushed_by(watch()) == ["run/last"] and target.load("run/last") == 2
+def test_it_does_not_replace_a_snapshot_that_was_only_copied_from_the_target(watch, store, target):
+    target.save("run/last", "theirs")
+    target.push(store)
+    store.save("run/last", "fine-tuned")
+    refused = watch()
+    assert refused.wait() == 1 and "push with overwrite" in refused.stderr.read()
+    assert target.load("run/last") == "theirs"
+    assert pushed_by(watch("--overwrite")) == ["run/last"]
+    assert target.load("run/last") == "fine-tuned"
 
 
 def test_a_name_that_the_target_has_pinned_does_not_hold_up_the_others(watch, store, target):
