@@ -17,6 +17,7 @@ nav:
   - Checkpoints:
       - python.md
       - training.md
+      - gpu.md
       - runs.md
       - retention.md
       - organising.md
@@ -60,7 +61,7 @@ nav:
       - decisions.md
       - format.md
       - protocol.md
-      - gpu.md
+      - gpu-internals.md
 
 theme:
   name: material

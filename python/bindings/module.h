@@ -14,8 +14,12 @@ namespace tensorcas::python {
 void bind_errors();
 /// Layouts, buffers and the other descriptions of tensors, and the functions on them.
 void bind_tensors(nanobind::module_& module);
-/// An open snapshot, its structure, and the plan of a load_into.
+/// An open snapshot. It calls the next two.
 void bind_snapshot(nanobind::module_& module);
+/// The dicts, lists and objects around a snapshot's tensors.
+void bind_structure(nanobind::module_& module);
+/// The plan of a load_into.
+void bind_load_plan(nanobind::module_& module);
 /// A follower, and the patches that it prepares.
 void bind_follow(nanobind::module_& module);
 /// The store, and its pending saves.

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "clients/structure/conversion.h"
 #include "clients/structure/load_plan.h"
 #include "clients/structure/slices.h"
@@ -11,9 +9,9 @@
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
 #include "python/bindings/open_snapshot.h"
+#include "python/bindings/structure.h"
 #include "support/large_vector.h"
 #include "support/posix.h"
-#include "tensorcas/display.h"
 
 namespace tensorcas::python {
 namespace {
@@ -21,154 +19,13 @@ namespace {
 using structure::Batch;
 using structure::Conversion;
 using structure::Excerpt;
-using structure::Key;
-using structure::LoadPlan;
 using structure::Structure;
-using structure::Target;
 using structure::TensorIndex;
-using Entries = std::vector<std::size_t>;
-using Keys = std::vector<Key>;
-
-Entries in_order(const std::set<std::size_t>& entries) { return {entries.begin(), entries.end()}; }
 
 /// As a list, each would need an object of Python's.
 struct Regions {
   std::vector<Region> all;
 };
-
-/// An object in a structure, which it keeps alive.
-struct Node {
-  std::shared_ptr<Structure> owner;
-  pickle::Ref object;
-};
-
-nb::typed<nb::dict, Key, Node> by_key(const Node& parent,
-                                      const std::vector<structure::Child>& children) {
-  nb::dict nodes;
-  for (const auto& child : children) nodes[nb::cast(child.key)] = Node{parent.owner, child.value};
-  return nodes;
-}
-
-void bind_structure(nb::module_& module) {
-  using pickle::as;
-  nb::class_<Node>(module, "Node", "An object in a snapshot's structure, as inert data.")
-      .def("children",
-           [](const Node& self) { return by_key(self, structure::parts_of(self.object)); })
-      .def("attributes",
-           [](const Node& self) {
-             const auto* call = as<pickle::Call>(self.object);
-             const bool has_state = call != nullptr && call->state != nullptr;
-             return by_key(self, has_state ? structure::attributes_in(call->state)
-                                           : std::vector<structure::Child>{});
-           })
-      .def("is_dict", [](const Node& self) { return structure::dict_in(self.object) != nullptr; })
-      .def("is_list", [](const Node& self) { return as<pickle::List>(self.object) != nullptr; })
-      .def("integer",
-           [](const Node& self) {
-             const auto* integer = as<std::int64_t>(self.object);
-             return integer != nullptr ? std::optional(*integer) : std::nullopt;
-           })
-      .def("tensor_entry",
-           [](const Node& self) {
-             const auto reference = structure::reference_in(self.object);
-             return reference && reference->is_tensor() ? std::optional(reference->entry)
-                                                        : std::nullopt;
-           })
-      .def("advice_for", [](const Node& self, const Keys& wanted) {
-        return structure::advice_for_other_keys(wanted, self.object);
-      });
-  nb::class_<Excerpt>(module, "Excerpt")
-      .def_ro("pickle", &Excerpt::pickle)
-      .def_ro("globals", &Excerpt::globals)
-      .def_prop_ro("tensors", [](const Excerpt& self) { return in_order(self.tensors); })
-      .def_prop_ro("arrays", [](const Excerpt& self) { return in_order(self.arrays); });
-  nb::class_<Structure>(module, "Structure")
-      .def("at",
-           [](const std::shared_ptr<Structure>& self, const KeyPath& key) {
-             return Node{self, self->at(key)};
-           })
-      .def("select",
-           [](Structure& self, const std::vector<KeyPath>& keys) { return self.select(keys); })
-      .def("as_state_dict",
-           [](Structure& self, const Node& node) {
-             return Node{node.owner, self.as_state_dict(node.object)};
-           })
-      .def("with_keys_for",
-           [](Structure& self, const Node& node, const Keys& wanted,
-              const structure::KeyRules& rules) {
-             return Node{node.owner, self.with_keys_for(node.object, wanted, rules)};
-           })
-      .def("list_of", [](Structure& self, const std::vector<Node>& nodes) {
-        std::vector<pickle::Ref> objects(nodes.size());
-        std::ranges::transform(nodes, objects.begin(), &Node::object);
-        return self.list_of(objects);
-      });
-  nb::class_<TensorIndex>(module, "TensorIndex")
-      .def("keys", &TensorIndex::keys)
-      .def("entries", &TensorIndex::entries)
-      .def("entry_of", &TensorIndex::entry_of);
-  module.def("unwrapped_keys", structure::unwrapped_keys);
-  module.def(
-      "globals_in", [](const Bytes& pickle) { return structure::globals_in(pickle); }, NoGil());
-}
-
-std::vector<std::optional<Node>> match_keys(LoadPlan& plan, const KeyPath& path, const Keys& wanted,
-                                            const Node& saved) {
-  const std::vector<structure::Child> children = structure::parts_of(saved.object);
-  Keys keys(children.size());
-  std::ranges::transform(children, keys.begin(), &structure::Child::key);
-  std::vector<std::optional<Node>> nodes;
-  for (const std::optional<std::size_t> at : plan.match(path, wanted, keys))
-    nodes.push_back(at ? std::optional(Node{saved.owner, children[*at].value}) : std::nullopt);
-  return nodes;
-}
-
-void bind_load_plan(nb::module_& module) {
-  nb::class_<Target>(module, "Target")
-      .def(nb::init<>())
-      .def(nb::init<Layout>())
-      .def("__init__",
-           [](Target* self, const Layout& layout, ConstBuffer storage, bool is_reachable) {
-             new (self) Target{layout, writable(storage), is_reachable};
-           });
-  nb::class_<Batch::Copy>(module, "Copy")
-      .def_ro("target", &Batch::Copy::transfer)
-      .def_ro("layout", &Batch::Copy::layout, kCopy);
-  nb::class_<Batch::Part>(module, "BatchPart")
-      .def_ro("dimension", &Batch::Part::dimension)
-      .def_ro("start", &Batch::Part::start);
-  nb::class_<Batch>(module, "Batch")
-      .def_ro("scratch_bytes", &Batch::scratch_bytes)
-      .def_ro("copies", &Batch::copies, kCopy)
-      .def_ro("part", &Batch::part, kCopy);
-  nb::class_<LoadPlan>(module, "LoadPlan")
-      .def(
-          "__init__",
-          [](LoadPlan* self, const std::string& name, bool strict, bool converts,
-             std::optional<bool> casts, std::optional<bool> skips_resized) {
-            new (self) LoadPlan(quote(name), {strict, converts, casts, skips_resized});
-          },
-          "name"_a, "strict"_a, "converts"_a, "casts"_a.none(), "skips_resized"_a.none())
-      .def("match", match_keys, "path"_a, "wanted"_a, "saved"_a)
-      .def("add_missing", &LoadPlan::add_missing, "path"_a, "tensor"_a.none())
-      .def("add_target", &LoadPlan::add_target)
-      .def("set_target", &LoadPlan::set_target)
-      .def(
-          "set_source",
-          [](LoadPlan& self, std::size_t target, const Layout& layout,
-             std::optional<Address> storage, std::optional<Box> box) {
-            self.set_source(target, {layout, storage, std::move(box)});
-          },
-          "target"_a, "layout"_a, "storage"_a = nb::none(), "box"_a = nb::none())
-      .def("add_problem", &LoadPlan::add_problem)
-      .def("check", &LoadPlan::check, "advice"_a = "")
-      .def("batches", &LoadPlan::batches)
-      .def("missing_keys", &LoadPlan::missing_keys)
-      .def("mismatched_keys", &LoadPlan::mismatched_keys)
-      .def("unexpected_keys", &LoadPlan::unexpected_keys);
-  module.def("is_floating",
-             [](const std::string& dtype) { return structure::is_floating({dtype}); });
-}
 
 /// One region for each entry, whatever they shared.
 Regions plan_apart(const OpenSnapshot& snapshot, const Entries& entries) {
