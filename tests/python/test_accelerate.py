@@ -188,7 +188,7 @@ def test_what_is_refused_at_the_start(out, store, monkeypatch):
     with pytest.raises(tensorcas.InvalidArgumentError, match=r"DEEPSPEED.*import_path"):
         use_store(accelerator, store, "run/")
     monkeypatch.delattr(accelerate.Accelerator, "end_training")
-    with pytest.raises(tensorcas.InvalidArgumentError, match="do not know"):
+    with pytest.raises(tensorcas.InvalidArgumentError, match="does not support this version"):
         use_store(Loop().accelerator, store, "run/")
 
 
