@@ -47,6 +47,8 @@ class Index final : public LogState {
 
   /// What a Locator answers. Damage to the index can hide a location, but never invent one.
   std::vector<Location> locations(const Address& address);
+  /// Newest first, and without a look at their bases.
+  std::vector<Copy> copies(const Address& address);
   bool has_copy(const Address& address);
   /// Whether the object has or had a copy that a delta could depend on.
   bool may_be_a_base(const Address& address);
@@ -81,8 +83,6 @@ class Index final : public LogState {
   void note_lost_records(std::uint64_t record) override;
   void after_summary(const Summary& summary) override;
 
-  /// Newest first.
-  std::vector<Copy> copies(const Address& address);
   void put_copies(std::string_view key, const std::vector<Copy>& copies);
   void forget_dropped_copies();
   bool is_suspect(const PackId& id);
