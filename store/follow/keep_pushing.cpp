@@ -59,7 +59,7 @@ class Pusher {
       const auto known = dealt_with_.find(name);
       if (known != dealt_with_.end() && known->second == version_of(ours)) continue;
       const std::optional<NameRecord> theirs = target_log.find(ours.name);
-      if (!theirs || (theirs->address == ours.address && !options_.overwrite)) {
+      if (!theirs || theirs->address == ours.address) {
         additions.push_back(ours);
       } else if (options_.overwrite || own_[name].contains(theirs->address)) {
         replacements.push_back(ours);
