@@ -33,29 +33,18 @@ def test_every_gpu_takes_the_kernels(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.stand_in
-def test_it_says_why_one_gpu_takes_the_host(in_new_process, tmp_path):
+@pytest.mark.parametrize(
+    ("card", "finding"),
+    [("WITHOUT_CODE", "because this build has no code for it"), ("LYING", "did not compress")],
+)
+def test_it_says_what_one_gpu_leaves_to_the_host(in_new_process, tmp_path, card, finding):
     printed = in_new_process(f"""
         import stand_in
         from tensorcas import _doctor
 
-        stand_in.set_card(0, stand_in.Card.WITHOUT_CODE)
+        stand_in.set_card(0, stand_in.Card.{card})
         assert _doctor.main({str(tmp_path)!r}, "1", "text") == 0
     """)
     first, second = printed.split("cuda:")[1:]
-    assert "because this build has no code for it" in first and "round trip works" in first
-    assert "passed their self-test" in second
-
-
-@pytest.mark.gpu
-@pytest.mark.stand_in
-def test_it_says_that_a_gpu_hashes_but_cannot_encode(in_new_process, tmp_path):
-    printed = in_new_process(f"""
-        import stand_in
-        from tensorcas import _doctor
-
-        stand_in.set_card(0, stand_in.Card.LYING)
-        assert _doctor.main({str(tmp_path)!r}, "1", "text") == 0
-    """)
-    first, second = printed.split("cuda:")[1:]
-    assert "did not compress" in first and "round trip works" in first
+    assert finding in first and "round trip works" in first
     assert "passed their self-test" in second
