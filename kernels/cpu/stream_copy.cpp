@@ -28,4 +28,10 @@ void stream_copy(std::span<const std::byte> from, std::byte* to) {
   std::ranges::copy(from.subspan(done), to + done);
 }
 
+void copy_one_of(std::size_t chunks, std::span<const std::byte> from, std::byte* to) {
+  constexpr std::size_t kFewestChunksToStream = 64;
+  if (chunks >= kFewestChunksToStream) return stream_copy(from, to);
+  std::ranges::copy(from, to);
+}
+
 }  // namespace tensorcas::kernels

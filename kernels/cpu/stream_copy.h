@@ -8,10 +8,10 @@
 
 namespace tensorcas::kernels {
 
-/// A job that copies fewer chunks should use memcpy, since its result can stay in the caches.
-inline constexpr std::size_t kFewestChunksToStream = 64;
-
 /// The two may have any alignment, and must not overlap.
 void stream_copy(std::span<const std::byte> from, std::byte* to);
+
+/// Copies one of the `chunks` of a job. It streams only if they are too many to stay in the caches.
+void copy_one_of(std::size_t chunks, std::span<const std::byte> from, std::byte* to);
 
 }  // namespace tensorcas::kernels

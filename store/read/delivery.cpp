@@ -97,7 +97,6 @@ void Delivery::fetch(const Pieces& pieces, IndexRange range,
     prefault(pieces.destinations[i]);
     return pieces.destinations[i].size() == size ? target_of(i) : nullptr;
   };
-  const bool is_large = runs.size() >= kernels::kFewestChunksToStream;
   const auto take = [&](std::size_t run, ByteSpan chunk, int worker) {
     std::uint64_t bytes = 0;
     for (std::size_t i = runs[run].begin; i < runs[run].end; ++i) {
@@ -107,8 +106,8 @@ void Delivery::fetch(const Pieces& pieces, IndexRange range,
                            " has the wrong length for it");
       }
       const ByteSpan part = chunk.subspan(piece.skip, pieces.destinations[i].size());
-      if (is_large && !piece.untouched) {
-        kernels::stream_copy(part, target_of(i));
+      if (!piece.untouched) {
+        kernels::copy_one_of(runs.size(), part, target_of(i));
       } else if (target_of(i) != chunk.data()) {
         std::memcpy(target_of(i), part.data(), part.size());
       }

@@ -59,15 +59,10 @@ void Patch::Edits::apply() {
       continue;
     }
     const Overwrites& list = overwrites;
-    const bool is_large = list.sources.size() >= kernels::kFewestChunksToStream;
     parallel_ranges(list.sources.size(), kEditsPerTask, threads_, [&](IndexRange range, int) {
       for (std::size_t i = range.begin; i < range.end; ++i) {
         const ByteSpan bytes(list.sources[i].get(), list.destinations[i].size());
-        if (is_large) {
-          kernels::stream_copy(bytes, list.destinations[i].data());
-        } else {
-          std::ranges::copy(bytes, list.destinations[i].data());
-        }
+        kernels::copy_one_of(list.sources.size(), bytes, list.destinations[i].data());
       }
     });
   }
