@@ -14,6 +14,12 @@ std::optional<ParentChunk> find_among_ancestors(const ParentChunk& parent, const
   return std::nullopt;
 }
 
+/// Whether the chunk was stored whole because that base was a poor one. See judge_fresh_start().
+bool gave_up_base(const ParentChunk& chunk, const Address& base) {
+  const std::optional<Lineage>& lineage = chunk.location.copy.slot.lineage;
+  return lineage && lineage->base == base && lineage->history == chunk.address.first_word();
+}
+
 }  // namespace
 
 std::optional<EncodedObject> GpuResults::accept(const StagedChunk& chunk, const PlainObject& object,
@@ -31,9 +37,12 @@ std::optional<EncodedObject> GpuResults::accept(const StagedChunk& chunk, const 
 
   if (!object.base || object.elements.is_document()) return std::nullopt;
   const auto base = find_among_ancestors(*object.parent, *encoding.base);
+  if (!base && gave_up_base(*object.parent, *encoding.base)) forget_bases(device_of(chunk));
   if (!base || base->location.copy.slot.depth >= most_depth) return std::nullopt;
   slot.lineage = judge_delta(*object.parent, *base, slot, object.elements);
   if (!slot.lineage || slot.lineage->run_length == 0) return std::nullopt;
+  // Only the host has the parent's bytes, which tell whether the base has become a poor one.
+  if (has_stopped_growing(*object.parent, *base, slot)) return std::nullopt;
   slot.depth = base->location.copy.slot.depth + 1;
   if (deduplicator_.is_due(*base) &&
       !deduplicator_.is_sound(base->address, base->location, worker)) {

@@ -96,6 +96,14 @@ class Bus : public GpuTest {
     gpu_->write(buffer_, weights_);
   }
 
+  /// Moves every weight so far that no other delta can rest on the result.
+  void jump() {
+    for (std::size_t i = 0; i < weights_.size(); i += 2) {
+      weights_[i] = static_cast<std::byte>(std::to_integer<int>(weights_[i]) + random_() % 25 - 12);
+    }
+    gpu_->write(buffer_, weights_);
+  }
+
   std::string name() const { return "run/" + std::to_string(step_); }
   PendingSave start_save(const Store& store) {
     ++step_;
@@ -147,10 +155,7 @@ TEST_F(Bus, DeltasThatAreTooLargeToChainKeepTheirBaseAndAreStoredAsTheyCome) {
   const auto backend = local_backend(folder_);
   std::string forms;
   for (std::uint64_t before = 0; forms.size() < 12;) {
-    for (std::size_t i = 0; i < weights_.size(); i += 2) {
-      weights_[i] = static_cast<std::byte>(std::to_integer<int>(weights_[i]) + random_() % 25 - 12);
-    }
-    gpu_->write(buffer_, weights_);
+    jump();
     const std::uint64_t downloaded = save_next(store, forms.size() % 2 == 0).downloaded_bytes;
     const std::uint64_t earlier = std::exchange(before, object_bytes(*backend));
     EXPECT_NEAR(before - earlier, downloaded, 1000) << name();
@@ -158,6 +163,22 @@ TEST_F(Bus, DeltasThatAreTooLargeToChainKeepTheirBaseAndAreStoredAsTheyCome) {
   }
   EXPECT_THAT(forms, testing::ContainsRegex("^wdd+wd"));
   EXPECT_TRUE(holds_weights(store));
+}
+
+TEST_F(Bus, ARunGivesUpABaseThatItHasJumpedAwayFrom) {
+  start(1);
+  const Store store(folder_, {.host_budget = kHostBudget});
+  save_next(store);
+  jump();
+  EXPECT_NEAR(save_next(store).downloaded_bytes, 0.42 * kChunkSize, 0.1 * kChunkSize);
+  for (int step = 0; step < 6; ++step) {
+    train(100);
+    const SaveResult result = save_next(store, step % 2 == 0);
+    // The host gives the base up first, and the GPU follows within two saves.
+    EXPECT_EQ(result.stored_bytes < kChunkSize / 10, step >= 1) << step;
+    EXPECT_EQ(result.downloaded_bytes < kChunkSize / 100, step >= 3) << step;
+    EXPECT_TRUE(holds_weights(store));
+  }
 }
 
 TEST_F(Bus, WithoutRoomForBasesASaveMovesLessThanItsTensorsAndStillStoresDeltas) {
