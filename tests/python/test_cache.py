@@ -148,3 +148,4 @@ def test_the_command_line(store, folder, tmp_path):
         json.loads(run("cache", folder, "evict", "--max-size=1K", "--json"))["freed_bytes"] > 4000
     )
     assert [entry.key for entry in cache.entries()] == ["f1"]
+    assert run("cache", folder, "evict", "--max-size=0").startswith("evicted 1 entries")

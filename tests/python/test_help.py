@@ -57,7 +57,8 @@ def test_the_examples_are_right_usage(pages, tmp_path):
         ("prune store a", "say what to keep, with --keep-last, --keep-every or --keep-best"),
         ("prune store a --keep-last 0", "--keep-last: '0' is not a whole number of at least 1"),
         ("gc store --grace soon", "--grace: 'soon' is not a time such as 90s"),
-        ("cache store evict --max-size big", "--max-size: 'big' is not a size such as 500M"),
+        ("cache store evict --max-size big", "--max-size: 'big' is not a size; write one such as"),
+        ("export store a b --max-shard-size 5XB", "--max-shard-size: '5XB' is not a size"),
         ("completion tcsh", "SHELL: 'tcsh' is not bash, zsh or fish"),
     ],
 )

@@ -191,10 +191,11 @@ void add_cache_evict(Verb& group) {
   Verb& verb = add_cache_verb(group, "evict",
                               {"Shrink the cache to a size.",
                                "It removes the entries that have gone unused for longest.",
-                               {"tensorcas cache my-cache evict --max-size 2G"}});
+                               {"tensorcas cache my-cache evict --max-size 2GB"}});
   const auto& max_bytes = verb.argument<std::uint64_t>(
-      "--max-size SIZE", "Keep at most this much, such as 500M or 2G. With 0, remove every entry.");
-  verb.expect("--max-size", CLI::AsSizeValue(false), "a size such as 500M or 2G");
+      "--max-size SIZE",
+      "Keep at most this much, such as 500MB or 2GiB. With 0, remove every entry.");
+  verb.expect_size("--max-size");
   const bool& dry_run = verb.dry_run_flag();
   verb.action([&] {
     const auto [entries, bytes, freed_bytes] = Cache(verb.open_store()).evict(max_bytes, dry_run);

@@ -79,10 +79,11 @@ void add_export(Verb& program) {
   const auto& path = verb.argument("PATH", "The file or the folder to write.");
   const auto& key = verb.option<std::optional<std::string>>(
       "--key KEY", "Convert only this part of the snapshot, such as model.");
-  const auto& max_shard_size = verb.option<std::optional<std::string>>(
+  const auto& max_shard_size = verb.option<std::optional<std::uint64_t>>(
       "--max-shard-size SIZE",
       "Write a folder for from_pretrained, with safetensors files of at most this size, such as "
       "5GB.");
+  verb.expect_size("--max-shard-size");
   const bool& untie = verb.flag("--untie",
                                 "In safetensors, write a tied weight under each of its keys, as "
                                 "load_state_dict needs it. By default it is written once.");
@@ -94,12 +95,10 @@ void add_export(Verb& program) {
     const auto [files, bytes, missing] = even_if_incomplete([&] {
       const DeferredStop stop;
       ProgressLine line;
-      const auto shard_size =
-          max_shard_size ? std::optional(size_from(*max_shard_size)) : std::nullopt;
       try {
         return export_path(
             store, name, path,
-            {overwrite, DeferredStop::checking(line.hooks()), key, shard_size, untie});
+            {overwrite, DeferredStop::checking(line.hooks()), key, max_shard_size, untie});
       } catch (const NotFoundError&) {
         if (store.contains(name) || !store.contains(path)) throw;
         throw NotFoundError(quote(name) + " is not a snapshot, but " + quote(path) +

@@ -110,6 +110,18 @@ void Verb::expect(const std::string& name, const CLI::Validator& validator,
   parser_.get_option(name)->transform(CLI::Validator(validate, validator.get_description()));
 }
 
+void Verb::expect_size(const std::string& name) {
+  const auto to_bytes = [](std::string& value) -> std::string {
+    try {
+      if (value != "0") value = std::to_string(size_from(value));
+      return "";
+    } catch (const InvalidArgumentError& error) {
+      return error.what();
+    }
+  };
+  parser_.get_option(name)->transform(CLI::Validator(to_bytes, ""));
+}
+
 Store Verb::open_store(bool create) const {
   try {
     return open_store(state_.store, create);

@@ -76,6 +76,8 @@ class Verb {
   }
   /// Refuses a value of the option that the validator does not take, as "not `expectation`".
   void expect(const std::string& name, const CLI::Validator& validator, const char* expectation);
+  /// Turns the option's value, which is 0 or a size such as "5GB", into a number of bytes.
+  void expect_size(const std::string& name);
 
   /// CLI11's parser, for options that need or exclude one another.
   CLI::App& parser() { return parser_; }
