@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
 
 #include "store/backend/latency.h"
 #include "store/backend/reserve.h"
@@ -90,6 +91,28 @@ std::vector<std::string> contents(Backend& backend, const std::string& where, co
   }
 }
 
+/// Whoever gives such a path most likely means a run of the outer store. A store of its own there
+/// would be missing from the outer one's listings and backups.
+void refuse_inside_a_store(const Backend& backend) {
+  const std::filesystem::path folder = backend.location();
+  if (backend.is_remote() || !folder.is_absolute()) return;
+  for (std::filesystem::path outer = folder; outer.has_relative_path();) {
+    outer = outer.parent_path();
+    if (std::error_code error; !std::filesystem::exists(outer / kConfigFile, error)) continue;
+    const auto read_outer_config = [&] {
+      const auto file = local_backend(outer)->open(kConfigFile);
+      return file ? read_config(*file) : Json();
+    };
+    Json config = unless_unreadable(read_outer_config).value_or(Json());
+    if (!config.is_object() || config["format"] != "tensorcas") continue;
+    throw FormatError(fmt::format(
+        "{} is not a store, but lies inside the store {}; use that store, with {} as a name "
+        "within it, or choose a folder outside it",
+        quote(folder.native()), quote(outer.native()),
+        quote(folder.lexically_relative(outer).native())));
+  }
+}
+
 }  // namespace
 
 Config open_or_create(Backend& backend, bool create) {
@@ -102,6 +125,7 @@ Config open_or_create(Backend& backend, bool create) {
   if (!file) {
     names = contents(backend, where, advice);
     if (names.empty()) {
+      refuse_inside_a_store(backend);
       if (!create) throw NotFoundError("there is no store at " + where + "; check the path");
       write_canaries(backend);
       backend.put_if_absent(kConfigFile, new_config(backend, kFormatVersion));
@@ -120,7 +144,10 @@ Config open_or_create(Backend& backend, bool create) {
       file ? config_problem(config, where)
            : fmt::format("{} is not a tensorcas store: it holds {} but no file 'config'; {}", where,
                          names.empty() ? "something" : quote(std::ranges::min(names)), advice);
-  if (problem && !has_log(backend)) throw FormatError(*problem);
+  if (problem && !has_log(backend)) {
+    if (!file) refuse_inside_a_store(backend);
+    throw FormatError(*problem);
+  }
   if (problem) return {};
   return {config["version"].get<int>(), backend.is_remote() ? config["id"].dump() : ""};
 }

@@ -155,7 +155,7 @@ def test_a_folder_that_cannot_be_written(in_new_process):
     [
         ("ls stroe", "there is no store at"),
         ("ls runs", "check the path, or import existing checkpoints into a store first"),
-        ("ls store/run", "but 'store' is; give the store and the name as two arguments"),
+        ("ls store/run", "use that store, with 'run' as a name within it"),
         (f"show {NAME} store", f"'{NAME}' is not a store, but 'store' is; give the store first"),
         ("import new store", "it is a store; give the store first"),
         ("import runs store", "it is a store; give the store first"),

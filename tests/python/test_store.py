@@ -116,6 +116,30 @@ def test_other_folders_and_newer_formats_are_refused_untouched(folder):
     assert sorted(p.name for p in folder.iterdir()) == ["config", "notes.txt"]
 
 
+@pytest.mark.parametrize("inner", ["run", "run/deeper", "packs", "log", "summaries"])
+@pytest.mark.parametrize("readonly", [False, True])
+def test_no_store_is_made_inside_another(store, folder, inner, readonly):
+    store.save("run/step-1", 1)
+    before = sorted(folder.rglob("*"))
+    with pytest.raises(tensorcas.FormatError, match=f"inside the store '{folder}';.* '{inner}'"):
+        tensorcas.Store(folder / inner, readonly=readonly)
+    assert sorted(folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize("inner", ["run", "packs", "summaries"])
+def test_a_store_that_is_inside_another_already_opens_and_outlives_gc(store, folder, inner):
+    first_place = folder.with_name("apart")
+    tensorcas.Store(first_place).save("inner", 1)
+    first_place.rename(folder / inner)
+    store.save("outer", torch.randn(1 << 20))
+    store.save("small", 2)
+    for name in store.names():
+        store.remove(name)
+    assert store.gc().freed_bytes > 1 << 20 and store.repair().check.ok
+    nested = tensorcas.Store(folder / inner)
+    assert nested.load("inner") == 1 and nested.check(deep=True).ok
+
+
 def test_a_store_stays_put_and_can_be_moved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     store = tensorcas.Store("a/b")

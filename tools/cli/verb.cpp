@@ -17,9 +17,8 @@ bool is_local_store(const std::string& path) {
   }
 }
 
-/// Throws if the store's place on the command line holds something else, and the store is nearby.
+/// Throws if the store's place on the command line holds something else, and the store comes later.
 void refuse_misplaced_store(const CLI::App& verb, const std::string& given) {
-  namespace fs = std::filesystem;
   if (is_url(given)) return;
   for (const CLI::Option* option : verb.get_options()) {
     const bool may_be_misplaced =
@@ -27,13 +26,6 @@ void refuse_misplaced_store(const CLI::App& verb, const std::string& given) {
     if (!may_be_misplaced || !is_local_store(option->results().front())) continue;
     throw NotFoundError(fmt::format("{} is not a store, but {} is; give the store first",
                                     quote(given), quote(option->results().front())));
-  }
-  std::error_code error;
-  for (fs::path outer = given; outer.has_relative_path(); outer = outer.parent_path()) {
-    if (fs::exists(given, error) || !is_local_store(outer)) continue;
-    throw NotFoundError(
-        fmt::format("{} is not a store, but {} is; give the store and the name as two arguments",
-                    quote(given), quote(outer.native())));
   }
 }
 
