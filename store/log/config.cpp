@@ -158,6 +158,7 @@ bool config_needs_repair(Backend& backend) {
 }
 
 void rewrite_config(Backend& backend, int version) {
+  write_canaries(backend);  // Or a copy that lacks these files would now pass for a purged store.
   backend.put(kConfigFile, new_config(backend, version));
 }
 
@@ -177,7 +178,9 @@ bool is_purged(Backend& backend) {
   if (backend.is_remote() || std::ranges::any_of(kCanaryFiles, exists)) return false;
   const auto file = backend.open(kConfigFile);
   const Json config = file ? read_config(*file) : Json();
-  return config.is_object() && config.value("version", Json()) == kFormatVersion;
+  // A store with an id was made at a URL, so a copy of it in a folder has never had canaries.
+  return config.is_object() && config.value("version", Json()) == kFormatVersion &&
+         !config.contains("id");
 }
 
 }  // namespace tensorcas

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import warnings
 
+import fsspec
 import pytest
 import tensorcas
 import torch
@@ -191,3 +192,19 @@ def test_stats_count_the_whole_folder(store, folder):
     assert stats.disk_bytes == pytest.approx(int(usage.split()[0]), abs=40_000)
     assert stats.disk_bytes > stats.stored_bytes
     assert stats.files == len([folder, *folder.rglob("*")])
+
+
+@pytest.mark.parametrize("has_config", [True, False])
+def test_an_unfinished_download_is_not_taken_for_a_purge(folder, tmp_path, has_config):
+    url, state = f"memory://{tmp_path.name}", {"w": torch.randn(1 << 19)}
+    tensorcas.Store(url).save("a", state)
+    fsspec.filesystem("memory").get(url, str(folder), recursive=True)
+    (folder / "packs").rename(tmp_path / "still to come")
+    if not has_config:
+        (folder / "config").unlink()
+    copy = tensorcas.Store(folder)
+    assert "restoring the damaged files" in copy.check().advice
+    assert not copy.repair().check.ok
+    (tmp_path / "still to come").rename(folder / "packs")
+    assert copy.repair().check.ok
+    assert torch.equal(copy.load("a")["w"], state["w"])
