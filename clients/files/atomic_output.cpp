@@ -162,6 +162,11 @@ fs::path prepare_target(const fs::path& target, bool is_folder, bool overwrite) 
                   quote(target.native()) + (is_folder ? " is not a folder" : " is a folder") +
                       "; name the " + (is_folder ? "folder" : "file") + " to write");
   }
+  // As root, a rename would replace even /dev/null.
+  if (fs::is_other(target, error)) {
+    throw IoError(EINVAL, quote(target.native()) +
+                              " is a device, a pipe or a socket; name a regular file to write");
+  }
   if (is_taken(target) && !overwrite && !(is_folder && fs::is_empty(target, error)))
     refuse_existing(target);
   fs::create_directories(target.parent_path(), error);

@@ -109,6 +109,17 @@ def test_a_folder_and_a_file_never_replace_each_other(store, target, tmp_path, o
     assert obstacle != "link" or texts(tmp_path / "elsewhere") == {"d": "mine"}
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["pipe.pt", "link.pt"])
+def test_a_special_file_is_never_replaced(store, tmp_path, name, overwrite):
+    store.save("a", {"w": torch.ones(3)})
+    os.mkfifo(tmp_path / "pipe.pt")
+    (tmp_path / "link.pt").symlink_to("pipe.pt")  # As /dev/stdout is.
+    with pytest.raises(tensorcas.IoError, match="name a regular file"):
+        store.export("a", tmp_path / name, overwrite=overwrite)
+    assert (tmp_path / name).is_fifo()
+
+
 def test_old_weights_are_not_left_to_hide_the_new(store, tmp_path):
     write_sharded(tmp_path / "in")
     store.import_path(tmp_path / "in", "a")
