@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "clients/files/bad_input.h"
+#include "support/unless_damaged.h"
 #include "tensorcas/display.h"
 
 namespace tensorcas::files {
@@ -257,7 +258,11 @@ Recipe::Losses SnapshotBuilder::losses_from(const Recipe& old, Reader& reader,
         ours != recipe_.files.end()
             ? theirs->segments.empty() != ours->segments.empty() || ours->format == Format::kArchive
             : member != recipe_.members.end() && member->second != Address{};
-    return is_cut_anew && has_bytes_of(old.is_folder ? source / path : source, *theirs, reader);
+    const auto compare = [&] {
+      return has_bytes_of(old.is_folder ? source / path : source, *theirs, reader);
+    };
+    // Damage in one file must not leave the snapshot's others open to being replaced.
+    return is_cut_anew && unless_damaged(compare).value_or(false);
   };
   Recipe::Losses losses = recipe_.losses_from(old);
   std::erase_if(losses.gone, is_kept);

@@ -7,6 +7,7 @@ import os
 import random
 import runpy
 import shutil
+import tarfile
 import threading
 import zipfile
 from pathlib import Path
@@ -316,6 +317,20 @@ def test_an_import_replaces_only_what_it_covers(store, runs, tmp_path):
     with pytest.raises(tensorcas.NotFoundError, match=r"not replaced.*step-9"):
         store.export("r", tmp_path / "out", overwrite=True)
     assert tree(tmp_path / "out") == whole
+
+
+def test_damage_does_not_open_a_snapshot_to_being_replaced(store, folder, tmp_path):
+    def write_archive():
+        safetensors.torch.save_file({"w": torch.randn(1 << 16)}, tmp_path / "w.safetensors")
+        with tarfile.open(tmp_path / "a.tar", "w") as archive:
+            archive.add(tmp_path / "w.safetensors", "w.safetensors")
+        return tmp_path / "a.tar"
+
+    store.import_path(write_archive(), "a")
+    (pack,) = packs_in(folder)
+    ruin(pack, pack.stat().st_size // 3)
+    with pytest.raises(tensorcas.InvalidArgumentError, match="would be lost"):
+        store.import_path(write_archive(), "a")
 
 
 def test_an_index_without_any_of_its_shards_is_a_plain_file(store, round_trip, tmp_path):
