@@ -39,6 +39,24 @@ double minifloat(const std::byte* bytes) {
                            std::max(exponent, 1) - kTop / 2 - Fraction);
 }
 
+/// The 8-bit floats of AMD's GPUs. Their bias is one higher, and their NaN takes the place of -0.
+template <int Fraction>
+double float8_fnuz(const std::byte* bytes) {
+  const int word = element_at<std::uint8_t>(bytes);
+  if (word == 0x80) return NAN;
+  const int exponent = (word & 0x7F) >> Fraction;
+  const int fraction = word & ((1 << Fraction) - 1);
+  return (word > 0x80 ? -1 : 1) *
+         std::ldexp(fraction + (exponent != 0 ? 1 << Fraction : 0),
+                    std::max(exponent, 1) - (1 << (6 - Fraction)) - Fraction);
+}
+
+/// A power of two, which scales a block of small floats.
+double float8_e8m0(const std::byte* bytes) {
+  const int exponent = element_at<std::uint8_t>(bytes);
+  return exponent == 0xFF ? NAN : std::ldexp(1, exponent - 127);
+}
+
 /// Looking it up is many times as fast.
 double float16(const std::byte* bytes) {
   static const std::vector<float> table = [] {
@@ -67,8 +85,12 @@ Numbers Numbers::of(const DType& dtype) {
       {{"float16", 2}, {decode_all<2, float16>}},
       {{"float8_e5m2", 1}, {decode_all<1, minifloat<std::uint8_t, 2, true>>}},
       {{"float8_e4m3fn", 1}, {decode_all<1, minifloat<std::uint8_t, 3, false>>}},
+      {{"float8_e5m2fnuz", 1}, {decode_all<1, float8_fnuz<2>>}},
+      {{"float8_e4m3fnuz", 1}, {decode_all<1, float8_fnuz<3>>}},
+      {{"float8_e8m0fnu", 1}, {decode_all<1, float8_e8m0>}},
       {{"complex128", 16}, {decode_all<8, native<double>>, 2}},
       {{"complex64", 8}, {decode_all<4, native<float>>, 2}},
+      {{"complex32", 4}, {decode_all<2, float16>, 2}},
       {{"int64", 8}, {decode_all<8, native<std::int64_t>>}},
       {{"int32", 4}, {decode_all<4, native<std::int32_t>>}},
       {{"int16", 2}, {decode_all<2, native<std::int16_t>>}},
