@@ -158,8 +158,8 @@ bool is_same_value(const PlainValue& a, const PlainValue& b) {
 
 std::vector<ChangedValue> compare_values(Snapshot& older, Snapshot& newer) {
   const KeyedValues before = values_in(older);
-  std::multimap<std::string, std::size_t>
-      unpaired;  // By text, since DCP turns every key into that.
+  // Values are paired by the text of their keys, since DCP turns every key into text.
+  std::multimap<std::string, std::size_t> unpaired;
   for (std::size_t i = 0; i < before.size(); ++i) unpaired.emplace(to_string(before[i].first), i);
   std::vector<ChangedValue> changes;
   for (const auto& [key, value] : values_in(newer)) {

@@ -74,7 +74,7 @@ void remove_abandoned_folders(const fs::path& parent) {
        entry.increment(error)) {
     try {
       if (!is_own_temp_folder(*entry) || !is_abandoned(*entry)) continue;
-      // The lock goes first, so that a owner that was only asleep sees the loss.
+      // The lock goes first, so that an owner that was only asleep sees the loss.
       fs::remove(entry->path() / kLockName);
       fs::remove_all(*entry);
     } catch (const fs::filesystem_error&) {

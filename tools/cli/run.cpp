@@ -24,8 +24,8 @@ void declare_program(Verb& program) {
        "command, and 'tensorcas help --all' explains them all.\n"
        "The exit status is 0 for success, 1 for a failure, for damage or for an incomplete import "
        "or export, and 2 for wrong usage. Only diverge has statuses of its own. On a terminal, "
-       "long "
-       "commands show their rate and the time that is left. Control characters in names and keys "
+       "long commands show their rate and the time that is left. Control characters in names and "
+       "keys "
        "are printed as escapes.\n"
        "Python and PyTorch are needed only for a store at a URL, for doctor and repro, and for "
        "diverge on a single trace.",
