@@ -1,8 +1,8 @@
 #pragma once
 
-// All that the store asks of a GPU. The build picks the implementation: cuda/ or no_cuda.cpp.
+// All that the store asks of a GPU. The build picks the implementation: cuda/ or no_cuda/.
 // Work goes on the caller's stream, and destructors wait for it. Where these functions decline a
-// GPU, store/copy_path.h takes over.
+// GPU, copy_path.h takes over.
 
 #include <cstdint>
 #include <functional>
@@ -60,7 +60,7 @@ inline std::vector<std::shared_ptr<GpuChunks>> hash_on_gpus(const ChunkMap& map,
   return started;
 }
 
-/// Moves batches of small pieces to their groups on one GPU.
+/// Moves batches of small pieces to their places on one GPU.
 class GpuUpload {
  public:
   /// Writes piece i of a batch to targets[i], which is host memory.

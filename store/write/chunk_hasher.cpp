@@ -91,7 +91,7 @@ void ChunkHasher::hash_on_host(const ChunkMap::Group& group) {
   const Chunks chunks = group.chunks;
   struct Worker {
     AlignedBuffer copy{kChunkSize};
-    // A stored chunk is best hashed in group, and a new one copied first. Neighbours tend to agree.
+    // A stored chunk is best hashed in place, and a new one copied first. Neighbours tend to agree.
     bool last_was_new = true;
   };
   std::vector<Worker> workers(store_.options.threads);

@@ -1,4 +1,4 @@
-// The GPU half of a save: hash in group, then gather, rehash and download only what is new.
+// The GPU half of a save: hash in place, then gather, rehash and download only what is new.
 
 #include <algorithm>
 #include <optional>
@@ -62,14 +62,14 @@ std::vector<StagedChunk> receive(Device device, const Batch& batch, PinnedBatch&
   return staged;
 }
 
-/// Batches that have a group in device memory. Each is gathered there, and then hashed and sent.
+/// Batches that have a place in device memory. Each is gathered there, and then hashed and sent.
 class Outbox {
  public:
-  /// Batch i goes to groups[i]. The work sends them, and owns the tables about them.
-  Outbox(StreamWork& work, std::span<const Batch> batches, std::span<std::byte* const> groups)
+  /// Batch i goes to places[i]. The work sends them, and owns the tables about them.
+  Outbox(StreamWork& work, std::span<const Batch> batches, std::span<std::byte* const> places)
       : work_(work), batches_(batches) {
     for (std::size_t i = 0; i < batches.size(); ++i) {
-      std::byte* next = groups[i];
+      std::byte* next = places[i];
       for (const Chunk* chunk : batches[i].chunks) {
         const auto size = static_cast<std::uint32_t>(chunk->bytes.size());
         const auto padding = static_cast<std::uint32_t>(staged_size(size) - size);
@@ -241,38 +241,38 @@ class CudaChunks final : public GpuChunks, public std::enable_shared_from_this<C
   /// side stream will send those.
   std::size_t park(StagingArea& area) {
     constexpr std::size_t kMostInAnAllocation = 16;
-    std::vector<std::byte*> groups;
+    std::vector<std::byte*> places;
     std::optional<SideRoom> room;
-    for (std::size_t count = kMostInAnAllocation; count > 0 && groups.size() < batches_.size();) {
-      const auto group = std::span(batches_).subspan(
-          groups.size(), std::min(count, batches_.size() - groups.size()));
+    for (std::size_t count = kMostInAnAllocation; count > 0 && places.size() < batches_.size();) {
+      const auto some = std::span(batches_).subspan(
+          places.size(), std::min(count, batches_.size() - places.size()));
       std::size_t bytes = 0;
-      for (const Batch& batch : group) bytes += batch.bytes;
+      for (const Batch& batch : some) bytes += batch.bytes;
       Lease lease = area.try_reserve_device(device_, bytes);
       if (lease && !room) room.emplace(device_, work_.hooks().allocate != nullptr);
       if (!lease || !room->take(bytes)) {
-        count = group.size() / 2;
+        count = some.size() / 2;
         continue;
       }
       try {
         if (!side_) side_.emplace(device_, side_stream(device_), work_.hooks());
         auto* memory = side_->allocate<std::byte>(bytes);
-        for (const Batch& batch : group)
-          groups.push_back(std::exchange(memory, memory + batch.bytes));
+        for (const Batch& batch : some)
+          places.push_back(std::exchange(memory, memory + batch.bytes));
       } catch (const NoScratchMemory&) {
         break;  // An allocator may empty its cache before it gives up, so once is enough.
       }
       leases_.push_back(std::move(lease));
     }
-    if (groups.empty()) return 0;
+    if (places.empty()) return 0;
     try {
-      parked_.emplace(*side_, std::span(batches_).first(groups.size()), groups);
+      parked_.emplace(*side_, std::span(batches_).first(places.size()), places);
     } catch (const NoScratchMemory&) {
       side_->close();
       return 0;
     }
     parked_->upload_tables();
-    return groups.size();
+    return places.size();
   }
 
   Device device_;
