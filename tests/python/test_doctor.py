@@ -14,6 +14,12 @@ def test_it_reports_versions_and_a_round_trip_and_leaves_nothing(tmp_path):
     assert "does not exist" in run("doctor", tmp_path / "absent", status=2)
 
 
+def test_given_a_store_it_works_beside_it(tmp_path, capsys):
+    _doctor.Store(tmp_path / "store").save("a", torch.ones(3))
+    assert _doctor.main(str(tmp_path / "store"), "1", "text") == 0
+    assert f"in {tmp_path}.\n" in capsys.readouterr().out
+
+
 def test_a_failure_is_named_and_sets_the_status(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(_doctor.Store, "load_into", lambda *arguments: None)
     assert _doctor.main(str(tmp_path), "1", "text") == 1
