@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import torch
 
-from . import _core, _gpus, _modules
+from . import _core, _gpus, _memory, _modules
 from ._arguments import seconds
 from ._load import Loader
 from ._load_into import Job, Options
@@ -228,4 +228,4 @@ def _tensors_in(target: object, path: _Path = ()) -> Iterator[tuple[_Path, torch
 
 def _places_in(target: object) -> dict[_Path, object]:
     """These change when a tensor gets other memory, as with `to()` or `parameter.data = ...`."""
-    return {path: _modules.view_of(tensor) for path, tensor in _tensors_in(target)}
+    return {path: _memory.view_of(tensor) for path, tensor in _tensors_in(target)}

@@ -35,6 +35,13 @@ def has_values(tensor: torch.Tensor) -> bool:
     return not extent or layout.offset + extent <= tensor.untyped_storage().nbytes()
 
 
+def view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
+    """Equal for tied weights. None if it has no plain memory."""
+    if torch.nn.parameter.is_lazy(tensor) or not is_dense(tensor) or not tensor.numel():
+        return None
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def layout_of(tensor: torch.Tensor) -> Layout:
     size = tensor.element_size()
     return Layout(

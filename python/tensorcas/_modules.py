@@ -113,7 +113,7 @@ def _is_inference(tensor: torch.Tensor) -> bool:
 
 
 def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[str, object]:
-    views = {key: view_of(tensor) for key, tensor in own_tensors(module).items()}
+    views = {key: _memory.view_of(tensor) for key, tensor in own_tensors(module).items()}
     values = {view: state[key] for key, view in views.items() if view and key in state}
     tied = {key: values[view] for key, view in views.items() if view in values and key not in state}
     if not tied:
@@ -121,13 +121,6 @@ def _with_tied_keys(module: nn.Module, state: Mapping[str, object]) -> Mapping[s
     whole = OrderedDict({**state, **tied})
     vars(whole).update(getattr(state, "__dict__", {}))  # Its _metadata.
     return whole
-
-
-def view_of(tensor: torch.Tensor) -> tuple[object, ...] | None:
-    """Equal for tied weights. None if it has no plain memory."""
-    if nn.parameter.is_lazy(tensor) or not _memory.is_dense(tensor) or not tensor.numel():
-        return None
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _problems(

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import json
 import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from datetime import UTC, datetime
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -32,6 +30,7 @@ from ._bulk import MANY_TENSORS, collector_paused
 from ._encode import encode_checked
 from ._follow import Follower
 from ._future import future_of
+from ._inspecting import info_of, salvage
 from ._keys import Key, key_path, key_paths
 from ._lazy import OpenSnapshot
 from ._load import Loader
@@ -53,7 +52,6 @@ from ._results import (
     SaveResult,
     SnapshotInfo,
     Stats,
-    TensorInfo,
 )
 from ._urls import place_of
 from .errors import IncompleteError, InvalidArgumentError
@@ -242,15 +240,7 @@ class Store:
     def salvage(self, name: str, map_location: MapLocation = None) -> Salvaged:
         """Return the tensors that can still be read from a damaged snapshot, and list the rest."""
         with self._open(name) as snapshot:
-            keys = [entry.key for entry in snapshot.entries()]
-            sound = snapshot.sound_entries()
-            tensors = Loader(snapshot, map_location, weights_only=True).tensors(sound)
-        result = Salvaged({}, [key for entry, key in enumerate(keys) if entry not in tensors])
-        for entry in sound:
-            key = keys[entry]
-            unique = key if key and key not in result.tensors else (*key, entry)
-            result.tensors[unique] = tensors[entry]
-        return result
+            return salvage(snapshot, map_location)
 
     def load_into(
         self,
@@ -469,26 +459,7 @@ class Store:
     def info(self, name: str) -> SnapshotInfo:
         """Describe a snapshot and its tensors without reading their values."""
         with self._open(name) as snapshot:
-            record, entries = snapshot.record(), snapshot.entries()
-            layouts = [each.layout for each in snapshot.tensors(range(len(entries)))]
-        tensors = tuple(
-            TensorInfo(
-                key=entry.key,
-                dtype=layout.dtype,
-                shape=tuple(layout.shape),
-                strides=tuple(layout.strides),
-                device=entry.device,
-                nbytes=layout.extent(),
-                alias_group=entry.alias_group,
-                address=entry.tensor.hex(),
-            )
-            for entry, layout in zip(entries, layouts, strict=True)
-        )
-        saved_at = datetime.fromtimestamp(record.saved_at_ns / 1e9, UTC)
-        sizes = record.logical_bytes, record.stored_bytes
-        return SnapshotInfo(
-            name, record.address.hex(), saved_at, *sizes, json.loads(record.meta), tensors
-        )
+            return info_of(name, snapshot)
 
     def copy(
         self,

@@ -10,7 +10,7 @@ import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from .. import _core
 from .._store import Store
@@ -49,9 +49,6 @@ class Unpacked(contextlib.AbstractContextManager["Unpacked"]):
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

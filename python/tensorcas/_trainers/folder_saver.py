@@ -26,7 +26,7 @@ from . import folders, stubs
 from .collector import Collector
 from .interceptor import Interceptor
 from .ranks import Ranks
-from .stubs import Stub
+from .stubs import HIDDEN, Stub
 from .warn import warn
 from .worker import Worker
 
@@ -106,11 +106,9 @@ class FolderSaver:
         """The library is to write the folder within this. `name` is without the prefix."""
         folder, name = save.folder, self.prefix + name
         self.wait()
+        before = folders.listing(folder, self.store)
         if not self.ranks.is_main:
-            before, interceptor = (
-                folders.listing(folder, self.store),
-                Interceptor(self.store, name, folder, {}),
-            )
+            interceptor = Interceptor(self.store, name, folder, {})
             try:
                 with interceptor.of_shards() if sharded else nullcontext():
                     yield
@@ -121,7 +119,6 @@ class FolderSaver:
             return
 
         save.as_files = save.as_files or self._is_store_failing
-        before = folders.listing(folder, self.store)
         stub = self._begin(folder, name)
         meta = {**meta, stubs.TAG_KEY: stub.tag}
         interceptor = Interceptor(self.store, stub.name, folder, meta)
@@ -237,11 +234,10 @@ class FolderSaver:
             elif member.path == str(folder / path) and member.name in interceptor.saves:
                 parts.members[path] = member.name
                 (folder / path).unlink()
-            elif (
-                member.name in interceptor.saves
-            ):  # It was renamed, so its snapshot's name is wrong.
+            elif member.name in interceptor.saves:
+                # It was renamed, so its snapshot's name is wrong.
                 is_safetensors = member.path.endswith(".safetensors")
-                draft = folder / f".tensorcas-renamed{'.safetensors' if is_safetensors else '.pt'}"
+                draft = folder / f"{HIDDEN}renamed{'.safetensors' if is_safetensors else '.pt'}"
                 self.store.export(member.name, draft, overwrite=True)
                 draft.replace(folder / path)
                 parts.on_disk[path] = folders.listing(folder, self.store)[path]

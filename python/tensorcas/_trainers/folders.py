@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from .. import _core
 from .._store import Store
 from . import stubs
-from .stubs import Stub
+from .stubs import HIDDEN, Stub
 from .warn import warn
 
 STUB = "tensorcas-stub.json"
@@ -22,7 +22,6 @@ SIGTERM_SENTINEL = "checkpoint-is-incomplete.txt"
 Listing: TypeAlias = dict[str, tuple[int, int, int]]
 """The size, time and inode of each file, by its path within a folder."""
 
-_HIDDEN = ".tensorcas-"
 _OF_EVERY_RANK = re.compile(r"rng_state_\d+\.pth|random_states_\d+\.pkl|dl_state_dict.*|scaler\.pt")
 
 
@@ -44,7 +43,7 @@ def listing(folder: Path, store: Store) -> Listing:
             subfolders.clear()
             continue
         for name in names:
-            if name != STUB and not name.startswith(_HIDDEN):
+            if name != STUB and not name.startswith(HIDDEN):
                 with contextlib.suppress(FileNotFoundError):
                     stat = (here / name).stat()
                     path = str((here / name).relative_to(folder))
@@ -69,7 +68,7 @@ def is_of_another_rank(path: str) -> bool:
 def create(folder: Path, stub: Stub) -> None:
     """So that a new folder is never seen without its stub."""
     if not folder.exists():
-        draft = folder.with_name(f"{_HIDDEN}{stub.tag}.new")
+        draft = folder.with_name(f"{HIDDEN}{stub.tag}.new")
         draft.mkdir(parents=True)
         stubs.write(draft / STUB, stub, durably=False)
         try:
@@ -91,7 +90,7 @@ def complete(folder: Path, stub: Stub) -> None:
 def hide(folder: Path) -> Path | None:
     """Give it, if it is there, a name that clear_hidden() deletes."""
     with contextlib.suppress(FileNotFoundError):
-        return folder.rename(folder.with_name(f"{_HIDDEN}{stubs.new_tag()}.old"))
+        return folder.rename(folder.with_name(f"{HIDDEN}{stubs.new_tag()}.old"))
     return None
 
 
@@ -113,7 +112,7 @@ def set_aside(folder: Path) -> None:
 def clear_hidden(parent: Path) -> None:
     """Delete what a kill has left of create() and delete()."""
     for pattern in ("new", "old"):
-        for hidden in parent.glob(f"{_HIDDEN}*.{pattern}"):
+        for hidden in parent.glob(f"{HIDDEN}*.{pattern}"):
             if not ((stub := stub_of(hidden)) and stub.is_being_saved()):
                 shutil.rmtree(hidden, ignore_errors=True)
 
@@ -121,7 +120,7 @@ def clear_hidden(parent: Path) -> None:
 def subfolders(parent: Path) -> Iterator[Path]:
     with contextlib.suppress(OSError), os.scandir(parent) as entries:
         found = [each for each in entries if each.is_dir(follow_symlinks=False)]
-        yield from (Path(each) for each in found if not each.name.startswith(_HIDDEN))
+        yield from (Path(each) for each in found if not each.name.startswith(HIDDEN))
 
 
 def is_needed_by(folders: Iterable[Path], store: Store, name: str) -> bool:

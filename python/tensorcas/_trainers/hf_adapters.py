@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from .._memory import view_of
 from .interceptor import is_plain_tensor
 from .patches import replaced
 
@@ -64,6 +65,4 @@ def _sources_of(picked: dict[str, Any], state: dict[str, Any]) -> dict[str, str]
 
 
 def _identity_of(value: Any) -> object:
-    if not is_plain_tensor(value):
-        return None
-    return value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
+    return view_of(value) if is_plain_tensor(value) else None

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from . import folders, stubs
+from .stubs import HIDDEN, SECONDS_UNTIL_ABANDONED
 
 _OF_A_CHECKPOINT = re.compile(r".*\.distcp|\.metadata|meta\.pt|checkpoint|latest|zero_to_fp32\.py")
-_SECONDS_UNTIL_ABANDONED = 6 * 3600
 
 
 def guard(strategy_class: Any, plugin_class: type) -> None:
@@ -53,7 +53,7 @@ def _save(strategy: Any, write: Callable[[Any], object], filepath: Any) -> None:
         write(filepath)
         return
     folder = Path(path)
-    draft = folder.with_name(f".tensorcas-{tag}-{folder.name}.shards")
+    draft = folder.with_name(f"{HIDDEN}{tag}-{folder.name}.shards")
     write(draft)
     strategy.barrier()
     if strategy.local_rank == 0:
@@ -99,8 +99,8 @@ def _clear_drafts(folder: Path) -> None:
     """Delete what kills have left. Another job may be writing under other names here."""
     folders.clear_hidden(folder.parent)
     for suffix in ("shards", "whole"):
-        ours = set(folder.parent.glob(f".tensorcas-*-{glob.escape(folder.name)}.{suffix}"))
-        for draft in folder.parent.glob(f".tensorcas-*.{suffix}"):
+        ours = set(folder.parent.glob(f"{HIDDEN}*-{glob.escape(folder.name)}.{suffix}"))
+        for draft in folder.parent.glob(f"{HIDDEN}*.{suffix}"):
             with contextlib.suppress(FileNotFoundError):
-                if draft in ours or time.time() - draft.stat().st_mtime > _SECONDS_UNTIL_ABANDONED:
+                if draft in ours or time.time() - draft.stat().st_mtime > SECONDS_UNTIL_ABANDONED:
                     folders.delete(draft)

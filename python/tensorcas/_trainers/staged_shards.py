@@ -15,8 +15,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from .._store import Store
-from ..dcp import _writer
-from ..dcp._shards import make_part, tensors_of
+from ..dcp._writer import Report, Writer
 from ..errors import Error, IoError
 from . import stubs
 from .ranks import Ranks
@@ -24,7 +23,7 @@ from .ranks import Ranks
 _SECONDS_FOR_RANKS = 600
 
 
-class StagedShards(_writer.Writer):
+class StagedShards(Writer):
     """Serves one save. The main rank's `may_stage` decides for all whether it is an ordinary one.
 
     Attributes:
@@ -37,7 +36,7 @@ class StagedShards(_writer.Writer):
         super().__init__(store, name, meta=meta)
         self._path = path
         self._offer: str | None = meta[stubs.TAG_KEY] if may_stage else None
-        self._report: Callable[[], _writer.Report]
+        self._report: Callable[[], Report]
         self._metadata: Metadata
         self.tag: str | None = None
 
@@ -48,10 +47,7 @@ class StagedShards(_writer.Writer):
         self.tag = plan.storage_data
         if self.tag is None:
             return super().write_data(plan, planner)
-        save = vars(self._thread).pop("save")
-        part = make_part(save.to, plan, tensors_of(plan, planner), staged=True)
-        items = _writer.items_of(plan, planner)
-        self._report = lambda: _writer.Report(part.receipt(), items, save.integer_keys)
+        self._report = self._stage_plan(plan, planner)
         done: Future[list[WriteResult]] = Future()
         done.set_result([])
         return done
@@ -63,7 +59,7 @@ class StagedShards(_writer.Writer):
 
     def send(self, ranks: Ranks) -> None:
         """On every other rank: write the shards. Keep this until the checkpoint has committed."""
-        outcome: _writer.Report | str
+        outcome: Report | str
         try:
             outcome = self._report()
         except Exception as error:

@@ -17,12 +17,9 @@ from .._store import Store
 from ..errors import Error
 from . import folders, stubs
 from .collector import Collector
-from .stubs import Stub
+from .stubs import HIDDEN, SECONDS_UNTIL_ABANDONED, Stub
 from .warn import warn
 from .worker import Worker
-
-_HIDDEN = ".tensorcas-"
-_SECONDS_UNTIL_ABANDONED = 6 * 3600
 
 
 class StubFiles:
@@ -61,7 +58,7 @@ class StubFiles:
             stub = dataclasses.replace(stub, previous=previous)
             if old.previous and old.previous.name != previous.name:
                 self._release(old.previous, file)
-        draft = file if old else file.with_name(f"{_HIDDEN}{tag}.saving")
+        draft = file if old else file.with_name(f"{HIDDEN}{tag}.saving")
         stubs.write(draft, stub, durably=old is not None)
         try:
             saving = self._store.save_async(stub.name, checkpoint, meta=meta)
@@ -131,7 +128,7 @@ class StubFiles:
                 is_folder = path.is_dir() and not path.is_symlink()
                 folders.delete(path) if is_folder else path.unlink(missing_ok=True)
                 return
-            hidden = path.replace(path.with_name(f"{_HIDDEN}{stubs.new_tag()}.removing"))
+            hidden = path.replace(path.with_name(f"{HIDDEN}{stubs.new_tag()}.removing"))
             for each in filter(None, (stub, stub.previous)):
                 self._release(each, path)
             hidden.unlink(missing_ok=True)
@@ -146,7 +143,7 @@ class StubFiles:
         if stub.path != str(file):
             return
         try:
-            others = (each for each in file.parent.iterdir() if not each.name.startswith(_HIDDEN))
+            others = (each for each in file.parent.iterdir() if not each.name.startswith(HIDDEN))
             copies = (stubs.read_if_sound(each) for each in others if file.suffix in each.name)
             is_needed = any(copy and copy.name == stub.name for copy in copies)
             if not is_needed and stub.found_in(self._store):
@@ -160,10 +157,10 @@ class StubFiles:
         if folder in self._swept:
             return
         self._swept.add(folder)
-        for hidden in folder.glob(f"{_HIDDEN}*"):
+        for hidden in folder.glob(f"{HIDDEN}*"):
             with contextlib.suppress(FileNotFoundError):
                 stub = stubs.read_if_sound(hidden)
-                is_old = time.time() - hidden.stat().st_mtime > _SECONDS_UNTIL_ABANDONED
+                is_old = time.time() - hidden.stat().st_mtime > SECONDS_UNTIL_ABANDONED
                 if hidden.is_dir() or not (is_old or (stub and _is_abandoned(stub))):
                     continue
                 if stub and hidden.suffix != ".part" and Path(stub.path).parent == folder:

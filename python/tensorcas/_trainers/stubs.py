@@ -30,6 +30,10 @@ LARGEST = 1 << 15
 """No larger file is a stub."""
 TAG_KEY = "save_id"
 """The key of `meta` that has the tag, if the name does not."""
+HIDDEN = ".tensorcas-"
+"""Starts the names of the files and folders that are still being written or deleted."""
+SECONDS_UNTIL_ABANDONED = 6 * 3600
+"""A hidden file or folder of this age is taken to have been left by a kill."""
 
 _START = b'{"tensorcas-stub": '
 _OLD_START = b'{"tensorcas": '
@@ -141,7 +145,7 @@ def read_if_sound(file: Path) -> Stub | None:
 def write(file: Path, stub: Stub, *, durably: bool = True, draft_in: Path | None = None) -> None:
     """Atomically. Unless its name ends in .json, the file is one that torch.load can follow."""
     data = f"{stub.json()}\n".encode() if file.suffix == ".json" else _archive_of(stub)
-    draft = (draft_in or file.parent) / f".tensorcas-{stub.tag}.part"
+    draft = (draft_in or file.parent) / f"{HIDDEN}{stub.tag}.part"
     try:
         with draft.open("wb") as output:
             output.write(data)

@@ -1,7 +1,6 @@
 """Keeps the cache's settings in environment variables, which is how they reach compile workers."""
 
 import os
-import re
 from typing import cast
 
 from .. import _core
@@ -60,6 +59,7 @@ def _location_of(store: Store) -> str | None:
 def _size(text: str | None) -> int | None:
     if not text:
         return None
-    if not (match := re.fullmatch(r"(\d+) *([KMGT]?)I?B?", text.strip().upper())):
-        raise InvalidArgumentError(f"{_SIZE} is {text!r}; use a size such as 500M or 20G")
-    return int(match[1]) << 10 * " KMGT".index(match[2] or " ")
+    try:
+        return _core.size_from(text)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{_SIZE}: {error}") from None

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex
@@ -115,7 +115,7 @@ class Writer(StorageWriter, AsyncStager):
             save.part = save.staged.part_for(plan, planner)
         else:
             save.part = make_part(save.to, plan, tensors_of(plan, planner), staged=False)
-        items = items_of(plan, planner)
+        items = _items_of(plan, planner)
         report = Report(save.part.receipt(), items, save.integer_keys)
         done: Future[list[WriteResult]] = Future()
         done.set_result([WriteResult(MetadataIndex(save.to.name), 0, report)])
@@ -125,6 +125,16 @@ class Writer(StorageWriter, AsyncStager):
         reports = [result.storage_data for each in results for result in each]
         self._join(self._thread.save.to.name, metadata, reports)
         del self._thread.save
+
+    def _stage_plan(self, plan: SavePlan, planner: SavePlanner) -> Callable[[], Report]:
+        """For a subclass that writes and joins the shards later, in place of write_data().
+
+        The result writes this rank's shards. Keep it until _join() has had every rank's report.
+        """
+        save: _Save = vars(self._thread).pop("save")
+        part = make_part(save.to, plan, tensors_of(plan, planner), staged=True)
+        items = _items_of(plan, planner)
+        return lambda: Report(part.receipt(), items, save.integer_keys)
 
     def _join(self, name: str, metadata: Metadata, reports: list[Report]) -> None:
         items = {path: data for report in reports for path, data in report.items.items()}
@@ -148,7 +158,7 @@ class Writer(StorageWriter, AsyncStager):
         )
 
 
-def items_of(plan: SavePlan, planner: SavePlanner) -> dict[KeyPath, bytes | None]:
+def _items_of(plan: SavePlan, planner: SavePlanner) -> dict[KeyPath, bytes | None]:
     return {
         path_of(item.index.fqn, plan.planner_data): bytes_of(planner.resolve_data(item))
         if item.type == WriteItemType.BYTE_IO
