@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <map>
-#include <memory_resource>
+#include <utility>
 
 #include "clients/pickle/bounds.h"
 #include "clients/pickle/opcodes.h"
@@ -43,7 +42,8 @@ class Unpickler {
   Document run() && {
     Opcode previous = Opcode::kProto;
     for (Opcode opcode = next_opcode(); opcode != Opcode::kStop; opcode = next_opcode()) {
-      opcode == Opcode::kPop&& previous == Opcode::kReduce ? drop_repeated_call() : step(opcode);
+      const bool drops_a_call = opcode == Opcode::kPop && previous == Opcode::kReduce;
+      drops_a_call ? drop_repeated_call() : step(opcode);
       previous = opcode;
     }
     document_.root = pop();
@@ -57,7 +57,7 @@ class Unpickler {
     // clang-format off
     switch (opcode) {
       case kProto:           return check_protocol(number(1));
-      case kFrame:           return skip_frame_header();
+      case kFrame:           return begin_frame();
 
       case kMark:            return marks_.push_back(stack_.size());
       case kPop:             return discard();
@@ -65,7 +65,7 @@ class Unpickler {
       case kDup:             return push_again(top());
       case kBinPut:          return remember(number(1));
       case kLongBinPut:      return remember(number(4));
-      case kMemoize:         return remember(memo_.size());
+      case kMemoize:         return remember(remembered_);
       case kBinGet:          return recall(number(1));
       case kLongBinGet:      return recall(number(4));
 
@@ -125,6 +125,7 @@ class Unpickler {
 
   ByteSpan take(std::uint64_t size) {
     if (size > input_.size() - position_) throw EndsEarly();
+    expect(position_ >= frame_end_ || size <= frame_end_ - position_, "it overruns a frame");
     position_ += size;
     return input_.subspan(position_ - size, size);
   }
@@ -142,9 +143,13 @@ class Unpickler {
     if (protocol < 2 || protocol > 5) refuse("protocol " + std::to_string(protocol));
   }
 
-  void skip_frame_header() {
+  /// Python's fast unpickler drops what is left of a frame that is overrun, and would then run
+  /// other opcodes than those that are read here.
+  void begin_frame() {
     const std::uint64_t size = number(8);
     if (size > input_.size() - position_) throw EndsEarly();
+    expect(position_ >= frame_end_, "a frame begins within another");
+    frame_end_ = position_ + size;
   }
 
   // The stack, which is out of reach below the last mark, and the memo.
@@ -199,12 +204,19 @@ class Unpickler {
     document_.altered.insert(arguments.empty() ? nullptr : arguments.front());
   }
 
-  void remember(std::uint64_t slot) { memo_.insert_or_assign(memo_.end(), slot, top()); }
+  /// Picklers number the slots in order. The memo is an array here and in Python's fast unpickler,
+  /// so a slot far ahead would let a few bytes cost any amount of memory.
+  void remember(std::uint64_t slot) {
+    constexpr std::size_t kShortSlots = 256;
+    expect(slot < position_ + kShortSlots, "it skips too many slots of its memo");
+    if (slot >= memo_.size()) memo_.resize(slot + 1);
+    if (std::exchange(memo_[slot], top()) == nullptr) ++remembered_;
+  }
 
   void recall(std::uint64_t slot) {
-    const auto found = memo_.find(slot);
-    expect(found != memo_.end(), "it recalls an object that it never stored");
-    push_again(found->second);
+    expect(slot < memo_.size() && memo_[slot] != nullptr,
+           "it recalls an object that it never stored");
+    push_again(memo_[slot]);
   }
 
   // Objects.
@@ -302,11 +314,12 @@ class Unpickler {
 
   ByteSpan input_;
   std::size_t position_ = 0;
+  std::size_t frame_end_ = 0;
   Document document_;
   std::vector<Object*> stack_;
   std::vector<std::size_t> marks_;
-  std::pmr::monotonic_buffer_resource memo_memory_;
-  std::pmr::map<std::uint64_t, Object*> memo_{&memo_memory_};
+  std::vector<Object*> memo_;   ///< Null where a slot is unused.
+  std::size_t remembered_ = 0;  ///< The slots in use.
 };
 
 }  // namespace

@@ -82,8 +82,7 @@ void bind_capture(nb::module_& module) {
           NoGil())
       .def("erase_unreached",
            [](const Trace& self, capture::ValueId memory, ConstBuffer host) {
-             erase_unreached(self, memory, 0,
-                             {static_cast<std::byte*>(writable(host).data), host.size});
+             erase_unreached(self, memory, 0, host_bytes(host));
            })
       .def("encode", &Trace::encode)
       .def("graph_address", &Trace::graph_address)

@@ -14,9 +14,6 @@
 
 #include "tensorcas/store.h"
 
-// As a list, each would need an object of Python's, and then a copy.
-NB_MAKE_OPAQUE(std::vector<tensorcas::TensorToSave>)
-
 namespace tensorcas::python {
 
 namespace nb = nanobind;
@@ -43,6 +40,9 @@ inline int ordinal_of(Device gpu) { return gpu.is_cuda() ? gpu.ordinal() : -2 - 
 /// Python has one kind of buffer, for reading and for writing.
 inline MutableBuffer writable(ConstBuffer buffer) {
   return {const_cast<void*>(buffer.data), buffer.size, buffer.device, buffer.stream};
+}
+inline MutableByteSpan host_bytes(ConstBuffer buffer) {
+  return {static_cast<std::byte*>(writable(buffer).data), buffer.size};
 }
 
 template <class T>

@@ -69,8 +69,7 @@ void bind_follow(nb::module_& module) {
           "__init__",
           [](Patch* self, const OpenSnapshot& snapshot, const structure::Batch& batch,
              ConstBuffer scratch) {
-            auto* memory = static_cast<std::byte*>(writable(scratch).data);
-            new (self) Patch(batch.prepare(snapshot.get().reader(), memory));
+            new (self) Patch(batch.prepare(snapshot.get().reader(), host_bytes(scratch).data()));
           },
           NoGil())
       .def("fits", &Patch::fits, NoGil())

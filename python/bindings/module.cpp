@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   bind_errors();
   bind_tensors(module);
+  bind_tensors_to_save(module);
   bind_snapshot(module);
   bind_store(module);
   bind_follow(module);

@@ -14,6 +14,8 @@ namespace tensorcas::python {
 void bind_errors();
 /// Layouts, buffers and the other descriptions of tensors, and the functions on them.
 void bind_tensors(nanobind::module_& module);
+/// The tensors of a save.
+void bind_tensors_to_save(nanobind::module_& module);
 /// An open snapshot. It calls the next two.
 void bind_snapshot(nanobind::module_& module);
 /// The dicts, lists and objects around a snapshot's tensors.

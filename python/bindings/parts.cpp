@@ -3,6 +3,7 @@
 #include "python/bindings/casters.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
+#include "python/bindings/tensors_to_save.h"
 
 namespace tensorcas::python {
 namespace {
@@ -26,10 +27,10 @@ std::shared_ptr<Part> make_part(const Store& store, const std::string& name,
 
 SaveResult join_parts(const Store& store, const std::string& name,
                       const std::vector<Bytes>& receipts, std::vector<KeyPath> order,
-                      std::vector<TensorToSave> tensors, const Bytes& structure,
-                      const std::string& meta, bool verify) {
+                      const TensorsToSave& tensors, const Bytes& structure, const std::string& meta,
+                      bool verify) {
   const SaveOptions options{meta, structure, /*parent=*/"", python_hooks(), verify};
-  return store.join(name, receipts, {options, std::move(order), std::move(tensors)});
+  return store.join(name, receipts, {options, std::move(order), tensors.all()});
 }
 
 }  // namespace

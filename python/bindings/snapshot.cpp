@@ -127,12 +127,7 @@ void bind_contents(nb::module_& module) {
       .def_ro("device", &Entry::device);
   nb::class_<StoredTensor>(module, "StoredTensor")
       .def_ro("layout", &StoredTensor::layout, kCopy)
-      .def_ro("storage", &StoredTensor::storage)
-      .def("layout_apart", [](const StoredTensor& self) {
-        Layout layout = self.layout;
-        layout.offset = 0;
-        return layout;
-      });
+      .def_ro("storage", &StoredTensor::storage);
   nb::class_<Region::Member>(module, "Member")
       .def_ro("entry", &Region::Member::entry)
       .def_ro("layout", &Region::Member::layout, kCopy);
@@ -160,9 +155,8 @@ void bind_snapshot(nb::module_& module) {
   bind_contents(module);
   bind_structure(module);
   bind_load_plan(module);
-  module.def("advise_huge_pages", [](ConstBuffer memory) {
-    advise_huge_pages({static_cast<std::byte*>(writable(memory).data), memory.size});
-  });
+  module.def("advise_huge_pages",
+             [](ConstBuffer memory) { advise_huge_pages(host_bytes(memory)); });
   using Self = const OpenSnapshot&;
   nb::class_<OpenSnapshot>(module, "Snapshot")
       .def(
@@ -204,8 +198,7 @@ void bind_snapshot(nb::module_& module) {
           "read_slice",
           [](OpenSnapshot& self, const StoredTensor& tensor,
              const std::vector<structure::Span>& spans, ConstBuffer into) {
-            self.slices().read(self.get().reader(), tensor, spans,
-                               {static_cast<std::byte*>(writable(into).data), into.size});
+            self.slices().read(self.get().reader(), tensor, spans, host_bytes(into));
             self.count_read(into.size);
           },
           NoGil())
@@ -214,7 +207,7 @@ void bind_snapshot(nb::module_& module) {
       .def(
           "read_batch",
           [](OpenSnapshot& self, const Batch& batch, ConstBuffer scratch) {
-            batch.read(self.get().reader(), static_cast<std::byte*>(writable(scratch).data));
+            batch.read(self.get().reader(), host_bytes(scratch).data());
             for (const Batch::Read& read : batch.reads) self.count_read(read.into.size);
           },
           NoGil());

@@ -2,6 +2,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
+#include "python/bindings/tensors_to_save.h"
 #include "support/bytes.h"
 #include "support/text.h"
 #include "tensorcas/files.h"
@@ -64,12 +65,12 @@ void open_store(Store* self, const nb::object& place, bool create, bool readonly
 
 /// For Store::save or Store::save_async.
 template <auto Save>
-auto save(const Store& store, const std::string& name, const std::vector<TensorToSave>& tensors,
+auto save(const Store& store, const std::string& name, const TensorsToSave& tensors,
           const nb::bytes& structure, const std::string& meta,
           const std::optional<std::string>& parent, bool verify) {
   const ByteSpan bytes(static_cast<const std::byte*>(structure.data()), structure.size());
   const WithoutGil no_gil;
-  return (store.*Save)(name, tensors, {meta, bytes, parent, python_hooks(), verify});
+  return (store.*Save)(name, tensors.all(), {meta, bytes, parent, python_hooks(), verify});
 }
 
 PruneResult prune(const Store& store, const std::string& prefix, std::uint64_t keep_last,

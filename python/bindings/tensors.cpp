@@ -2,7 +2,6 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/hooks.h"
 #include "python/bindings/module.h"
-#include "support/large_vector.h"
 #include "tensorcas/gpu.h"
 #include "tensorcas/hash.h"
 
@@ -10,40 +9,6 @@ namespace tensorcas::python {
 namespace {
 
 using Sizes = std::vector<std::int64_t>;
-using TensorsToSave = std::vector<TensorToSave>;
-
-/// The pointer and the size are those of its storage.
-void add_on_host(TensorsToSave& tensors, std::string dtype, std::uint32_t itemsize, Sizes shape,
-                 Sizes strides, std::uint64_t first_element, std::uintptr_t pointer,
-                 std::uint64_t size) {
-  Layout layout{
-      {std::move(dtype), itemsize}, std::move(shape), std::move(strides), first_element * itemsize};
-  if (tensors.size() == tensors.capacity()) reserve_large(tensors, 4 * tensors.size());
-  tensors.push_back(
-      {{}, {std::move(layout), {reinterpret_cast<const void*>(pointer), size}}, "cpu"});
-}
-
-void bind_tensors_to_save(nb::module_& module) {
-  using Self = TensorsToSave&;
-  nb::class_<TensorsToSave>(module, "TensorsToSave", "Each has no key until set_key().")
-      .def(nb::init<>())
-      .def("__len__", [](Self self) { return self.size(); })
-      .def(
-          "add",
-          [](Self self, const Layout& layout, ConstBuffer storage, const std::string& device) {
-            self.push_back({{}, {layout, storage}, device});
-          },
-          "layout"_a, "storage"_a, "device"_a)
-      .def("add_on_host", add_on_host)
-      .def("add_alias",
-           [](Self self, std::size_t of, KeyPath key) {
-             self.push_back({std::move(key), self.at(of).tensor, self.at(of).device});
-           })
-      .def("set_key",
-           [](Self self, std::size_t i, KeyPath key) { self.at(i).key = std::move(key); })
-      .def("set_storage",
-           [](Self self, std::size_t i, ConstBuffer to) { self.at(i).tensor.storage = to; });
-}
 
 void bind_layout(nb::module_& module) {
   const auto make = [](Layout* self, std::string dtype, std::uint32_t itemsize, Sizes shape,
@@ -69,6 +34,11 @@ void bind_layout(nb::module_& module) {
       .def_ro("offset", &Layout::offset)
       .def_ro("conjugated", &Layout::conjugated)
       .def_ro("negated", &Layout::negated)
+      .def("without_offset",
+           [](Layout self) {
+             self.offset = 0;
+             return self;
+           })
       .def("extent", &Layout::extent)
       .def("is_dense", &Layout::is_dense);
   nb::class_<Box>(module, "Box").def(nb::init<Sizes, Sizes>(), "offsets"_a, "sizes"_a);
@@ -95,7 +65,6 @@ void bind_buffer(nb::module_& module) {
 void bind_tensors(nb::module_& module) {
   bind_layout(module);
   bind_buffer(module);
-  bind_tensors_to_save(module);
   nb::class_<CudaBuild>(module, "CudaBuild")
       .def_ro("runtime_version", &CudaBuild::runtime_version)
       .def_ro("driver_version", &CudaBuild::driver_version)

@@ -8,7 +8,7 @@ import pickle
 import types
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,6 @@ from .errors import InvalidArgumentError, UnsafeWarning
 
 _PROTOCOL = 4
 _SMALLEST_ARRAY_ENTRY = 4096
-# An id() is an aligned address, and its low zeros would crowd a dict's keys into few of its slots.
-_ID_SHIFT = 4
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3)
 
@@ -66,16 +64,10 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
         ) from error
     _gpus.await_copies(pickler.on_host)
     pickler.clear_hidden_gaps()
-
-    tensors = pickler.sources
-    has_key = [False] * len(tensors)
-    for key, index in _paths(root, pickler.entry_of):
-        if has_key[index]:
-            tensors.add_alias(index, key)
-        else:
-            tensors.set_key(index, key)
-            has_key[index] = True
-    return Encoded(stream.getvalue(), tensors, [pickler.owners, pickler.storages], pickler.on_gpus)
+    if pickler.storages:
+        _add_keys(root, pickler.sources)
+    owners: list[object] = [pickler.owners, pickler.storages]
+    return Encoded(stream.getvalue(), pickler.sources, owners, pickler.on_gpus)
 
 
 class _Pickler(pickle.Pickler):
@@ -83,11 +75,10 @@ class _Pickler(pickle.Pickler):
         super().__init__(stream, _PROTOCOL)
         self._first_entry = first_entry
         self.sources = TensorsToSave()
-        self.entry_of: dict[int, int] = {}
         self.owners: list[object] = []
         self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
         self.on_gpus: list[torch.UntypedStorage] = []
-        self._ids: dict[int, object] = {}  # Those that are more than the number of an entry.
+        self._ids: dict[int, object] = {}  # By position, for all but the plain tensors.
         self._seen_views: set[int] = set()
         self._host_copies: dict[int, torch.UntypedStorage] = {}
         self._hidden: dict[int, tuple[torch.UntypedStorage, list[list[Layout]]]] = {}
@@ -113,19 +104,16 @@ class _Pickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> object:
         if (cls := type(value)) in _ATOMS:
             return None
-        if (known := self.entry_of.get(identity := id(value) >> _ID_SHIFT)) is not None:
-            return self._ids.get(identity, self._first_entry + known)
+        if (known := self.sources.position_of(value)) is not None:
+            return self._ids.get(known, self._first_entry + known)
 
         position = len(self.storages)
         index = self._first_entry + position
-        found: object
-        if cls is torch.Tensor and _memory.is_plain_on_host(value):
-            found = index
-            storage = value.untyped_storage()
-            _memory.add_plain(self.sources, value, storage)
+        if cls is torch.Tensor and (storage := self.sources.add_if_plain(value)) is not None:
             self.storages.append(storage)
             self.on_host.append(value)
-        elif isinstance(value, torch.Tensor):
+            return index
+        if isinstance(value, torch.Tensor):
             found = self._tensor_id(value, index)
         elif isinstance(value, torch.UntypedStorage | torch.TypedStorage):
             found = self._storage_id(value, index)
@@ -139,10 +127,7 @@ class _Pickler(pickle.Pickler):
         else:
             return None
         if found is not None:
-            self.owners.append(value)  # An id() is only unique while its object lives.
-            self.entry_of[identity] = position
-            if found is not index:
-                self._ids[identity] = found
+            self._ids[position] = found
         return found
 
     def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:
@@ -174,7 +159,7 @@ class _Pickler(pickle.Pickler):
                     found = ("tensor", index, requires_grad, cls, state)
                 case _:
                     return None
-        self._add(layout, storage, tensor)
+        self._add(tensor, layout, storage)
         return found
 
     def _note_hidden_view(self, tensor: torch.Tensor) -> None:
@@ -194,7 +179,7 @@ class _Pickler(pickle.Pickler):
             storage, dtype = value, None
         if storage.device.type == "meta":
             raise InvalidArgumentError("a meta storage has no bytes to save; save a meta tensor")
-        self._add(_memory.flat_layout(storage.nbytes(), dtype or torch.uint8), storage, storage)
+        self._add(value, _memory.flat_layout(storage.nbytes(), dtype or torch.uint8), storage)
         return "storage", index, dtype
 
     def _array_id(self, array: np.ndarray[Any, Any], index: int) -> object:
@@ -205,27 +190,21 @@ class _Pickler(pickle.Pickler):
             _gpus.await_copies([base])  # Now, because its values may be read at once.
         if array.nbytes < _SMALLEST_ARRAY_ENTRY or array.dtype.hasobject:
             return None
-        if not array.flags.forc:
-            array = np.ascontiguousarray(array)
-            self.owners.append(array)
+        dense = array if array.flags.forc else np.ascontiguousarray(array)
+        self.owners.append(dense)
         dtype, size = array.dtype, array.itemsize
         name = dtype.name if dtype.kind in "biufc" and dtype.isnative else f"void{8 * size}"
-        strides = [max(stride // size, 0) for stride in array.strides]
+        strides = [max(stride // size, 0) for stride in dense.strides]
         layout = Layout(name, size, array.shape, strides)
-        self.sources.add(layout, Buffer(array.ctypes.data, array.nbytes), "cpu")
+        self.sources.add(array, layout, Buffer(dense.ctypes.data, dense.nbytes), "cpu")
         self.storages.append(None)
         return "array", index, dtype
 
-    def _add(
-        self,
-        layout: Layout,
-        storage: torch.UntypedStorage,
-        value: torch.Tensor | torch.UntypedStorage,
-    ) -> None:
+    def _add(self, value: object, layout: Layout, storage: torch.UntypedStorage) -> None:
         self.storages.append(storage)
         device = storage.device
         if device.type == "cpu":
-            self.on_host.append(value)
+            self.on_host.append(value if isinstance(value, torch.Tensor) else storage)
         elif _memory.is_reachable(device):
             self.on_gpus.append(storage)
         else:
@@ -233,19 +212,18 @@ class _Pickler(pickle.Pickler):
                 self._host_copies[storage._cdata] = storage.cpu()
             storage = self._host_copies[storage._cdata]
             self.owners.append(storage)
-        self.sources.add(layout, _memory.buffer_of(storage), str(device))
+        self.sources.add(value, layout, _memory.buffer_of(storage), str(device))
 
 
-def _paths(root: object, entry_of: Mapping[int, int]) -> Iterator[tuple[KeyPath, int]]:
-    """Yield the path to each entry that containers and attributes lead to."""
+def _add_keys(root: object, tensors: TensorsToSave) -> None:
+    """Give each tensor a key for each path by which containers and attributes lead to it."""
     visited = {}
-    pending: list[tuple[KeyPath, object]] = [((), root)] if entry_of else []
+    pending: list[tuple[KeyPath, object]] = [((), root)]
     while pending:
         path, value = pending.pop()
-        if (entry := entry_of.get(id(value) >> _ID_SHIFT)) is not None:
-            yield path, entry
-            if not getattr(value, "__dict__", None) or not isinstance(value, torch.Tensor):
-                continue  # Otherwise its attributes may be tensors too.
+        # The attributes of a tensor may be tensors too.
+        if tensors.add_key(value, path) and not (isinstance(value, torch.Tensor) and vars(value)):
+            continue
         if id(value) not in visited:
             visited[id(value)] = value
             children = [

@@ -121,7 +121,7 @@ class OpenSnapshot:
         storages = [torch.UntypedStorage(each.layout.extent(), device="cpu") for each in stored]
         tensors = {}
         for entry, each, storage in zip(entries, stored, storages, strict=True):
-            tensors[entry] = _memory.view_or_bytes(storage, each.layout_apart())
+            tensors[entry] = _memory.view_or_bytes(storage, each.layout.without_offset())
 
         def fill() -> None:
             buffers = list(map(_memory.buffer_of, storages))

@@ -62,7 +62,7 @@ class Loader:
 
         values = _Values(located)
         with _as_in_torch_load(excerpt.globals, self._placement.map_location):
-            return unpickle(excerpt.pickle, values.resolve, self._weights_only)
+            return unpickle(excerpt, values.resolve, self._weights_only)
 
     def read(self, regions: _core.Regions, placement: Placement) -> dict[int, Read]:
         # Small tensors take longer to make than to read, so those of one layout are made together.

@@ -1,9 +1,11 @@
 """Converts between PyTorch's tensors and the pointers and layouts that the core works on."""
 
+import itertools
+
 import torch
 
 from . import _core, _gpus
-from ._core import Buffer, Layout, TensorsToSave
+from ._core import Buffer, Layout
 from .errors import CorruptError, FormatError, InvalidArgumentError
 
 DTYPE_NAMES = {
@@ -13,7 +15,8 @@ DTYPE_NAMES = {
 }
 _DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _QUANTIZED = ("qint", "quint")
-_HOST = torch.device("cpu")
+# Inductor's own allocation, which passes by the dispatcher, and so takes a fraction of the time.
+_empty_on_host = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
@@ -52,30 +55,6 @@ def layout_of(tensor: torch.Tensor) -> Layout:
         int(tensor.storage_offset()) * size,
         tensor.is_conj(),
         tensor.is_neg(),
-    )
-
-
-def is_plain_on_host(tensor: torch.Tensor) -> bool:
-    """For an exact torch.Tensor: whether it is dense, on the CPU, and has nothing but values."""
-    return (
-        tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
-        and not (tensor.is_conj() or tensor.is_neg() or tensor.__dict__)
-    )
-
-
-def add_plain(tensors: TensorsToSave, tensor: torch.Tensor, storage: torch.UntypedStorage) -> None:
-    """Add such a tensor, without the objects that layout_of() and buffer_of() would make."""
-    dtype = tensor.dtype
-    tensors.add_on_host(
-        DTYPE_NAMES[dtype],
-        dtype.itemsize,
-        tensor.shape,
-        tensor.stride(),
-        int(tensor.storage_offset()),
-        storage.data_ptr(),
-        storage.nbytes(),
     )
 
 
@@ -151,8 +130,8 @@ def new_host_tensors(layout: Layout, count: int) -> list[torch.Tensor] | None:
     dtype = _DTYPES.get(layout.dtype)
     if dtype is None or dtype.itemsize != layout.itemsize or layout.dtype.startswith(_QUANTIZED):
         return None
-    first = torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=_HOST)
-    return [first, *map(torch.empty_like, [first] * (count - 1))]
+    arguments = tuple(layout.shape), tuple(layout.strides), dtype
+    return list(itertools.starmap(_empty_on_host, itertools.repeat(arguments, count)))
 
 
 def view_or_bytes(storage: torch.UntypedStorage, layout: Layout) -> torch.Tensor:

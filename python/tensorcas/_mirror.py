@@ -24,7 +24,7 @@ class MirrorJob:
         tied: dict[tuple[int, bytes], torch.Tensor] = {}
         unclaimed = set(map(id, mirror.values()))
         for name, number, source in zip(index.keys(), index.entries(), stored, strict=True):
-            entry, layout = entries[number], _at_the_start(source.layout)
+            entry, layout = entries[number], source.layout.without_offset()
             if (tensor := tied.get(identity := (entry.alias_group, entry.tensor))) is None:
                 tensor = mirror.get(name)
                 if tensor is None or id(tensor) not in unclaimed or not _has(tensor, layout):
@@ -56,18 +56,6 @@ class MirrorJob:
 
     def written(self) -> dict[str, Written]:
         return self._written
-
-
-def _at_the_start(layout: _core.Layout) -> _core.Layout:
-    return _core.Layout(
-        layout.dtype,
-        layout.itemsize,
-        layout.shape,
-        layout.strides,
-        0,
-        layout.conjugated,
-        layout.negated,
-    )
 
 
 def _has(tensor: torch.Tensor, layout: _core.Layout) -> bool:

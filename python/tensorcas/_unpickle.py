@@ -2,22 +2,31 @@
 
 import io
 import pickle
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
-from . import _allowed, _numpy_guard
+from . import _allowed, _core, _numpy_guard
 from .errors import UnsafeError
 
 Resolve = Callable[[Any], object]
 """Returns the value of a persistent id."""
 
+_ORDERED_DICT = "collections.OrderedDict"
 _OPCODES: dict[int, Callable[[Any], None]] = pickle._Unpickler.dispatch
 
 
-def unpickle(structure: bytes, resolve: Resolve, weights_only: bool) -> Any:
-    unpickler = (_Restricted if weights_only else _Unrestricted)(io.BytesIO(structure))
+def unpickle(excerpt: _core.Excerpt, resolve: Resolve, weights_only: bool) -> Any:
+    stream = io.BytesIO(excerpt.pickle)
+    unpickler: _Unrestricted | _OnlyDicts | _Restricted
+    if not weights_only:
+        unpickler = _Unrestricted(stream)
+    elif excerpt.globals <= {_ORDERED_DICT}:
+        unpickler = _OnlyDicts(stream)
+    else:
+        unpickler = _Restricted(stream)
     unpickler.resolve = resolve
     return unpickler.load()
 
@@ -33,6 +42,19 @@ class _Resolving:
 
 class _Unrestricted(_Resolving, pickle.Unpickler):
     pass
+
+
+class _OnlyDicts(_Resolving, pickle.Unpickler):
+    """The fast unpickler, for a pickle that names no class but that of a state dict.
+
+    Such a pickle needs no check of single opcodes. The core's parser has made sure that it sets the
+    state only of what a call returns, and it has nothing else to call.
+    """
+
+    def find_class(self, module: str, name: str) -> Any:
+        if f"{module}.{name}" != _ORDERED_DICT:
+            raise _refusal(f"names {f'{module}.{name}'!r}")
+        return OrderedDict
 
 
 class _Restricted(_Resolving, pickle._Unpickler):

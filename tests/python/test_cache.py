@@ -10,6 +10,7 @@ import tensorcas
 from pack_files import packs_in
 from redis_server import free_port
 from tensorcas.cache import JSON, Cache
+from tensorcas.compile_cache import _environment
 from test_cli import run
 
 
@@ -149,3 +150,14 @@ def test_the_command_line(store, folder, tmp_path):
     )
     assert [entry.key for entry in cache.entries()] == ["f1"]
     assert run("cache", folder, "evict", "--max-size=0").startswith("evicted 1 entries")
+
+
+def test_the_size_variable_is_written_like_any_other_size(folder, monkeypatch):
+    monkeypatch.setenv("TENSORCAS_COMPILE_CACHE", str(folder))
+    monkeypatch.setenv("TENSORCAS_COMPILE_CACHE_REMOTE", "none")
+    for size, expected in ("1.5 GiB", 3 << 29), ("20G", 20 * 10**9), ("4096", 4096):
+        monkeypatch.setenv("TENSORCAS_COMPILE_CACHE_SIZE", size)
+        assert _environment.cache_from_variables()._settings[0] == expected
+    monkeypatch.setenv("TENSORCAS_COMPILE_CACHE_SIZE", "big")
+    with pytest.raises(tensorcas.InvalidArgumentError, match="CACHE_SIZE: 'big' is not a size"):
+        _environment.cache_from_variables()

@@ -64,9 +64,10 @@ def test_keys_read_nothing_else(store, folder):
 def save_as_if_from(store, device, value):
     """Records another device for tensors that are on the CPU, as a save on that device would."""
     encoded, tensors = _encode.encode(value), _core.TensorsToSave()
-    for i, (key, tensor) in enumerate(value.items()):
-        tensors.add(_memory.layout_of(tensor), _memory.buffer_of(tensor.untyped_storage()), device)
-        tensors.set_key(i, (key,))
+    for key, tensor in value.items():
+        storage = _memory.buffer_of(tensor.untyped_storage())
+        tensors.add(tensor, _memory.layout_of(tensor), storage, device)
+        tensors.add_key(tensor, (key,))
     store._core.save("a", tensors, encoded.structure, "{}", None, False)
 
 
@@ -111,6 +112,6 @@ def test_tensors_saved_without_a_pickle_nest_by_key(store):
     store._core.save("a", encoded.tensors, b"", "{}", None, False)
     assert same(value, store.load("a")) is None
     twice = _encode.encode({"steps": value["steps"]})
-    twice.tensors.add_alias(0, ("steps", 0))
+    twice.tensors.add_key(value["steps"][0], ("steps", 0))
     store._core.save("a", twice.tensors, b"", "{}", None, False)
     assert store.load("a") == [3, 3]

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorcas
 import torch
+from tensorcas import _unpickle
 
 
 @dataclasses.dataclass
@@ -119,6 +120,34 @@ def test_numpy_is_not_allowed_to_treat_bytes_as_objects(store, value):
 def test_a_malformed_structure_is_reported_as_damage(store, structure):
     with pytest.raises(tensorcas.CorruptError):
         load_pickle(store, structure)
+
+
+def frame(size):
+    return pickle.FRAME + size.to_bytes(8, "little")
+
+
+@pytest.mark.parametrize(
+    ("structure", "problem"),
+    [
+        (b"\x80\x04" + frame(2) + b"M\x01N.", "overruns a frame"),
+        (b"\x80\x04Nr\x00\x00\x10\x00.", "skips too many slots"),
+        (b"\x80\x04ccollections\nOrderedDict\n}b.", "sets the state of plain data"),
+    ],
+)
+def test_the_fast_unpickler_gets_only_what_it_reads_as_the_core_does(store, structure, problem):
+    with pytest.raises(tensorcas.CorruptError, match=problem):
+        load_pickle(store, structure)
+
+
+def test_only_dicts_take_the_fast_unpickler(store, monkeypatch):
+    state = torch.nn.BatchNorm1d(2).state_dict()
+    store.save("dicts", {"model": state, "text": ["x" * 70_000, *map(str, range(20_000))]})
+    store.save("more", {"model": state, "seeds": range(3)})
+    monkeypatch.setattr(_unpickle._Restricted, "load", lambda self: "checked")
+    loaded = store.load("dicts")
+    assert loaded["model"]._metadata == state._metadata
+    assert loaded["text"][-1] == "19999"
+    assert store.load("more") == "checked"
 
 
 def test_sparse_indices_are_checked(store):

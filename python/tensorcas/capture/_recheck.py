@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from .. import _core, _memory
-from .._core import Layout, Operand
+from .._core import Operand
 from .._digest import digest
 from ._execute import Run, Tensors
 
@@ -79,8 +79,7 @@ def _restoring_threads() -> Iterator[None]:
 
 def _copy_alone(tensor: torch.Tensor) -> torch.Tensor:
     """With its strides, on which the order of a sum depends, but none of the memory around it."""
-    old = _memory.layout_of(tensor)
-    layout = Layout(old.dtype, old.itemsize, old.shape, old.strides, 0, old.conjugated, old.negated)
+    layout = _memory.layout_of(tensor).without_offset()
     memory = torch.zeros(layout.extent(), dtype=torch.uint8, device=tensor.device)
     copy = _memory.view(memory.untyped_storage(), layout)
     _memory.overwrite(copy, tensor)
