@@ -7,7 +7,7 @@ import io
 import pickle
 import types
 import warnings
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +24,7 @@ from .errors import InvalidArgumentError, UnsafeWarning
 _PROTOCOL = 4
 _SMALLEST_ARRAY_ENTRY = 4096
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_CONTAINERS = frozenset({dict, list, tuple, OrderedDict})
 _PLAIN_REBUILDERS = (torch._utils._rebuild_tensor_v2, torch._utils._rebuild_tensor_v3)
 
 
@@ -34,6 +35,8 @@ class Encoded:
     owners: list[object]
     """Keeps alive the memory that `tensors` point at."""
     on_gpus: list[torch.UntypedStorage]
+    has_objects: bool
+    """False if it has only tensors, containers and atoms, which every load allows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ def encode_checked(name: str, obj: object, first_entry: int = 0) -> Encoded:
     """Encode the object, and warn now if a load will refuse it."""
     with collector_paused():
         encoded = encode(obj, first_entry)
-    if refusal := _allowed.refusal(_core.globals_in(encoded.structure)):
+    if encoded.has_objects and (refusal := _allowed.refusal(_core.globals_in(encoded.structure))):
         warnings.warn(f"{name!r} {refusal}", UnsafeWarning, stacklevel=3)
     return encoded
 
@@ -67,7 +70,7 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
     if pickler.storages:
         _add_keys(root, pickler.sources)
     owners: list[object] = [pickler.owners, pickler.storages]
-    return Encoded(stream.getvalue(), pickler.sources, owners, pickler.on_gpus)
+    return Encoded(stream.getvalue(), pickler.sources, owners, pickler.on_gpus, pickler.has_objects)
 
 
 class _Pickler(pickle.Pickler):
@@ -78,6 +81,7 @@ class _Pickler(pickle.Pickler):
         self.owners: list[object] = []
         self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
         self.on_gpus: list[torch.UntypedStorage] = []
+        self.has_objects = False
         self._ids: dict[int, object] = {}  # By position, for all but the plain tensors.
         self._seen_views: set[int] = set()
         self._host_copies: dict[int, torch.UntypedStorage] = {}
@@ -125,6 +129,8 @@ class _Pickler(pickle.Pickler):
         elif cls is Stored:
             return value.entry
         else:
+            # Each class or function that the pickle names comes this way too.
+            self.has_objects |= cls not in _CONTAINERS and value is not OrderedDict
             return None
         if found is not None:
             self._ids[position] = found

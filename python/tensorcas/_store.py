@@ -219,9 +219,11 @@ class Store:
             loader = Loader(snapshot, map_location, weights_only)
             structure = snapshot.structure(paths)
             excerpt = structure.select(paths)
-            if floating is None:
-                return loader.load(excerpt)
-            return loader.load(excerpt, snapshot.plan_conversions(structure, excerpt, floating))
+            conversions = (
+                snapshot.plan_conversions(structure, excerpt, floating) if floating else []
+            )
+            del structure  # The tensors can then take its memory.
+            return loader.load(excerpt, conversions)
 
     def open(
         self, name: str, *, key: Key | None = None, device: str | torch.device = "cpu"

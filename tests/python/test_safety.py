@@ -42,6 +42,24 @@ def test_a_foreign_class_warns_on_save_and_needs_consent_on_load(store):
         assert store.load("b") == Config(4)
 
 
+class Tagged(torch.Tensor):
+    pass
+
+
+class Table(dict):
+    pass
+
+
+@pytest.mark.parametrize(
+    "value",
+    [Config, print, Table(), torch.ones(1).as_subclass(Tagged)],
+    ids=lambda v: type(v).__name__,
+)
+def test_a_save_warns_of_a_foreign_name_among_plain_tensors(store, value):
+    with pytest.warns(tensorcas.UnsafeWarning):
+        store.save("a", {"w": torch.ones(1), "other": [value]})
+
+
 def test_no_way_of_loading_calls_a_foreign_function(store, tmp_path):
     marker = tmp_path / "marker"
     with pytest.warns(tensorcas.UnsafeWarning):
