@@ -1,6 +1,7 @@
 #include "python/bindings/tensors_to_save.h"
 
 #include "python/bindings/casters.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/module.h"
 #include "support/large_vector.h"
 
@@ -34,6 +35,13 @@ const TorchNames& torch_names() {
   return names;
 }
 
+bool is_atom(nb::handle value) {
+  const PyTypeObject* type = Py_TYPE(value.ptr());
+  return type == &PyUnicode_Type || type == &PyLong_Type || type == &PyFloat_Type ||
+         type == &PyBool_Type || type == &PyBytes_Type || value.is_none();
+}
+
+/// Whether an exact torch.Tensor is dense, is on the CPU, and has nothing but values.
 bool is_plain_on_host(nb::handle tensor, nb::handle strided) {
   const TorchNames& name = torch_names();
   const auto is = [&](nb::handle flag) { return nb::cast<bool>(tensor.attr(flag)); };
@@ -54,39 +62,54 @@ std::vector<std::int64_t> sizes_in(const nb::object& sizes) {
 
 }  // namespace
 
-std::optional<std::size_t> TensorsToSave::position_of(nb::handle value) const {
-  const auto found = positions_.find(value.ptr());
-  return found != positions_.end() ? std::optional(found->second) : std::nullopt;
+nb::object TensorsToSave::persistent_id(nb::handle other_id, nb::handle value) {
+  if (is_atom(value)) return nb::none();
+  if (const auto known = positions_.find(value.ptr()); known != positions_.end()) {
+    const nb::object& id = values_[known->second].id;
+    return id ? id : nb::int_(first_entry_ + known->second);
+  }
+  const std::size_t position = values_.size();
+  if (value.type().is(tensor_class_) && add_if_plain(value))
+    return nb::int_(first_entry_ + position);
+
+  nb::object id;
+  // Python code gives up the GIL now and then, and so may find that Python is exiting.
+  take_gil_or_sleep([&] { id = nb::steal(PyObject_CallOneArg(other_id.ptr(), value.ptr())); });
+  if (!id) throw nb::python_error();
+  if (values_.size() > position) values_[position].id = id;
+  return id;
 }
 
-void TensorsToSave::add(nb::object value, Layout layout, ConstBuffer storage, std::string device) {
+void TensorsToSave::add(nb::handle value, Layout layout, ConstBuffer storage, std::string device) {
   if (tensors_.size() == tensors_.capacity()) {
     reserve_large(tensors_, 4 * tensors_.size());
     positions_.reserve(tensors_.capacity());
   }
   positions_.emplace(value.ptr(), values_.size());
-  values_.push_back({std::move(value)});
+  values_.push_back({nb::borrow(value)});
   tensors_.push_back({{}, {std::move(layout), storage}, std::move(device)});
 }
 
-nb::object TensorsToSave::add_if_plain(const nb::object& tensor) {
-  if (!is_plain_on_host(tensor, strided_)) return nb::none();
+bool TensorsToSave::add_if_plain(nb::handle tensor) {
+  if (!is_plain_on_host(tensor, strided_)) return false;
   const TorchNames& name = torch_names();
   Layout layout{dtype_of(tensor.attr(name.dtype)), sizes_in(tensor.attr(name.shape)),
                 sizes_in(tensor.attr(name.stride)())};
   layout.offset = nb::cast<std::uint64_t>(tensor.attr(name.storage_offset)()) * layout.dtype.size;
-  nb::object storage = tensor.attr(name.untyped_storage)();
+  const nb::object storage = tensor.attr(name.untyped_storage)();
   const auto address = nb::cast<std::uintptr_t>(storage.attr(name.data_ptr)());
   const auto size = nb::cast<std::uint64_t>(storage.attr(name.nbytes)());
   add(tensor, std::move(layout), {reinterpret_cast<const void*>(address), size}, "cpu");
-  return storage;
+  storages_.append(storage);
+  on_host_.append(tensor);
+  return true;
 }
 
 bool TensorsToSave::add_key(nb::handle value, KeyPath key) {
-  const std::optional<std::size_t> position = position_of(value);
-  if (!position) return false;
-  TensorToSave& first = tensors_[*position];
-  if (std::exchange(values_[*position].has_key, true)) {
+  const auto known = positions_.find(value.ptr());
+  if (known == positions_.end()) return false;
+  TensorToSave& first = tensors_[known->second];
+  if (std::exchange(values_[known->second].has_key, true)) {
     tensors_.push_back({std::move(key), first.tensor, first.device});
   } else {
     first.key = std::move(key);
@@ -110,12 +133,11 @@ const DType& TensorsToSave::dtype_of(const nb::object& torch_dtype) {
 
 void bind_tensors_to_save(nb::module_& module) {
   nb::class_<TensorsToSave>(module, "TensorsToSave")
-      .def(nb::init<>())
-      .def("position_of", &TensorsToSave::position_of)
+      .def(nb::init<std::size_t>(), "first_entry"_a = 0)
+      .def_prop_ro("storages", &TensorsToSave::storages)
+      .def_prop_ro("on_host", &TensorsToSave::on_host)
+      .def("persistent_id", &TensorsToSave::persistent_id, nb::arg(), nb::arg().none())
       .def("add", &TensorsToSave::add, "value"_a, "layout"_a, "storage"_a, "device"_a)
-      .def(
-          "add_if_plain", &TensorsToSave::add_if_plain,
-          nb::sig("def add_if_plain(self, tensor: torch.Tensor, /) -> torch.UntypedStorage | None"))
       .def("add_key", &TensorsToSave::add_key, nb::arg().none(), nb::arg())
       .def("set_storage", &TensorsToSave::set_storage, "position"_a, "storage"_a);
 }

@@ -3,6 +3,7 @@
 docs/format.md lists the persistent ids that stand for the tensors in the pickle.
 """
 
+import functools
 import io
 import pickle
 import types
@@ -33,7 +34,7 @@ class Encoded:
     structure: bytes
     tensors: TensorsToSave
     owners: list[object]
-    """Keeps alive the memory that `tensors` point at."""
+    """Keeps alive the copies that some of `tensors` point at."""
     on_gpus: list[torch.UntypedStorage]
     has_objects: bool
     """False if it has only tensors, containers and atoms, which every load allows."""
@@ -58,35 +59,40 @@ def encode_checked(name: str, obj: object, first_entry: int = 0) -> Encoded:
 def encode(root: object, first_entry: int = 0) -> Encoded:
     """`first_entry` is that of the first of `tensors`. Those before it are Stored."""
     stream = io.BytesIO()
-    pickler = _Pickler(stream, first_entry)
+    ids = _PersistentIds(first_entry)
+    pickler = _Pickler(stream, _PROTOCOL)
+    pickler.persistent_id = functools.partial(ids.sources.persistent_id, ids.of)  # type: ignore[method-assign,assignment]
     try:
         pickler.dump(root)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
         raise InvalidArgumentError(
             f"the object cannot be pickled: {error}; remove that value, or save its state_dict()"
         ) from error
-    _gpus.await_copies(pickler.on_host)
-    pickler.clear_hidden_gaps()
-    if pickler.storages:
-        _add_keys(root, pickler.sources)
-    owners: list[object] = [pickler.owners, pickler.storages]
-    return Encoded(stream.getvalue(), pickler.sources, owners, pickler.on_gpus, pickler.has_objects)
+    _gpus.await_copies(ids.on_host)
+    ids.clear_hidden_gaps()
+    if ids.storages:
+        _add_keys(root, ids.sources)
+    return Encoded(stream.getvalue(), ids.sources, ids.owners, ids.on_gpus, ids.has_objects)
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, stream: io.BytesIO, first_entry: int) -> None:
-        super().__init__(stream, _PROTOCOL)
+    """Only a subclass lets its persistent_id be set in every version of Python."""
+
+
+class _PersistentIds:
+    """Adds to `sources` what they do not add by themselves, which is all but plain CPU tensors."""
+
+    def __init__(self, first_entry: int) -> None:
         self._first_entry = first_entry
-        self.sources = TensorsToSave()
+        self.sources = TensorsToSave(first_entry)
+        self.storages: list[torch.UntypedStorage | None] = self.sources.storages
+        self.on_host: list[torch.Tensor | torch.UntypedStorage] = self.sources.on_host
         self.owners: list[object] = []
-        self.on_host: list[torch.Tensor | torch.UntypedStorage] = []
         self.on_gpus: list[torch.UntypedStorage] = []
         self.has_objects = False
-        self._ids: dict[int, object] = {}  # By position, for all but the plain tensors.
         self._seen_views: set[int] = set()
         self._host_copies: dict[int, torch.UntypedStorage] = {}
         self._hidden: dict[int, tuple[torch.UntypedStorage, list[list[Layout]]]] = {}
-        self.storages: list[torch.UntypedStorage | None] = []  # That of each of `sources`.
 
     def clear_hidden_gaps(self) -> None:
         users_of: dict[int, list[int]] = {key: [] for key in self._hidden}
@@ -105,36 +111,23 @@ class _Pickler(pickle.Pickler):
             for position in users:
                 self.sources.set_storage(position, _memory.buffer_of(clean))
 
-    def persistent_id(self, value: Any) -> object:
-        if (cls := type(value)) in _ATOMS:
-            return None
-        if (known := self.sources.position_of(value)) is not None:
-            return self._ids.get(known, self._first_entry + known)
-
-        position = len(self.storages)
-        index = self._first_entry + position
-        if cls is torch.Tensor and (storage := self.sources.add_if_plain(value)) is not None:
-            self.storages.append(storage)
-            self.on_host.append(value)
-            return index
+    def of(self, value: Any) -> object:
+        """Return the persistent id of a value that is new to `sources`, or None to pickle it."""
+        cls, index = type(value), self._first_entry + len(self.storages)
         if isinstance(value, torch.Tensor):
-            found = self._tensor_id(value, index)
-        elif isinstance(value, torch.UntypedStorage | torch.TypedStorage):
-            found = self._storage_id(value, index)
-        elif cls is np.ndarray:
-            found = self._array_id(value, index)
-        elif cls is torch.memory_format:
+            return self._tensor_id(value, index)
+        if isinstance(value, torch.UntypedStorage | torch.TypedStorage):
+            return self._storage_id(value, index)
+        if cls is np.ndarray:
+            return self._array_id(value, index)
+        if cls is torch.memory_format:
             # Left alone, pickle finds it through whichever module happens to import torch.
             return "global", "torch", str(value).removeprefix("torch.")
-        elif cls is Stored:
+        if cls is Stored:
             return value.entry
-        else:
-            # Each class or function that the pickle names comes this way too.
-            self.has_objects |= cls not in _CONTAINERS and value is not OrderedDict
-            return None
-        if found is not None:
-            self._ids[position] = found
-        return found
+        # Each class or function that the pickle names comes this way too.
+        self.has_objects |= cls not in _CONTAINERS and value is not OrderedDict
+        return None
 
     def _tensor_id(self, tensor: torch.Tensor, index: int) -> object:
         """Return None to let the tensor's own __reduce_ex__ break it into simpler ones."""

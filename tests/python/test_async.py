@@ -147,12 +147,13 @@ def test_pending_saves_finish_at_exit_and_failures_are_printed(in_new_process, s
     assert printed.count("background save of 'main' failed") == 1
 
 
-def test_a_thread_that_is_saving_when_python_exits_aborts_nothing(in_new_process, store):
-    in_new_process("""
+@pytest.mark.parametrize("value", ["1", "[[] for _ in range(100_000)]"], ids=["core", "pickler"])
+def test_a_thread_that_is_saving_when_python_exits_aborts_nothing(in_new_process, store, value):
+    in_new_process(f"""
         import threading
         def forever():
             while True:
-                store.save("daemon", 1)
+                store.save("daemon", {value})
         threading.Thread(target=forever, daemon=True).start()
         store.save_async("a", torch.randn(20_000_000))
     """)
