@@ -14,15 +14,17 @@ namespace tensorcas::python {
 
 class TensorsToSave {
  public:
+  using List = nanobind::typed<nanobind::list, nanobind::any>;
+
   /// `first_entry` is the number that the first value gets in the pickle.
   explicit TensorsToSave(std::size_t first_entry) : first_entry_(first_entry) {}
 
   /// One for each value that was added, in order, and then one for each further key.
   const std::vector<TensorToSave>& all() const { return tensors_; }
   /// The storage of each value, or None. Whoever calls add() must append to it.
-  const nanobind::list& storages() const { return storages_; }
+  const List& storages() const { return storages_; }
   /// The tensors and storages that are on the CPU. The same applies.
-  const nanobind::list& on_host() const { return on_host_; }
+  const List& on_host() const { return on_host_; }
 
   /// What stands for a value in the pickle, or None. It answers by itself for strings and numbers,
   /// for what it has seen before, and for the plain tensors on the CPU, which it adds. For any
@@ -46,8 +48,8 @@ class TensorsToSave {
 
   std::size_t first_entry_;
   std::vector<TensorToSave> tensors_;
-  nanobind::list storages_;
-  nanobind::list on_host_;
+  List storages_;
+  List on_host_;
   std::vector<Value> values_;
   std::pmr::monotonic_buffer_resource memory_;
   std::pmr::unordered_map<PyObject*, std::size_t> positions_{&memory_};

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Mapping, Sequence
 import enum
-from typing import overload
+from typing import Any, overload
 
 import tensorcas._cache_results
 import tensorcas._candidates
@@ -76,10 +76,10 @@ class TensorsToSave:
     def __init__(self, first_entry: int = 0) -> None: ...
 
     @property
-    def storages(self) -> list: ...
+    def storages(self) -> list[Any]: ...
 
     @property
-    def on_host(self) -> list: ...
+    def on_host(self) -> list[Any]: ...
 
     def persistent_id(self, arg0: object, arg1: object | None, /) -> object: ...
 

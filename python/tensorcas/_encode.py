@@ -61,7 +61,7 @@ def encode(root: object, first_entry: int = 0) -> Encoded:
     stream = io.BytesIO()
     ids = _PersistentIds(first_entry)
     pickler = _Pickler(stream, _PROTOCOL)
-    pickler.persistent_id = functools.partial(ids.sources.persistent_id, ids.of)  # type: ignore[method-assign,assignment]
+    pickler.persistent_id = functools.partial(ids.sources.persistent_id, ids.of)  # type: ignore[method-assign]
     try:
         pickler.dump(root)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
