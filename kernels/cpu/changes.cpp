@@ -47,25 +47,37 @@ void find_classes(const ChangeModel& model, const std::byte* base, std::size_t c
   const hn::CappedTag<std::uint16_t, kGroup / 2> d;
   const auto unsigned_part = hn::Set(d, 0x7FFF);
   const auto pivot = hn::Set(d, model.pivot);
-  const auto last = hn::Set(d, classes - 1);
   const int shift = 15 - model.layout.exponent_bits;
-  const auto classes_at = [&](std::size_t i) HWY_ATTR {
+  const auto above_pivot = [&](std::size_t i) HWY_ATTR {
     const auto exponent = hn::ShiftRightSame(hn::And(hn::LoadU(d, from + i), unsigned_part), shift);
-    return hn::Min(hn::SaturatedSub(exponent, pivot), last);
+    return hn::SaturatedSub(exponent, pivot);
   };
   // The three bits of each element's class.
   static_assert(kMostClasses <= 8);
   std::uint64_t bits[3][kClassGroups] = {};
 #if HWY_TARGET == HWY_SCALAR
   for (std::size_t i = 0; i < groups * kGroup; ++i) {
+    const std::uint64_t number = std::min<std::size_t>(hn::GetLane(above_pivot(i)), classes - 1);
+    for (int bit = 0; bit < 3; ++bit) bits[bit][i / kGroup] |= (number >> bit & 1) << i % kGroup;
+  }
+#elif HWY_TARGET == HWY_AVX2
+  // The same as below, which takes half as many instructions again when Highway spells it.
+  const __m256i last = _mm256_set1_epi8(static_cast<char>(classes - 1));
+  HWY_UNROLL(2)
+  for (std::size_t half = 0; half < 2 * groups; ++half) {
+    const __m256i both =
+        _mm256_packus_epi16(above_pivot(32 * half).raw, above_pivot(32 * half + 16).raw);
+    const __m256i lanes = _mm256_permute4x64_epi64(_mm256_min_epu8(both, last), 0xD8);
     for (int bit = 0; bit < 3; ++bit)
-      bits[bit][i / kGroup] |= std::uint64_t{hn::GetLane(classes_at(i)) >> bit & 1U} << i % kGroup;
+      store_word(_mm256_movemask_epi8(_mm256_slli_epi16(lanes, 7 - bit)), bits[bit], half);
   }
 #else
   const hn::Repartition<std::uint8_t, decltype(d)> bytes;
+  const auto classes_at = [&](std::size_t i) HWY_ATTR {
+    return hn::BitCast(bytes, hn::Min(above_pivot(i), hn::Set(d, classes - 1)));
+  };
   for (std::size_t i = 0; i < groups * kGroup; i += hn::Lanes(bytes)) {
-    const auto lanes = hn::ConcatEven(bytes, hn::BitCast(bytes, classes_at(i + hn::Lanes(d))),
-                                      hn::BitCast(bytes, classes_at(i)));
+    const auto lanes = hn::ConcatEven(bytes, classes_at(i + hn::Lanes(d)), classes_at(i));
     for (int bit = 0; bit < 3; ++bit) {
       hn::StoreMaskBits(bytes, hn::TestBit(lanes, hn::Set(bytes, 1 << bit)),
                         reinterpret_cast<std::uint8_t*>(bits[bit]) + i / 8);
@@ -104,9 +116,9 @@ void split_classes(const ChangeModel& model, const std::byte* base, std::size_t 
   }
 }
 
-bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
-                  std::span<const ClassFlags> classes, std::uint64_t* flags) {
-  std::array<std::size_t, kMostClasses> taken{};
+void join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                  std::span<const ClassFlags> classes, ClassPositions& taken,
+                  std::uint64_t* flags) {
   std::fill_n(flags, flag_words(count), 0);
   ClassMasks masks;
   for (std::size_t first = 0; first < count; first += kClassBlock, flags += kClassGroups) {
@@ -121,10 +133,6 @@ bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t c
       taken[each] = at;
     }
   }
-  for (std::size_t each = 0; each < classes.size(); ++each) {
-    if (taken[each] != classes[each].count) return false;
-  }
-  return true;
 }
 
 constexpr std::size_t kFieldBlock = 256;
@@ -286,7 +294,7 @@ std::size_t apply_vectors(const ChangeModel model, const std::byte* symbols,
   const hn::Full512<Word> d;
   const hn::Rebind<std::uint8_t, decltype(d)> narrow;
   const auto all_bits = hn::Set(d, std::numeric_limits<Word>::max());
-  std::size_t at = 0;
+  std::size_t at = bits_taken;
   std::size_t i = 0;
   for (; i + hn::Lanes(d) <= count && at <= 8 * string.size(); i += hn::Lanes(d)) {
     const auto symbol =
@@ -312,50 +320,52 @@ std::size_t apply_vectors(const ChangeModel model, const std::byte* symbols,
 
 template <class Word>
 bool apply_words(const ChangeModel model, const std::byte* symbols,
-                 std::span<const std::byte> string, std::size_t count, std::byte* elements) {
+                 std::span<const std::byte> string, std::size_t& bits_taken, std::size_t count,
+                 std::byte* elements) {
   using Lane = LaneFor<Word>;
   constexpr int kBits = 8 * sizeof(Word);
-  const hn::CappedTag<Lane, kGroup> d;
-  HWY_ALIGN Lane values[kFieldBlock];
+  constexpr bool kIsWidened = sizeof(Lane) > sizeof(Word);
+  const hn::CappedTag<Lane, kPackedSlack / sizeof(Lane)> d;
+  HWY_ALIGN Lane widened[kIsWidened ? kFieldBlock : 1];
   HWY_ALIGN Lane masks[kFieldBlock];
-  HWY_ALIGN Lane fields[kFieldBlock] = {};
+  HWY_ALIGN Lane fields[kFieldBlock];
   std::size_t first = 0;
-  std::size_t taken = 0;
 #if HWY_TARGET == HWY_AVX3_DL
   if constexpr (kBits == 16 || kBits == 32)
-    first = apply_vectors<Word>(model, symbols, string, count, elements, taken);
-  if (taken > 8 * string.size()) return false;
+    first = apply_vectors<Word>(model, symbols, string, count, elements, bits_taken);
 #endif
-  std::size_t at = taken;
-  for (; first < count; first += kFieldBlock) {
+  std::size_t at = bits_taken;
+  for (; first < count && at <= 8 * string.size(); first += kFieldBlock) {
     const std::size_t size = std::min(kFieldBlock, count - first);
-    const std::size_t padded = flag_words(size) * kGroup;
-    load_block<Word>(elements + first * sizeof(Word), size, values);
+    std::byte* words = elements + first * sizeof(Word);
+    Lane* values = kIsWidened ? widened : reinterpret_cast<Lane*>(words);
+    if constexpr (kIsWidened) load_block<Word>(words, size, values);
     load_block<std::uint8_t>(symbols + first, size, masks);
-    for (std::size_t i = 0; i < padded; i += hn::Lanes(d)) {
+    for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
       const auto symbol = hn::Load(d, masks + i);
-      const auto base = hn::Load(d, values + i);
+      const auto base = hn::LoadU(d, values + i);
       const auto length =
           hn::And(hn::Add(symbol, expected_bits_of(d, base, model)), hn::Set(d, kFlipped - 1));
       hn::Store(ones_of_length<kBits>(d, length), d, masks + i);
-      hn::Store(hn::Xor(base, hn::ShiftLeft<kBits - 8>(hn::And(symbol, hn::Set(d, kFlipped)))), d,
-                values + i);
+      hn::StoreU(hn::Xor(base, hn::ShiftLeft<kBits - 8>(hn::And(symbol, hn::Set(d, kFlipped)))), d,
+                 values + i);
     }
+    const std::size_t padded = hwy::RoundUpTo(size, kPackedSlack / sizeof(Lane));
     std::fill(masks + size, masks + padded, 0);
-    take_fields(string.data(), at, masks, size, fields);
-    if (at > 8 * string.size()) return false;
-    for (std::size_t i = 0; i < padded; i += hn::Lanes(d)) {
+    take_fields(string.data(), at, masks, padded, fields);
+    for (std::size_t i = 0; i < size; i += hn::Lanes(d)) {
       const auto mask = hn::Load(d, masks + i);
       const auto field = hn::Load(d, fields + i);
-      const auto value = hn::Load(d, values + i);
+      const auto value = hn::LoadU(d, values + i);
       const auto distance = hn::Or(field, hn::Xor(mask, hn::ShiftRight<1>(mask)));
-      hn::Store(hn::IfThenElse(hn::Eq(field, distance), hn::Sub(value, distance),
-                               hn::Add(value, distance)),
-                d, values + i);
+      hn::StoreU(hn::IfThenElse(hn::Eq(field, distance), hn::Sub(value, distance),
+                                hn::Add(value, distance)),
+                 d, values + i);
     }
-    convert<Lane, Word>(values, size, elements + first * sizeof(Word));
+    if constexpr (kIsWidened) convert<Lane, Word>(values, size, words);
   }
-  return bytes_for_bits(at) == string.size();
+  bits_taken = at;
+  return at <= 8 * string.size();
 }
 
 template <class Word>
@@ -390,9 +400,10 @@ std::size_t encode_fields(const ChangeModel& model, const std::byte* now, const 
 }
 
 bool apply_fields(const ChangeModel& model, const std::byte* symbols,
-                  std::span<const std::byte> fields, std::size_t count, std::byte* elements) {
+                  std::span<const std::byte> fields, std::size_t& at, std::size_t count,
+                  std::byte* elements) {
   return with_word(model.layout.width, [&]<class Word>(Word) {
-    return apply_words<Word>(model, symbols, fields, count, elements);
+    return apply_words<Word>(model, symbols, fields, at, count, elements);
   });
 }
 
@@ -413,9 +424,10 @@ void split_classes(const ChangeModel& model, const std::byte* base, std::size_t 
   HWY_DYNAMIC_DISPATCH(split_classes)(model, base, count, flags, classes);
 }
 
-bool join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
-                  std::span<const ClassFlags> classes, std::uint64_t* flags) {
-  return HWY_DYNAMIC_DISPATCH(join_classes)(model, base, count, classes, flags);
+void join_classes(const ChangeModel& model, const std::byte* base, std::size_t count,
+                  std::span<const ClassFlags> classes, ClassPositions& taken,
+                  std::uint64_t* flags) {
+  HWY_DYNAMIC_DISPATCH(join_classes)(model, base, count, classes, taken, flags);
 }
 
 std::uint32_t pivot_of_changes(ElementLayout layout, const std::byte* now, const std::byte* before,
@@ -429,14 +441,17 @@ std::size_t encode_fields(const ChangeModel& model, const std::byte* now, const 
 }
 
 bool apply_fields(const ChangeModel& model, const std::byte* symbols,
-                  std::span<const std::byte> fields, std::size_t count, std::byte* elements) {
-  return HWY_DYNAMIC_DISPATCH(apply_fields)(model, symbols, fields, count, elements);
+                  std::span<const std::byte> fields, std::size_t& at, std::size_t count,
+                  std::byte* elements) {
+  return HWY_DYNAMIC_DISPATCH(apply_fields)(model, symbols, fields, at, count, elements);
 }
 
 void pack_listed(const std::byte* elements, std::span<const std::uint32_t> positions,
                  std::size_t width, std::byte* packed) {
   HWY_NAMESPACE::with_word(width, [=]<class Word>(Word word) {
-    for (std::size_t i = 0; i < positions.size(); ++i) {
+    const std::size_t count = positions.size();
+    HWY_UNROLL(8)
+    for (std::size_t i = 0; i < count; ++i) {
       std::memcpy(packed + i * sizeof word, elements + positions[i] * sizeof word, sizeof word);
     }
   });
@@ -445,7 +460,9 @@ void pack_listed(const std::byte* elements, std::span<const std::uint32_t> posit
 void spread_listed(const std::byte* packed, std::span<const std::uint32_t> positions,
                    std::size_t width, std::byte* elements) {
   HWY_NAMESPACE::with_word(width, [=]<class Word>(Word word) {
-    for (std::size_t i = 0; i < positions.size(); ++i) {
+    const std::size_t count = positions.size();
+    HWY_UNROLL(8)
+    for (std::size_t i = 0; i < count; ++i) {
       std::memcpy(elements + positions[i] * sizeof word, packed + i * sizeof word, sizeof word);
     }
   });

@@ -144,6 +144,28 @@ std::size_t list_flags(const std::uint64_t* flags, std::size_t count, std::size_
   return gaps.high_size();
 }
 
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_AVX3_DL
+
+// These two are for vectors of four or eight lanes of 32 bits.
+
+template <class D, class V>
+HWY_INLINE V running_sums(D d, V lanes) {
+  lanes += hn::ShiftLeftLanes<1>(d, lanes);
+  lanes += hn::ShiftLeftLanes<2>(d, lanes);
+  if constexpr (hn::MaxLanes(D()) == 8)
+    lanes += hn::ConcatLowerLower(d, hn::Broadcast<3>(lanes), hn::Zero(d));
+  return lanes;
+}
+
+template <class D, class V>
+HWY_INLINE V last_in_every_lane(D d, V lanes) {
+  lanes = hn::Broadcast<3>(lanes);
+  if constexpr (hn::MaxLanes(D()) == 8) lanes = hn::ConcatUpperUpper(d, lanes, lanes);
+  return lanes;
+}
+
+#endif
+
 /// Calls `take` with the listed positions, some at a time.
 template <class Take>
 HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Take& take) {
@@ -184,18 +206,25 @@ HWY_INLINE bool for_some_listed(const FlagList list, std::size_t count, const Ta
       offset += last_lane(sums);
     }
 #elif HWY_TARGET != HWY_SCALAR
-    const hn::Full128<std::uint32_t> d;
-    const hn::Full64<std::uint16_t> narrow;
-    const auto masks = hn::Iota(d, 1) * hn::Set(d, low_mask);
-    for (; i + 4 <= found && low_bits <= 14 && low_at / 8 + 4 <= list.low.size();
-         i += 4, low_at += 4 * low_bits) {
-      const std::uint64_t fields = load_word<std::uint64_t>(&list.low[low_at / 8]) >> low_at % 8;
-      const std::uint64_t sums = deposit_bits(fields, low_mask * kFourOnes) * kFourOnes;
-      const auto lanes = hn::BitCast(narrow, hn::Set(hn::Full64<std::uint64_t>(), sums));
+    // A vector's fields lie in 16 bytes, and each lane gets four of those that hold its own.
+    const hn::CappedTag<std::uint32_t, 8> d;
+    const hn::Repartition<std::uint8_t, decltype(d)> bytes;
+    const auto masks = hn::Set(d, low_mask);
+    const auto starts = hn::Iota(d, 0) * hn::Set(d, low_bits);
+    const auto picks = hn::ShiftRight<3>(starts) * hn::Set(d, 0x01010101) + hn::Set(d, 0x03020100);
+    auto offsets = hn::Set(d, offset);
+    for (; i + hn::Lanes(d) <= found && low_bits <= 14 && low_at / 8 + 12 <= list.low.size();
+         i += hn::Lanes(d), low_at += hn::Lanes(d) * low_bits) {
+      const auto some =
+          hn::LoadDup128(bytes, reinterpret_cast<const std::uint8_t*>(&list.low[low_at / 8]));
+      const auto fields = hn::TableLookupBytes(hn::BitCast(d, some), picks) >>
+                          ((starts & hn::Set(d, 7)) + hn::Set(d, low_at % 8));
+      const auto sums = running_sums(d, (fields & masks) - masks);
       const auto ones = hn::ShiftLeftSame(hn::LoadU(d, &positions[i]), static_cast<int>(low_bits));
-      hn::StoreU(ones + hn::PromoteTo(d, lanes) - masks + hn::Set(d, offset), d, &positions[i]);
-      offset += (sums >> 48) - 4 * low_mask;
+      hn::StoreU(ones + sums + offsets, d, &positions[i]);
+      offsets += last_in_every_lane(d, sums);
     }
+    offset = hn::GetLane(offsets);
 #endif
     for (; i < found; ++i, low_at += low_bits) {
       offset += (load_word<std::uint32_t>(list.low.data() + low_at / 8) >> low_at % 8 & low_mask) -

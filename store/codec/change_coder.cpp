@@ -4,6 +4,38 @@
 #include <utility>
 
 namespace tensorcas {
+namespace {
+
+struct ChangesHeader {
+  explicit ChangesHeader(WireReader& in)
+      : model{in.get<kernels::ElementLayout>(), in.get<std::uint16_t>()},
+        classes(in.get<std::uint8_t>()),
+        changed(in.get<std::uint32_t>()) {
+    in.expect(model.layout.is_valid() && model.pivot < 1U << model.layout.exponent_bits &&
+                  classes >= 1 && classes <= kernels::kMostClasses,
+              "its header is invalid");
+  }
+
+  /// Reads the next class, of a chunk with `count` elements.
+  StoredFlags next_class(WireReader& in, std::size_t count) const {
+    const std::size_t members = in.get<std::uint32_t>();
+    in.expect(classes == 1 ? members == count : members <= count, "a class has the wrong size");
+    return {in, members};
+  }
+
+  /// Whether these flags are a list of the changed elements' positions.
+  bool is_listed_by(const StoredFlags& flags) const {
+    return classes == 1 && flags.listed_ones() == changed;
+  }
+
+  kernels::ChangeModel model;
+  std::size_t classes;
+  std::size_t changed;
+};
+
+constexpr const char* kListOfChanges = "its list of changes";
+
+}  // namespace
 
 std::byte* ChangeEncoder::encode(ByteSpan bytes, ByteSpan base, kernels::ElementLayout layout,
                                  std::byte* out) {
@@ -42,61 +74,109 @@ std::byte* ChangeEncoder::encode(ByteSpan bytes, ByteSpan base, kernels::Element
   return std::copy_n(fields_.data(), kernels::bytes_for_bits(field_bits), out);
 }
 
-void ChangeDecoder::apply(ByteSpan encoded, MutableByteSpan bytes) {
-  WireReader in(encoded, "its list of changes");
-  const kernels::ChangeModel model{in.get<kernels::ElementLayout>(), in.get<std::uint16_t>()};
-  const std::size_t classes = in.get<std::uint8_t>();
-  const std::size_t changed = in.get<std::uint32_t>();
-  in.expect(model.layout.is_valid() && model.pivot < 1U << model.layout.exponent_bits &&
-                classes >= 1 && classes <= kernels::kMostClasses,
-            "its header is invalid");
-  const std::size_t width = model.layout.width;
-  const std::size_t count = bytes.size() / width;
+std::optional<ChangedElements> changed_elements(ByteSpan encoded, std::size_t size) {
+  WireReader in(encoded, kListOfChanges);
+  const ChangesHeader header(in);
+  const std::size_t width = header.model.layout.width;
+  const StoredFlags flags = header.next_class(in, size / width);
+  if (!header.is_listed_by(flags) || size % width != 0) return std::nullopt;
+  ChangedElements elements{width, std::vector<std::uint32_t>(header.changed)};
+  flags.decode_positions(elements.positions.data());
+  return elements;
+}
 
-  const bool is_listed = find_changed(in, model, bytes, classes, changed);
+/// The symbols and fields of a delta, which say how far each changed element moves.
+class ChangeDecoder::Steps {
+ public:
+  Steps(const kernels::ChangeModel& model, ByteSpan symbols, ByteSpan fields)
+      : model_(model), symbols_(symbols), fields_(fields) {}
+
+  const kernels::ChangeModel& model() const { return model_; }
+
+  /// Moves the next `count` changed elements.
+  void apply(std::size_t count, std::byte* packed) {
+    if (count > symbols_.size() ||
+        !kernels::apply_fields(model_, symbols_.data(), fields_, bits_taken_, count, packed))
+      throw CorruptError("it changes more elements than it has values for");
+    symbols_ = symbols_.subspan(count);
+  }
+
+  bool are_used_up() const {
+    return symbols_.empty() && kernels::bytes_for_bits(bits_taken_) == fields_.size();
+  }
+
+ private:
+  kernels::ChangeModel model_;
+  ByteSpan symbols_;
+  ByteSpan fields_;
+  std::size_t bits_taken_ = 0;
+};
+
+void ChangeDecoder::apply(ByteSpan encoded, MutableByteSpan bytes) {
+  WireReader in(encoded, kListOfChanges);
+  const ChangesHeader header(in);
+  const std::size_t width = header.model.layout.width;
+  const std::size_t count = bytes.size() / width;
+  in.expect(header.changed <= count, "its count is wrong");
+
+  std::array<kernels::ClassFlags, kernels::kMostClasses> classes;
+  bool is_listed = false;
+  for (std::size_t i = 0; i < header.classes; ++i) {
+    const StoredFlags stored = header.next_class(in, count);
+    classes[i] = {classes_[i].words(), stored.count()};
+    is_listed = header.is_listed_by(stored) && header.changed <= count / 8;
+    is_listed ? stored.decode_positions(positions()) : stored.decode(classes[i].flags);
+  }
   const std::byte* symbols =
-      plane_.decode(in, {symbols_.data(), changed}, kernels::PlaneCoder::kFilled);
+      plane_.decode(in, {symbols_.data(), header.changed}, kernels::PlaneCoder::kFilled);
   const ByteSpan tail = in.raw(bytes.size() % width);
   const ByteSpan fields = in.rest();
   in.expect(fields.size() <= bytes.size(), "its fields are too long");
   std::copy(fields.begin(), fields.end(), fields_.data());  // For the slack.
-  in.expect(kernels::apply_fields(model, symbols, {fields_.data(), fields.size()}, changed,
-                                  packed_.data()),
-            "its fields have the wrong length");
 
+  Steps steps(header.model, {symbols, header.changed}, {fields_.data(), fields.size()});
   if (is_listed) {
-    kernels::spread_listed(packed_.data(), {positions(), changed}, width, bytes.data());
+    apply_listed(steps, header.changed, bytes.data());
   } else {
-    kernels::spread_flagged(packed_.data(), changed_.words(), count, width, bytes.data());
+    apply_flagged(steps, std::span(classes).first(header.classes), count, bytes.data());
   }
+  in.expect(steps.are_used_up(), "it has values for more elements than it changes");
   std::ranges::copy(tail, bytes.data() + count * width);
 }
 
-bool ChangeDecoder::find_changed(WireReader& in, const kernels::ChangeModel& model, ByteSpan base,
-                                 std::size_t classes, std::size_t changed) {
-  const std::size_t width = model.layout.width;
-  const std::size_t count = base.size() / width;
-  std::array<kernels::ClassFlags, kernels::kMostClasses> all_classes;
-  for (std::size_t i = 0; i < classes; ++i) {
-    const std::size_t members = in.get<std::uint32_t>();
-    in.expect(classes == 1 ? members == count : members <= count, "a class has the wrong size");
-    const StoredFlags stored(in, members);
-    if (classes == 1 && stored.listed_ones() == changed && changed <= count / 8) {
-      stored.decode_positions(positions());
-      kernels::pack_listed(base.data(), {positions(), changed}, width, packed_.data());
-      return true;
-    }
-    all_classes[i] = {classes == 1 ? changed_.words() : classes_[i].words(), members};
-    stored.decode(all_classes[i].flags);
+void ChangeDecoder::apply_listed(Steps& steps, std::size_t changed, std::byte* elements) {
+  constexpr std::size_t kAtATime = 256;  // Each may have a cache line of its own.
+  static_assert(kAtATime * sizeof(std::uint64_t) <= kBlockSize);
+  const std::size_t width = steps.model().layout.width;
+  for (std::size_t first = 0; first < changed; first += kAtATime) {
+    const std::span some(positions() + first, std::min(kAtATime, changed - first));
+    kernels::pack_listed(elements, some, width, packed_.data());
+    steps.apply(some.size(), packed_.data());
+    kernels::spread_listed(packed_.data(), some, width, elements);
   }
-  in.expect(classes == 1 ||
-                kernels::join_classes(model, base.data(), count,
-                                      std::span(all_classes).first(classes), changed_.words()),
-            "it does not fit its base");
-  in.expect(
-      kernels::pack_flagged(base.data(), changed_.words(), count, width, packed_.data()) == changed,
-      "its count is wrong");
-  return false;
+}
+
+void ChangeDecoder::apply_flagged(Steps& steps, std::span<const kernels::ClassFlags> classes,
+                                  std::size_t count, std::byte* elements) {
+  const std::size_t width = steps.model().layout.width;
+  std::array<std::uint64_t, kernels::flag_words(kBlockSize)> joined;
+  kernels::ClassPositions taken{};
+  for (std::size_t first = 0; first < count; first += kBlockSize / width) {
+    const std::size_t size = std::min(kBlockSize / width, count - first);
+    std::byte* block = elements + first * width;
+    const std::uint64_t* flags = joined.data();
+    if (classes.size() == 1) {
+      flags = classes[0].flags + kernels::flag_words(first);
+      taken[0] += size;
+    } else {
+      kernels::join_classes(steps.model(), block, size, classes, taken, joined.data());
+    }
+    steps.apply(kernels::pack_flagged(block, flags, size, width, packed_.data()), packed_.data());
+    kernels::spread_flagged(packed_.data(), flags, size, width, block);
+  }
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    if (taken[i] != classes[i].count) throw CorruptError("it does not fit its base");
+  }
 }
 
 }  // namespace tensorcas

@@ -1,6 +1,7 @@
 #pragma once
 
-// Flags as they are stored: a bit array, or a list of some of their positions.
+// These classes write and read flags as they are stored: as a bit array, or as a list of some of
+// their positions.
 
 #include <optional>
 
@@ -45,6 +46,7 @@ class StoredFlags {
  public:
   StoredFlags(WireReader& in, std::size_t count);
 
+  std::size_t count() const { return count_; }
   void decode(std::uint64_t* flags) const;
 
   /// How many are set, if they are stored as a list of those.

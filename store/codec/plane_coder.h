@@ -1,6 +1,7 @@
 #pragma once
 
-// One byte plane as it is stored: the coder that suits it, a length, and the coded bytes.
+// These classes write and read one byte plane as it is stored: the coder that suits it, a length,
+// and the coded bytes.
 
 #include "store/codec/flag_coder.h"
 #include "store/codec/sample.h"

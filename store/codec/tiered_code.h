@@ -1,7 +1,7 @@
 #pragma once
 
-// Whole byte planes in the code of kernels/cpu/tiers.h. On the exponents of real weights it is as
-// small as Huffman's, and several times as fast.
+// A TieredCoder puts whole byte planes into the code of kernels/cpu/tiers.h, and back. On the
+// exponents of real weights that is as small as Huffman's, and several times as fast.
 
 #include <optional>
 
@@ -9,6 +9,7 @@
 #include "kernels/cpu/tiers.h"
 #include "support/aligned_buffer.h"
 #include "tensorcas/address.h"
+#include "tensorcas/buffer.h"
 
 namespace tensorcas {
 

@@ -35,8 +35,9 @@ ZstdDecoder::ZstdDecoder() : context_(ZSTD_createDCtx(), ZSTD_freeDCtx) {
 void ZstdDecoder::decompress(ByteSpan frame, MutableByteSpan out, ByteSpan prefix) {
   ZSTD_DCtx_reset(context_.get(), ZSTD_reset_session_only);
   ZSTD_DCtx_refPrefix(context_.get(), prefix.data(), prefix.size());
-  if (ZSTD_decompressDCtx(context_.get(), out.data(), out.size(), frame.data(), frame.size()) !=
-      out.size()) {
+  // zstd itself accepts no frame at all as that of no bytes.
+  if (frame.empty() || ZSTD_decompressDCtx(context_.get(), out.data(), out.size(), frame.data(),
+                                           frame.size()) != out.size()) {
     throw CorruptError("it does not decompress");
   }
 }

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "store/codec/changed_elements.h"
+#include "store/codec/change_coder.h"
 #include "support/checksum.h"
 #include "support/unless_damaged.h"
 
@@ -17,8 +17,8 @@ constexpr std::size_t kEditSize = sizeof(kernels::WordEdit::value);
 std::optional<WordEdits> listed_edits(const Route& route, ByteSpan after, std::size_t most) {
   WordEdits edits;
   for (const auto& [address, copy, stored] : route.steps) {
-    const auto changed =
-        changed_elements({copy.slot.codec, {stored.get(), copy.slot.stored_size}}, after.size());
+    if (copy.slot.codec != Codec::kChanges) return std::nullopt;
+    const auto changed = changed_elements({stored.get(), copy.slot.stored_size}, after.size());
     if (!changed) return std::nullopt;
     const std::size_t words = (changed->width + kEditSize - 1) / kEditSize;
     std::size_t next = edits.size();

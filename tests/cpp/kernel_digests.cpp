@@ -42,7 +42,8 @@ bool changes_come_back(const Bytes& chunk, Bytes base, ElementLayout layout) {
   for (std::size_t i = 0; i < kMostClasses; ++i) classes.at(i).flags = &strings[i * count];
   split_classes(model, base.data(), count, flags.data(), classes);
   print("classes", std::as_bytes(std::span(strings)));
-  correct = correct && join_classes(model, base.data(), count, classes, flags.data());
+  ClassPositions taken{};
+  join_classes(model, base.data(), count, classes, taken, flags.data());
 
   Bytes symbols(changed);
   Bytes fields = room();
@@ -50,7 +51,8 @@ bool changes_come_back(const Bytes& chunk, Bytes base, ElementLayout layout) {
       encode_fields(model, now.data(), before.data(), changed, symbols.data(), fields.data())));
   print("symbols", symbols);
   print("fields", fields);
-  correct = correct && apply_fields(model, symbols.data(), fields, changed, before.data());
+  std::size_t at = 0;
+  correct = correct && apply_fields(model, symbols.data(), fields, at, changed, before.data());
   spread_flagged(before.data(), flags.data(), count, layout.width, base.data());
   return correct && base == chunk;
 }

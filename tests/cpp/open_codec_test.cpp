@@ -168,7 +168,8 @@ TEST_F(OpenCodecs, DamagedEncodingsAreRefusedOrDecodeAsTheReferenceDoes) {
   int refused = 0;
   for (int trial = 0; trial < 90; ++trial) {
     const Elements elements = Elements::of(kEveryLayout[trial / kSteps]);
-    const ChunkPair pair(700 * elements.width + 1, elements.layout(),
+    const std::size_t count = trial % 7 == 0 ? 9000 : 700;  // Some take several blocks.
+    const ChunkPair pair(count * elements.width + 1, elements.layout(),
                          static_cast<Step>(trial % kSteps));
     for (int round = 0; round < (is_thorough() ? 2000 : 16); ++round) {
       const Encoded sound = round % 2 == 0 ? encoder_.encode(pair.chunk, elements)
