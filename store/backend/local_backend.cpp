@@ -10,6 +10,7 @@
 #include <set>
 
 #include "store/backend/folders.h"
+#include "store/backend/page_cache.h"
 #include "support/posix.h"
 #include "support/text.h"
 #include "tensorcas/backend.h"
@@ -144,8 +145,8 @@ class LocalWriter final : public FileWriter {
 
 class LocalReader final : public FileReader {
  public:
-  LocalReader(FileDescriptor fd, std::uint64_t size, std::string path)
-      : fd_(std::move(fd)), size_(size), path_(std::move(path)) {}
+  LocalReader(FileDescriptor fd, std::uint64_t size, std::string path, bool is_shared)
+      : fd_(std::move(fd)), size_(size), path_(std::move(path)), is_shared_(is_shared) {}
 
   std::uint64_t size() const override { return size_; }
 
@@ -162,6 +163,12 @@ class LocalReader final : public FileReader {
   }
 
   void prefetch(std::uint64_t offset, std::uint64_t size) override {
+    // Mapping a file that other hosts share may take locks on its server.
+    if (!is_shared_ && size >= kHugePageSize) {
+      if (!loader_) loader_.emplace(fd_.get(), size_);
+      loader_->load(offset, size);
+    }
+    // This asks for whatever is still missing.
     posix_fadvise(fd_.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
                   POSIX_FADV_WILLNEED);
   }
@@ -170,6 +177,8 @@ class LocalReader final : public FileReader {
   FileDescriptor fd_;
   std::uint64_t size_;
   std::string path_;
+  bool is_shared_;
+  std::optional<PageCacheLoader> loader_;
 };
 
 class LocalBackend final : public Backend {
@@ -231,7 +240,7 @@ class LocalBackend final : public Backend {
       throw_errno("open", path);
     }
     if (!S_ISREG(status.st_mode)) return nullptr;
-    return std::make_unique<LocalReader>(std::move(fd), status.st_size, path);
+    return std::make_unique<LocalReader>(std::move(fd), status.st_size, path, is_shared_);
   }
 
   std::vector<std::string> list(const std::string& folder) override {

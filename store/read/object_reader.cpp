@@ -7,6 +7,7 @@
 
 #include "store/backend/command_hint.h"
 #include "store/backend/latency.h"
+#include "store/read/read_ahead.h"
 #include "support/large_vector.h"
 #include "support/text.h"
 
@@ -102,12 +103,14 @@ std::vector<ReadJob> ObjectReader::locate_chunks(std::span<const Address> addres
   return jobs;
 }
 
-void ObjectReader::read_stored(std::vector<ReadJob> jobs, std::span<std::byte* const> rooms) {
+std::vector<std::uint8_t> ObjectReader::read_stored(std::vector<ReadJob> jobs,
+                                                    std::span<std::byte* const> rooms) {
   // The deltas of one save then share their reads.
   std::ranges::sort(jobs, {}, [](const ReadJob& job) {
     return std::pair(job.location.copy.pack, job.location.copy.slot.offset);
   });
   const ReadPlan plan(std::move(jobs), store_.options.threads, store_.backend->is_remote());
+  std::vector<std::uint8_t> is_read(rooms.size());
   for_each_read(plan, [&](const ReadRange& range, std::span<const ReadJob> some, int worker) {
     const auto stored = unless_unreadable(
         [&] { return readers_[worker].read(range.pack, range.offset, range.size, false); });
@@ -115,28 +118,26 @@ void ObjectReader::read_stored(std::vector<ReadJob> jobs, std::span<std::byte* c
       const Slot& slot = location.copy.slot;
       std::ranges::copy(stored->subspan(slot.offset - range.offset, slot.stored_size),
                         rooms[index]);
+      is_read[index] = 1;
     }
   });
+  return is_read;
 }
 
 void ObjectReader::for_each_read(const ReadPlan& plan, const ReadRun& read) {
-  const std::size_t lookahead = plan.lookahead();
+  std::optional<ReadAhead> read_ahead;
+  if (!store_.backend->is_remote()) read_ahead.emplace(*session_->files, plan);
   parallel_for(plan.task_count(), store_.options.threads, [&](std::size_t task, int worker) {
-    if (task < lookahead) prefetch(plan.hints(task), worker);
-    prefetch(plan.hints(task + lookahead), worker);
+    if (read_ahead) {
+      read_ahead->before_task(task, readers_[worker]);
+    } else {
+      for (const ReadRange& range : plan.requests_for_bases(task))
+        readers_[worker].prefetch(range.pack, range.offset, range.size);
+    }
     for (const ReadRange& range : plan.reads(task)) {
       read(range, slice(plan.jobs(task), range.jobs), worker);
     }
   });
-}
-
-void ObjectReader::prefetch(std::span<const ReadRange> ranges, int worker) {
-  for (const ReadRange& range : ranges) {
-    unless_unreadable([&] {
-      readers_[worker].prefetch(range.pack, range.offset, range.size);
-      return ByteSpan();
-    });
-  }
 }
 
 void ObjectReader::run(const ReadRange& range, std::span<const ReadJob> jobs,

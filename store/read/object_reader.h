@@ -46,8 +46,10 @@ class ObjectReader {
 
   /// Where the chunks lie. Those that it does not find are left out.
   std::vector<ReadJob> locate_chunks(std::span<const Address> addresses);
-  /// Reads the stored bytes of each job's copy into the room with its index, if it can.
-  void read_stored(std::vector<ReadJob> jobs, std::span<std::byte* const> rooms);
+  /// Reads the stored bytes of each job's copy into the room with its index. Returns whether it
+  /// could, for each room.
+  std::vector<std::uint8_t> read_stored(std::vector<ReadJob> jobs,
+                                        std::span<std::byte* const> rooms);
 
  private:
   /// Returns the objects' size, and leaves in `unknown` the indexes of those that it does not find.
@@ -55,7 +57,6 @@ class ObjectReader {
                        std::vector<std::size_t>& unknown);
   using ReadRun = std::function<void(const ReadRange&, std::span<const ReadJob>, int worker)>;
   void for_each_read(const ReadPlan& plan, const ReadRun& read);
-  void prefetch(std::span<const ReadRange> ranges, int worker);
   /// Appends the index of each job that fails to `failed`.
   void run(const ReadRange& range, std::span<const ReadJob> jobs,
            std::span<const Address> addresses, const Receiver& receiver, int worker,

@@ -51,7 +51,10 @@ MutableByteSpan PackReader::room(std::size_t size) {
 }
 
 void PackReader::prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size) {
-  if (FileReader* file = open(pack)) file->prefetch(offset, size);
+  unless_unreadable([&] {
+    if (FileReader* file = open(pack)) file->prefetch(offset, size);
+    return true;
+  });
 }
 
 void PackReader::decode(std::span<const StoredObject> objects,
@@ -62,8 +65,11 @@ void PackReader::decode(std::span<const StoredObject> objects,
     const Slot& slot = location.copy.slot;
     jobs.push_back({{slot.codec, bytes}, {into, slot.size}, checksum_seed(address), slot.checksum});
   }
+  const SmallLinks* links = read_small_links(objects);
   const auto base_of = [&](std::size_t i) {
-    const ByteSpan base = rebuild_base(objects[i].location, objects[i].into);
+    const auto at_hand =
+        links != nullptr ? links->bases_of(i) : std::span<const std::byte* const>();
+    const ByteSpan base = rebuild_base(objects[i].location, objects[i].into, at_hand);
     return std::optional(ConstBuffer{base.data(), base.size()});
   };
   codec_->decode(jobs, base_of, [&](std::size_t i, DecodeResult result) {
@@ -141,7 +147,27 @@ PackReader::ChainMemory& PackReader::chain() {
   return *chain_;
 }
 
-ByteSpan PackReader::rebuild_base(const Location& location, std::byte* into) {
+const SmallLinks* PackReader::read_small_links(std::span<const StoredObject> objects) {
+  const auto has_links = [](const StoredObject& each) { return each.location.bases.size() > 2; };
+  // What comes from a server is cached in blocks anyway.
+  if (backend_.is_remote() || std::ranges::count_if(objects, has_links) < 2) return nullptr;
+  std::vector<const Location*> chains;
+  chains.reserve(objects.size());
+  for (const StoredObject& object : objects) chains.push_back(&object.location);
+  std::optional<SmallLinks>& links = chain().small_links;
+  if (!links) links.emplace();
+  links->read(chains, [&](const ReadRange& range, MutableByteSpan into) {
+    return unless_unreadable([&] {
+             read_into(range.pack, range.offset, into, /*with_neighbours=*/false);
+             return true;
+           })
+        .has_value();
+  });
+  return &*links;
+}
+
+ByteSpan PackReader::rebuild_base(const Location& location, std::byte* into,
+                                  std::span<const std::byte* const> at_hand) {
   if (location.bases.empty()) return {};
   if (backend_.is_remote() && is_long(location)) {
     constexpr std::uint64_t kBlock = std::uint64_t{1} << 20;
@@ -150,7 +176,7 @@ ByteSpan PackReader::rebuild_base(const Location& location, std::byte* into) {
       prefetch(delta.pack, delta.slot.offset / kBlock * kBlock, kBlock + kChunkSize);
     }
   }
-  auto& [stored_memory, base_memory, decoder] = chain();
+  auto& [stored_memory, base_memory, decoder, small_links] = chain();
   const auto is_larger = [&](const Copy& link) {
     return std::max(link.slot.size, link.slot.stored_size) > location.copy.slot.size;
   };
@@ -159,10 +185,13 @@ ByteSpan PackReader::rebuild_base(const Location& location, std::byte* into) {
   for (std::size_t i = location.bases.size(); i > 0; --i) {
     const Copy& link = location.at(i);
     const Slot& slot = link.slot;
-    const MutableByteSpan stored(slot.codec == Codec::kRaw ? into : stored_memory.data(),
-                                 slot.stored_size);
-    read_into(link.pack, slot.offset, stored, /*with_neighbours=*/true);
-    base = decoder.decode({slot.codec, stored}, slot.size, base, into);
+    const std::byte* stored = at_hand.empty() ? nullptr : at_hand[i - 1];
+    if (stored == nullptr) {
+      std::byte* place = slot.codec == Codec::kRaw ? into : stored_memory.data();
+      read_into(link.pack, slot.offset, {place, slot.stored_size}, /*with_neighbours=*/true);
+      stored = place;
+    }
+    base = decoder.decode({slot.codec, {stored, slot.stored_size}}, slot.size, base, into);
     if (!link.is_suspect) continue;
     const Address& address = *location.at(i - 1).slot.base();
     if (checksum(base, checksum_seed(address)) != slot.checksum)

@@ -7,9 +7,11 @@
 #include <memory>
 #include <set>
 #include <vector>
+
 #include "store/codec/batch_codec.h"
 #include "store/device/budget.h"
 #include "store/log/pack_files.h"
+#include "store/read/small_links.h"
 #include "support/unless_damaged.h"
 
 namespace tensorcas {
@@ -35,6 +37,7 @@ class PackReader {
   /// The stored bytes of a range, valid until the next read. Throws CorruptError if they are gone.
   /// A server is also asked for what lies around them, if that is likely to be wanted next.
   ByteSpan read(const PackId& pack, std::uint64_t offset, std::size_t size, bool with_neighbours);
+  /// A hint that the range will be read soon. A pack that is unreadable is left to that read.
   void prefetch(const PackId& pack, std::uint64_t offset, std::uint64_t size);
 
   /// Decodes and checks the objects, and reads the bases of those that are deltas.
@@ -79,8 +82,13 @@ class PackReader {
                  bool with_neighbours);
   MutableByteSpan room(std::size_t size);
   /// It checks no link that is not suspect, since damage shows in the checksum of the last. With
-  /// `into`, where the object itself is to be decoded, it works there if it can.
-  ByteSpan rebuild_base(const Location& location, std::byte* into = nullptr);
+  /// `into`, where the object itself is to be decoded, it works there if it can. `at_hand` is
+  /// empty, or has the stored bytes of each base that has been read already, and null for the
+  /// others.
+  ByteSpan rebuild_base(const Location& location, std::byte* into = nullptr,
+                        std::span<const std::byte* const> at_hand = {});
+  /// Null unless the objects have chains that are worth it.
+  const SmallLinks* read_small_links(std::span<const StoredObject> objects);
   /// It checks each link, and mends what it can.
   ByteSpan rebuild_base_with_care(const Location& location);
   Fetched decode(const Address& address, const Copy& copy, ByteSpan stored, ByteSpan base);
@@ -91,6 +99,7 @@ class PackReader {
     AlignedBuffer stored{kChunkSize};
     AlignedBuffer base{kChunkSize};
     Decoder decoder;
+    std::optional<SmallLinks> small_links;
   };
   ChainMemory& chain();
 

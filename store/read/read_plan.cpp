@@ -10,13 +10,24 @@ namespace {
 /// A task fills whole huge pages, so that two threads seldom fault in the same one.
 constexpr std::uint64_t kTaskBytes = std::uint64_t{4} << 20;
 constexpr std::size_t kTaskObjects = 4096;
-constexpr std::uint64_t kCheaperThanASystemCall = 4096;
 
 constexpr std::uint64_t kLargestRequest = std::uint64_t{8} << 20;
 constexpr std::uint64_t kCheaperThanARequest = std::uint64_t{128} << 10;
 constexpr std::size_t kLongChainsInATask = 64;
 
-/// Groups sorted copies that lie within `max_gap` of each other in a pack.
+void sort_by_place(std::span<ReadJob> jobs) {
+  std::ranges::sort(
+      jobs, lies_before, [](const ReadJob& job) -> auto& { return job.location.copy; });
+}
+
+std::vector<const Copy*> copies_of(std::span<const ReadJob> jobs) {
+  std::vector<const Copy*> copies;
+  for (const ReadJob& job : jobs) copies.push_back(&job.location.copy);
+  return copies;
+}
+
+}  // namespace
+
 std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
                                  std::uint64_t max_gap) {
   std::vector<ReadRange> ranges;
@@ -39,19 +50,6 @@ bool lies_before(const Copy& a, const Copy& b) {
   return a.pack == b.pack ? a.slot.offset < b.slot.offset : a.pack < b.pack;
 }
 
-void sort_by_place(std::span<ReadJob> jobs) {
-  std::ranges::sort(
-      jobs, lies_before, [](const ReadJob& job) -> auto& { return job.location.copy; });
-}
-
-std::vector<const Copy*> copies_of(std::span<const ReadJob> jobs) {
-  std::vector<const Copy*> copies;
-  for (const ReadJob& job : jobs) copies.push_back(&job.location.copy);
-  return copies;
-}
-
-}  // namespace
-
 ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
     : jobs_(std::move(jobs)), is_remote_(is_remote) {
   if (is_remote) {
@@ -62,7 +60,6 @@ ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)
   std::uint64_t share = 0;
   for (std::size_t i = 0; i < jobs_.size(); ++i) share += size_of(i);
   share /= threads;
-  lookahead_ = 2 * static_cast<std::size_t>(threads);
   tasks_ = batches_of(jobs_.size(), std::clamp<std::uint64_t>(share / 2, kChunkSize, kTaskBytes),
                       kTaskObjects, size_of);
   for (const IndexRange task : tasks_) sort_by_place(slice(std::span(jobs_), task));
@@ -99,19 +96,14 @@ std::vector<ReadRange> ReadPlan::reads(std::size_t task) const {
                     : ranges_of(copies, PackReader::kLocalRead, kCheaperThanASystemCall);
 }
 
-std::vector<ReadRange> ReadPlan::hints(std::size_t task) const {
-  if (task >= tasks_.size()) return {};
+std::vector<ReadRange> ReadPlan::requests_for_bases(std::size_t task) const {
   std::vector<const Copy*> copies;
   for (const ReadJob& job : jobs(task)) {
-    if (!is_remote_) copies.push_back(&job.location.copy);
-    if (is_remote_ && PackReader::is_long(job.location)) continue;
+    if (PackReader::is_long(job.location)) continue;
     for (const Copy& base : job.location.bases) copies.push_back(&base);
   }
   std::ranges::sort(copies, [](const Copy* a, const Copy* b) { return lies_before(*a, *b); });
-  if (is_remote_) return ranges_of(copies, kLargestRequest, kCheaperThanARequest);
-  std::vector<ReadRange> ranges = ranges_of(copies, kTaskBytes, 0);
-  std::erase_if(ranges, [](const ReadRange& each) { return each.size <= PackReader::kLocalRead; });
-  return ranges;
+  return ranges_of(copies, kLargestRequest, kCheaperThanARequest);
 }
 
 }  // namespace tensorcas

@@ -1,6 +1,7 @@
 #pragma once
 
-// Which objects each thread reads, and which of them with one call.
+// A ReadPlan cuts the objects of a load into tasks for its threads, and says which objects of a
+// task are read with one call.
 
 #include "store/format/pack.h"
 #include "support/parallel.h"
@@ -20,6 +21,14 @@ struct ReadRange {
   std::uint64_t size;
 };
 
+/// Reading a gap of up to this size from a disk is quicker than skipping it.
+inline constexpr std::uint64_t kCheaperThanASystemCall = 4096;
+
+bool lies_before(const Copy& a, const Copy& b);
+/// For copies in that order. It groups those that lie within `max_gap` of each other in a pack.
+std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
+                                 std::uint64_t max_gap);
+
 class ReadPlan {
  public:
   ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote);
@@ -28,9 +37,8 @@ class ReadPlan {
   std::span<const ReadJob> jobs(std::size_t task) const;
   /// What to read for a task. Its jobs are counted from the task's first.
   std::vector<ReadRange> reads(std::size_t task) const;
-  /// What is worth announcing before that, and by how many tasks earlier.
-  std::vector<ReadRange> hints(std::size_t task) const;
-  std::size_t lookahead() const { return lookahead_; }
+  /// What to ask a server for before that: the bases of the task's short chains.
+  std::vector<ReadRange> requests_for_bases(std::size_t task) const;
 
  private:
   void plan_requests();
@@ -38,7 +46,6 @@ class ReadPlan {
   std::vector<ReadJob> jobs_;
   std::vector<IndexRange> tasks_;
   bool is_remote_;
-  std::size_t lookahead_ = 0;
 };
 
 }  // namespace tensorcas

@@ -95,6 +95,24 @@ TEST_F(Chains, SparseDeltasRestOnTheirParentUntilTheChainEnds) {
   EXPECT_EQ(load_all(store_), model_);
 }
 
+TEST_F(Chains, TheSparseDeltasOfOneSaveShareARead) {
+  constexpr int kSteps = 12;
+  constexpr int kChunks = 16;
+  state_["weights"] = random_weights(kChunks * kChunkSize / 2, 2, 1);
+  train(store_, kSteps, nudged);
+  std::atomic<int> reads = 0;
+  backend_->set_hook([&](const std::string& operation, const std::string& name) {
+    if (operation == "read" && name.starts_with("packs/")) ++reads;
+  });
+  EXPECT_EQ(load(store_, name_of(kSteps - 1)), state_);
+  EXPECT_LT(reads, kChunks + 4 * kSteps);
+  backend_->set_hook({});
+
+  // Bytes that were read together with others are checked like any.
+  ruin(copy_in(*backend_, chunk_of(5)));
+  EXPECT_THROW(load(store_, name_of(kSteps - 1)), CorruptError);
+}
+
 TEST_F(Chains, GcComesNearAFreshStoreWhicheverCheckpointsAreKept) {
   const std::vector<std::function<bool(int)>> rules = {
       [](int step) { return step == 19; }, [](int step) { return step >= 17; },
