@@ -1,10 +1,7 @@
 #include "store/read/delta_reader.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
-
-#include "store/read/read_plan.h"
 
 namespace tensorcas {
 namespace {
@@ -19,6 +16,18 @@ std::optional<Route> route_along(const Location& location, const Address& wanted
     if (copy.slot.form != Form::kChunk) break;
     if (has(address)) return Route{address, copy.slot.checksum, {steps.rbegin(), steps.rend()}};
     steps.push_back({address, copy});
+  }
+  return std::nullopt;
+}
+
+/// The route of a single delta, if the index knows one.
+std::optional<Route> direct_route(Index& index, const Address& start, const Address& wanted) {
+  if (start == wanted) return std::nullopt;
+  for (const Copy& copy : index.copies(wanted)) {
+    const Address* base = copy.slot.base();
+    if (copy.slot.form != Form::kChunk || base == nullptr || *base != start) continue;
+    const std::vector<Copy> starts = index.copies(start);
+    if (!starts.empty()) return Route{start, starts.front().slot.checksum, {{wanted, copy}}};
   }
   return std::nullopt;
 }
@@ -43,6 +52,30 @@ std::vector<std::optional<Route>> DeltaReader::find(std::span<const Address> wan
     }
   }
   if (session_.cache) index_packs(packs);
+  return routes;
+}
+
+/// A direct route takes two look-ups, whereas the other find() walks each chain to its end.
+std::vector<std::optional<Route>> DeltaReader::find(std::span<const Address> wanted,
+                                                    std::span<const Address> starts) {
+  std::vector<std::optional<Route>> routes(wanted.size());
+  for (std::size_t first = 0; first < wanted.size(); first += kLookupBatch) {
+    session_.log.query([&](Index& index) {
+      for (std::size_t i = first; i < std::min(first + kLookupBatch, wanted.size()); ++i)
+        routes[i] = direct_route(index, starts[i], wanted[i]);
+      return true;
+    });
+  }
+  std::vector<std::size_t> positions;
+  std::vector<Address> rest;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (routes[i]) continue;
+    positions.push_back(i);
+    rest.push_back(wanted[i]);
+  }
+  auto longer = find(
+      rest, [&](std::size_t i, const Address& address) { return starts[positions[i]] == address; });
+  for (std::size_t i = 0; i < rest.size(); ++i) routes[positions[i]] = std::move(longer[i]);
   return routes;
 }
 
@@ -85,25 +118,10 @@ void DeltaReader::read_steps(std::span<Route::Step* const> steps, std::uint64_t 
     jobs.push_back({jobs.size(), {step->copy}});
     places.push_back(std::exchange(memory, memory + step->copy.slot.stored_size));
   }
-  // Neighbours in a pack then share a read, whichever chunks they belong to.
-  std::ranges::sort(jobs, {}, [](const ReadJob& job) {
-    return std::pair(job.location.copy.pack, job.location.copy.slot.offset);
-  });
-  const int threads = store_.options.threads;
-  const ReadPlan plan(std::move(jobs), threads, store_.backend->is_remote());
-  parallel_for(plan.task_count(), threads, [&](std::size_t task, int worker) {
-    for (const ReadRange& range : plan.reads(task)) {
-      const auto bytes = unless_unreadable([&] {
-        return session_.readers[worker].read(range.pack, range.offset, range.size, false);
-      });
-      if (!bytes) continue;
-      for (const auto& [i, location] : slice(plan.jobs(task), range.jobs)) {
-        const Slot& slot = location.copy.slot;
-        std::memcpy(places[i], bytes->data() + (slot.offset - range.offset), slot.stored_size);
-        steps[i]->stored = {owner, places[i]};
-      }
-    }
-  });
+  const std::vector<std::uint8_t> is_read = objects_.read_stored(std::move(jobs), places);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (is_read[i] != 0) steps[i]->stored = {owner, places[i]};
+  }
 }
 
 }  // namespace tensorcas

@@ -32,18 +32,6 @@ bool checks_its_start(const Route& route) {
   return kind == Elements::Kind::kFloats || kind == Elements::Kind::kHalfFloats;
 }
 
-/// The route of a single delta, if the index knows one.
-std::optional<Route> direct_route(Index& index, const Address& start, const Address& wanted) {
-  if (start == wanted) return std::nullopt;
-  for (const Copy& copy : index.copies(wanted)) {
-    const Address* base = copy.slot.base();
-    if (copy.slot.form != Form::kChunk || base == nullptr || *base != start) continue;
-    const std::vector<Copy> starts = index.copies(start);
-    if (!starts.empty()) return Route{start, starts.front().slot.checksum, {{wanted, copy}}};
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 Patcher::Patcher(const StoreContext& store, ObjectReader& objects, Progress& progress,
@@ -53,7 +41,7 @@ Patcher::Patcher(const StoreContext& store, ObjectReader& objects, Progress& pro
       progress_(progress),
       hooks_(hooks),
       cache_(objects.session().cache.get()),
-      deltas_(store, objects.session()),
+      deltas_(store, objects),
       decoders_(computing_threads(store)),
       edits_(std::make_unique<Patch::Edits>(store, hooks)) {}
 
@@ -170,37 +158,18 @@ std::vector<bool> Patcher::worth_hashing() {
   return chosen;
 }
 
-/// A direct route takes two look-ups, whereas a DeltaReader walks each chain to its end.
-std::vector<std::optional<Route>> Patcher::routes_from(const Held& held,
-                                                       std::span<const std::size_t> positions) {
-  std::vector<std::optional<Route>> routes(positions.size());
-  for (std::size_t first = 0; first < positions.size(); first += kLookupBatch) {
-    objects_.session().log.query([&](Index& index) {
-      for (std::size_t i = first; i < std::min(first + kLookupBatch, positions.size()); ++i)
-        routes[i] = direct_route(index, *held[positions[i]], pieces_[positions[i]].chunk);
-      return true;
-    });
-  }
-  std::vector<std::size_t> rest;
-  std::vector<Address> wanted;
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    if (routes[i]) continue;
-    rest.push_back(i);
-    wanted.push_back(pieces_[positions[i]].chunk);
-  }
-  auto longer = deltas_.find(wanted, [&](std::size_t i, const Address& address) {
-    return held[positions[rest[i]]] == address;
-  });
-  for (std::size_t i = 0; i < rest.size(); ++i) routes[rest[i]] = std::move(longer[i]);
-  return routes;
-}
-
 void Patcher::patch(const Held& held, bool is_guess) {
   std::vector<std::size_t> known;
+  std::vector<Address> wanted;
+  std::vector<Address> starts;
   for (std::size_t i = 0; i < pieces_.size(); ++i) {
-    if (held[i]) known.push_back(i);
+    const std::optional<Address>& start = held[i];
+    if (!start) continue;
+    known.push_back(i);
+    wanted.push_back(pieces_[i].chunk);
+    starts.push_back(*start);
   }
-  std::vector<std::optional<Route>> found = routes_from(held, known);
+  std::vector<std::optional<Route>> found = deltas_.find(wanted, starts);
 
   std::vector<bool> is_done(pieces_.size());
   const auto finish = [&](std::size_t i, const Route& route) {

@@ -44,9 +44,6 @@ class Patcher {
   Held hashed(const std::vector<bool>& chosen);
   std::vector<bool> worth_hashing();
   void patch(const Held& held, bool is_guess);
-  /// For each of the pieces at these positions, the route from the chunk that it holds.
-  std::vector<std::optional<Route>> routes_from(const Held& held,
-                                                std::span<const std::size_t> positions);
   /// These two return whether each route has led to its chunk.
   std::vector<std::uint8_t> patch_host(std::span<const MutableBuffer> places,
                                        std::span<Route> routes);
