@@ -1,6 +1,6 @@
 #pragma once
 
-// Reasoning about where tensors lie in memory.
+// These functions find out which tensors of a save share memory, so that it is stored only once.
 
 #include <span>
 #include <vector>

@@ -22,7 +22,9 @@ class BaseReader {
 
   BasePrefetcher& prefetcher() { return prefetcher_; }
 
-  /// Nothing if the chunk cannot be read. The bytes are valid until this worker's next read.
+  /// Nothing if the chunk cannot be read. The bytes may lie in the worker's PackReader, so they are
+  /// valid only until that is used again: by the next read(), or by a look-up in the Deduplicator,
+  /// which may scrub what it finds.
   std::optional<ConstBuffer> read(const ParentChunk& chunk, int worker);
 
   /// Says how an object has been stored. Of its versions, the one that the next save will want is
