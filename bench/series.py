@@ -132,19 +132,29 @@ def after_gc(series: Path, folder: Path, **rules: int) -> None:
     remove(folder / "fresh")
 
 
+def save_and_wait(store: tensorcas.Store, name: str, state: State) -> None:
+    """Unlike `save`, this keeps the bases of the next deltas in memory."""
+    store.save_async(name, state).result()
+
+
 def run(folder: Path) -> None:
     lora(folder)
     model, series = pretrained(), folder / "series"
     store, raw, times = tensorcas.Store(series), 0, defaultdict(float)
+    kept, in_background = tensorcas.Store(folder / "kept"), 0.0
     for index, _ in enumerate(train(model, 2e-5, 20, 10), 1):
         state = {key: each.detach().bfloat16() for key, each in model.named_parameters()}
         raw += size_of(state)
         remove(folder / TORCH)
         times["delta"] += seconds(partial(store.save, f"step-{10 * index}", state))
+        in_background += seconds(partial(save_and_wait, kept, f"step-{10 * index}", state))
         times["`torch.save` + fsync"] += seconds(partial(save, TORCH, state, folder / TORCH))
         times["only hashing them"] += seconds(partial(list, map(tensorcas.digest, state.values())))
     size_row("20 checkpoints of a full fine-tune, bf16", disk_usage(series), "raw", raw)
     compare("saving those", times, raw)
+    peer = {"`torch.save` + fsync": times["`torch.save` + fsync"]}
+    compare("the same with `save_async`, until it has ended", {"ours": in_background, **peer}, raw)
+    remove(folder / "kept")
     compare_slowest_load("full fine-tune", store, folder)
     few_changes(state, folder)
     for rules in ({"keep_last": 1}, {"keep_last": 3}, {"keep_last": 10}, {"keep_every": 50}):
