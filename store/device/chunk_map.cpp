@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <tuple>
 
+#include "support/large_vector.h"
+
 namespace tensorcas {
 namespace {
 
 std::vector<ConstBuffer> buffers_of(std::span<const StorageSource> sources) {
   std::vector<ConstBuffer> buffers;
-  buffers.reserve(sources.size());
+  reserve_large(buffers, sources.size());
   for (const StorageSource& source : sources) buffers.push_back(source.buffer);
   return buffers;
 }
@@ -28,6 +30,7 @@ ChunkMap::ChunkMap(std::vector<ConstBuffer> buffers, const GapMasks* masks, Byte
     total_bytes_ += buffer.size;
     total_chunks += chunk_count(buffer.size);
   }
+  reserve_large(addresses_, total_chunks);
   addresses_.resize(total_chunks);
 
   std::map<std::tuple<Device, Stream, bool>, Group> groups;
@@ -40,7 +43,10 @@ ChunkMap::ChunkMap(std::vector<ConstBuffer> buffers, const GapMasks* masks, Byte
     const bool is_masked = masks != nullptr && masks->contains(i);
     const Group empty{device, stream, is_masked ? masks : nullptr};
     Group& group = groups.try_emplace({device, stream, is_masked}, empty).first->second;
-    if (groups.size() == 1) group.chunks.reserve(total_chunks);  // Usually the only group.
+    if (groups.size() == 1 && group.buffers.empty()) {  // It is usually the only group.
+      reserve_large(group.buffers, buffers_.size());
+      reserve_large(group.chunks, total_chunks);
+    }
     group.buffers.push_back(buffers_[i]);
     for (std::uint64_t offset = 0; offset < size; offset += kChunkSize) {
       const ByteSpan bytes(

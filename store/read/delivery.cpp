@@ -1,13 +1,12 @@
 #include "store/read/delivery.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "kernels/cpu/stream_copy.h"
 #include "store/codec/gpu_decoder.h"
 #include "store/device/copy_path.h"
+#include "store/read/chunk_pieces.h"
 
 namespace tensorcas {
 namespace {
@@ -36,23 +35,12 @@ void Delivery::add(const StorageRead& read, const StoredStorage& storage) {
   constexpr std::size_t kMostPieces = std::size_t{1} << 20;
   const MutableBuffer& into = read.into;
   if (into.size == 0) return;
-  if (read.offset > storage.size || into.size > storage.size - read.offset) {
-    throw CorruptError(fmt::format("{} bytes at offset {} lie outside the storage {}, which has {}",
-                                   into.size, read.offset, read.storage.hex(), storage.size));
-  }
   Pieces& pieces = places_[{into.device, into.device.is_cpu() ? Stream{} : into.stream}];
-  MutableByteSpan rest(static_cast<std::byte*>(into.data), into.size);
-  for (std::uint64_t offset = read.offset; !rest.empty();) {
-    const auto skip = static_cast<std::uint32_t>(offset % kChunkSize);
-    const auto chunk_size = static_cast<std::uint32_t>(
-        std::min<std::uint64_t>(storage.size - (offset - skip), kChunkSize));
-    const std::size_t size = std::min<std::uint64_t>(chunk_size - skip, rest.size());
-    pieces.sources.push_back({storage.chunks[offset / kChunkSize], chunk_size, skip,
-                              read.untouched && into.device.is_cpu()});
-    pieces.destinations.push_back(rest.first(size));
-    rest = rest.subspan(size);
-    offset += size;
-  }
+  for_each_piece(read, storage, [&](const ChunkPiece& piece) {
+    pieces.sources.push_back(
+        {piece.chunk, piece.chunk_size, piece.skip, read.untouched && into.device.is_cpu()});
+    pieces.destinations.emplace_back(static_cast<std::byte*>(piece.into.data), piece.into.size);
+  });
   if (pieces.sources.size() >= kMostPieces) finish();
 }
 

@@ -1,7 +1,5 @@
 #include "store/read/patcher.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -46,24 +44,9 @@ Patcher::Patcher(const StoreContext& store, ObjectReader& objects, Progress& pro
       edits_(std::make_unique<Patch::Edits>(store, hooks)) {}
 
 void Patcher::add(const StorageRead& read, const StoredStorage& storage) {
-  const MutableBuffer& into = read.into;
-  if (into.size == 0) return;
-  if (read.offset > storage.size || into.size > storage.size - read.offset) {
-    throw CorruptError(fmt::format("a tensor lies outside the storage {}, which has {} bytes",
-                                   read.storage.hex(), storage.size));
-  }
-  for (std::uint64_t done = 0; done < into.size; done += pieces_.back().into.size) {
-    const std::uint64_t offset = read.offset + done;
-    const auto skip = static_cast<std::uint32_t>(offset % kChunkSize);
-    const auto chunk_size = static_cast<std::uint32_t>(
-        std::min<std::uint64_t>(storage.size - (offset - skip), kChunkSize));
-    const std::uint64_t size = std::min<std::uint64_t>(chunk_size - skip, into.size - done);
-    pieces_.push_back({storage.chunks[offset / kChunkSize],
-                       chunk_size,
-                       skip,
-                       {static_cast<std::byte*>(into.data) + done, size, into.device, into.stream},
-                       read.may_be_held && size == chunk_size});
-  }
+  for_each_piece(read, storage, [&](const ChunkPiece& piece) {
+    pieces_.push_back({piece, read.may_be_held && piece.into.size == piece.chunk_size});
+  });
 }
 
 void Patcher::write(Delivery& rest) {

@@ -4,6 +4,7 @@
 // each place, skips those that are right, and patches those from which the store has deltas. Only
 // the rest is read whole.
 
+#include "store/read/chunk_pieces.h"
 #include "store/read/delivery.h"
 #include "store/read/delta_reader.h"
 #include "store/read/edits.h"
@@ -25,12 +26,7 @@ class Patcher {
   Patch prepare();
 
  private:
-  /// A chunk, or a part of one, and where it is to go.
-  struct Piece {
-    Address chunk;
-    std::uint32_t chunk_size;
-    std::uint32_t skip;
-    MutableBuffer into;
+  struct Piece : ChunkPiece {
     /// It is the whole chunk, in memory that may hold a version of it.
     bool may_be_held;
   };

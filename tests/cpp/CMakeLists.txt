@@ -15,7 +15,7 @@ file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
 if(TENSORCAS_SANITIZE STREQUAL thread)
   # The others start no thread that these do not.
   list(FILTER tests INCLUDE REGEX
-       "/(async|concurrency|durability|emulation|gc|gpu_[a-z_]+|hosts|manifest|object_storage|parts|push|soak|store)_test")
+       "/(async|concurrency|durability|emulation|gc|gpu_[a-z_]+|hosts|manifest|object_storage|parts|push|read_ahead|soak|store)_test")
 endif()
 add_executable(emulated_tests ${tests} support/disk.cpp support/gpu.cpp)
 target_compile_definitions(emulated_tests PRIVATE TENSORCAS_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
