@@ -32,9 +32,9 @@ def save(kind: str, state: State, path: Path, name: str = "a") -> None:
     sync(path)
 
 
-def load(kind: str, path: Path, device: str = "cpu") -> State:
+def load(kind: str, path: Path, device: str = "cpu", name: str = "a") -> State:
     if kind in (OURS, OURS_RAW):
-        return tensorcas.Store(path).load("a", device)
+        return tensorcas.Store(path).load(name, device)
     if kind == TORCH:
         return torch.load(path, device)
     if kind == RUNAI:

@@ -32,7 +32,7 @@ PEERS = {
 MODULES = {DCP: "torch.distributed.checkpoint", RUNAI: "runai_model_streamer"}
 
 
-def time_load(kind: str, path: str, cache: str) -> float:
+def time_load(kind: str, path: str, cache: str, name: str = "a") -> float:
     if kind in MODULES:
         importlib.import_module(MODULES[kind])  # That is no part of the load.
     for file in files_under(Path(path)):
@@ -42,10 +42,10 @@ def time_load(kind: str, path: str, cache: str) -> float:
             while cache != "cold" and opened.read(1 << 16):
                 pass
     if cache == "reused heap":
-        load(kind, Path(path))
+        load(kind, Path(path), name=name)
     else:
         touch_memory()
-    return seconds(lambda: load(kind, Path(path)))
+    return seconds(lambda: load(kind, Path(path), name=name))
 
 
 def compare_loads(label: str, state: State, folder: Path, caches: Mapping[str, list[str]]) -> None:

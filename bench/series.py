@@ -10,8 +10,20 @@ from pydoc_data.topics import topics
 import tensorcas
 import torch
 import transformers
-from formats import TORCH, save
-from harness import GB, State, compare, disk_usage, medians, remove, row, seconds, size_of
+from formats import OURS, TORCH, save
+from harness import (
+    GB,
+    State,
+    compare,
+    disk_usage,
+    in_new_process,
+    medians,
+    remove,
+    row,
+    seconds,
+    size_of,
+)
+from loading import time_load
 
 MODEL = "distilbert/distilgpt2"
 
@@ -89,7 +101,12 @@ def compare_slowest_load(label: str, store: tensorcas.Store, folder: Path) -> No
         "the same stored whole": partial(whole.load, "a"),
     }
     times = medians({kind: partial(seconds, load) for kind, load in loads.items()}, 9)
-    compare(f"the slowest load, {label}", times)
+    compare(f"the slowest load, {label}, again and again", times)
+    first_loads = {
+        "ours": partial(in_new_process, time_load, OURS, store.path, "warm", name),
+        "`torch.load`": partial(in_new_process, time_load, TORCH, folder / TORCH, "warm"),
+    }
+    compare(f"the slowest load, {label}, in a new process", medians(first_loads))
     remove(folder / "whole")
 
 

@@ -360,6 +360,7 @@ def test_a_stock_graph_whose_conditions_are_lost_serves_only_its_examples_sizes(
         loaded(*inputs(7))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="its Inductor takes no bool as an input")
 def test_a_stock_graph_refuses_what_differs_from_its_constants(store, tmp_path):
     def function(x, unread, scale, flag):
         return (torch.addmm(x, x, x, alpha=scale, beta=unread.shape[0]),)

@@ -6,6 +6,7 @@ import json
 import pickle
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import tensorcas
@@ -132,6 +133,8 @@ def test_a_replay_names_the_op_and_the_size_of_the_difference(store, tmp_path):
 
 
 def test_the_command_replays_a_single_trace(store, tmp_path, capsys):
+    if Path(PROGRAM).read_bytes().startswith(b"#!"):
+        pytest.skip("a wheel's launcher always runs the Python that it was installed for")
     torch.set_num_threads(2)
     record(store, "single", torch.sum)
     torch.set_num_threads(1)
