@@ -70,7 +70,8 @@ def beside_pcodec(label: str, state: State, folder: Path) -> None:
     # It does not know bfloat16, whose bits it gets as float16's.
     as_known = {torch.bfloat16: torch.float16}
     flat = [each.flatten().view(as_known.get(each.dtype, each.dtype)) for each in state.values()]
-    pieces = [piece.numpy() for each in flat for piece in each.split(1 << 22)]
+    # Weights that are mapped from a file may be misaligned, which it refuses.
+    pieces = [piece.clone().numpy() for each in flat for piece in each.split(1 << 22)]
     store, raw, frames = tensorcas.Store(folder / "alone"), size_of(state), []
     compress = partial(standalone.simple_compress, config=ChunkConfig())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
