@@ -226,6 +226,8 @@ def kinds_of_sharding(*always):
     def marks(kind):
         if kind.startswith("zero"):
             return with_deepspeed
+        if kind == "fsdp-file" and torch.__version__ < "2.12":
+            return pytest.mark.skip("this PyTorch crashes as FSDP gathers a state on the CPU")
         is_left_out = kind not in always and not kills.THOROUGH
         return pytest.mark.skipif(is_left_out, reason="it is slow; set TENSORCAS_THOROUGH")
 
