@@ -106,9 +106,7 @@ std::vector<ReadJob> ObjectReader::locate_chunks(std::span<const Address> addres
 std::vector<std::uint8_t> ObjectReader::read_stored(std::vector<ReadJob> jobs,
                                                     std::span<std::byte* const> rooms) {
   // The deltas of one save then share their reads.
-  std::ranges::sort(jobs, {}, [](const ReadJob& job) {
-    return std::pair(job.location.copy.pack, job.location.copy.slot.offset);
-  });
+  sort_by_place(jobs);
   const ReadPlan plan(std::move(jobs), store_.options.threads, store_.backend->is_remote());
   std::vector<std::uint8_t> is_read(rooms.size());
   for_each_read(plan, [&](const ReadRange& range, std::span<const ReadJob> some, int worker) {

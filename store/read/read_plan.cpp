@@ -15,11 +15,6 @@ constexpr std::uint64_t kLargestRequest = std::uint64_t{8} << 20;
 constexpr std::uint64_t kCheaperThanARequest = std::uint64_t{128} << 10;
 constexpr std::size_t kLongChainsInATask = 64;
 
-void sort_by_place(std::span<ReadJob> jobs) {
-  std::ranges::sort(
-      jobs, lies_before, [](const ReadJob& job) -> auto& { return job.location.copy; });
-}
-
 std::vector<const Copy*> copies_of(std::span<const ReadJob> jobs) {
   std::vector<const Copy*> copies;
   for (const ReadJob& job : jobs) copies.push_back(&job.location.copy);
@@ -48,6 +43,11 @@ std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::ui
 
 bool lies_before(const Copy& a, const Copy& b) {
   return a.pack == b.pack ? a.slot.offset < b.slot.offset : a.pack < b.pack;
+}
+
+void sort_by_place(std::span<ReadJob> jobs) {
+  std::ranges::sort(
+      jobs, lies_before, [](const ReadJob& job) -> auto& { return job.location.copy; });
 }
 
 ReadPlan::ReadPlan(std::vector<ReadJob> jobs, int threads, bool is_remote)

@@ -28,6 +28,8 @@ bool lies_before(const Copy& a, const Copy& b);
 /// For copies in that order. It groups those that lie within `max_gap` of each other in a pack.
 std::vector<ReadRange> ranges_of(const std::vector<const Copy*>& copies, std::uint64_t max_size,
                                  std::uint64_t max_gap);
+/// Puts jobs into the order of their own copies, whatever their bases are.
+void sort_by_place(std::span<ReadJob> jobs);
 
 class ReadPlan {
  public:

@@ -25,8 +25,7 @@ void declare_program(Verb& program) {
        "The exit status is 0 for success, 1 for a failure, for damage or for an incomplete import "
        "or export, and 2 for wrong usage. Only diverge has statuses of its own. On a terminal, "
        "long commands show their rate and the time that is left. Control characters in names and "
-       "keys "
-       "are printed as escapes.\n"
+       "keys are printed as escapes.\n"
        "Python and PyTorch are needed only for a store at a URL, for doctor and repro, and for "
        "diverge on a single trace.",
        {"tensorcas import checkpoints runs/", "tensorcas ls checkpoints",
