@@ -1,6 +1,7 @@
 #include "clients/files/atomic_output.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <set>
@@ -154,7 +155,19 @@ class FolderMerge {
                 quote(target.native()) + " exists; choose another path, or " + kHowToOverwrite);
 }
 
-/// Returns the folder that the target lies in, which then exists.
+/// Whether it is a folder that no other can take the place of: a mount point, such as a
+/// container's volume, or one in a folder that this user may not write to.
+bool is_fixed_folder(const fs::path& path) {
+  struct statx status {};
+  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_TYPE, &status) != 0 ||
+      !S_ISDIR(status.stx_mode)) {
+    return false;
+  }
+  return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 ||
+         access(path.parent_path().c_str(), W_OK) != 0;
+}
+
+/// Returns the folder in which to build the output, which then exists.
 fs::path prepare_target(const fs::path& target, bool is_folder, bool overwrite) {
   std::error_code error;
   if (is_taken(target) && is_real_folder(target) != is_folder) {
@@ -167,10 +180,10 @@ fs::path prepare_target(const fs::path& target, bool is_folder, bool overwrite) 
     throw IoError(EINVAL, quote(target.native()) +
                               " is a device, a pipe or a socket; name a regular file to write");
   }
-  if (is_taken(target) && !overwrite && !(is_folder && fs::is_empty(target, error)))
+  if (!overwrite && is_taken(target) && (!is_folder || holds_files(target)))
     refuse_existing(target);
   fs::create_directories(target.parent_path(), error);
-  return target.parent_path();
+  return is_fixed_folder(target) ? target : target.parent_path();
 }
 
 }  // namespace
@@ -210,7 +223,8 @@ void AtomicOutput::publish() {
   }
   temp_.check_intact();
   std::error_code error;
-  if (is_folder_ && overwrite_ && is_taken(target_) && !fs::is_empty(target_, error)) {
+  if (is_folder_ && is_taken(target_) && !fs::is_empty(target_, error)) {
+    if (!overwrite_ && holds_files(target_)) refuse_existing(target_);
     FolderMerge merge(temp_.replaced());
     merge.plan(built, target_, kAnyAccess);
     return merge.run();

@@ -1,8 +1,9 @@
 #pragma once
 
 // Writes a file or a folder so that it appears whole or not at all. The output is built beside its
-// target, and takes that name only when publish() is called. It never deletes a file that it has no
-// replacement for, and never opens one up to more users.
+// target, and takes that name only when publish() is called. For a folder that has to stay, such as
+// a mount point, it is built inside. It never deletes a file that it has no replacement for, and
+// never opens one up to more users.
 
 #include "clients/files/temp_folder.h"
 #include "tensorcas/store.h"

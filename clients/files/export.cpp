@@ -115,8 +115,7 @@ class Exporter {
     for (const FileRecipe& file : recipe.files) total_ += file.size;
     AtomicOutput output(target, recipe.is_folder, options_.overwrite);
     write_with_members(recipe, output.temp_path());
-    std::error_code error;
-    if (!result_.missing.empty() && !fs::is_empty(target, error) && !error) {
+    if (!result_.missing.empty() && holds_files(target)) {
       throw NotFoundError(quote(target.native()) + " was not replaced, because the store lacks " +
                           quote(result_.missing.front()) + "; export to a new folder");
     }

@@ -85,6 +85,19 @@ void remove_abandoned_folders(const fs::path& parent) {
 
 }  // namespace
 
+bool holds_files(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    try {
+      if (!is_own_temp_folder(*entry)) return true;
+    } catch (const fs::filesystem_error&) {
+      continue;  // It is being removed.
+    }
+  }
+  return error && error != std::errc::no_such_file_or_directory;
+}
+
 TempFolder::TempFolder(const fs::path& parent) {
   remove_abandoned_folders(parent);
   const std::string owner = kernel_id();

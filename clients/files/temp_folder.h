@@ -8,6 +8,9 @@
 
 namespace tensorcas::files {
 
+/// False if the folder is missing, or has nothing in it but this user's temporary folders.
+bool holds_files(const fs::path& folder);
+
 class TempFolder {
  public:
   explicit TempFolder(const fs::path& parent);

@@ -61,6 +61,29 @@ def test_hosts_see_each_others_work_at_once(mounts, tmp_path):
     assert b.check(deep=True).ok
 
 
+def test_an_export_fills_a_folder_that_is_a_mount_point(mounts, store, tmp_path):
+    source, target = tmp_path / "model", mounts[0]
+    (source / "notes").mkdir(parents=True)
+    (source / "notes/a.txt").write_text("a note")
+    torch.save(torch.ones(3), source / "weights.pt")
+    store.import_path(source, "model")
+    left_by_a_kill = target / ".tensorcas-abcdef"
+    (left_by_a_kill / "new").mkdir(parents=True)
+    (left_by_a_kill / "lock").write_text(Path("/proc/sys/kernel/random/boot_id").read_text())
+
+    store.export("model", target)
+    assert sorted(each.name for each in target.iterdir()) == ["notes", "weights.pt"]
+    assert (target / "weights.pt").read_bytes() == (source / "weights.pt").read_bytes()
+
+    (target / "notes/a.txt").write_text("changed")
+    with pytest.raises(tensorcas.IoError, match="exists"):
+        store.export("model", target)
+    assert (target / "notes/a.txt").read_text() == "changed"
+    store.export("model", target, overwrite=True)
+    assert (target / "notes/a.txt").read_text() == "a note"
+    assert sorted(each.name for each in target.iterdir()) == ["notes", "weights.pt"]
+
+
 def test_hosts_race_to_create_save_and_collect(mounts):
     def work(point):
         store = tensorcas.Store(point / "store")
