@@ -64,6 +64,8 @@ std::vector<Name> members_to_drop(const Store& store, const std::string& name,
     }
   } catch (const NotFoundError&) {
     return {};
+  } catch (const CorruptError&) {
+    return {};  // A damaged checkpoint must not keep its replacement from being saved.
   }
   for (const auto& [path, member] : parts.members) dropped.erase(member);
   std::vector<Name> names;

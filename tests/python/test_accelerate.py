@@ -9,6 +9,7 @@ import tensorcas
 import torch
 from broken_store import HeldSaves, fail_saves
 from forked_ranks import run_ranks
+from pack_files import ruin_text
 
 accelerate = pytest.importorskip("accelerate", reason="Accelerate is not installed")
 import accelerate_job  # noqa: E402
@@ -165,6 +166,18 @@ def test_a_failed_save_leaves_the_one_before(out, store, monkeypatch):
     assert (step_in(out, store), len(store.names())) == (1, 3)
     loop.train(3, lambda step: out)
     assert (step_in(out, store), store.names()) == (3, ["run/out"])
+
+
+def test_a_save_replaces_a_checkpoint_whose_list_of_files_is_damaged(out, store, folder):
+    loop = Loop(store)
+    loop.train(1, lambda step: out)
+    loop.accelerator.end_training()
+    ruin_text(folder, b"random_states_0.pkl")
+    with pytest.raises(tensorcas.CorruptError):
+        store.files("run/out")
+    loop.train(2, lambda step: out)
+    loop.accelerator.end_training()
+    assert step_in(out, store) == 2
 
 
 def test_a_failed_save_spares_a_model_that_the_script_wrote_beside_it(out, store, monkeypatch):
