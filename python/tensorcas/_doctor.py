@@ -11,7 +11,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -116,8 +115,6 @@ def main(folder: str, mebibytes: str, style: str) -> int:
     kind, count = (accelerator.type, torch.accelerator.device_count()) if accelerator else ("", 0)
     devices = [torch.device("cpu"), *(torch.device(kind, index) for index in range(count))]
     nbytes = int(mebibytes) << 20
-    if Path(folder, "config").is_file() and Path(folder, "log").is_dir():
-        folder = str(Path(folder).resolve().parent)  # No store can be made inside another.
     if style == "json":
         findings = [examine(device, folder, nbytes) for device in devices]
         report = {"versions": versions(), "devices": list(map(dataclasses.asdict, findings))}

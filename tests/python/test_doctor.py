@@ -14,10 +14,8 @@ def test_it_reports_versions_and_a_round_trip_and_leaves_nothing(tmp_path):
     assert "does not exist" in run("doctor", tmp_path / "absent", status=2)
 
 
-def test_given_a_store_it_works_beside_it(tmp_path, capsys):
-    _doctor.Store(tmp_path / "store").save("a", torch.ones(3))
-    assert _doctor.main(str(tmp_path / "store"), "1", "text") == 0
-    assert f"in {tmp_path}.\n" in capsys.readouterr().out
+def test_given_a_store_it_works_beside_it(store, tmp_path):
+    assert f"in {tmp_path}.\n" in run("doctor", store.path, "--size", "1")
 
 
 def test_a_failure_is_named_and_sets_the_status(tmp_path, capsys, monkeypatch):

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "tools/cli/verb.h"
 
 namespace tensorcas::cli {
@@ -19,7 +21,10 @@ void add_doctor_verb(Verb& program) {
   verb.expect("--size", CLI::Range(1, 1 << 20), "a number of MiB from 1 to 1048576");
   verb.add_json_flag();
   verb.action([&] {
-    verb.environment().exec_python("tensorcas._doctor", {folder, std::to_string(mebibytes),
+    // No store can be made inside another.
+    const std::string place =
+        is_local_store(folder) ? std::filesystem::canonical(folder).parent_path().native() : folder;
+    verb.environment().exec_python("tensorcas._doctor", {place, std::to_string(mebibytes),
                                                          verb.wants_json() ? "json" : "text"});
   });
 }

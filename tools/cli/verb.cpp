@@ -9,14 +9,6 @@
 namespace tensorcas::cli {
 namespace {
 
-bool is_local_store(const std::string& path) {
-  try {
-    return !is_url(path) && !Store(path, {.readonly = true}).location().empty();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
 /// Throws if the store's place on the command line holds something else, and the store comes later.
 void refuse_misplaced_store(const CLI::App& verb, const std::string& given) {
   if (is_url(given)) return;
@@ -142,6 +134,14 @@ Store Verb::open_store_to_import(const std::string& path) const {
         ": it is a store; give the store first, or use push to copy from one store to another");
   }
   return open_store(/*create=*/!error);
+}
+
+bool is_local_store(const std::string& path) {
+  try {
+    return !is_url(path) && !Store(path, {.readonly = true}).location().empty();
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 void note_no_match(const Store& store, const std::string& prefix, const std::string& space) {

@@ -119,6 +119,8 @@ class Verb {
 /// Says so on the standard error, since an empty result may come from a mistyped prefix.
 void note_no_match(const Store& store, const std::string& prefix, const std::string& space);
 
+bool is_local_store(const std::string& path);
+
 /// The name that was given, or else the last part of the path.
 std::string name_for_import(const std::string& name, const std::string& path);
 
