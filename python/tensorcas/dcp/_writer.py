@@ -89,6 +89,13 @@ class Writer(StorageWriter, AsyncStager):
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         return _staging.stage(self._to, state_dict)
 
+    # A type checker takes the class for abstract unless it has these two.
+    def synchronize_staging(self) -> None:
+        """There is nothing to wait for once stage() has returned."""
+
+    def close(self) -> None:
+        """A writer holds nothing between its saves."""
+
     def storage_meta(self) -> None:
         """DCP calls this first in each save."""
         to = dataclasses.replace(self._to, name=vars(self._thread).pop("name", self._to.name))
