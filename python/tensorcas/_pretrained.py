@@ -23,7 +23,7 @@ from . import _core
 from ._keys import Key
 from ._lazy import TensorSlice
 from ._read_ahead import ReadAhead
-from ._store import Store, StoreLike, as_store
+from ._store import Store, StoreLike, existing_store
 from .errors import InvalidArgumentError
 
 _CONFIG, _GENERATION, _ADAPTER = "config.json", "generation_config.json", "adapter_config.json"
@@ -65,9 +65,7 @@ def from_pretrained(
         )
     if subfolder := options.pop("subfolder", ""):
         name = f"{name.removesuffix('/')}/{subfolder}"
-    if not isinstance(store, Store):
-        Store(store, readonly=True)  # This refuses a mistyped path, and makes no store there.
-    store = as_store(store)
+    store = existing_store(store)
     name = name if name in store else name.removesuffix("/")
     if _needs_no_weights(cls):
         return _without_weights(cls, store, name, options)

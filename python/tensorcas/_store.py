@@ -641,6 +641,13 @@ def as_store(store: StoreLike) -> Store:
     return store if isinstance(store, Store) else Store(store)
 
 
+def existing_store(store: StoreLike) -> Store:
+    """For what needs something that is stored. At a mistyped path, it raises and makes no store."""
+    if not isinstance(store, Store):
+        Store(store, readonly=True)
+    return as_store(store)
+
+
 def _incomplete(message: str, result: ImportResult | ExportResult) -> IncompleteError:
     error = IncompleteError(message)
     error.result = result

@@ -8,6 +8,7 @@ import pytest
 import tensorcas
 import torch
 from tensorcas import FormatError, InvalidArgumentError, NotFoundError, Store, UnsafeWarning
+from tensorcas.compile_cache import standalone
 from test_cli import PROGRAM, run
 from torch import nn
 
@@ -96,6 +97,23 @@ def test_in_python(mistake, store):
     with pytest.raises(error, match=message):
         act(store)
     assert store.names() == [NAME] and not Path("s3:").exists()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda path: tensorcas.dcp.Reader(path, NAME).read_metadata(),
+        lambda path: tensorcas.capture.load(path, "a"),
+        lambda path: tensorcas.capture.remove(path, "a"),
+        lambda path: tensorcas.capture.diverge("store", "a", "b", second_store=path),
+        lambda path: standalone.export(path, "a", "graph"),
+        lambda path: standalone.remove(path, "a"),
+    ],
+)
+def test_what_only_reads_makes_no_store_at_a_mistyped_path(read):
+    with pytest.raises(NotFoundError, match=r"there is no store at .*stroe'; check the path"):
+        read("stroe")
+    assert not Path("stroe").exists()
 
 
 def test_a_folder_that_only_looks_like_a_url_still_opens():

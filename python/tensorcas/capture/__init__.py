@@ -6,7 +6,7 @@ It also finds the step, the rank and the op at which two runs diverge.
 from .. import _core
 from .._arguments import text
 from .._divergences import DifferingTensor, OddReplica, StepDivergence
-from .._store import StoreLike, as_store
+from .._store import StoreLike, as_store, existing_store
 from . import compiled_autograd
 from ._diverge import Difference, OpDivergence, diverge
 from ._failures import Compiled, Failure, NonFinite, OnDevice, Raises
@@ -52,4 +52,4 @@ def names(store: StoreLike, prefix: str = "") -> list[str]:
 
 def remove(store: StoreLike, name: str) -> None:
     """Remove a trace. `gc` then frees its space."""
-    as_store(store)._core.remove(text("name", name), _core.TRACES)
+    existing_store(store)._core.remove(text("name", name), _core.TRACES)

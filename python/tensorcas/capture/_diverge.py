@@ -12,7 +12,7 @@ import torch
 from .. import _core
 from .._arguments import text
 from .._divergences import Cause, FoundOp, StepDivergence
-from .._store import StoreLike, as_store
+from .._store import StoreLike, existing_store
 from ..errors import InvalidArgumentError
 from ._fingerprint import warn_of_failures
 from ._graph import Op
@@ -166,7 +166,8 @@ def diverge(
         device: Where to replay, in place of the device on which the trace was recorded.
         allow: Further namespaces of ops that a replay may run, as for `load`.
     """
-    stores = as_store(store), as_store(store if second_store is None else second_store)
+    store = existing_store(store)
+    stores = store, store if second_store is None else existing_store(second_store)
     allow = [allow] if isinstance(allow, str) else list(allow)
     if second is None:
         return _against_a_replay(load(stores[0], text("first", first), allow=allow), device)

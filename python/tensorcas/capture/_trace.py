@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from .._arguments import text
-from .._store import StoreLike, as_store
+from .._store import StoreLike, existing_store
 from ._failures import Failure, failure_of
 from ._minify import minify
 from ._replay import Replayable
@@ -58,4 +58,4 @@ def load(store: StoreLike, name: str, *, allow: Iterable[str] = ()) -> Trace:
     other ops that you trust in `allow`.
     """
     namespaces = [allow] if isinstance(allow, str) else allow
-    return Trace._load(as_store(store), text("name", name), namespaces)
+    return Trace._load(existing_store(store), text("name", name), namespaces)

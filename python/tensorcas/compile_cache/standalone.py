@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from .. import _core
 from .._arguments import path_bytes, text
-from .._store import StoreLike, as_store
+from .._store import StoreLike, as_store, existing_store
 from ..errors import FormatError, InvalidArgumentError
 from . import _conditions, _context, _patches
 from ._graphs import serving_only
@@ -84,7 +84,7 @@ def load(store: StoreLike, name: str) -> Callable[..., Any]:
     """
     from torch._inductor.standalone_compile import CompiledArtifact
 
-    store = as_store(store)
+    store = existing_store(store)
     artifact = _core.Standalone.load(store._core, text("name", name))
     _claim_if_ours(artifact)
     with _patches.cache_in(store), tempfile.TemporaryDirectory() as folder:
@@ -119,7 +119,7 @@ def export(
     """
     if format not in ("binary", "unpacked"):
         raise InvalidArgumentError(f"format is {format!r}; use 'binary' or 'unpacked'")
-    artifact = _core.Standalone.load(as_store(store)._core, text("name", name))
+    artifact = _core.Standalone.load(existing_store(store)._core, text("name", name))
     if format == "unpacked":
         artifact.write_unpacked(path_bytes(path))
     else:
@@ -134,7 +134,7 @@ def names(store: StoreLike) -> list[str]:
 
 def remove(store: StoreLike, name: str) -> None:
     """Remove a standalone graph."""
-    as_store(store)._core.remove(text("name", name), _core.STANDALONES)
+    existing_store(store)._core.remove(text("name", name), _core.STANDALONES)
 
 
 class _Checked:
