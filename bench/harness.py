@@ -27,7 +27,8 @@ def weights(nbytes: int, dtype: torch.dtype, device: str = "cpu") -> State:
     """Normally distributed tensors with the shapes of a transformer of width 1024."""
     generator = torch.Generator(device).manual_seed(0)
     block = [(3072, 1024), (1024, 1024), (4096, 1024), (1024, 4096), (4096,), (1024,), (1024,)]
-    state, shape = {}, (32_000, 1024)
+    state: State = {}
+    shape: tuple[int, ...] = (32_000, 1024)
     while nbytes > 0:
         tensor = torch.empty(shape, dtype=dtype, device=device)
         state[f"weight{len(state)}"] = tensor.normal_(0, 0.02, generator=generator)

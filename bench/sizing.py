@@ -64,7 +64,11 @@ def counted(work: str) -> Iterator[None]:
         return send
 
     names = "size", "get", "read", "put", "put_if_absent", "list", "remove"
-    with mock.patch.multiple(Storage, **{name: counting(getattr(Storage, name)) for name in names}):
+    with contextlib.ExitStack() as patches:
+        for name in names:
+            patches.enter_context(
+                mock.patch.object(Storage, name, counting(getattr(Storage, name)))
+            )
         yield
     row(work, f"{len(sizes)} requests, {sum(sizes) / 1000:,.0f} kB read")
 
@@ -78,8 +82,9 @@ def measure(folder: Path, ranks: int) -> None:
     store, shards = new_host(), ranks * TENSORS
     parts = [part(store, 0, rank, ranks) for rank in range(ranks)]
     receipts = [each.receipt() for each in parts]
+    rest = _core.TensorsToSave(), b"", "{}", False
     with counted(f"{ranks:,} ranks: the join"):
-        join = seconds(lambda: _core.join(store._core, "run/0", receipts, [], [], b"", "{}", False))
+        join = seconds(lambda: _core.join(store._core, "run/0", receipts, [], *rest))
     row(
         f"{ranks:,} ranks: for each shard of the job",
         f"{sum(map(len, receipts)) / shards:.0f} bytes of receipts, "
