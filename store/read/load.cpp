@@ -16,10 +16,6 @@
 namespace tensorcas {
 namespace {
 
-bool starts_with(const KeyPath& key, const KeyPath& prefix) {
-  return key.size() >= prefix.size() && std::equal(prefix.begin(), prefix.end(), key.begin());
-}
-
 [[noreturn]] void refuse_key(const Snapshot& snapshot, const KeyPath& key) {
   std::vector<std::string> known;
   for (const Entry& entry : snapshot.entries()) known.push_back(to_string(entry.key));
@@ -27,19 +23,24 @@ bool starts_with(const KeyPath& key, const KeyPath& prefix) {
                                   quote(to_string(key)), suggest(to_string(key), known)));
 }
 
+/// The entries whose keys start with one of these, or all entries if there is none.
 std::vector<std::size_t> select(const Snapshot& snapshot, const std::vector<KeyPath>& keys) {
-  const std::vector<Entry>& entries = snapshot.entries();
-  std::vector<bool> wanted(entries.size(), keys.empty());
-  for (const KeyPath& key : keys) {
-    bool found = false;
-    for (std::size_t i = 0; i < entries.size(); ++i) {
-      if (starts_with(entries[i].key, key)) wanted[i] = found = true;
-    }
-    if (!found) refuse_key(snapshot, key);
-  }
+  if (keys.empty()) return snapshot.all_entries();
+  std::map<KeyPath, bool> is_found;
+  for (const KeyPath& key : keys) is_found.emplace(key, false);
   std::vector<std::size_t> selected;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (wanted[i]) selected.push_back(i);
+  KeyPath prefix;
+  for (std::size_t i = 0; i < snapshot.entries().size(); ++i) {
+    bool is_wanted = false;
+    for (prefix = snapshot.entries()[i].key;; prefix.pop_back()) {
+      if (const auto key = is_found.find(prefix); key != is_found.end())
+        is_wanted = key->second = true;
+      if (prefix.empty()) break;
+    }
+    if (is_wanted) selected.push_back(i);
+  }
+  for (const KeyPath& key : keys) {
+    if (!is_found[key]) refuse_key(snapshot, key);
   }
   return selected;
 }

@@ -1,5 +1,6 @@
-// Finds the snapshot that a name means, and loads its tensors into the caller's memory.
 #pragma once
+
+// Finds the snapshot that a name means, and loads its tensors into the caller's memory.
 
 #include "store/context/store_context.h"
 #include "tensorcas/store.h"

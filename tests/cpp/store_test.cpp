@@ -120,6 +120,10 @@ TEST_F(Stores, LoadReadsOnlyTheKeysAskedForEvenWithinOneStorage) {
 
   const auto both = store.load("a");
   EXPECT_EQ(both.at(0).memory, both.at(1).memory);
+  EXPECT_EQ(store.load("a", {.keys = {{"parts", 0}, {"parts"}, {"parts"}}}).size(), 1);
+  EXPECT_EQ(store.load("a", {.keys = {KeyPath()}}).size(), 2);
+  EXPECT_ERROR(store.load("a", {.keys = {{"parts"}, {"parts", 1}}}), NotFoundError,
+               "has no tensor");
   EXPECT_ERROR(store.load("a", {.keys = {{"al"}}}), NotFoundError, "did you mean 'all'");
 }
 
