@@ -17,6 +17,10 @@ concept Packed = std::has_unique_object_representations_v<T> && !std::is_pointer
 
 class WireWriter {
  public:
+  WireWriter() = default;
+  /// For a long result, which would otherwise be copied each time that it outgrows its memory.
+  explicit WireWriter(std::size_t expected_size) { bytes_.reserve(expected_size); }
+
   template <Packed T>
   WireWriter& put(const T& value) {
     return raw(std::as_bytes(std::span(&value, 1)));

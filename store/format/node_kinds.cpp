@@ -170,8 +170,10 @@ void check_snapshot_size(std::uint64_t tensors, std::uint64_t structure_bytes) {
 }
 
 Node snapshot_node(const Address& structure, std::span<const Entry> entries) {
+  constexpr std::size_t kUsualEntrySize = 64;
   Node node{kSnapshotKind, {structure}};
-  WireWriter out;
+  reserve_large(node.children, entries.size() + 1);
+  WireWriter out(entries.size() * kUsualEntrySize);
   for (const Entry& entry : entries) {
     node.children.push_back(entry.tensor);
     put_key(out, entry.key);

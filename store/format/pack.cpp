@@ -133,7 +133,9 @@ Address address_of(Form form, ByteSpan bytes) {
 }
 
 Bytes encode_pack_table(const PackId& id, std::span<const PackEntry> entries) {
-  WireWriter out;
+  std::size_t size = sizeof(Trailer);
+  for (const auto& [address, slot] : entries) size += size_in_pack(slot) - slot.stored_size;
+  WireWriter out(size);
   for (const PackEntry& entry : entries) put_slot(out.put(entry.address), entry.slot);
   return out.put(Trailer{out.bytes().size(), table_checksum(id, out.bytes()), kPackMagic}).take();
 }

@@ -140,16 +140,20 @@ AliasGroups find_alias_groups(std::span<const TensorToSave> tensors, const Hooks
   AliasGroups groups;
   reserve_large(groups.layouts, tensors.size());
   reserve_large(groups.storages, tensors.size());
-  std::vector<std::vector<std::size_t>> members;
+  std::uint32_t count = 0;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const std::size_t first = sets.find(i);
-    if (first == i) members.emplace_back();
-    groups.group_of.push_back(first == i ? static_cast<std::uint32_t>(members.size() - 1)
-                                         : groups.group_of[first]);
-    members[groups.group_of.back()].push_back(i);
+    groups.group_of.push_back(first == i ? count++ : groups.group_of[first]);
     groups.layouts.push_back(tensors[i].tensor.layout);
   }
-  for (const auto& group : members) merge(tensors, group, hooks, groups);
+  const auto group_of = [&](std::size_t i) { return groups.group_of[i]; };
+  std::vector<std::size_t> members(tensors.size());
+  std::iota(members.begin(), members.end(), 0);
+  std::ranges::stable_sort(members, {}, group_of);
+  for (auto first = members.begin(), last = first; first != members.end(); first = last) {
+    while (last != members.end() && group_of(*last) == group_of(*first)) ++last;
+    merge(tensors, {first, last}, hooks, groups);
+  }
   return groups;
 }
 
