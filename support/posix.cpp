@@ -76,7 +76,6 @@ RandomId random_id() {
 std::uint64_t random_word() { return std::bit_cast<std::array<std::uint64_t, 2>>(random_id())[0]; }
 
 void advise_huge_pages(MutableByteSpan memory) {
-  constexpr std::size_t kHugePageSize = std::size_t{2} << 20;
   if (memory.size() >= kHugePageSize) advise(memory, MADV_HUGEPAGE);
 }
 

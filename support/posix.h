@@ -51,6 +51,9 @@ using RandomId = std::array<std::byte, 16>;
 RandomId random_id();
 std::uint64_t random_word();
 
+/// That of x86-64, and of ARM with pages of 4 KiB.
+inline constexpr std::uint64_t kHugePageSize = std::uint64_t{2} << 20;
+
 /// Asks for huge pages in memory that has not been touched yet. Only a hint.
 void advise_huge_pages(MutableByteSpan memory);
 /// Faults pages in with one system call rather than one trap each. Only a hint.

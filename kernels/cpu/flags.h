@@ -24,8 +24,8 @@ FlagCounts count_flags(const std::uint64_t* flags, std::size_t count);
 /// A stored list of the positions of at least one flag.
 struct FlagList {
   std::size_t listed = 0;
-  std::span<const std::byte>
-      low;  ///< Four more bytes must be readable, as the length of `high` is.
+  /// Four bytes after it must be readable. In a stored list, those hold the length of `high`.
+  std::span<const std::byte> low;
   std::span<const std::byte> high;
 };
 

@@ -1,8 +1,8 @@
 #include "store/backend/block_cache.h"
 
 #include <algorithm>
-
 #include <optional>
+
 #include "store/backend/file_names.h"
 
 namespace tensorcas {

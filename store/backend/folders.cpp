@@ -69,11 +69,11 @@ fs::path unpublished_name(const fs::path& path) {
 }
 
 void make_subfolder(const fs::path& folder) {
-  const fs::path batch = unpublished_name(folder);
-  if (mkdir(batch.c_str(), 0777) != 0) throw_errno("create the folder", folder);
-  share_like(folder.parent_path(), FileDescriptor(batch.c_str(), O_RDONLY | O_NOFOLLOW).get());
-  if (renameat2(AT_FDCWD, batch.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0) return;
-  rmdir(batch.c_str());
+  const fs::path hidden = unpublished_name(folder);
+  if (mkdir(hidden.c_str(), 0777) != 0) throw_errno("create the folder", folder);
+  share_like(folder.parent_path(), FileDescriptor(hidden.c_str(), O_RDONLY | O_NOFOLLOW).get());
+  if (renameat2(AT_FDCWD, hidden.c_str(), AT_FDCWD, folder.c_str(), RENAME_NOREPLACE) == 0) return;
+  rmdir(hidden.c_str());
   if (mkdir(folder.c_str(), 0777) == 0) {  // The file system has no such rename.
     share_like(folder.parent_path(), FileDescriptor(folder.c_str(), O_RDONLY | O_NOFOLLOW).get());
   } else if (errno != EEXIST) {

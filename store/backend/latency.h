@@ -11,7 +11,7 @@ namespace tensorcas {
 /// How many requests are worth making at once, however few cores there are.
 inline int request_concurrency(const Backend& backend) { return backend.is_remote() ? 16 : 1; }
 
-/// Calls `request` for each number below `count`, as many at once as the backend has lanes.
+/// Calls `request` for each number below `count`, with request_concurrency() calls at once.
 void parallel_requests(const Backend& backend, std::size_t count,
                        const std::function<void(std::size_t)>& request);
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "support/fork.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 

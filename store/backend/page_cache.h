@@ -9,9 +9,6 @@
 
 namespace tensorcas {
 
-/// That of x86-64, and of ARM with pages of 4 KiB.
-inline constexpr std::uint64_t kHugePageSize = std::uint64_t{2} << 20;
-
 class PageCacheLoader {
  public:
   /// For a file of this size. If that cannot be mapped, load() does nothing.

@@ -94,8 +94,9 @@ void download_by_copying(const ChunkMap::Group& group, std::size_t batch_size, c
   }
 }
 
-std::unique_ptr<GpuUpload> upload_by_copying(Device device, Stream stream, std::size_t batch_size,
-                                             const Hooks& hooks) {
+std::unique_ptr<GpuUpload> start_upload(Device device, Stream stream, std::size_t batch_size,
+                                        const Hooks& hooks) {
+  if (auto upload = upload_to_gpu(device, stream, batch_size, hooks)) return upload;
   return std::make_unique<CopyingUpload>(device, stream, batch_size, hooks);
 }
 

@@ -20,8 +20,9 @@ std::size_t copy_chunks(const ChunkMap::Group& group, std::span<const ChunkMap::
 void download_by_copying(const ChunkMap::Group& group, std::size_t batch_size, const Hooks& hooks,
                          const ConsumeChunks& consume);
 
-/// `hooks` must outlive the result.
-std::unique_ptr<GpuUpload> upload_by_copying(Device device, Stream stream, std::size_t batch_size,
-                                             const Hooks& hooks);
+/// The result of upload_to_gpu() or, where that has none, an upload that makes plain copies.
+/// `hooks` must outlive it.
+std::unique_ptr<GpuUpload> start_upload(Device device, Stream stream, std::size_t batch_size,
+                                        const Hooks& hooks);
 
 }  // namespace tensorcas

@@ -1,8 +1,8 @@
 #include "store/format/manifest.h"
 
+#include <algorithm>
 #include <map>
 
-#include <algorithm>
 #include "kernels/cpu/blake3.h"
 #include "store/format/node_format.h"
 

@@ -3,13 +3,13 @@
 // A record is one commit: a list of changes to the packs and names of a store. These functions turn
 // records into bytes and back.
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <variant>
 #include <vector>
 
-#include <algorithm>
 #include "store/format/manifest.h"
 #include "support/wire.h"
 #include "tensorcas/objects.h"

@@ -8,10 +8,10 @@
 // One IndexedLog serves one operation, and one thread at a time.
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <type_traits>
 
-#include <map>
 #include "store/index/index.h"
 #include "store/index/index_file.h"
 #include "store/index/index_folder.h"

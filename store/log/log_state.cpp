@@ -1,4 +1,5 @@
 #include "store/log/log_state.h"
+
 #include <set>
 
 namespace tensorcas {

@@ -165,8 +165,7 @@ Delivery::Pieces Delivery::decode_there(const Pieces& pieces, Device device, Str
 void Delivery::send_to_gpu(const Pieces& pieces, Device device, Stream stream) {
   if (pieces.sources.empty()) return;
   const std::size_t batch_size = store_.gpu_batch_size();
-  std::unique_ptr<GpuUpload> upload = upload_to_gpu(device, stream, batch_size, hooks_);
-  if (!upload) upload = upload_by_copying(device, stream, batch_size, hooks_);
+  const auto upload = start_upload(device, stream, batch_size, hooks_);
   const auto size_of = [&](std::size_t i) { return pieces.destinations[i].size(); };
   for (const IndexRange batch :
        batches_of(pieces.sources.size(), batch_size, kMaxBatchItems, size_of)) {

@@ -78,8 +78,7 @@ void Patch::Edits::apply() {
 }
 
 void Patch::Edits::upload(const Overwrites& overwrites, Device device, Stream stream) const {
-  std::unique_ptr<GpuUpload> gpu = upload_to_gpu(device, stream, gpu_options_.batch_size, hooks_);
-  if (!gpu) gpu = upload_by_copying(device, stream, gpu_options_.batch_size, hooks_);
+  const auto gpu = start_upload(device, stream, gpu_options_.batch_size, hooks_);
   const std::span destinations(overwrites.destinations);
   const auto size_of = [&](std::size_t i) { return destinations[i].size(); };
   for (const IndexRange batch :

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <tuple>
 
 #include "store/backend/command_hint.h"
 #include "store/backend/latency.h"

@@ -178,14 +178,13 @@ void Patcher::patch(const Held& held, bool is_guess) {
     work.places.push_back(pieces_[known[i]].into);
     work.routes.push_back(std::move(*route));
   }
-  for (Work* work : {&on_host, &on_gpus}) {
-    const std::vector<std::uint8_t> has_worked = work == &on_host
-                                                     ? patch_host(work->places, work->routes)
-                                                     : patch_gpus(work->places, work->routes);
+  const auto finish_where = [&](const std::vector<std::uint8_t>& has_worked, const Work& work) {
     for (std::size_t i = 0; i < has_worked.size(); ++i) {
-      if (has_worked[i] != 0) finish(work->positions[i], work->routes[i]);
+      if (has_worked[i] != 0) finish(work.positions[i], work.routes[i]);
     }
-  }
+  };
+  finish_where(patch_host(on_host.places, on_host.routes), on_host);
+  finish_where(patch_gpus(on_gpus.places, on_gpus.routes), on_gpus);
 
   Pieces left;
   for (std::size_t i = 0; i < pieces_.size(); ++i) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "store/backend/page_cache.h"
+#include "support/posix.h"
 
 namespace tensorcas {
 namespace {

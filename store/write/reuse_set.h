@@ -7,9 +7,9 @@
 #include <map>
 #include <set>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
-#include <unordered_set>
 #include "store/index/indexed_log.h"
 #include "store/read/pack_reader.h"
 

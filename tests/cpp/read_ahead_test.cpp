@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "store/backend/forwarding_backend.h"
-#include "store/backend/page_cache.h"
+#include "support/posix.h"
 #include "tests/cpp/support/fixtures.h"
 
 namespace tensorcas::test {
