@@ -113,7 +113,8 @@ def save_in_shards(store):
         core.Part(store._core, "shards", some, None, False, False)
         for some in (shards[:1], shards[1:])
     ]
-    core.join(store._core, "shards", [part.receipt() for part in parts], [], [], b"", "{}", False)
+    receipts = [part.receipt() for part in parts]
+    core.join(store._core, "shards", receipts, [], core.TensorsToSave(), b"", "{}", False)
 
 
 def fill_cache(store):
