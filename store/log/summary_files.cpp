@@ -1,5 +1,6 @@
 #include "store/log/summary_files.h"
 
+#include <algorithm>
 #include <set>
 
 #include "store/backend/latency.h"
@@ -17,6 +18,23 @@ std::set<std::uint64_t, std::greater<>> list_summaries(Backend& backend) {
     if (number && name.find("fence") == std::string::npos) numbers.insert(*number);
   }
   return numbers;
+}
+
+/// A host that has looked for a record too early may go on denying its files. Had it got past that
+/// record by a summary, a pack in those files would seem lost. Such a pack can be deleted only
+/// after the summary's fence.
+void wait_for_inline_packs(Backend& backend, const Summary& summary) {
+  if (backend.lag().count() == 0 || summary.fences.empty()) return;
+  const auto is_denied = [&](const PackStatus& pack) {
+    const PackId& id = pack.ref.id;
+    return id.is_inline() && !pack.is_dropped() && !backend.open(pack_file(id)) &&
+           !backend.open(twin_file(id));
+  };
+  auto next = summary.packs.begin();
+  eventually(backend.lag(), [&] {
+    next = std::find_if(next, summary.packs.end(), is_denied);
+    return next == summary.packs.end() || !backend.open(summary.fences.back().file());
+  });
 }
 
 }  // namespace
@@ -41,7 +59,9 @@ std::optional<Summary> read_summary_after(Backend& backend, std::uint64_t record
     for (const std::uint64_t number : numbers) {
       for (const std::string& name : summary_files(number)) {
         auto summary = number > record ? read_summary_file(backend, name) : std::nullopt;
-        if (summary && summary->number == number) return summary;
+        if (!summary || summary->number != number) continue;
+        wait_for_inline_packs(backend, *summary);
+        return summary;
       }
     }
     // A newer one may have taken their place since the listing.

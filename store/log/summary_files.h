@@ -19,7 +19,8 @@ std::array<std::string, 2> summary_files(std::uint64_t number);
 /// Nothing if the file is missing or damaged.
 std::optional<Summary> read_summary_file(Backend& backend, const std::string& name);
 
-/// The newest sound summary whose number is higher than `record`, as far as a listing shows.
+/// The newest sound summary whose number is higher than `record`, as far as a listing shows. Where
+/// files lag, it returns once the packs in the records that this summary replaces can be opened.
 std::optional<Summary> read_summary_after(Backend& backend, std::uint64_t record);
 
 /// The number that a file in the folder of summaries starts with.

@@ -5,6 +5,9 @@
 #include <random>
 #include <thread>
 
+#include "store/backend/forwarding_backend.h"
+#include "store/log/compaction.h"
+#include "store/log/log_files.h"
 #include "store/log/marker.h"
 #include "store/log/summary_files.h"
 #include "tests/cpp/support/memory_backend.h"
@@ -247,6 +250,46 @@ TEST_F(Hosts, NoInterleavingCommitsHolesOrLosesASave) {
 }
 
 TEST_F(Hosts, APackThatIsGoneBeforeItsRecordShowsIsNoDamage) { simulate(499); }
+
+/// Denies the files of a record for the first looks, as a host may that has looked for them early.
+class DenyingView final : public ForwardingBackend {
+ public:
+  DenyingView(std::shared_ptr<Backend> server, std::uint64_t record, int denials)
+      : ForwardingBackend(std::move(server)),
+        denials_{{log_file(record), denials}, {log_file(record, kSpareLogFolder), denials}} {}
+
+  std::string location() const override { return ForwardingBackend::location() + "-denying"; }
+  std::chrono::milliseconds lag() const override { return std::chrono::seconds(5); }
+  std::unique_ptr<FileReader> open(const std::string& name) override {
+    return denials_[name]-- > 0 ? nullptr : ForwardingBackend::open(name);
+  }
+  std::unique_ptr<FileReader> open_sized(const std::string& name, std::uint64_t) override {
+    return open(name);
+  }
+
+ private:
+  std::map<std::string, int> denials_;
+};
+
+TEST_F(Hosts, ARecordThatShowsLaterThanItsSummaryIsNoDamage) {
+  const Store writer(folder_);
+  const Model model = {{"a", version(0)}, {"b", version(1)}};
+  for (const auto& [name, state] : model) save(writer, name, state);
+  const auto server = local_backend(folder_);
+  const std::uint64_t record = last_listed_record(*server);
+  ASSERT_TRUE(pack_added_by(*server, record).id.is_inline());
+  ReplayedLog log(*server);
+  write_summary(*server, log);
+
+  const auto host = [&] {
+    return Store(std::make_shared<DenyingView>(server, record, 8), {.threads = 1});
+  };
+  EXPECT_EQ(load_all(host()), model);
+  EXPECT_THAT(host().check().hurt, IsEmpty());
+  host().repair();
+  host().gc();
+  EXPECT_EQ(load_all(writer), model);
+}
 
 TEST_F(Hosts, AMarkerFromAClockThatIsFarAheadExpiresToo) {
   const auto files = std::make_shared<MemoryBackend>();
