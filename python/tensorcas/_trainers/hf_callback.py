@@ -134,10 +134,13 @@ class StoreCheckpoints(TrainerCallback):
             return False
         for stale in set(self.store.names(f"{name}/")).difference(imported):
             self.store.remove(stale)
-        if state := hf_state.state_in(folder):
-            _core.set_meta(self.store._core, name, meta_json(hf_state.meta_of(state)))
+        self._set_meta(name, folder)
         self._stored[folder] = _time_of(folder)
         return True
+
+    def _set_meta(self, name: str, folder: Path) -> None:
+        if state := hf_state.state_in(folder):
+            _core.set_meta(self.store._core, name, meta_json(hf_state.meta_of(state)))
 
     def _prepare(self, output_dir: Path) -> str | None:
         """Make the latest checkpoint the one that is found on disk, and return its name there."""
@@ -154,6 +157,9 @@ class StoreCheckpoints(TrainerCallback):
         if not (names := self._names(self._prefix)):
             return None
         latest = self._bring_back(names[-1], output_dir)
+        if not folders.meta_of(self.store, names[-1]):  # A kill came right after its import.
+            with contextlib.suppress(Error):  # A resume needs no right to write.
+                self._set_meta(names[-1], latest)
         best = (hf_state.state_in(latest) or {}).get("best_model_checkpoint")
         if best and self._prefix + Path(best).name in names:
             self._bring_back(self._prefix + Path(best).name, output_dir)
