@@ -74,7 +74,10 @@ def test_it_survives_kills(tmp_path, out, store, naming):
     steps, weights = kills.survive(start, 3, 70)[-1].stdout.split()
     assert int(steps) < 8
     assert weights == Loop().train(8)
-    assert len(store.names()) == 3 * (8 if naming == "by step" else 1)
+    if naming == "automatic" and int(steps) == 0:  # Only a save applies the limit, as in stock.
+        assert step_in(out / "checkpoints/checkpoint_7", store) == 8
+    else:
+        assert len(store.names()) == 3 * (8 if naming == "by step" else 1)
 
 
 @pytest.mark.skipif(not kills.THOROUGH, reason="each run has two ranks; set TENSORCAS_THOROUGH")

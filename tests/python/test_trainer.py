@@ -90,8 +90,10 @@ def test_it_survives_kills(tmp_path, out, store, route):
     steps, weights = kills.survive(start, 3, events)[-1].stdout.split()
     assert int(steps) < 16
     assert weights == unbroken(max_steps=16)
-    assert {name.split("/")[1] for name in store.names()} == {"checkpoint-16"}
-    assert on_disk(out) == [16]
+    assert stored(store)[-1] == on_disk(out)[-1] == store.info("run/checkpoint-16").meta["step"]
+    if int(steps) > 0:  # Only a save applies the limit, as in the stock Trainer.
+        assert {name.split("/")[1] for name in store.names()} == {"checkpoint-16"}
+        assert on_disk(out) == [16]
 
 
 @both_routes
