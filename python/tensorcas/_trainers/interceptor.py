@@ -112,7 +112,7 @@ class Interceptor:
         # Another group, or another coordinator, would leave the main rank waiting for receipts.
         may_stage = may_stage and kwargs.keys() <= {"state_dict", "storage_writer", "planner"}
         try:
-            ours = StagedShards(self._store, name, path, self._meta, may_stage)  # type: ignore[abstract]
+            ours = StagedShards(self._store, name, path, self._meta, may_stage)
             result = stock(*args, **kwargs | {"storage_writer": ours})
         except dcp.CheckpointException as error:  # Every rank gets it.
             cause = next(iter(error.failures.values()))[0]
