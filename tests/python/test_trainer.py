@@ -327,8 +327,9 @@ def test_the_checkpoint_on_sigterm_reaches_the_store(out, store, route):
 
 
 def test_a_resume_adds_the_meta_that_a_kill_kept_from_an_import(out, store):
-    with mock.patch.object(tensorcas._core, "set_meta", side_effect=KeyboardInterrupt):
-        pytest.raises(KeyboardInterrupt, train, make(out, store, "import"))
+    kill = mock.patch.object(tensorcas._core, "set_meta", side_effect=KeyboardInterrupt)
+    with kill, pytest.raises(KeyboardInterrupt):
+        train(make(out, store, "import"))
     assert store.info("run/checkpoint-2").meta == {}
     StoreCheckpoints(store, "run/").restore(out)
     assert store.info("run/checkpoint-2").meta["step"] == 2
