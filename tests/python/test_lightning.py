@@ -242,6 +242,8 @@ def test_a_sharding_strategy_resumes_and_its_old_checkpoints_go(tmp_path, kind):
     left = sorted((tmp_path / f"{kind}-resumed").iterdir())
     assert [each.name for each in left] == ["epoch=3-step=4.ckpt", "last.ckpt"]
     assert [each.is_dir() for each in left] == [kind.endswith("shards")] * 2
+    # A file that a new version of the library adds would pass for the user's, and end the guard.
+    assert all(shard_folders._can_replace(each) for each in left if each.is_dir())
     assert len(tensorcas.Store(tmp_path / f"{kind}-store").names()) == 2 * kind.endswith("file")
 
 
@@ -269,7 +271,7 @@ def test_last_is_whole_wherever_a_save_of_shards_stops(files, monkeypatch, forei
 
         def save_checkpoint(self, step, path):
             path.mkdir(parents=True, exist_ok=True)
-            for name in ("__0_0.distcp", "meta.pt"):
+            for name in ("__0_0.distcp", "meta.pt", "zero_to_torch.py"):
                 (path / name).write_text(str(step))
                 look()
 
@@ -292,7 +294,7 @@ def test_last_is_whole_wherever_a_save_of_shards_stops(files, monkeypatch, forei
     monkeypatch.setattr(Path, "rename", rename)
     Strategy().save_checkpoint(2, files / "last.ckpt")
     assert all(seen) and (foreign or listed(files) == ["last.ckpt"])
-    assert listed(files / "last.ckpt") == ["__0_0.distcp", "meta.pt", *foreign]
+    assert listed(files / "last.ckpt") == ["__0_0.distcp", "meta.pt", *foreign, "zero_to_torch.py"]
     assert (files / "last.ckpt/meta.pt").read_text() == "2"
 
 

@@ -17,7 +17,7 @@ from typing import Any
 from . import folders, stubs
 from .stubs import HIDDEN, SECONDS_UNTIL_ABANDONED
 
-_OF_A_CHECKPOINT = re.compile(r".*\.distcp|\.metadata|meta\.pt|checkpoint|latest|zero_to_fp32\.py")
+_OF_A_CHECKPOINT = re.compile(r".*\.distcp|\.metadata|meta\.pt|checkpoint|latest|zero_to_\w+\.py")
 
 
 def guard(strategy_class: Any, plugin_class: type) -> None:
