@@ -1,6 +1,7 @@
 """The storage reader that loads any snapshot of a dict through DCP."""
 
 import dataclasses
+import functools
 import os
 from typing import Any
 
@@ -24,7 +25,7 @@ from .._arguments import text
 from .._filling import Filling
 from .._keys import KeyPath, key_path
 from .._load import Loader
-from .._store import StoreLike, existing_store
+from .._store import Store, StoreLike, existing_store
 from ..errors import ConflictError, InvalidArgumentError
 from ._names import items_in, name_of
 from ._objects import hand_to
@@ -39,13 +40,18 @@ class Reader(StorageReader):
     """
 
     def __init__(self, store: StoreLike, name: str, *, weights_only: bool = True) -> None:
-        self._store = store  # It need not exist before the load.
+        self._given_store = store
         self._name = text("name", name)
         self._weights_only = weights_only
         self._address = b""
         self._structure: _core.Structure  # Set by read_metadata(), as the next two are.
         self._nodes: dict[str, _core.Node] = {}
         self._tensors: dict[str, _core.StoredTensor] = {}
+
+    @functools.cached_property
+    def _store(self) -> Store:
+        """It need not exist before the load."""
+        return existing_store(self._given_store)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -58,7 +64,6 @@ class Reader(StorageReader):
     # With a parameter named kwargs, DCP would answer a failure by going on without the other ranks.
     def read_metadata(self, *args: Any, **options: Any) -> Metadata:
         """Describe each tensor as one chunk, so that no plan grows with the ranks that saved."""
-        self._store = existing_store(self._store)
         with self._store._open(self._name) as snapshot:
             self._structure = snapshot.structure([])
             root = self._structure.at(())
@@ -96,7 +101,7 @@ class Reader(StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        with existing_store(self._store)._open(self._name) as snapshot:
+        with self._store._open(self._name) as snapshot:
             if snapshot.record().address != self._address:
                 raise self._changed()
             objects = [item for item in plan.items if item.type == LoadItemType.BYTE_IO]
