@@ -37,9 +37,19 @@ BlockPool::~BlockPool() {
   }
 }
 
+bool BlockPool::was_reclaimed(std::byte* block) {
+  unsigned char page_state = 0;
+  return mincore(block, 1, &page_state) == 0 && (page_state & 1) == 0;
+}
+
 BlockPool::Block BlockPool::acquire() {
   std::unique_lock lock(mutex_);
   returned_.wait(lock, [&] { return !free_.empty() || unallocated_ > 0; });
+  // A reclaimed block would come back one small page at a time, and a new one gets huge pages.
+  while (yields_idle_pages_ && !free_.empty() && was_reclaimed(free_.back())) {
+    munmap(free_.back(), kBlockSize);
+    free_.pop_back();
+  }
   if (free_.empty()) {
     free_.push_back(new_block());
     --unallocated_;

@@ -30,6 +30,10 @@ class BlockPool {
   /// Waits while every block is in use.
   Block acquire();
 
+  /// Whether the kernel has taken back the pages of a block that was in use before. Blocks are
+  /// filled from their start, so this looks at the first page.
+  static bool was_reclaimed(std::byte* block);
+
  private:
   std::mutex mutex_;
   std::condition_variable returned_;

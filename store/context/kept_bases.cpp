@@ -12,10 +12,8 @@ void KeptBases::set_limit(std::uint64_t bytes) {
   const std::lock_guard lock(mutex_);
   limit_ = bytes;
   if (held_bytes() <= limit_) return;
-  const auto staying = static_cast<std::ptrdiff_t>(limit_ / BlockPool::kBlockSize);
-  const std::set<std::weak_ptr<std::byte>, std::owner_less<>> going(
-      blocks_.begin() + std::min(staying, std::ssize(blocks_)), blocks_.end());
-  std::erase_if(chunks_, [&](const auto& each) { return going.contains(each.second.memory); });
+  const std::size_t staying = limit_ / BlockPool::kBlockSize;
+  forget_chunks_in(std::span(blocks_).subspan(std::min(staying, blocks_.size())));
 }
 
 bool KeptBases::copy_out(const Address& address, MutableByteSpan into) {
@@ -49,6 +47,16 @@ void KeptBases::forget(const Address& address) {
   chunks_.erase(address);
 }
 
+void KeptBases::begin_save() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::weak_ptr<std::byte>> reclaimed;
+  for (const auto& each : blocks_) {
+    const auto block = each.lock();
+    if (block && BlockPool::was_reclaimed(block.get())) reclaimed.push_back(each);
+  }
+  if (!reclaimed.empty()) forget_chunks_in(reclaimed);
+}
+
 void KeptBases::end_save() {
   constexpr std::uint64_t kMostIdleSaves = 8;  // A checkpoint may consist of several snapshots.
   const std::lock_guard lock(mutex_);
@@ -68,6 +76,11 @@ std::shared_ptr<std::byte> KeptBases::allocate(std::size_t size, BlockPool& pool
     used_of_last_block_ = 0;
   }
   return {block, block.get() + std::exchange(used_of_last_block_, used_of_last_block_ + size)};
+}
+
+void KeptBases::forget_chunks_in(std::span<const std::weak_ptr<std::byte>> blocks) {
+  const std::set<std::weak_ptr<std::byte>, std::owner_less<>> going(blocks.begin(), blocks.end());
+  std::erase_if(chunks_, [&](const auto& each) { return going.contains(each.second.memory); });
 }
 
 std::uint64_t KeptBases::held_bytes() {

@@ -28,6 +28,8 @@ class KeptBases {
   void keep(const Address& address, ByteSpan bytes, const Address& replaced, BlockPool& pool);
   void forget(const Address& address);
 
+  /// Forgets the chunks whose pages the kernel has visibly taken back.
+  void begin_save();
   /// Forgets what the last few saves have not kept, and offers the pages to the kernel.
   void end_save();
 
@@ -41,6 +43,7 @@ class KeptBases {
   /// Null if there is no room.
   std::shared_ptr<std::byte> allocate(std::size_t size, BlockPool& pool);
   std::uint64_t held_bytes();
+  void forget_chunks_in(std::span<const std::weak_ptr<std::byte>> blocks);
 
   std::mutex mutex_;
   std::unordered_map<Address, Kept> chunks_;

@@ -7,6 +7,7 @@ namespace tensorcas {
 void BaseReader::begin(bool keeps, std::uint32_t most_depth) {
   keeps_ = keeps;
   most_depth_ = most_depth;
+  if (keeps_) store_.kept_bases.get().begin_save();
 }
 
 void BaseReader::end() {
