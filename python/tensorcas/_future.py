@@ -74,6 +74,8 @@ class _Watchers:
             if self._finalizer is None and multiprocessing.parent_process() is not None:
                 # Such a process ends with _exit(), which skips the core's own exit handler.
                 self._finalizer = multiprocessing.util.Finalize(None, _end_child, exitpriority=-100)
+            if path not in self._queues and future.done():
+                return
             first = deque([future])
             if self._queues.setdefault(path, first) is not first:
                 self._queues[path].append(future)

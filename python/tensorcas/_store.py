@@ -183,8 +183,10 @@ class Store:
         encoded = encode_checked(text("name", name), obj)
         pending = self._core.save_async(name, encoded.tensors, encoded.structure, *options)
         _gpus.release(encoded.on_gpus)
-        if self._url and not threading.main_thread().is_alive():
-            pending.wait(True)  # Python is exiting, and the save needs it.
+        is_exiting = not threading.main_thread().is_alive()
+        # A save to a URL needs Python, and a daemon thread could add saves to wait for without end.
+        if is_exiting and (self._url or threading.current_thread().daemon):
+            pending.wait(True)
         return future_of(pending, self.path)
 
     def wait(self) -> None:

@@ -160,6 +160,23 @@ def test_a_thread_that_is_saving_when_python_exits_aborts_nothing(in_new_process
     assert "a" in store
 
 
+def test_a_daemon_thread_that_keeps_saving_does_not_keep_python_alive(in_new_process, store):
+    in_new_process("""
+        import signal, threading
+        busy = threading.Event()
+        def forever():
+            pending = [store.save_async("daemon", 1) for _ in range(20)]
+            while True:
+                pending.append(store.save_async("daemon", 1))
+                pending.pop(0).result()
+                busy.set()
+        threading.Thread(target=forever, daemon=True).start()
+        busy.wait()
+        signal.alarm(60)
+    """)
+    assert store.load("daemon") == 1
+
+
 class OpenFiles(torch.utils.data.Dataset):
     def __init__(self, store):
         self.store = store
