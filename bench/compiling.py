@@ -1,10 +1,10 @@
 """The first step under torch.compile on a fresh machine, and the size of what makes it warm."""
 
-import itertools
 import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +30,27 @@ def step(machine: Path, width: int, *bundle: object, **settings: object) -> dict
     return json.loads(subprocess.check_output(command, env=environment, stderr=subprocess.DEVNULL))
 
 
-def run(folder: Path) -> None:
-    store = folder / "store"
-    machines = itertools.count()
+def step_on_a_fresh_machine(
+    folder: Path, width: int, *bundle: object, **settings: object
+) -> dict[str, Any]:
+    result = step(folder / "fresh", width, *bundle, **settings)
+    remove(folder / "fresh")
+    return result
 
-    def on_a_fresh_machine(width: int, *bundle: object, **settings: object) -> dict[str, Any]:
-        machine = folder / f"fresh{next(machines)}"
-        result = step(machine, width, *bundle, **settings)
-        remove(machine)
-        return result
+
+def compare_cold(folder: Path) -> None:
+    def cold(**settings: object) -> float:
+        remove(folder / "empty")
+        return step_on_a_fresh_machine(folder, WIDTHS[0], **settings)["seconds"]
+
+    trials = {"": partial(cold, TENSORCAS_COMPILE_CACHE=folder / "empty"), "PyTorch": cold}
+    compare("first step, cold", medians(trials, 3))
+
+
+def run(folder: Path) -> None:
+    compare_cold(folder)
+    store = folder / "store"
+    on_a_fresh_machine = partial(step_on_a_fresh_machine, folder)
 
     def warm_store() -> float:
         warm = on_a_fresh_machine(WIDTHS[0], TENSORCAS_COMPILE_CACHE=store)
@@ -49,24 +61,17 @@ def run(folder: Path) -> None:
     row("files in a new store after one compile", str(len(files_under(store))))
     for width in WIDTHS[1:]:
         on_a_fresh_machine(width, TENSORCAS_COMPILE_CACHE=store)
-    stock_cold = [
-        step(folder / f"stock{width}", width, "save", folder / f"blob{width}") for width in WIDTHS
-    ]
+    for width in WIDTHS:
+        step(folder / f"stock{width}", width, "save", folder / f"blob{width}")
     blob = folder / f"blob{WIDTHS[0]}"
+    size = disk_usage(store)
     stock = sum(disk_usage(folder / f"stock{width}/cache") for width in WIDTHS)
-    for work, size in [
-        ("with the log, index and reserve", disk_usage(store)),
-        ("packs alone", disk_usage(store / "packs")),
-    ]:
-        row(
-            f"five similar compiles, {work}",
-            f"{size / 1e6:.2f} MB",
-            "PyTorch's five folders",
-            f"{stock / 1e6:.2f} MB",
-            f"{size / stock:.3f}",
-        )
-    compare(
-        "first step, cold (one round)", {"": cold["seconds"], "PyTorch": stock_cold[0]["seconds"]}
+    row(
+        "size of five similar compiles",
+        f"{size / 1e6:.2f} MB",
+        "PyTorch's five folders",
+        f"{stock / 1e6:.2f} MB",
+        f"{size / stock:.3f}",
     )
 
     with RedisServer(folder) as server:

@@ -1,5 +1,6 @@
 """What an asynchronous save costs the training loop."""
 
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -49,7 +50,17 @@ def time_stall(start: Start, prepare: Callable[[], object], timer: Callable = se
     return stall
 
 
-def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
+def background_cpu_time(start: Start, prepare: Callable[[], object]) -> float:
+    prepare()
+    future = start()
+    before = time.process_time()
+    future.result()
+    return time.process_time() - before
+
+
+def compare_steps(
+    state: State, starts: dict[str, Start], prepare: Callable[[], object], folder: Path
+) -> None:
     """The steps use every core, so whatever the background does comes out of them."""
     layer, inputs, count = torch.nn.Linear(2048, 2048), torch.randn(512, 2048), 50
 
@@ -58,12 +69,13 @@ def compare_steps(state: State, starts: dict[str, Start], folder: Path) -> None:
             layer(inputs).square().mean().backward()
 
     def after(start: Start) -> float:
-        change(state)
+        prepare()
         future = start()
         return seconds(lambda: (steps(), future.result()))
 
     def blocking() -> float:
         remove(folder / TORCH)
+        touch_memory()
         return seconds(lambda: save(TORCH, state, folder / TORCH))
 
     trials = {kind: partial(after, starts[kind]) for kind in (OURS, DCP)}
@@ -105,4 +117,6 @@ def run(folder: Path) -> None:
     trials = {kind: partial(time_stall, start, prepare) for kind, start in starts.items()}
     medians(trials, 1)
     compare("`save_async` stall, 1 GB", medians(trials))
-    compare_steps(state, starts, folder)
+    trials = {kind: partial(background_cpu_time, start, prepare) for kind, start in starts.items()}
+    compare("the CPU time of the save after that", medians(trials))
+    compare_steps(state, starts, prepare, folder)
