@@ -13,10 +13,12 @@ void reclaim_first_page(std::byte* block) { ASSERT_EQ(madvise(block, 1, MADV_DON
 
 /// Leaves one block in the pool, with ones in all its bytes.
 std::byte* use_a_block(BlockPool& pool) {
-  const BlockPool::Block block = pool.acquire();
-  std::fill_n(block.get(), BlockPool::kBlockSize, std::byte{1});
-  EXPECT_FALSE(BlockPool::was_reclaimed(block.get()));
-  return block.get();
+  BlockPool::Block block = pool.acquire();
+  std::byte* const memory = block.get();
+  std::fill_n(memory, BlockPool::kBlockSize, std::byte{1});
+  EXPECT_FALSE(BlockPool::was_reclaimed(memory));
+  block.reset();
+  return memory;
 }
 
 TEST(Reclaim, APoolReplacesAReclaimedBlockWithANewOne) {
