@@ -46,13 +46,27 @@ void encode_stripe(ByteSpan data, std::size_t stripe, std::byte* p, std::byte* q
   pq_gen(static_cast<int>(shards.size()), kShardSize, shards.data());
 }
 
+/// Multiplies by one element of GF(256). ISA-L's gf_mul() is no choice, because a static OpenSSL
+/// has another function of that name, which the linker may take in its place.
+class Multiplier {
+ public:
+  explicit Multiplier(unsigned char factor) { gf_vect_mul_init(factor, products_.data()); }
+
+  unsigned char operator()(unsigned char value) const {
+    return products_[value % 16] ^ products_[16 + value / 16];
+  }
+
+ private:
+  alignas(16) kernels::ProductTable products_{};
+};
+
 /// The products with what the shard is multiplied by in Q.
 const kernels::ProductTable& products_for(std::size_t shard) {
   alignas(16) static const auto tables = [] {
     std::array<kernels::ProductTable, kLongestStripe> powers{};
+    const Multiplier twice(2);
     unsigned char weight = 1;
-    for (auto& table : powers)
-      gf_vect_mul_init(std::exchange(weight, gf_mul(weight, 2)), table.data());
+    for (auto& table : powers) gf_vect_mul_init(std::exchange(weight, twice(weight)), table.data());
     return powers;
   }();
   return tables[shard / kStripes];
@@ -68,6 +82,8 @@ void rebuild_shards(MutableByteSpan data, std::span<const std::size_t> lost, con
   encode_stripe(data, lost.front() % kStripes, rest.data(), rest.data() + kShardSize);
   const unsigned char other = lost.size() == 2 ? weight_of(lost.back()) : 0;
   const unsigned char inverse = gf_inv(weight_of(lost.front()) ^ other);
+  const Multiplier times_other(other);
+  const Multiplier times_inverse(inverse);
   for (std::size_t i = 0; i < kShardSize; ++i) {
     const auto lost_part = [&](const std::byte* row, std::size_t at) {
       return static_cast<unsigned char>(row != nullptr ? row[i] ^ rest.data()[at + i]
@@ -75,7 +91,7 @@ void rebuild_shards(MutableByteSpan data, std::span<const std::size_t> lost, con
     };
     const unsigned char sum = lost_part(p, 0);
     const unsigned char first =
-        q != nullptr ? gf_mul(lost_part(q, kShardSize) ^ gf_mul(other, sum), inverse) : sum;
+        q != nullptr ? times_inverse(lost_part(q, kShardSize) ^ times_other(sum)) : sum;
     data[lost.front() * kShardSize + i] = std::byte{first};
     if (lost.size() == 2) data[lost.back() * kShardSize + i] = std::byte{sum} ^ std::byte{first};
   }
