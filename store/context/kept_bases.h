@@ -28,7 +28,7 @@ class KeptBases {
   void keep(const Address& address, ByteSpan bytes, const Address& replaced, BlockPool& pool);
   void forget(const Address& address);
 
-  /// Forgets the chunks whose pages the kernel has visibly taken back.
+  /// Forgets the chunks in blocks that the kernel has taken back since the last save.
   void begin_save();
   /// Forgets what the last few saves have not kept, and offers the pages to the kernel.
   void end_save();

@@ -46,7 +46,7 @@ void encode_stripe(ByteSpan data, std::size_t stripe, std::byte* p, std::byte* q
   pq_gen(static_cast<int>(shards.size()), kShardSize, shards.data());
 }
 
-/// Multiplies by one element of GF(256). ISA-L's gf_mul() is no choice, because a static OpenSSL
+/// Multiplies by one element of GF(256). Do not call ISA-L's gf_mul() for this: a static OpenSSL
 /// has another function of that name, which the linker may take in its place.
 class Multiplier {
  public:
